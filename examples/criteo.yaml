@@ -1,0 +1,20 @@
+# Raw Criteo click logs to training data. `make demo` generates the input and runs this file.
+version: 1
+inputs:
+  train: data/tsv/day_*.tsv
+read:
+  names: [label, I1..I13, C1..C26]
+  dtypes: {C1..C26: hex, label: int32}
+features:
+  - columns: [C1..C26]
+    ops:
+      - categorify: {max_size: 10000000, dtype: int32}
+  - columns: [I1..I13]
+    ops:
+      - fill_missing
+      - clip: {min_value: 0}
+      - normalize: {out_dtype: float32}
+  - columns: [label]
+    tags: [target, binary_classification]
+output:
+  path: out

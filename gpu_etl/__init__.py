@@ -1,0 +1,62 @@
+"""Turn click logs and tables into training data for recommender models.
+
+The public API is `__all__` here and in `gpu_etl.ops`. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpu_etl.errors import ClusterError, DataError, GpuEtlError, GpuEtlWarning, OutputError, WorkflowError
+from gpu_etl.version import __version__
+
+if TYPE_CHECKING:
+    from gpu_etl import ops
+    from gpu_etl.dataset import Dataset
+    from gpu_etl.job import submit
+    from gpu_etl.runtime.clusters import cluster
+    from gpu_etl.runtime.write import Shuffle
+    from gpu_etl.schema import ColumnSchema, Schema, Tags
+    from gpu_etl.workflow import Workflow
+
+__all__ = [
+    "ClusterError",
+    "ColumnSchema",
+    "DataError",
+    "Dataset",
+    "GpuEtlError",
+    "GpuEtlWarning",
+    "OutputError",
+    "Schema",
+    "Shuffle",
+    "Tags",
+    "Workflow",
+    "WorkflowError",
+    "__version__",
+    "cluster",
+    "ops",
+    "submit",
+]
+
+# Imported on first use, so that `gpu-etl --help` loads neither pandas, Dask nor numba.
+_HOMES = {
+    "ColumnSchema": "schema",
+    "Dataset": "dataset",
+    "Schema": "schema",
+    "Shuffle": "runtime.write",
+    "Tags": "schema",
+    "Workflow": "workflow",
+    "cluster": "runtime.clusters",
+    "submit": "job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("gpu_etl.ops")
+    if name in _HOMES:
+        return getattr(import_module(f"gpu_etl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gpu_etl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

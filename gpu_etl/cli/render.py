@@ -1,0 +1,126 @@
+"""Results as text for standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gpu_etl.names import abbreviate, counted
+from gpu_etl.sizes import format_size
+
+Document = Mapping[str, Any]
+
+
+def summary(result: Document) -> str:
+    if result["status"] == "already done":
+        lines = [f"Nothing to do: {result['output']} already holds this job's output. --overwrite runs it again."]
+    else:
+        lines = [f"Done in {result['seconds']:.1f} s on the {result['cluster']}."]
+    rows = [(out["path"], f"{_extent(out)}, fingerprint {out['fingerprint']}") for out in result["outputs"].values()]
+    sizes = next(iter(result["outputs"].values()))["table_sizes"]
+    tables = f": {counted(len(sizes), 'table')}, {counted(sum(sizes.values()), 'id')} in all" if sizes else ""
+    lines += _table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
+    if result["warnings"]:
+        lines.append(f"{counted(len(result['warnings']), 'warning')}: see above.")
+    return "\n".join(lines)
+
+
+def plan(result: Document) -> str:
+    details = result["plan"]
+    lines = ["Inputs"]
+    lines += _table(
+        (
+            name,
+            f"{counted(i['files'], i['format'] + ' file')}, {format_size(i['bytes'])}, {counted(i['partitions'], 'partition')}",
+        )
+        for name, i in details["inputs"].items()
+    )
+    for number, statistics in enumerate(details["passes"], 1):
+        lines += [f"Fit, pass {number}, over {', '.join(details['fit_on'])}"]
+        lines += _table((item["statistic"], item["columns"]) for item in statistics)
+    lines += ["Transform (the steps in brackets run as one kernel)"]
+    lines += _table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
+    files = counted(details["files"], "file") if details["files"] else "a file a partition"
+    lines += [f"Write Parquet to {result['output']}: {files} for each input, shuffle {details['shuffle']}"]
+    return "\n".join([*lines, f"Run on: {details['cluster']}", "This was a dry run: nothing was written."])
+
+
+def description(found: Document) -> str:
+    lines = {"output": _output, "workflow": _workflow, "data": _data}[found["kind"]](found)
+    return "\n".join(lines)
+
+
+def verdicts(found: Sequence[Document]) -> str:
+    lines = []
+    for verdict in found:
+        rows = "" if verdict["rows"] is None else f", {counted(verdict['rows'], 'row')}"
+        lines.append(f"{verdict['path']}: {'FAILED' if verdict['problems'] else 'ok' + rows}")
+        lines += [f"  {problem}" for problem in verdict["problems"]]
+    return "\n".join(lines)
+
+
+def _output(found: Document) -> list[str]:
+    return [
+        f"{found['path']}: an output of {_extent(found)}",
+        f"  fingerprint {found['fingerprint']}, order digest {found['order_digest']}",
+        f"  shuffle {found['shuffle']}, {found['engine']} engine",
+        *(f"  warning: {warning}" for warning in found["warnings"]),
+        *_schema(found["columns"]),
+    ]
+
+
+def _workflow(found: Document) -> list[str]:
+    lines = [f"{found['path']}: a saved workflow{'' if found['columns'] else ', not fitted'}", f"  {found['graph']}"]
+    if found["columns"]:
+        by_type: dict[str, list[str]] = {}
+        for column in found["inputs"]:
+            by_type.setdefault(_type(column), []).append(column["name"])
+        lines.append("  reads " + "; ".join(f"{abbreviate(names)} as {dtype}" for dtype, names in by_type.items()))
+        lines += _schema(found["columns"])
+    if found["statistics"]:
+        lines += ["", *_table([("statistic", "of", ""), *map(_statistic, found["statistics"])])]
+    return lines
+
+
+def _statistic(item: Document) -> tuple[str, str, str]:
+    figures = {name: value for name, value in item.items() if name not in ("kind", "columns")}
+    shown = (f"{name} {value:{',' if isinstance(value, int) else '.6g'}}" for name, value in figures.items())
+    return item["kind"], abbreviate(item["columns"]), ", ".join(shown)
+
+
+def _data(found: Document) -> list[str]:
+    lines = [f"{found['path']}: {found['format']}, {_extent(found)}"]
+    if "separator" in found:
+        codec = f", {found['compression']}" if found["compression"] else ""
+        lines.append(f"  separator {found['separator']!r}, {'a' if found['header'] else 'no'} header{codec}")
+    heading = ("column", "type", f"null in {counted(found['sample_rows'], 'row')}", "example")
+    rows = [
+        (
+            c["name"],
+            _type(c),
+            f"{c['null_share']:.1%}" if "null_share" in c else "",
+            f"{c.get('example') or ''!r:.42}".strip("'"),
+        )
+        for c in found["columns"]
+    ]
+    return [*lines, "", *_table([heading, *rows])]
+
+
+def _schema(columns: Sequence[Document]) -> list[str]:
+    rows = [
+        (c["name"], _type(c), f"{c['table_size']:,}" if c["table_size"] else "", ", ".join(c["tags"])) for c in columns
+    ]
+    return ["", *_table([("column", "type", "table size", "tags"), *rows])]
+
+
+def _type(column: Document) -> str:
+    return f"list<{column['dtype']}>" if column["is_list"] else column["dtype"]
+
+
+def _extent(found: Document) -> str:
+    rows = "" if found["rows"] is None else f"{counted(found['rows'], 'row')} in "
+    return f"{rows}{counted(found['files'], 'file')}, {format_size(found['bytes'])}"
+
+
+def _table(rows: Iterable[Sequence[str]]) -> list[str]:
+    cells = list(rows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

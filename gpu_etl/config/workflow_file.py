@@ -1,0 +1,120 @@
+"""A workflow file, checked as far as it can be without the data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from gpu_etl.config.document import Document
+from gpu_etl.config.features import build_graph
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.graph import Node
+from gpu_etl.io.location import Location
+from gpu_etl.io.read_options import ReadOptions
+from gpu_etl.names import repeated, suggest
+from gpu_etl.runtime.clusters import ClusterOptions
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.write import WriteOptions
+from gpu_etl.validation import Options, Words, as_words, checked_by, one_of
+
+VERSION = 1
+WORKFLOW_FOLDER = "workflow"
+_INPUT_NAME = re.compile(r"[^\W_][\w.-]*")
+_Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sections(Options):
+    version: int = VERSION
+    inputs: dict[str, Any]
+    fit_on: Words | None = None
+    read: dict[str, Any] | None = None
+    features: Any
+    output: Any = None
+    cluster: dict[str, Any] | None = None
+    work_dir: _Path | None = None
+
+
+@dataclass(frozen=True)
+class _InputEntry(Options):
+    path: Words
+    read: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class OutputOptions(WriteOptions):
+    path: _Path | None = None
+    format: Annotated[str, one_of("parquet")] = "parquet"
+    storage_options: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Input:
+    locations: tuple[Location, ...]
+    read: ReadOptions
+
+
+@dataclass(frozen=True)
+class WorkflowFile:
+    document: Document
+    inputs: Mapping[str, Input]
+    fit_on: tuple[str, ...]
+    graph: Node
+    output: OutputOptions
+    out: Location
+    work_dir: Location | None
+    cluster: ClusterOptions
+
+
+def read_workflow_file(path: object, variables: Mapping[str, str], output: object = None) -> WorkflowFile:
+    """`output` replaces the file's own path. Unlike the paths in the file, it starts from the current folder."""
+    location = Location.of(path)
+    document = Document(location, variables)
+    for name in variables.keys() - document.used_variables:
+        warn(f"{document.name} does not use ${{{name}}}.")
+
+    def resolve(url: str, storage_options: Mapping[str, Any] | None) -> Location:
+        is_relative = "://" not in url and not re.match(r"[/~\\]|[A-Za-z]:", url)
+        if is_relative and not location.is_local:
+            return location.parent / url
+        return Location.of((location.parent / url).path if is_relative else url, storage_options)
+
+    with document.at():
+        root = document.root
+        if isinstance(root, dict) and root.get("version", VERSION) != VERSION:
+            raise OptionError(
+                f"version is {root['version']!r}, and this gpu-etl reads version {VERSION}.", ("version",)
+            )
+        sections = _Sections.from_mapping(root, "A workflow file")
+    with document.at("read"):
+        shared = ReadOptions.from_mapping(sections.read or {}, "read")
+    inputs = {}
+    for name, given in sections.inputs.items():
+        with document.at("inputs", name):
+            if not _INPUT_NAME.fullmatch(name) or name.casefold() in (WORKFLOW_FOLDER, "report.html", "report.json"):
+                raise WorkflowError(f"an input's name becomes a folder of the output, and '{name}' cannot be one.")
+            entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
+            with document.at("inputs", name, "read"):
+                read = ReadOptions.from_mapping({**(sections.read or {}), **(entry.read or {})}, "read")
+            inputs[name] = Input(tuple(resolve(url, read.storage_options) for url in entry.path), read)
+    if not inputs or repeated(name.casefold() for name in inputs):
+        raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
+    fit_on = tuple(dict.fromkeys(sections.fit_on or list(inputs)[:1]))
+    for name in fit_on:
+        if name not in inputs:
+            raise document.error(("fit_on",), f"fit_on names '{name}', which is not an input. {suggest(name, inputs)}")
+
+    graph = build_graph(document, sections.features)
+    with document.at("output"):
+        given = {"path": sections.output} if isinstance(sections.output, str) else sections.output or {}
+        options = OutputOptions.from_mapping(given, "output")
+        options = replace(options, storage_options=options.storage_options or shared.storage_options)
+        if not (output or options.path):
+            raise WorkflowError("output needs the key 'path'. Add it, or pass --output.")
+    out = (
+        Location.of(output, options.storage_options) if output else resolve(options.path or "", options.storage_options)
+    )
+    with document.at("cluster"):
+        cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
+    work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
+    return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster)

@@ -1,0 +1,95 @@
+"""Our type names and Arrow's types. Arrow is the host format that all engines share."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl import dtypes
+from gpu_etl.schema import ColumnSchema, Schema
+
+
+def arrow_type(dtype: str, is_list: bool = False) -> pa.DataType:
+    if is_list:
+        return pa.list_(arrow_type(dtype))
+    if parts := dtypes.timestamp_parts(dtype):
+        return pa.timestamp(*parts)
+    return pa.date32() if dtype == "date" else pa.type_for_alias(dtypes.in_memory(dtype))
+
+
+def arrow_schema(schema: Schema) -> pa.Schema:
+    return pa.schema([(column.name, arrow_type(column.dtype, column.is_list)) for column in schema])
+
+
+def column_schema(name: str, kind: pa.DataType) -> ColumnSchema:
+    """How we hold a stored column. A type that we cannot hold keeps Arrow's name for it."""
+    is_list = _is_list(kind)
+    return ColumnSchema(name, _dtype(kind.value_type if is_list else kind), is_list=is_list)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _dtype(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        return _dtype(kind.value_type)
+    if pa.types.is_floating(kind):
+        return "float64" if kind == pa.float64() else "float32"
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
+        return "string"
+    return "date" if pa.types.is_date(kind) else str(kind)
+
+
+def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One contiguous array, of the type that `column_schema` names, with NaN made null."""
+    if isinstance(array, pa.ChunkedArray):
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if _is_list(array.type):
+        return with_elements(array, normalize(array.flatten()))
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind = arrow_type(_dtype(array.type))
+    # Only a vocabulary has more text than 32-bit offsets can reach.
+    if array.type != kind and not (array.type == pa.large_string() and array.nbytes >= 2**31):
+        array = array.cast(kind)
+    if pa.types.is_floating(kind) and pc.any(nan := pc.is_nan(array)).as_py():
+        array = pc.if_else(nan, None, array)
+    return array
+
+
+def elements(array: pa.Array) -> pa.Array:
+    """The array itself, or the elements of its lists."""
+    return array.flatten() if _is_list(array.type) else array
+
+
+def list_offsets(array: pa.Array) -> pa.Array:
+    """Where each list starts in `elements(array)`, and where the last one ends."""
+    lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())
+    return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
+
+
+def with_elements(array: pa.Array, values: pa.Array) -> pa.Array:
+    """`values`, which stand for `elements(array)`, in the shape of `array`."""
+    if not _is_list(array.type):
+        return values
+    return pa.ListArray.from_arrays(list_offsets(array), values, mask=array.is_null() if array.null_count else None)
+
+
+def row_of_element(array: pa.Array, element: int) -> int:
+    if not _is_list(array.type):
+        return element
+    return pc.sum(pc.less_equal(list_offsets(array), element)).as_py() - 1
+
+
+def first_refused(array: pa.Array, kind: pa.DataType) -> int:
+    """The first value that Arrow cannot cast to `kind`, in an array that has one."""
+    low, high = 0, len(array)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            array[low:middle].cast(kind)
+            low = middle
+        except pa.ArrowInvalid:
+            high = middle
+    return low

@@ -1,0 +1,126 @@
+"""The Engine protocol: the few primitives from which every operator and statistic is built."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, BinaryIO, Protocol
+
+from gpu_etl.engines.digest import Digest
+from gpu_etl.engines.steps import Step
+from gpu_etl.engines.text_layout import ParsedText, TextLayout
+from gpu_etl.schema import Schema
+
+# A column is the engine's own array, with validity and optional list offsets. It never holds NaN.
+# Other code may take its `len` and slice it, and does nothing else with it.
+Column = Any
+# A plain dict, because Dask can size, send and spill a dict of arrays but not a class that holds one.
+Frame = dict[str, Column]
+
+
+@dataclass(frozen=True)
+class IdRule:
+    """The ids of the values that a look-up table lacks."""
+
+    null: int
+    unknown: int
+    buckets: int  # an unknown value gets `unknown` + its hash mod `buckets`
+    dtype: str
+
+
+class Counter(Protocol):
+    """How often each value occurs. Nulls are skipped, and lists count by element."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def add(self, values: Column, counts: Column | None = None) -> None: ...
+
+    def result(self) -> tuple[Column, Column]:
+        """The distinct values and their int64 counts, in no fixed order."""
+
+
+class Lookup(Protocol):
+    """A table built once and probed by many threads."""
+
+    def probe(self, values: Column, rule: IdRule) -> Column: ...
+
+
+class ParquetWriter(Protocol):
+    def write(self, frame: Frame) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    """Stateless and picklable. Every engine gives the same values for the same call."""
+
+    name: str
+
+    def from_arrow(self, array: Any) -> Column:
+        """Take a host array, in the types of `arrow_types`, making NaN null."""
+
+    def to_arrow(self, column: Column) -> Any: ...
+
+    def read_parquet(
+        self, file: Any, metadata: Any, row_groups: Sequence[int], columns: Sequence[str], batch_rows: int
+    ) -> Iterator[Frame]:
+        """The row groups, in order, in frames of at most `batch_rows` rows."""
+
+    def parse_text(self, block: Any, layout: TextLayout) -> ParsedText:
+        """Parse a host buffer of whole rows that ends with a newline. Raises TextFault."""
+
+    def parquet_writer(self, file: BinaryIO, schema: Schema) -> ParquetWriter: ...
+
+    def apply_steps(self, column: Column, dtype: str, steps: Sequence[Step]) -> tuple[Column, list[int]]:
+        """The result, and for each step the number of values that it counted. Raises StepFault."""
+
+    def is_null(self, column: Column) -> Column: ...
+
+    def count_nulls(self, column: Column) -> tuple[int, int]:
+        """How many values are present, and how many are null."""
+
+    def count_at_least(self, column: Column, lowest: int) -> int: ...
+
+    def exact_sums(self, column: Column, dtype: str) -> tuple[Fraction, Fraction]:
+        """The sum and the sum of squares of finite values, with no rounding."""
+
+    def counter(self, dtype: str) -> Counter: ...
+
+    def build_lookup(self, values: Column, ids: Column) -> Lookup:
+        """A table from distinct values to ids that are at least 0."""
+
+    def sequence(self, start: int, length: int) -> Column:
+        """Consecutive int64 numbers."""
+
+    def sort_order(self, columns: Sequence[Column], descending: Sequence[bool]) -> Column:
+        """The row numbers in stable sorted order. The columns hold no nulls; strings go by their UTF-8 bytes."""
+
+    def hash_order(self, column: Column, buckets: int) -> tuple[Column, list[int]]:
+        """The row numbers grouped by hash mod `buckets`, and the `buckets` + 1 edges of the groups."""
+
+    def random_order(self, seed: int, file: int, first_row: int, rows: int) -> Column:
+        """The row numbers in the order of `scalars.hashing.row_key_hash`."""
+
+    def take(self, column: Column, rows: Column) -> Column: ...
+
+    def concat(self, columns: Sequence[Column]) -> Column: ...
+
+    def nbytes(self, column: Column) -> int: ...
+
+    def digest(self, frame: Frame, schema: Schema) -> Digest: ...
+
+
+def frame_rows(frame: Frame) -> int:
+    return len(next(iter(frame.values())))
+
+
+def slice_frame(frame: Frame, start: int, stop: int) -> Frame:
+    return {name: column[start:stop] for name, column in frame.items()}
+
+
+def take_frame(engine: Engine, frame: Frame, rows: Column) -> Frame:
+    return {name: engine.take(column, rows) for name, column in frame.items()}
+
+
+def concat_frames(engine: Engine, frames: Sequence[Frame]) -> Frame:
+    return {name: engine.concat([frame[name] for frame in frames]) for name in frames[0]}

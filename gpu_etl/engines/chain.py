@@ -1,0 +1,120 @@
+"""A chain of steps on a number column, encoded as the arrays that a kernel interprets.
+
+A value is held in one of two registers: int64 (a uint64 as its bits) or float64 (a float32 exactly).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_etl.dtypes import FLOATS, in_memory, integer_range
+from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, Step, dtype_after
+
+(
+    FILL_INT,
+    FILL_FLOAT,
+    CLAMP_INT,
+    CLAMP_FLOAT,
+    TO_FLOAT,
+    LOG,
+    SCALE,
+    ROUND,
+    TO_INT,
+    FINITE_OR_NULL,
+    COUNT_NONFINITE,
+    # The rest change nothing, and are faults when they do not hold.
+    REQUIRE_FINITE,
+    REQUIRE_RANGE,
+    REQUIRE_WHOLE,
+    REQUIRE_EXACT,
+    REQUIRE_FLOAT32_RANGE,
+) = range(16)
+
+_FINITE_CODES = {"error": REQUIRE_FINITE, "null": FINITE_OR_NULL, "count": COUNT_NONFINITE}
+_SIGN_BIT = -(2**63)
+
+
+class Instruction(NamedTuple):
+    code: int
+    a: int = 0
+    b: int = 0
+    x: float = 0.0
+    y: float = 0.0
+
+
+class Chain(NamedTuple):
+    ints: NDArray[np.int64]  # a row for each instruction: code, a, b, flip
+    floats: NDArray[np.float64]  # a row for each instruction: x, y
+    steps: list[int]  # the step that each instruction came from
+
+
+def encode(dtype: str, steps: Sequence[Step]) -> Chain:
+    """`flip` is the sign bit where the integer is a uint64: xor with it makes signed comparison right."""
+    ints, floats, origins = [], [], []
+    for index, step in enumerate(steps):
+        after = dtype_after(dtype, [step])
+        flip = _SIGN_BIT if (after if dtype in FLOATS else dtype) == "uint64" else 0
+        for code, a, b, x, y in _instructions(dtype, step):
+            ints.append((code, _bits(a), _bits(b), flip))
+            floats.append((x, y))
+            origins.append(index)
+        dtype = after
+    return Chain(np.array(ints, np.int64).reshape(-1, 4), np.array(floats, np.float64).reshape(-1, 2), origins)
+
+
+def _instructions(dtype: str, step: Step) -> Iterator[Instruction]:
+    is_float = dtype in FLOATS
+    match step:
+        case Fill(value) if is_float:
+            yield Instruction(FILL_FLOAT, x=_rounded(float(value), dtype))
+        case Fill(value):
+            yield Instruction(FILL_INT, int(value))
+        case Clamp(low, high) if is_float:
+            x, y = -math.inf if low is None else low, math.inf if high is None else high
+            yield Instruction(CLAMP_FLOAT, x=_rounded(x, dtype), y=_rounded(y, dtype))
+        case Clamp(low, high):
+            least, most = integer_range(dtype)
+            yield Instruction(CLAMP_INT, least if low is None else int(low), most if high is None else int(high))
+        case Log() | Scale():
+            if not is_float:
+                yield Instruction(TO_FLOAT)
+            if isinstance(step, Log):
+                yield Instruction(LOG, x=step.offset)
+            else:
+                yield Instruction(SCALE, x=step.center, y=step.spread)
+        case Round("float32"):
+            yield Instruction(ROUND)
+        case Cast(target):
+            yield from _cast(dtype, in_memory(target))
+        case Finite(action) if is_float:
+            yield Instruction(_FINITE_CODES[action])
+
+
+def _cast(source: str, target: str) -> Iterator[Instruction]:
+    if source in FLOATS and target in FLOATS:
+        if (source, target) == ("float64", "float32"):
+            yield Instruction(REQUIRE_FLOAT32_RANGE)
+            yield Instruction(ROUND)
+    elif source in FLOATS:
+        low, high = integer_range(target)
+        yield Instruction(REQUIRE_WHOLE, x=float(low), y=float(high + 1))  # both are powers of two, so exact
+        yield Instruction(TO_INT)
+    elif target in FLOATS:
+        yield Instruction(REQUIRE_EXACT, 24 if target == "float32" else 53)
+        yield Instruction(TO_FLOAT)
+    else:
+        (low, high), (least, most) = integer_range(target), integer_range(source)
+        if least < low or high < most:
+            yield Instruction(REQUIRE_RANGE, max(low, least), min(high, most))
+
+
+def _bits(value: int) -> int:
+    return value - 2**64 if value >= 2**63 else value
+
+
+def _rounded(value: float, dtype: str) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value)) if dtype == "float32" else float(value)

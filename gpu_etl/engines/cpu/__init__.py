@@ -1,0 +1,1 @@
+"""The CPU engine: numba kernels over Arrow buffers. Buffers are little-endian."""

@@ -1,0 +1,107 @@
+"""Arrow arrays as the NumPy arrays that kernels take, and back, without copies.
+
+Inputs are always read-only views: numba would compile a kernel again for a writable one.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def frozen(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def allocate(length: int, dtype: DTypeLike) -> Array:
+    """Uninitialized memory from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
+
+
+def byte_view(buffer: Any) -> Array:
+    return frozen(np.frombuffer(b"" if buffer is None else buffer, np.uint8))
+
+
+def is_text(array: pa.Array) -> bool:
+    return pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+
+
+def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
+    skip = array.offset % 8
+    return np.unpackbits(byte_view(buffer)[array.offset // 8 :], count=skip + len(array), bitorder="little")[skip:]
+
+
+def validity(array: pa.Array) -> Array:
+    """A byte for each value, 0 where it is null; or no bytes at all if none is."""
+    return frozen(_bits(array.buffers()[0], array)) if array.null_count else byte_view(None)
+
+
+def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
+    if pa.types.is_boolean(kind):
+        return np.dtype(np.uint8)
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    return np.dtype(f"{letter}{kind.byte_width}")
+
+
+def values(array: pa.Array) -> Array:
+    """The values of a column of fixed width. What lies under a null is arbitrary."""
+    dtype, data = numpy_type(array.type), array.buffers()[1]
+    if len(array) == 0:
+        return frozen(np.empty(0, dtype))
+    if pa.types.is_boolean(array.type):
+        return frozen(_bits(data, array))
+    return frozen(np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize))
+
+
+def widened(numbers: Array, dtype: DTypeLike) -> Array:
+    if numbers.dtype == dtype:
+        return frozen(numbers)
+    wide = allocate(len(numbers), dtype)
+    with np.errstate(invalid="ignore"):  # a signalling NaN may lie under a null
+        np.copyto(wide, numbers, casting="unsafe")
+    return frozen(wide)
+
+
+def words(array: pa.Array) -> Array:
+    """Each value as an int64: an integer widened (a uint64 as its bits), a float as the bits of its float64."""
+    numbers = values(array)
+    if numbers.dtype.kind == "f":
+        numbers = widened(numbers, np.float64)
+    return numbers.view(np.int64) if numbers.itemsize == 8 else widened(numbers, np.int64)
+
+
+def text(array: pa.Array) -> tuple[Array, Array]:
+    """The int64 offsets and the bytes of a string column."""
+    _, offsets, data = array.buffers()
+    if len(array) == 0:
+        return frozen(np.zeros(1, np.int64)), byte_view(None)
+    dtype = np.dtype(np.int64 if pa.types.is_large_string(array.type) else np.int32)
+    edges = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
+    return widened(edges, np.int64), byte_view(data)
+
+
+def _bitmap(flags: Array | None) -> pa.Buffer | None:
+    return None if flags is None or flags.all() else pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def to_array(numbers: Array, kind: pa.DataType, valid: Array | None = None) -> pa.Array:
+    """A column of type `kind`, from numbers that fit it or from a uint64's bits."""
+    dtype = numpy_type(kind)
+    if pa.types.is_boolean(kind):
+        data = np.packbits(numbers != 0, bitorder="little")
+    elif numbers.dtype.kind != "f" and dtype.kind != "f" and numbers.itemsize == dtype.itemsize:
+        data = numbers
+    else:
+        data = widened(numbers, dtype)
+    return pa.Array.from_buffers(kind, len(numbers), [_bitmap(valid), pa.py_buffer(data)])
+
+
+def to_text(offsets: Array, data: Array, valid: Array | None = None) -> pa.Array:
+    """A large_string column, from int64 offsets. The bytes are not checked."""
+    buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

@@ -1,0 +1,58 @@
+"""Steps on any column: numbers go to the fused kernel, and the few steps on text and times to Arrow."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from gpu_etl import dtypes
+from gpu_etl.engines.arrow_types import arrow_type, elements, first_refused, row_of_element, with_elements
+from gpu_etl.engines.cpu import fused, text
+from gpu_etl.engines.steps import Cast, Fill, Step, StepFault, dtype_after
+
+
+def apply_steps(column: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Array, list[int]]:
+    original = array = elements(column)
+    counts: list[int] = []
+    while len(counts) < len(steps):
+        run = _number_steps(dtype, steps[len(counts) :])
+        try:
+            if run:
+                array, counted = fused.run_steps(array, dtype, run)
+            else:
+                run, counted = [steps[len(counts)]], [0]
+                array = _other_step(array, dtype, run[0])
+        except StepFault as fault:
+            row = row_of_element(column, fault.row)
+            raise StepFault(len(counts) + fault.step, row, original[fault.row].as_py()) from None
+        counts += counted
+        dtype = dtype_after(dtype, run)
+    return with_elements(column, array), counts
+
+
+def _number_steps(dtype: str, steps: Sequence[Step]) -> Sequence[Step]:
+    """The leading steps that go from numbers to numbers."""
+    if dtype not in dtypes.NUMBERS:
+        return []
+    for index, step in enumerate(steps):
+        if dtype_after(dtype, [step]) not in dtypes.NUMBERS:
+            return steps[:index]
+    return steps
+
+
+def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
+    if isinstance(step, Fill):
+        return array.fill_null(step.value)
+    if not isinstance(step, Cast) or step.dtype == dtype:
+        return array
+    kind = arrow_type(step.dtype)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if dtype == "string":
+        converted, misfit = text.convert_strings(array, step.dtype)
+        if converted is None:
+            raise StepFault(0, misfit, None)
+        return converted
+    try:
+        return array.cast(kind)
+    except pa.ArrowInvalid:
+        raise StepFault(0, first_refused(array, kind), None) from None

@@ -1,0 +1,67 @@
+"""The Engine protocol on the CPU. A column is a pyarrow Array."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.engines import arrow_types
+from gpu_etl.engines.cpu import buffers, elementwise, hashes, parquet, sorting, sums, text
+from gpu_etl.engines.cpu.tables import HashTable
+
+
+class CpuEngine:
+    name = "cpu"
+
+    from_arrow = staticmethod(arrow_types.normalize)
+    read_parquet = staticmethod(parquet.read_parquet)
+    parse_text = staticmethod(text.parse_text)
+    apply_steps = staticmethod(elementwise.apply_steps)
+    build_lookup = staticmethod(HashTable.of_ids)
+    parquet_writer = staticmethod(parquet.Writer)
+    digest = staticmethod(hashes.digest)
+
+    def to_arrow(self, column: pa.Array) -> pa.Array:
+        return column
+
+    def is_null(self, column: pa.Array) -> pa.Array:
+        return arrow_types.with_elements(column, arrow_types.elements(column).is_null())
+
+    def count_nulls(self, column: pa.Array) -> tuple[int, int]:
+        array = arrow_types.elements(column)
+        return len(array) - array.null_count, array.null_count
+
+    def count_at_least(self, column: pa.Array, lowest: int) -> int:
+        return int(np.count_nonzero(buffers.values(column) >= lowest))
+
+    def exact_sums(self, column: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
+        return sums.exact_sums(arrow_types.elements(column), dtype)
+
+    def counter(self, dtype: str) -> HashTable:
+        return HashTable(arrow_types.arrow_type(dtype))
+
+    def sequence(self, start: int, length: int) -> pa.Array:
+        return buffers.to_array(np.arange(start, start + length, dtype=np.int64), pa.int64())
+
+    def sort_order(self, columns: Sequence[pa.Array], descending: Sequence[bool]) -> pa.Array:
+        return buffers.to_array(sorting.sort_order(columns, descending), pa.int64())
+
+    def hash_order(self, column: pa.Array, buckets: int) -> tuple[pa.Array, list[int]]:
+        bucket = hashes.murmur(column) % buckets
+        edges = [0, *np.cumsum(np.bincount(bucket, minlength=buckets)).tolist()]
+        return buffers.to_array(sorting.radix_order(bucket.view(np.uint64)), pa.int64()), edges
+
+    def random_order(self, seed: int, file: int, first_row: int, rows: int) -> pa.Array:
+        return buffers.to_array(sorting.radix_order(hashes.random_words(seed, file, first_row, rows)), pa.int64())
+
+    def take(self, column: pa.Array, rows: pa.Array) -> pa.Array:
+        return column.take(rows)
+
+    def concat(self, columns: Sequence[pa.Array]) -> pa.Array:
+        if len({column.type for column in columns}) > 1:  # strings, with offsets of both widths
+            columns = [column.cast(pa.large_string()) for column in columns]
+        return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
+
+    def nbytes(self, column: pa.Array) -> int:
+        return column.nbytes

@@ -1,0 +1,210 @@
+"""The kernels of the open-addressing tables that count and look up.
+
+A table is a flat int64 array of 2 ** (64 - shift) slots, probed linearly. A slot ends with its payload (a count, or
+an id + 1), which is 0 while the slot is free.
+
+    number slot:  the value's word, payload
+    string slot:  word, tag, payload
+
+A string of up to eight bytes is its own word and its tag is its length, so it is compared without leaving the slot.
+A longer one has its hash as the word, and tag LONG + 16 * the place in the arena where its length and bytes lie.
+
+`valid` and `weights` may be empty: no nulls, and a weight of 1.
+"""
+
+from numba import int64, uint64
+
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import load_word, prefetch
+from gpu_etl.engines.jit import kernel, scalar
+
+AHEAD = 24  # how many rows before its turn a slot is prefetched
+LONG = 9
+_ODD = 0x9E3779B97F4A7C15
+
+
+@scalar
+def _home(word: int, salt: int, shift: int) -> int:
+    x = uint64(word ^ salt) * uint64(_ODD)
+    return int64(((x ^ x >> uint64(32)) * uint64(_ODD)) >> uint64(shift))
+
+
+@scalar
+def _find_number(slots: Array, salt: int, shift: int, word: int) -> int:
+    """Where the word's slot starts, or the free one that it would take."""
+    at, mask = uint64(2 * _home(word, salt, shift)), uint64(len(slots) - 1)
+    while slots[at] != word and slots[at + uint64(1)] != 0:
+        at = (at + uint64(2)) & mask
+    return at
+
+
+@kernel
+def add_numbers(
+    slots: Array, salt: int, shift: int, room: int, words: Array, valid: Array, weights: Array, start: int
+) -> tuple[int, int]:
+    """Add rows from `start` until `room` new values have come. Returns the next row and the room left."""
+    n = len(words)
+    for i in range(start, n):
+        if room == 0:
+            return i, room
+        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, shift))
+        row = uint64(i)
+        if len(valid) == 0 or valid[row]:
+            at = _find_number(slots, salt, shift, words[row])
+            room -= slots[at + uint64(1)] == 0
+            slots[at] = words[row]
+            slots[at + uint64(1)] += weights[row] if len(weights) else 1
+    return n, room
+
+
+@kernel
+def probe_numbers(
+    slots: Array, salt: int, shift: int, words: Array, valid: Array, null: int, unknown: int, out: Array
+) -> None:
+    n = len(words)
+    for i in range(n):
+        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, shift))
+        if len(valid) == 0 or valid[i]:
+            payload = slots[_find_number(slots, salt, shift, words[i]) + uint64(1)]
+            out[i] = payload - 1 if payload else unknown
+        else:
+            out[i] = null
+
+
+@kernel
+def rehash(old: Array, slots: Array, width: int, salt: int, shift: int) -> None:
+    for source in range(0, len(old), width):
+        if old[source + width - 1]:
+            at = width * _home(old[source], salt, shift)
+            while slots[at + width - 1]:
+                at = at + width if at + width < len(slots) else 0
+            for k in range(width):
+                slots[at + k] = old[source + k]
+
+
+@kernel
+def list_slots(slots: Array, width: int, out: Array) -> None:
+    """Copy the taken slots into the columns of `out`, which has one to spare."""
+    n = 0
+    for at in range(0, len(slots), width):
+        for k in range(width):
+            out[k, n] = slots[at + k]
+        n += slots[at + width - 1] != 0
+
+
+@kernel
+def string_words(offsets: Array, data: Array, out: Array) -> None:
+    for i in range(len(out)):
+        start, stop = offsets[i], offsets[i + 1]
+        word = uint64(0)
+        if stop - start > 8:
+            word = uint64(stop - start)
+            for at in range(start, stop, 8):
+                word = (word ^ load_word(data, min(at, stop - 8))) * uint64(_ODD)
+                word ^= word >> uint64(29)
+        elif start < stop and start + 8 <= len(data):
+            unused = uint64(64 - 8 * (stop - start))
+            word = load_word(data, start) << unused >> unused
+        else:
+            for at in range(start, stop):
+                word |= uint64(data[at]) << uint64(8 * (at - start))
+        out[i] = word
+
+
+@scalar
+def _same_text(arena: Array, place: int, data: Array, start: int, length: int) -> bool:
+    if int64(load_word(arena, place)) != length:
+        return False
+    for k in range(0, length, 8):
+        at = min(k, length - 8)
+        if load_word(arena, place + 8 + at) != load_word(data, start + at):
+            return False
+    return True
+
+
+@scalar
+def _find_string(slots: Array, arena: Array, at: int, word: int, data: Array, start: int, length: int) -> int:
+    while slots[at + 2] != 0:
+        if slots[at] == word:
+            tag = slots[at + 1]
+            if tag == length if length < LONG else tag >= LONG and _same_text(arena, tag >> 4, data, start, length):
+                break
+        at = at + 3 if at + 3 < len(slots) else 0
+    return at
+
+
+@kernel
+def add_strings(
+    slots: Array,
+    salt: int,
+    shift: int,
+    room: int,
+    words: Array,
+    valid: Array,
+    weights: Array,
+    start: int,
+    offsets: Array,
+    data: Array,
+    arena: Array,
+    used: int,
+) -> tuple[int, int, int]:
+    """As `add_numbers`, and also stops when the arena is full. The third result is how much of it is used."""
+    n = len(words)
+    for i in range(start, n):
+        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, shift))
+        if len(valid) and not valid[i]:
+            continue
+        first, length = offsets[i], offsets[i + 1] - offsets[i]
+        at = _find_string(slots, arena, 3 * _home(words[i], salt, shift), words[i], data, first, length)
+        if slots[at + 2] == 0:
+            if room == 0 or (length >= LONG and used + 8 + length > len(arena)):
+                return i, room, used
+            room -= 1
+            slots[at] = words[i]
+            slots[at + 1] = length if length < LONG else LONG + 16 * used
+            if length >= LONG:
+                for k in range(8):
+                    arena[used + k] = length >> 8 * k
+                for k in range(length):
+                    arena[used + 8 + k] = data[first + k]
+                used += 8 + length
+        slots[at + 2] += weights[i] if len(weights) else 1
+    return n, room, used
+
+
+@kernel
+def probe_strings(
+    slots: Array,
+    salt: int,
+    shift: int,
+    words: Array,
+    valid: Array,
+    null: int,
+    unknown: int,
+    out: Array,
+    offsets: Array,
+    data: Array,
+    arena: Array,
+) -> None:
+    n = len(words)
+    for i in range(n):
+        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, shift))
+        if len(valid) == 0 or valid[i]:
+            home, length = 3 * _home(words[i], salt, shift), offsets[i + 1] - offsets[i]
+            payload = slots[_find_string(slots, arena, home, words[i], data, offsets[i], length) + 2]
+            out[i] = payload - 1 if payload else unknown
+        else:
+            out[i] = null
+
+
+@kernel
+def spell_strings(words: Array, tags: Array, arena: Array, offsets: Array, data: Array) -> None:
+    """Turn slots back into strings."""
+    end = offsets[0] = 0
+    for i in range(len(words)):
+        place = tags[i] >> 4
+        length = tags[i] if tags[i] < LONG else int64(load_word(arena, place))
+        for k in range(length):
+            data[end + k] = words[i] >> 8 * k if length < LONG else int64(arena[place + 8 + k])
+        end += length
+        offsets[i + 1] = end

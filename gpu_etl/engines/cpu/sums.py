@@ -1,0 +1,53 @@
+"""Exact sums: integer mantissas are added up for each exponent, and Python's integers do the rest."""
+
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+from numba import uint64
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.jit import kernel
+from gpu_etl.engines.scalars.arithmetic import magnitude, split_float, sum_limbs
+
+EXPONENTS = 2048
+UNIT_EXPONENT = 1075  # of a mantissa that counts in ones
+MOST_ROWS = 2**28  # for one call, so that no limb overflows
+
+
+def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
+    total = squares = 0
+    for start in range(0, len(array), MOST_ROWS):
+        part = array[start : start + MOST_ROWS]
+        limbs = np.zeros((EXPONENTS, 6), np.int64)
+        if dtype in FLOATS:
+            _add_floats(buffers.words(part), buffers.validity(part), limbs)
+        else:
+            _add_integers(buffers.words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT])
+        for exponent in np.unique(np.flatnonzero(limbs) // 6).tolist():
+            digits = limbs[exponent].tolist()
+            total += (digits[0] + (digits[1] << 32)) << exponent
+            squares += sum(digit << 32 * i for i, digit in enumerate(digits[2:])) << 2 * exponent
+    return Fraction(total, 1 << UNIT_EXPONENT), Fraction(squares, 1 << 2 * UNIT_EXPONENT)
+
+
+@kernel
+def _add_integers(words: Array, valid: Array, unsigned: int, limbs: Array) -> None:
+    a = b = c = d = e = f = 0
+    for i in range(len(words)):
+        word = words[i] if len(valid) == 0 or valid[i] else 0
+        digits = sum_limbs(magnitude(word, unsigned), (word < 0) & (unsigned == 0))
+        a, b, c, d, e, f = a + digits[0], b + digits[1], c + digits[2], d + digits[3], e + digits[4], f + digits[5]
+    limbs[0], limbs[1], limbs[2], limbs[3], limbs[4], limbs[5] = a, b, c, d, e, f
+
+
+@kernel
+def _add_floats(words: Array, valid: Array, limbs: Array) -> None:
+    for i in range(len(words)):
+        if len(valid) == 0 or valid[i]:
+            mantissa, exponent = split_float(words[i])
+            digits = sum_limbs(uint64(mantissa), words[i] < 0)
+            for k in range(6):
+                limbs[exponent, k] += digits[k]

@@ -1,0 +1,54 @@
+"""How numba functions are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+# `_nrt=False`: kernels allocate nothing, and without reference counts an array costs nothing to pass on.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def scalar(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that kernels call, on any device."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
+    # numba checks a cached kernel against its own file alone, and names the cache after the function.
+    function.__qualname__ += f"_{_source_digest()}"
+    try:
+        return numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    except RuntimeError:  # no folder is writable
+        return numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+@cache
+def _source_digest() -> str:
+    """Covers every file whose code or constants a kernel in another file compiles in."""
+    here = Path(__file__).parent
+    shared = ["jit.py", "chain.py", "digest.py", "text_layout.py", "cpu/intrinsics.py"]
+    files = [*(here / name for name in shared), *sorted((here / "scalars").glob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"].py_func.__module__.startswith("gpu_etl."):
+            self._callback()
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+def on_compile(callback: Callable[[], None]) -> None:
+    """Call `callback` whenever one of our kernels has to be compiled instead of loaded from the cache."""
+    event.register("numba:compile", _CompileListener(callback))

@@ -1,0 +1,103 @@
+"""The arithmetic of steps and exact sums. `flip` is the sign bit for a uint64 held as int64, else 0."""
+
+import math
+
+from numba import float32, float64, int64, uint64
+
+from gpu_etl.engines.jit import scalar
+
+TWO_63 = 2.0**63
+LOW_32 = 0xFFFFFFFF
+
+
+@scalar
+def clamp_int(value: int, low: int, high: int, flip: int) -> int:
+    return min(max(value ^ flip, low ^ flip), high ^ flip) ^ flip
+
+
+@scalar
+def clamp_float(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value
+
+
+@scalar
+def to_float(value: int, flip: int) -> float:
+    return float64(uint64(value)) if flip else float64(value)
+
+
+@scalar
+def to_int(value: float, flip: int) -> int:
+    return int64(value - TWO_63) ^ flip if value >= TWO_63 else int64(value)
+
+
+@scalar
+def log(value: float, offset: float) -> float:
+    if offset == 1.0 and abs(value) < 1e-4:  # adding 1 would round a tiny value away
+        return math.log1p(value)
+    return math.log(value + offset)
+
+
+@scalar
+def scale(value: float, center: float, spread: float) -> float:
+    return (value - center) / spread
+
+
+@scalar
+def round_to_float32(value: float) -> float:
+    return float64(float32(value))
+
+
+@scalar
+def is_finite(value: float) -> bool:
+    return abs(value) < math.inf
+
+
+@scalar
+def fits_float32(value: float) -> bool:
+    return is_finite(round_to_float32(value)) or not is_finite(value)
+
+
+@scalar
+def is_whole(value: float, low: float, past_high: float) -> bool:
+    return low <= value < past_high and (abs(value) >= TWO_63 or float64(int64(value)) == value)
+
+
+@scalar
+def magnitude(value: int, flip: int) -> int:
+    return uint64(0) - uint64(value) if value < 0 and not flip else uint64(value)
+
+
+@scalar
+def is_exact_float(value: int, flip: int, precision: int) -> bool:
+    """Whether the integer's set bits all lie within `precision` places of each other."""
+    size = magnitude(value, flip)
+    lowest_bit = size & (uint64(0) - size)
+    return size == uint64(0) or (size >> uint64(precision)) < lowest_bit
+
+
+@scalar
+def split_float(bits: int) -> tuple[int, int]:
+    """A finite float64's bits as (m, e), such that its size is m * 2 ** (e - 1075)."""
+    exponent = (bits >> 52) & 0x7FF
+    fraction = bits & 0xFFFFFFFFFFFFF
+    return uint64(fraction | (1 << 52) if exponent else fraction), max(exponent, 1)
+
+
+@scalar
+def sum_limbs(size: int, negative: bool) -> tuple[int, int, int, int, int, int]:
+    """A uint64 as two signed digits in base 2 ** 32, and its square as four.
+
+    No digit reaches 2 ** 34, so an int64 can add up 2 ** 29 of them.
+    """
+    mask, half = uint64(LOW_32), uint64(32)
+    low, high = size & mask, size >> half
+    low_low, low_high, high_high = low * low, low * high, high * high
+    sign = -1 if negative else 1
+    return (
+        sign * int64(low),
+        sign * int64(high),
+        int64(low_low & mask),
+        int64(low_low >> half) + 2 * int64(low_high & mask),
+        2 * int64(low_high >> half) + int64(high_high & mask),
+        int64(high_high >> half),
+    )

@@ -1,0 +1,81 @@
+"""Element-wise work as data. An engine runs a column's whole chain of steps in one pass.
+
+Every step leaves a null as it is, except `Fill`. On a list column, steps apply to the elements.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpu_etl.dtypes import in_memory
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Replace nulls with a value that the column's type holds."""
+
+    value: int | float | str
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """Limit to inclusive bounds that the column's type holds."""
+
+    low: int | float | None
+    high: int | float | None
+
+
+@dataclass(frozen=True)
+class Log:
+    """ln(x + offset), in float64."""
+
+    offset: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    """(x - center) / spread, in float64."""
+
+    center: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Round:
+    """Round a float to `dtype`. Overflow gives infinity, for a later `Finite` to deal with."""
+
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Change type. It is a fault to change an integer, drop a fraction or overflow."""
+
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Finite:
+    """On an infinity or NaN: raise a fault, make it null and count it, or only count it."""
+
+    action: Literal["error", "null", "count"]
+
+
+Step = Fill | Clamp | Log | Scale | Round | Cast | Finite
+
+
+def dtype_after(dtype: str, steps: Iterable[Step]) -> str:
+    for step in steps:
+        if isinstance(step, Log | Scale):
+            dtype = "float64"
+        elif isinstance(step, Round | Cast):
+            dtype = in_memory(step.dtype)
+    return dtype
+
+
+class StepFault(Exception):
+    """Step number `step` refused row `row`, which entered the chain as `value`."""
+
+    def __init__(self, step: int, row: int, value: Any) -> None:
+        super().__init__(step, row, value)
+        self.step, self.row, self.value = step, row, value

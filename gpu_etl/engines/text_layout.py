@@ -1,0 +1,67 @@
+"""What an engine is told about delimited text, and what it reports back."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+NUMBER_NULLS = ("NA", "N/A", "NaN", "nan", "null", "None")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quote: str  # empty: quotes mean nothing
+    fields: int
+
+    @property
+    def skips_blank_lines(self) -> bool:
+        """In a file of one column, a blank line is a row that holds null."""
+        return self.fields > 1
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    name: str
+    field: int
+    dtype: str
+    # A guessed type takes only what is plainly its own: 007 and 1.0 are not integers, nor 287130e0 a float.
+    guessed: bool = False
+    null_values: tuple[str, ...] | None = None  # beside the empty field; None: NUMBER_NULLS, unless a string
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    dialect: Dialect
+    columns: tuple[TextColumn, ...]
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A column's first value that is not of its type."""
+
+    column: TextColumn
+    offset: int
+    text: str
+
+
+@dataclass(frozen=True)
+class ParsedText:
+    frame: dict[str, Any]  # lacks the columns that have a misfit
+    rows: int
+    short_rows: int
+    first_short_offset: int
+    misfits: tuple[Misfit, ...]
+
+
+class Flaw(IntEnum):
+    TOO_MANY_FIELDS = 1
+    UNCLOSED_QUOTE = 2
+    TEXT_AFTER_QUOTE = 3
+
+
+class TextFault(Exception):
+    """The row or field at byte `offset` of the block is malformed."""
+
+    def __init__(self, flaw: Flaw, offset: int) -> None:
+        super().__init__(flaw, offset)
+        self.flaw, self.offset = flaw, offset

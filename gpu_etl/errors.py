@@ -1,0 +1,45 @@
+"""The errors that a user can cause, and the exit status that each gives the command."""
+
+
+class GpuEtlError(Exception):
+    """The base of every error that a user can cause."""
+
+    exit_status = 1
+
+
+class WorkflowError(GpuEtlError):
+    """The call, the graph or the workflow file is wrong."""
+
+    exit_status = 2
+
+
+class DataError(GpuEtlError):
+    """The data cannot be read, or would be damaged by the workflow."""
+
+
+class OutputError(GpuEtlError):
+    """Writing would replace or mix with something that is already there."""
+
+    exit_status = 2
+
+
+class ClusterError(GpuEtlError):
+    """The cluster or engine that was asked for cannot run the job."""
+
+
+class GpuEtlWarning(UserWarning):
+    """The job goes on, but something about the data or the settings deserves a look."""
+
+
+class UnknownName(WorkflowError, KeyError):
+    """A look-up by a name that does not exist."""
+
+    __str__ = Exception.__str__  # KeyError would print the message in quotes
+
+
+class OptionError(WorkflowError):
+    """One option is wrong. `path` leads to it, so that a workflow file can give the line."""
+
+    def __init__(self, message: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.path = path

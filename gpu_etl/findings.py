@@ -1,0 +1,35 @@
+"""Things that tasks notice and count, which become warnings once a pass is over."""
+
+from collections.abc import Hashable
+from typing import Protocol
+
+
+class Finding(Protocol):
+    @property
+    def topic(self) -> Hashable:
+        """Findings with one topic add up to one warning."""
+
+    @property
+    def position(self) -> tuple[int, ...]:
+        """Of the findings with one topic, the one with the lowest position words the warning."""
+
+    def message(self, count: int) -> str: ...
+
+
+class Findings:
+    """A mergeable tally, whose messages do not depend on how the rows were shared out."""
+
+    def __init__(self) -> None:
+        self._by_topic: dict[Hashable, tuple[Finding, int]] = {}
+
+    def add(self, finding: Finding, count: int) -> None:
+        if count:
+            first, total = self._by_topic.get(finding.topic, (finding, 0))
+            self._by_topic[finding.topic] = min(first, finding, key=lambda f: f.position), total + count
+
+    def update(self, other: "Findings") -> None:
+        for finding, count in other._by_topic.values():
+            self.add(finding, count)
+
+    def messages(self) -> list[str]:
+        return sorted(finding.message(count) for finding, count in self._by_topic.values())

@@ -1,0 +1,106 @@
+"""`gpu-etl inspect`: what a path holds."""
+
+from typing import Any
+
+from gpu_etl import saved
+from gpu_etl.dtypes import is_supported
+from gpu_etl.graph import as_node
+from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.io.manifest import damage_in, read_manifest
+from gpu_etl.io.opening import open_source
+from gpu_etl.io.read_options import ReadOptions
+from gpu_etl.io.text_source import TextSource
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.runtime.collect import head
+from gpu_etl.runtime.passes import View
+from gpu_etl.schema import schema_to_json
+from gpu_etl.stats.moments import mean_and_std
+
+SAMPLE_ROWS = 10_000
+
+
+def inspect_path(path: str) -> list[dict[str, Any]]:
+    """One description; or, for a job's folder, one for each output and one for its workflow."""
+    location = Location.of(path)
+    with storage_errors():
+        if location.name in (MANIFEST, WORKFLOW):
+            location = location.parent
+        found = [_written(location)] if location.is_folder() else []
+        if not any(found):
+            found = [_written(child) for child in location.children() if child.is_folder()]
+        return list(filter(None, found)) or [_raw(location)]
+
+
+def _written(folder: Location) -> dict[str, Any] | None:
+    if (folder / MANIFEST).exists():
+        return _output(folder)
+    return _workflow(folder) if read_marker(folder / WORKFLOW) else None
+
+
+def _output(folder: Location) -> dict[str, Any]:
+    manifest, schema = read_manifest(folder)
+    with damage_in(folder / MANIFEST):
+        return {
+            "kind": "output",
+            "path": str(folder),
+            **{key: manifest[key] for key in ("rows", "fingerprint", "order_digest", "shuffle", "engine", "warnings")},
+            "files": len(manifest["files"]),
+            "bytes": sum(entry["bytes"] for entry in manifest["files"]),
+            "columns": schema_to_json(schema),
+        }
+
+
+def _workflow(folder: Location) -> dict[str, Any]:
+    document = saved.read_saved(folder)
+    with damage_in(folder / WORKFLOW):
+        rows = {entry["path"]: entry["rows"] for entry in document["files"]}
+        statistics = []
+        for item in document["statistics"]:
+            totals = saved.totals_from_json(item["totals"])
+            figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
+            if item["table"]:
+                figures["kept"] = sum(rows[name] for name in item["table"])
+            if item["kind"] == "moments":
+                figures["mean"], figures["std"] = mean_and_std(totals)
+            statistics.append({"kind": item["kind"], "columns": item["columns"], **figures})
+        return {
+            "kind": "workflow",
+            "path": str(folder),
+            "graph": repr(saved.graph_from_json(document["nodes"])),
+            "inputs": document["input_schema"] or [],
+            "columns": document["output_schema"] or [],
+            "statistics": statistics,
+        }
+
+
+def _raw(location: Location) -> dict[str, Any]:
+    source = open_source(location, ReadOptions())
+    readable = [column.name for column in source.schema if is_supported(column.dtype)]
+    sample = head(View(source, transforms=(FittedGraph(as_node(readable)),)), SAMPLE_ROWS) if readable else None
+    columns = schema_to_json(source.schema)
+    for column in columns:
+        if sample and column["name"] in readable:
+            values = sample[column["name"]]
+            column["null_share"] = values.null_count / len(values)
+            column["example"] = str(values.drop_null()[0].as_py()) if values.null_count < len(values) else None
+    counts = [partition.rows for partition in source.cut(2**62)]
+    description = {
+        "kind": "data",
+        "path": str(location),
+        "format": source.format,
+        "files": len(source.files),
+        "bytes": sum(file.size for file in source.files),
+        "rows": None if None in counts else sum(filter(None, counts)),
+        "sample_rows": len(sample or ()),
+        "columns": columns,
+    }
+    if isinstance(source, TextSource) and source.texts:
+        first = source.texts[0]
+        description |= {
+            "separator": first.dialect.separator,
+            "header": first.header_lines > 0,
+            "compression": first.codec,
+        }
+        description["rows"] = len(sample or ()) if len(sample or ()) < SAMPLE_ROWS else None
+    return description

@@ -1,0 +1,1 @@
+"""Sources and their partitions; output folders and their manifests."""

@@ -1,0 +1,140 @@
+"""Replacing a folder's contents so that it never looks finished unless it is.
+
+A folder is finished when it has its marker: a JSON file, written last, whose `files` list is all that we own there.
+New files wait in a staging folder. While they are moved in, a journal stands in for the marker and lists the old
+and the new, so that after a crash we still know which files are ours to delete.
+"""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from gpu_etl.errors import DataError, OutputError
+from gpu_etl.io.location import Location
+
+MANIFEST = "_manifest.json"
+WORKFLOW = "workflow.json"
+JOURNAL = "_unfinished.json"
+_STAGING = re.compile(r"_staging-[0-9a-f]{32}")
+_FILE_NAME = re.compile(r"[\w-][\w.-]*")
+
+
+def refuse_unfinished(folder: Location) -> None:
+    if (folder / JOURNAL).exists() and not (folder / MANIFEST).exists():
+        raise DataError(f"{folder} is an unfinished output: its job stopped while committing. Run that job again.")
+
+
+def is_leftover(child: Location) -> bool:
+    """Whether this is a trace of a write that is under way, or was cut short."""
+    return child.name == JOURNAL or bool(_STAGING.fullmatch(child.name))
+
+
+def read_marker(file: Location) -> dict[str, Any] | None:
+    """The document, if it exists and gpu-etl wrote it."""
+    with suppress(DataError):
+        document = file.read_json() if file.exists() else None
+        if isinstance(document, dict) and str(document.get("format")).startswith("gpu-etl "):
+            return document
+    return None
+
+
+def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
+    """The names in a marker. One that leads out of the folder is never followed."""
+    files = document.get("files")
+    names = (
+        [entry.get("path") if isinstance(entry, dict) else None for entry in files]
+        if isinstance(files, list)
+        else [None]
+    )
+    if not all(isinstance(name, str) and _FILE_NAME.fullmatch(name) for name in names):
+        raise DataError(f"{where} is damaged: its list of files is not a list of plain file names.")
+    return [str(name) for name in names]
+
+
+class Destination:
+    """One folder to write. Use it as a context manager: what is not committed is cleared away."""
+
+    def __init__(self, folder: Location, marker: str) -> None:
+        self.folder, self._marker = folder, marker
+        self.staging = folder / f"_staging-{uuid.uuid4().hex}"
+        self._made: list[Location] = []
+        self._moves: Mapping[str, Location] = {}
+
+    def existing(self) -> dict[str, Any] | None:
+        return read_marker(self.folder / self._marker)
+
+    def check(self, overwrite: bool, option: str = "overwrite=True") -> None:
+        """Refuse, before any work, to replace a finished output unasked, or to touch or mix with others' files."""
+        if self.folder.exists() and not self.folder.is_folder():
+            raise OutputError(f"{self.folder} is a file, and the output is a folder. Choose another path.")
+        if self.existing() and not overwrite:
+            raise OutputError(f"{self.folder} already holds an output. Choose another folder, or pass {option}.")
+        ours = {*self._owned(), *([self._marker] if self.existing() else [])}
+        for child in self.folder.children():
+            if child.name not in ours and (child.name.endswith(".parquet") or child.name in (MANIFEST, WORKFLOW)):
+                raise OutputError(
+                    f"{child} is not part of an output that gpu-etl wrote here, so it will be neither deleted nor "
+                    "mixed with a new one. Move it, or choose another folder."
+                )
+
+    def __enter__(self) -> "Destination":
+        folder = self.folder
+        while folder.is_local and not folder.exists():
+            self._made.append(folder)
+            folder = folder.parent
+        self.staging.make_folder()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(OSError):
+            self.staging.remove(recursive=True)
+        for folder in self._made:
+            folder.remove_if_empty()
+
+    def prepare(self, document: Mapping[str, Any], staged: Sequence[Location]) -> None:
+        """Write all that the commit needs, so that it only has to rename. `staged` matches the document's files."""
+        names = listed_files(document, self.folder)
+        self._moves = dict(zip(names, staged, strict=True))
+        (self.staging / "marker").write_json(document)
+        owned = sorted({*names, *self._owned()})
+        (self.staging / "journal").write_json({"format": "gpu-etl journal", "files": [{"path": n} for n in owned]})
+
+    def _owned(self) -> set[str]:
+        markers = (self.folder / name for name in (self._marker, JOURNAL))
+        return {name for file in markers if (found := read_marker(file)) for name in listed_files(found, file)}
+
+    def _retract(self) -> None:
+        (self.staging / "journal").move_to(self.folder / JOURNAL)
+        (self.folder / self._marker).remove()
+
+    def _move_in(self) -> None:
+        for name in self._owned() - self._moves.keys():
+            (self.folder / name).remove()
+        for name, staged in self._moves.items():
+            staged.move_to(self.folder / name)
+
+    def _tidy(self) -> None:
+        (self.folder / JOURNAL).remove()
+        for child in self.folder.children():
+            if _STAGING.fullmatch(child.name):
+                child.remove(recursive=True)
+        self.folder.remove_if_empty()
+
+
+def commit(destinations: Sequence[Destination], retired: Sequence[Destination] = ()) -> None:
+    """Commit prepared folders together, and empty the retired ones. No old marker outlives the first new one."""
+    for destination in retired:
+        destination.prepare({"files": []}, [])
+    everything = [*destinations, *retired]
+    for destination in everything:
+        destination.check(overwrite=True)
+    for destination in reversed(everything):
+        destination._retract()
+    for destination in everything:
+        destination._move_in()
+    for destination in destinations:
+        (destination.staging / "marker").move_to(destination.folder / destination._marker)
+    for destination in everything:
+        destination._tidy()

@@ -1,0 +1,71 @@
+"""Several sources as one, for a fit on more than one input. Each keeps its own format and read options."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gpu_etl.dtypes import common_type
+from gpu_etl.errors import DataError
+from gpu_etl.io.partition import Partition, ReadType, Restart
+from gpu_etl.io.source import Source
+from gpu_etl.io.text_partition import GUESSES, Widen
+from gpu_etl.schema import Schema, type_label
+
+
+class JoinedSource(Source):
+    format = "mixed"
+
+    def __init__(self, members: Mapping[str, Source]) -> None:
+        self._members = members
+        first = next(iter(members.values()))
+        self.files = [file for member in members.values() for file in member.files]
+        self.missing_hint = first.missing_hint
+        super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None))
+        self._unify()
+
+    def _unify(self) -> None:
+        self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
+
+    def _types(self, name: str) -> list[ReadType]:
+        return [member.read_type(name) for member in self._members.values() if name in member.schema]
+
+    def read_type(self, name: str) -> ReadType:
+        """A stored or declared type decides for the guessed ones. Among guesses, the widest does."""
+        known = [kind for kind in self._types(name) if kind.origin != "guessed"]
+        if not known:
+            return max(self._types(name), key=lambda kind: GUESSES.index(kind.dtype))
+        dtype = known[0].dtype
+        for kind in known:
+            dtype = common_type(dtype, kind.dtype) or dtype
+        return ReadType(dtype, known[0].origin)
+
+    def check(self, names: Iterable[str]) -> None:
+        wanted, first = list(names), next(iter(self._members))
+        for label, member in self._members.items():
+            for name in wanted:
+                if name not in member.schema:
+                    raise DataError(f"The input {label} has no column {name}, so the workflow cannot be fitted on it.")
+                column, (dtype, origin) = self.schema[name], member.read_type(name)
+                fits = origin == "guessed" or common_type(dtype, column.dtype)
+                if not fits or member.schema[name].is_list != column.is_list:
+                    raise DataError(
+                        f"Column {name} is {type_label(column)} in the input {first} but "
+                        f"{type_label(member.schema[name])} in {label}. Declare one type for it in `dtypes`."
+                    )
+            member.check(wanted)
+
+    def cut(self, part_size: int) -> list[Partition]:
+        partitions, files = [], 0
+        for member in self._members.values():
+            partitions += [replace(part, file_index=files + part.file_index) for part in member.cut(part_size)]
+            files += len(member.files)
+        return partitions
+
+    def learn(self, restart: Restart) -> list[str]:
+        warnings = []
+        for member in self._members.values():
+            if member.format == "text":
+                warnings += member.learn(restart)
+        self._unify()
+        if not isinstance(restart, Widen):
+            self.partitioned_for = None
+        return warnings[:1]

@@ -1,0 +1,81 @@
+"""Writing one Parquet file, and taking its checksum on the way out."""
+
+import hashlib
+import io
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.digest import Digest
+from gpu_etl.io.location import Location
+from gpu_etl.schema import Schema
+
+
+@dataclass(frozen=True)
+class Part:
+    staged: Location
+    size: int
+    sha256: str
+    digest: Digest
+
+    def to_json(self, name: str) -> dict[str, Any]:
+        return {"path": name, "rows": self.digest.rows, "bytes": self.size, "sha256": self.sha256}
+
+
+class _ChecksummedFile(io.RawIOBase):
+    def __init__(self, file: Any) -> None:
+        self._file, self.sha256, self.size = file, hashlib.sha256(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.sha256.update(data)
+        self._file.write(data)
+        self.size += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self.size
+
+
+class PartWriter:
+    """The file has a fresh name, so a task that is run twice never writes where its twin does."""
+
+    def __init__(self, engine: Engine, staging: Location, schema: Schema) -> None:
+        self._engine, self._schema, self._digest = engine, schema, Digest()
+        self._location = staging / f"{uuid.uuid4().hex}.tmp"
+        self._file = self._location.open("wb")
+        self._sink = _ChecksummedFile(self._file)
+        self._writer = engine.parquet_writer(self._sink, schema)  # type: ignore[arg-type]
+
+    @property
+    def rows(self) -> int:
+        return self._digest.rows
+
+    def write(self, frame: Frame) -> None:
+        self._digest += self._engine.digest(frame, self._schema)
+        self._writer.write(frame)
+
+    def finish(self) -> Part:
+        with self._file:
+            self._writer.close()
+        return Part(self._location, self._sink.size, self._sink.sha256.hexdigest(), self._digest)
+
+    def __enter__(self) -> "PartWriter":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._file.closed:  # abandoned on an error, which a second one must not hide
+            with suppress(Exception):
+                self.finish()
+
+
+def sha256_of(location: Location) -> str:
+    checksum = hashlib.sha256()
+    with location.open() as file:
+        while data := file.read(1 << 22):
+            checksum.update(data)
+    return checksum.hexdigest()

@@ -1,0 +1,86 @@
+"""A partition: a run of one file's rows that a task reads by itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from gpu_etl.dtypes import can_cast, in_memory
+from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.steps import Cast, StepFault
+from gpu_etl.errors import DataError
+from gpu_etl.findings import Findings
+
+
+class ReadType(NamedTuple):
+    """The type to read a column as. Only a guessed one may widen."""
+
+    dtype: str
+    origin: Literal["stored", "guessed", "declared", "fitted"]
+
+
+class Batch(NamedTuple):
+    frame: Frame
+    rows: int
+
+
+class RowFault(Exception):
+    """An error at a row of a batch. The place goes between `before` and `after`, once it is known."""
+
+    def __init__(self, row: int, before: str, after: str) -> None:
+        super().__init__(row, before, after)
+        self.row, self.before, self.after = row, before, after
+
+    def at(self, place: str) -> DataError:
+        return DataError(f"{self.before} ({place}){self.after}")
+
+
+class Restart(Exception):
+    """A task found that the source is not as it seemed. `Source.learn` takes this, and the work starts over."""
+
+
+@dataclass(kw_only=True)
+class Partition(ABC):
+    """Row i has the key (`file_index`, `first_row` + i). For text, rows are known once a pass has counted them."""
+
+    file_index: int
+    weight: int  # about its share of the work, in bytes
+    rows: int | None = None
+    first_row: int | None = None
+    # A Dask Delayed that must be computed first. The task that reads the partition finds the result here instead.
+    dependency: Any = None
+
+    @abstractmethod
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        """Usually one batch; several where the storage cannot be cut finely enough."""
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where a row of this partition is, for a message."""
+
+    def convert(self, engine: Engine, column: Column, name: str, stored: str, wanted: ReadType, start: int) -> Column:
+        """A stored column as the wanted type. `start` is its first row within the partition."""
+        if stored == in_memory(wanted.dtype):
+            return column
+        # Numbers have lost any leading zeros, so they would miss a vocabulary that was fitted on text.
+        if (not can_cast(stored, wanted.dtype) or wanted == ("string", "fitted")) and engine.count_nulls(column)[0]:
+            raise DataError(
+                f"Column {name} is {stored} ({self.place(start)}), but its {wanted.origin} type is {wanted.dtype}. "
+                "Store it as that type, or declare the type in `dtypes`."
+            )
+        try:
+            return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
+        except StepFault as fault:
+            raise misfit_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
+
+
+def misfit_error(name: str, wanted: ReadType, value: str, place: str) -> DataError:
+    if wanted.dtype == "string":
+        return DataError(f"Column {name} holds {value} ({place}), which is not UTF-8. Save the file as UTF-8.")
+    fix = {
+        "fitted": "Correct the value, or fit again with a wider type in `dtypes`.",
+        "stored": "Correct the value, or declare a type in `dtypes`.",
+    }.get(wanted.origin, "Correct the value, list it in `null_values`, or declare another type.")
+    return DataError(
+        f"Column {name} holds {value} ({place}), which is not its {wanted.origin} type, {wanted.dtype}.\n{fix}"
+    )

@@ -1,0 +1,96 @@
+"""One file of delimited text, read as blocks of whole rows.
+
+A position is a byte offset into the file's text, after any inflation.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from gpu_etl.engines.cpu.text import count_lines, scan_rows
+from gpu_etl.engines.text_layout import Dialect
+from gpu_etl.errors import DataError
+from gpu_etl.io.files import InputFile, decoded
+from gpu_etl.io.partition import Restart
+from gpu_etl.sizes import format_size
+
+MAX_ROW_BYTES = 256_000_000
+_WALK_BYTES = 1 << 22
+
+
+class Unsplittable(Restart):
+    """A cut at a newline fell inside a quoted field."""
+
+
+class Block(NamedTuple):
+    position: int
+    data: Any  # ends with a newline
+    rows: int
+
+
+@dataclass(frozen=True)
+class TextFile:
+    input: InputFile
+    codec: str | None
+    dialect: Dialect
+    names: tuple[str, ...]
+    data_start: int  # past any byte-order mark and header
+    header_lines: int
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        """Read from the start, in blocks of about `size` bytes. Quoted newlines are safe."""
+        position, carry = self.data_start, b""
+        with decoded(self.input, self.codec) as stream:
+            stream.read(position)
+            while more := stream.read(max(size, len(carry))):
+                data = carry + more
+                rows, cut = scan_rows(data, self.dialect)
+                if cut:
+                    yield Block(position, memoryview(data)[:cut], rows)
+                position, carry = position + cut, data[cut:]
+                if len(carry) > MAX_ROW_BYTES:
+                    raise self._endless_row(position)
+        if carry:
+            yield Block(position, carry + b"\n", scan_rows(carry + b"\n", self.dialect)[0])
+
+    def read_range(self, start: int, stop: int) -> tuple[int, Any]:
+        """The lines that start in this range of a plain file, and the position of the first."""
+        with self.input.location.open() as file:
+            start, stop = self._next_line(file, start), self._next_line(file, stop)
+            data = memoryview(pa.allocate_buffer(stop - start + 1)).cast("B")
+            file.seek(start)
+            if stop > start and file.readinto(data[:-1]) != stop - start:
+                raise DataError(f"{self.input.name} was cut short while it was being read. Start again.")
+        data[-1] = ord("\n")
+        return start, data[:-1] if stop == start or data[-2] == ord("\n") else data
+
+    def _next_line(self, file: Any, position: int) -> int:
+        if position <= self.data_start or position >= self.input.size:
+            return position
+        at = file.seek(position - 1)
+        while (data := file.read(1 << 12)) and b"\n" not in data:
+            at += len(data)
+            if at - position > MAX_ROW_BYTES:
+                raise self._endless_row(position)
+        return at + data.find(b"\n") + 1
+
+    def before(self, position: int) -> tuple[int, int]:
+        """How many rows and lines come before the row that starts here. It reads them all: keep it for messages."""
+        rows, lines = 0, self.header_lines
+        for block in self.blocks(_WALK_BYTES) if position > self.data_start else ():
+            part = block.data[: position - block.position]
+            whole_rows, cut = scan_rows(part, self.dialect)
+            rows, lines = rows + whole_rows, lines + count_lines(part)
+            if block.position + len(part) == position:
+                if cut < len(part):
+                    raise Unsplittable
+                break
+        return rows, lines
+
+    def _endless_row(self, position: int) -> DataError:
+        return DataError(
+            f"{self.input.name} has a row of more than {format_size(MAX_ROW_BYTES)}, near byte {position:,}. "
+            "A quote may be unclosed: if quotes mean nothing in this file, set `quote` to null."
+        )

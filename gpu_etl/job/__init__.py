@@ -1,0 +1,5 @@
+"""The whole job that a workflow file describes: fit, transform, write."""
+
+from gpu_etl.job.run import submit
+
+__all__ = ["submit"]

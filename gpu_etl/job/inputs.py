@@ -1,0 +1,80 @@
+"""Opening a job's inputs, and checking the workflow against their headers before any pass."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+
+from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.graph import input_names
+from gpu_etl.io.joined_source import JoinedSource
+from gpu_etl.io.opening import open_source
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.runtime.fit import plan_fit
+from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.projection import Projection, with_dtypes
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.saved import graph_to_json
+from gpu_etl.schema import Schema
+
+
+@dataclass(frozen=True)
+class Inputs:
+    views: Mapping[str, View]
+    fit_view: View
+    plan: Plan  # before the fit
+
+
+def open_inputs(file: WorkflowFile) -> Inputs:
+    views = {name: _open(file, name) for name in file.inputs}
+    fit_view = views[file.fit_on[0]]
+    if file.fit_on[1:]:
+        fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
+    plan = plan_fit(file.graph, fit_view, {})
+    with file.document.at("output"):
+        with_dtypes(plan.outputs, file.output.dtypes)
+    unfitted = FittedGraph(file.graph, Schema(fit_view.source.schema[name] for name in input_names(file.graph)))
+    for name, view in views.items():
+        with file.document.at("inputs", name):
+            Projection.of(replace(view, transforms=(unfitted,)))
+    return Inputs(views, fit_view, plan)
+
+
+def _open(file: WorkflowFile, name: str) -> View:
+    given, document = file.inputs[name], file.document
+    # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
+    lenient = name not in file.fit_on and not document.has("inputs", name, "read", "dtypes")
+    read = given.read
+    while True:
+        try:
+            source = open_source(given.locations, read)
+            break
+        except OptionError as error:
+            if lenient and error.path[0] == "dtypes":
+                read = replace(read, dtypes={c: dtype for c, dtype in read.dtypes.items() if c != error.path[1]})
+                continue
+            own = ("inputs", name, "read") if document.has("inputs", name, "read", error.path[0]) else ("read",)
+            raise document.error((*own, *error.path), f"{error} (input {name})") from None
+        except WorkflowError as error:
+            raise document.error(("inputs", name), str(error)) from None
+    warn(*source.warnings)
+    return View(source, name)
+
+
+def job_id(file: WorkflowFile, inputs: Inputs) -> str:
+    """The same for two runs exactly when they would write the same output."""
+    described = {
+        "inputs": {
+            name: {
+                "files": [(f.location.path, f.size, f.version) for f in view.source.files],
+                "read": asdict(replace(view.source.options, storage_options=None)),
+            }
+            for name, view in inputs.views.items()
+        },
+        "fit_on": file.fit_on,
+        "nodes": graph_to_json(file.graph, inputs.plan),
+        "output": asdict(replace(file.output, path=None, storage_options=None)),
+    }
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

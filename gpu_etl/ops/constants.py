@@ -1,0 +1,25 @@
+"""Fitting an operator's constants to a column's type."""
+
+import math
+from typing import Annotated
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines.steps import Cast, Step
+from gpu_etl.errors import WorkflowError
+from gpu_etl.validation import checked_by
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, int | float) and not (abs(value) < 2**1023 and math.isfinite(value)):
+        raise WorkflowError(f"expected a finite number, but got {value}.")
+    return value
+
+
+finite = checked_by(_finite)
+Number = Annotated[int | float, finite]
+
+
+def room_for(dtype: str, *constants: float | None) -> list[Step]:
+    """The cast that a fractional constant forces on an integer column."""
+    fractional = any(constant is not None and constant != int(constant) for constant in constants)
+    return [Cast("float64")] if fractional and dtype not in FLOATS else []

@@ -1,0 +1,75 @@
+"""Operators that change the schema and no value."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.names import abbreviate, suggest
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
+from gpu_etl.validation import Words
+
+
+@dataclass(frozen=True)
+class AddMetadata(Operator):
+    """Add tags and properties to columns.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> workflow = ge.Workflow(["y"] >> AddMetadata(tags=[ge.Tags.TARGET])).fit(pa.table({"y": [0, 1]}))
+    >>> workflow.output_schema["y"].tags
+    frozenset({'target'})
+    """
+
+    tags: Words | None = None
+    properties: dict[str, Any] | None = None
+
+    def check(self) -> None:
+        try:
+            json.dumps(self.properties, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"properties must be plain JSON values, so that they can be saved: {error}.") from None
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        tagged = [column.with_tags(self.tags or ()) for column in flatten(inputs)]
+        return [Output(replace(c, properties={**c.properties, **(self.properties or {})}), c.name) for c in tagged]
+
+
+@dataclass(frozen=True)
+class Rename(Operator):
+    """Rename columns: by a function of the name, with a postfix, to one `name`, or by a mapping of `names`.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["a"] >> Rename(postfix="_raw")).transform(pa.table({"a": [1]})).column_names
+    ['a_raw']
+    """
+
+    f: Callable[[str], str] | None = None
+    postfix: str | None = None
+    name: str | None = None
+    _: KW_ONLY
+    names: dict[str, str] | None = None
+
+    def check(self) -> None:
+        if sum(option is not None for option in (self.f, self.postfix, self.name, self.names)) != 1:
+            raise OptionError("give exactly one of f, postfix, name and names.")
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        columns = {column.name: column for column in flatten(inputs)}
+        if self.name is not None and len(columns) != 1:
+            raise WorkflowError(f"Rename(name=...) takes one column, but got {abbreviate(columns)}. Use postfix.")
+        for old in self.names or ():
+            if old not in columns:
+                raise WorkflowError(f"Rename has no column '{old}' to rename. {suggest(old, columns)}")
+        return [Output(replace(column, name=self._renamed(old)), old) for old, column in columns.items()]
+
+    def savable(self, names: Sequence[str]) -> Operator:
+        return Rename(names={name: self._renamed(name) for name in names}) if self.f else self
+
+    def _renamed(self, old: str) -> str:
+        if self.postfix is not None:
+            return old + self.postfix
+        new = self.f(old) if self.f else self.name if self.names is None else self.names.get(old, old)
+        if not isinstance(new, str) or not new:
+            raise WorkflowError(f"Rename turns '{old}' into {new!r}, which is not a name.")
+        return new

@@ -1,0 +1,1 @@
+"""The graph, checked against a schema and fused into one expression for each column."""

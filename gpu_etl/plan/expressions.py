@@ -1,0 +1,110 @@
+"""How a column is computed from a partition's columns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.steps import Finite, Step, StepFault, dtype_after
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import ReadType
+from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    name: str
+    type: ReadType
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Steps that run as one pass over `base`, each with the operator that answers for it."""
+
+    base: "Expression"
+    dtype: str
+    steps: tuple[Step, ...]
+    blames: tuple[Blame, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    base: "Expression"
+    function: Callable[[Engine, Column], Column]
+
+
+Expression = Read | Chain | Call
+
+
+def extend(expression: Expression, dtype: str, steps: Sequence[Step], blame: Blame) -> Expression:
+    """`expression`, whose type is `dtype`, followed by more steps."""
+    if not steps:
+        return expression
+    chain = expression if isinstance(expression, Chain) else Chain(expression, dtype, (), ())
+    return Chain(chain.base, chain.dtype, (*chain.steps, *steps), (*chain.blames, *[blame] * len(steps)))
+
+
+def guard(expression: Expression, dtype: str, name: str) -> Expression:
+    """Let no infinity out unnoticed: it is an error if an operator produced it, and else a warning."""
+    if dtype not in FLOATS:
+        return expression
+    if isinstance(expression, Chain):
+        for step, blame in zip(reversed(expression.steps), reversed(expression.blames), strict=True):
+            if isinstance(step, Finite):
+                return expression
+            if blame.op is not None:
+                return extend(expression, dtype, [Finite("error")], blame)
+    return extend(expression, dtype, [Finite("count")], Blame(name))
+
+
+def read_of(expression: Expression) -> Read:
+    while not isinstance(expression, Read):
+        expression = expression.base
+    return expression
+
+
+def reads(expressions: Iterable[Expression]) -> dict[str, ReadType]:
+    return {read.name: read.type for read in map(read_of, expressions)}
+
+
+class Evaluator:
+    """Computes expressions over one batch of rows. Raises RowFault."""
+
+    def __init__(self, engine: Engine, frame: Frame) -> None:
+        self._engine, self._frame = engine, frame
+        self._bases: dict[Expression, Column] = {}
+        # Two outputs may share the start of a chain, and what it counts must be counted once.
+        self._counted: dict[NonFinite, int] = {}
+
+    def frame(self, expressions: Mapping[str, Expression], findings: Findings) -> Frame:
+        frame = {name: self.column(expression) for name, expression in expressions.items()}
+        for finding, count in self._counted.items():
+            findings.add(finding, count)
+        return frame
+
+    def column(self, expression: Expression) -> Column:
+        if isinstance(expression, Read):
+            return self._frame[expression.name]
+        if expression.base not in self._bases:
+            self._bases[expression.base] = self.column(expression.base)
+        base = self._bases[expression.base]
+        if isinstance(expression, Call):
+            return expression.function(self._engine, base)
+        try:
+            column, counts = self._engine.apply_steps(base, expression.dtype, expression.steps)
+        except StepFault as fault:
+            raise explain_fault(fault, expression.dtype, expression.steps, expression.blames) from None
+        for blame, count in zip(expression.blames, counts, strict=True):
+            if count:
+                self._counted[NonFinite(blame.column, blame.operator)] = count
+        return column
+
+
+def describe(expression: Expression) -> str:
+    """For `--dry-run`: the kernels that a column goes through, with fused steps in brackets."""
+    if isinstance(expression, Read):
+        return f"read {expression.type.dtype}"
+    if isinstance(expression, Call):
+        return f"{describe(expression.base)} > {getattr(expression.function, 'label', 'compute')}"
+    steps = ", ".join(type(step).__name__.lower() for step in expression.steps)
+    return f"{describe(expression.base)} > [{steps}] {dtype_after(expression.dtype, expression.steps)}"

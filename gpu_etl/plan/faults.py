@@ -1,0 +1,63 @@
+"""Turning an engine's fault or count into a message that names the operator, the column and the value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_etl.engines.steps import Cast, Step, StepFault
+from gpu_etl.engines.trace import value_after
+from gpu_etl.io.partition import RowFault
+from gpu_etl.names import counted
+from gpu_etl.ops.base import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Blame:
+    """One operator's work on one column. With no operator, it is a conversion on the way in or out."""
+
+    column: str
+    op: Operator | None = None
+    fitting: bool = False
+
+    @property
+    def operator(self) -> str:
+        return type(self.op).__name__ if self.op else ""
+
+
+@dataclass(frozen=True)
+class NonFinite:
+    column: str
+    operator: str
+    position = ()
+
+    @property
+    def topic(self) -> "NonFinite":
+        return self
+
+    def message(self, count: int) -> str:
+        if self.operator:
+            return f"{self.operator} made {counted(count, 'non-finite value')} null in column {self.column}."
+        return (
+            f"Column {self.column} passes on {counted(count, 'infinite value')} from the input. "
+            'Put a Clip on it, or FillMissing(on_nonfinite="null").'
+        )
+
+
+def explain_fault(fault: StepFault, dtype: str, steps: Sequence[Step], blames: Sequence[Blame]) -> RowFault:
+    step, blame = steps[fault.step], blames[fault.step]
+    value = _shown(value_after(fault.value, dtype, steps[: blames.index(blame)]))
+    if isinstance(step, Cast):
+        before = f"{blame.operator or 'A cast'} would damage column {blame.column}: it holds {value!r}"
+        fix = "Use whole numbers in its options" if blame.op else "Choose a type that holds it"
+        return RowFault(fault.row, before, f", which {step.dtype} cannot hold as it is.\n{fix}.")
+    assert blame.op is not None
+    result = value_after(fault.value, dtype, steps[: fault.step])
+    reason, advice = blame.op.explain(value, result)
+    what = "cannot be fitted to" if blame.fitting else f"would write {'NaN' if math.isnan(result) else result} to"
+    before = f"{blame.operator} {what} column {blame.column}: it holds {value}"
+    return RowFault(fault.row, before, f', {reason}.\n{advice}, or set on_nonfinite="null".')
+
+
+def _shown(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value

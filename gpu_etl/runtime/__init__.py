@@ -1,0 +1,1 @@
+"""Running plans on Dask: clusters, task graphs, the exchange and progress."""

@@ -1,0 +1,117 @@
+"""Bringing transformed rows to the caller, as an Arrow table or as a lazy Dask frame."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_schema
+from gpu_etl.engines.base import Engine, slice_frame
+from gpu_etl.findings import Findings
+from gpu_etl.io.frame_source import to_pandas
+from gpu_etl.io.partition import Partition
+from gpu_etl.runtime import passes
+from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.projection import Projection
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.runner import Context, Runner
+from gpu_etl.runtime.tables import shipped
+
+HEAD_BYTES = 1 << 20
+
+
+def collect(view: View, runner: Runner) -> pa.Table:
+    view = shipped(view, runner)
+
+    def attempt() -> pa.Table:
+        projection, partitions = Projection.of(view), passes.partitions_of(view, runner)
+        graph = runner.graph()
+        shared = graph.share(projection)
+        tasks = [graph.add(_collect, shared, graph.reading(run)) for run in passes.short_runs(partitions, runner)]
+        results = runner.run(graph, tasks, f"transform {view.name}", passes.total_weight(partitions))
+        findings = Findings()
+        for _, found in results:
+            findings.update(found)
+        warn(*findings.messages())
+        return _concat(projection, [table for table, _ in results])
+
+    return passes.restarting(view.source, attempt)
+
+
+def head(view: View, rows: int) -> pa.Table:
+    """Read in this process, and no further than it takes."""
+
+    def attempt() -> pa.Table:
+        projection, tables, missing = Projection.of(view), [], rows
+        for partition in view.source.stream(HEAD_BYTES):
+            tables += _tables(host_engine(), projection, partition, Findings(), missing)
+            if not (missing := rows - sum(map(len, tables))):
+                break
+        return _concat(projection, tables)
+
+    return passes.restarting(view.source, attempt)
+
+
+def to_dask_frame(view: View, runner: Runner) -> Any:
+    import dask
+    import dask.dataframe as dd
+
+    def settle() -> tuple[Projection, list[Partition]]:
+        """A lazy frame cannot start again, so text is checked to the end now."""
+        projection = Projection.of(view)
+        if view.source.format == "text":
+            return projection, passes.measure(view, runner, passes.guessed(projection.reads))
+        return projection, passes.partitions_of(view, runner)
+
+    projection, partitions = passes.restarting(view.source, settle)
+    meta = to_pandas(_concat(projection, []))
+    shared = dask.delayed(_Opaque(projection), traverse=False)
+    parts = [
+        dask.delayed(_pandas_part)(runner.engine, shared, _Opaque(replace(p, dependency=None)), p.dependency)
+        for p in partitions
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta, verify_meta=False) if parts else dd.from_pandas(meta, npartitions=1)
+
+
+class _Opaque:
+    """Keeps `dask.delayed` from taking a dataclass apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _pandas_part(engine: Engine, projection: _Opaque, partition: _Opaque, dependency: Any) -> Any:
+    findings = Findings()
+    tables = _tables(engine, projection.value, replace(partition.value, dependency=dependency), findings)
+    warn(*findings.messages())
+    return to_pandas(_concat(projection.value, tables))
+
+
+def _collect(context: Context, projection: Projection, partitions: Sequence[Partition]) -> tuple[pa.Table, Findings]:
+    tables, findings = [], Findings()
+    for partition in partitions:
+        new = _tables(context.engine, projection, partition, findings)
+        context.channel.advance(sum(map(len, new)), partition.weight)
+        tables += new
+    return _concat(projection, tables), findings
+
+
+def _tables(
+    engine: Engine, projection: Projection, partition: Partition, findings: Findings, most: int = 2**63 - 1
+) -> list[pa.Table]:
+    """The partition's first `most` rows, transformed."""
+    tables, start, schema = [], 0, arrow_schema(projection.schema)
+    for batch in partition.batches(engine, projection.reads, findings):
+        with passes.faults_at(partition, start):
+            frame = projection.compute(engine, slice_frame(batch.frame, 0, min(batch.rows, most - start)), findings)
+        tables.append(pa.table([engine.to_arrow(column) for column in frame.values()], schema=schema))
+        if (start := start + batch.rows) >= most:
+            break
+    return tables
+
+
+def _concat(projection: Projection, tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables) if tables else arrow_schema(projection.schema).empty_table()

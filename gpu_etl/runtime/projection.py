@@ -1,0 +1,44 @@
+"""The columns that a pass gives out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import ReadType
+from gpu_etl.names import suggest
+from gpu_etl.plan.binding import Columns, schema_of, usable
+from gpu_etl.plan.expressions import Evaluator, Expression, guard, reads
+from gpu_etl.runtime.passes import View
+from gpu_etl.schema import Schema
+
+
+@dataclass(frozen=True)
+class Projection:
+    schema: Schema
+    reads: Mapping[str, ReadType]
+    expressions: Mapping[str, Expression]
+
+    @classmethod
+    def of(cls, view: View, dtypes: Mapping[str, str] | None = None) -> "Projection":
+        columns = with_dtypes({name: usable(column) for name, column in view.columns().items()}, dtypes or {})
+        expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
+        projection = cls(schema_of(columns), reads(expressions.values()), expressions)
+        view.source.check(projection.reads)
+        return projection
+
+    def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
+        return Evaluator(engine, frame).frame(self.expressions, findings)
+
+
+def with_dtypes(columns: Columns, dtypes: Mapping[str, str]) -> Columns:
+    cast = dict(columns)
+    for name, dtype in dtypes.items():
+        try:
+            if name not in columns:
+                raise WorkflowError(f"There is no output column '{name}'. {suggest(name, columns)}")
+            cast[name] = columns[name].cast(dtype)
+        except WorkflowError as error:
+            raise OptionError(f"dtypes: {error}", ("dtypes", name)) from None
+    return cast

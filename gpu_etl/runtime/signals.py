@@ -1,0 +1,79 @@
+"""What passes between a running task and the client besides its result: progress out, and "stop" in.
+
+A task may cover many partitions, and Dask can neither see into it nor interrupt it.
+"""
+
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from gpu_etl.engines.jit import on_compile
+
+COMPILING = "compiling"
+Message = tuple[int, int] | str
+
+# The state of this process, by run.
+_lock = threading.Lock()
+_active: Counter["Channel"] = Counter()
+_stopped: set["Channel"] = set()
+listeners: dict["Channel", Callable[[Message], None]] = {}
+
+
+class Stopped(Exception):
+    """Another task of the run failed, or the user interrupted it."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One run of one task graph."""
+
+    topic: str = field(default_factory=lambda: f"gpu-etl-{uuid.uuid4().hex}")
+
+    @contextmanager
+    def task(self) -> Iterator[None]:
+        with _lock:
+            _active[self] += 1
+        try:
+            self.check()
+            yield
+        finally:
+            with _lock:
+                _active[self] -= 1
+                if not _active[self]:
+                    del _active[self]
+
+    def check(self) -> None:
+        if self in _stopped:
+            raise Stopped
+
+    def advance(self, rows: int, weight: int) -> None:
+        self.send((rows, weight))
+        self.check()
+
+    def send(self, message: Message) -> None:
+        if listener := listeners.get(self):
+            listener(message)
+            return
+        from distributed import get_worker
+
+        with suppress(ValueError):  # not on a worker
+            get_worker().log_event(self.topic, message)
+
+    def stop(self) -> int:
+        """Ask this process's tasks to stop, and return how many are still running."""
+        with _lock:
+            _stopped.add(self)
+            return _active[self]
+
+
+def _announce_compiling() -> None:
+    with _lock:
+        channels = list(_active)
+    for channel in channels:
+        channel.send(COMPILING)
+
+
+on_compile(_announce_compiling)
