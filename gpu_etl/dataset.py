@@ -111,4 +111,5 @@ class Dataset:
     def __repr__(self) -> str:
         source = self._view.source
         origin = counted(len(source.files), f"{source.format} file") if source.files else "a frame"
-        return f"Dataset({origin}{', transformed' if self._view.transforms else ''}: {abbreviate(self.schema.column_names)})"
+        state = ", transformed" if self._view.transforms else ""
+        return f"Dataset({origin}{state}: {abbreviate(self.schema.column_names)})"

@@ -27,7 +27,7 @@ class Node:
     origin: str = field(default="", kw_only=True)  # the place in a workflow file, for messages
 
     def __rshift__(self, op: Any) -> "Node":
-        applied = op.__rrshift__(self) if hasattr(op, "outputs") else None
+        applied = type(op).__rrshift__(op, self) if hasattr(op, "outputs") else None
         if applied is None:
             raise WorkflowError(f"The right of >> must be an operator from gpu_etl.ops, not {op!r:.80}.")
         return applied
@@ -96,8 +96,7 @@ def in_order(output: Node) -> list[Node]:
     ordered: dict[Node, None] = {}
     stack: list[tuple[Node, Iterator[Node]]] = [(output, iter(output.parents))]
     while stack:
-        node, parents = stack[-1]
-        parent = next((parent for parent in parents if parent not in ordered), None)
+        parent = next((parent for parent in stack[-1][1] if parent not in ordered), None)
         if parent is None:
             ordered[stack.pop()[0]] = None
         else:

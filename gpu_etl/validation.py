@@ -74,7 +74,7 @@ class Options:
     """A frozen dataclass whose fields are checked against their annotations, from Python and from YAML alike."""
 
     def __post_init__(self) -> None:
-        for name, kind in _annotations(type(self)).items():  # type: ignore[arg-type]
+        for name, kind in _annotations(type(self)).items():
             object.__setattr__(self, name, validate(kind, getattr(self, name), name))
         self.check()
 
@@ -94,10 +94,12 @@ class Options:
         return cls(**given)
 
 
-@cache
 def _annotations(cls: Any) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
+    hints = _type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in fields(cls)}
+
+
+_type_hints = cache(get_type_hints)
 
 
 def refuse_unknown(given: Iterable[Any], valid: Iterable[str], owner: str) -> None:

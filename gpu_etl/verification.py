@@ -104,7 +104,7 @@ def _check_file(context: Context, file: Location, entry: Mapping[str, Any], sche
             for column in schema:
                 if problem := _value_problem(column, elements(batch[column.name])):
                     problems.setdefault(column.name, f"{file.name}: column {column.name} {problem}.")
-            context.channel.advance(len(batch), size * len(batch) // parquet.metadata.num_rows)
+            context.channel.advance(len(batch), entry["bytes"] * len(batch) // parquet.metadata.num_rows)
     if digest.rows != entry["rows"]:
         return digest, [f"{file.name} has {counted(digest.rows, 'row')}, not {entry['rows']:,}."]
     return digest, list(problems.values())

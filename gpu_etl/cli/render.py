@@ -29,7 +29,7 @@ def plan(result: Document) -> str:
     lines += _table(
         (
             name,
-            f"{counted(i['files'], i['format'] + ' file')}, {format_size(i['bytes'])}, {counted(i['partitions'], 'partition')}",
+            f"{i['format']}, {_extent(i)}, {counted(i['partitions'], 'partition')}",
         )
         for name, i in details["inputs"].items()
     )
@@ -116,7 +116,7 @@ def _type(column: Document) -> str:
 
 
 def _extent(found: Document) -> str:
-    rows = "" if found["rows"] is None else f"{counted(found['rows'], 'row')} in "
+    rows = "" if found.get("rows") is None else f"{counted(found['rows'], 'row')} in "
     return f"{rows}{counted(found['files'], 'file')}, {format_size(found['bytes'])}"
 
 

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect
@@ -80,7 +80,7 @@ def _head(file: InputFile, codec: str | None) -> bytes:
 
 
 def _rows(text: str, separator: str, quote: str) -> Rows:
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, quotechar=quote or None, quoting=quoting)
     rows = []
     try:

@@ -44,16 +44,19 @@ class TextFile:
         position, carry = self.data_start, b""
         with decoded(self.input, self.codec) as stream:
             stream.read(position)
-            while more := stream.read(max(size, len(carry))):
-                data = carry + more
+            ahead = stream.read(1)
+            while ahead:
+                data = b"".join([carry, ahead, stream.read(max(size - 1, len(carry)))])
+                if not (ahead := stream.read(1)) and not data.endswith(b"\n"):
+                    data += b"\n"
                 rows, cut = scan_rows(data, self.dialect)
                 if cut:
                     yield Block(position, memoryview(data)[:cut], rows)
                 position, carry = position + cut, data[cut:]
                 if len(carry) > MAX_ROW_BYTES:
                     raise self._endless_row(position)
-        if carry:
-            yield Block(position, carry + b"\n", scan_rows(carry + b"\n", self.dialect)[0])
+        if carry:  # a quote never closed, which the parser will report
+            yield Block(position, carry, 0)
 
     def read_range(self, start: int, stop: int) -> tuple[int, Any]:
         """The lines that start in this range of a plain file, and the position of the first."""

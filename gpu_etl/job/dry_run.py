@@ -5,14 +5,13 @@ from itertools import groupby
 from typing import Any
 
 from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.job.inputs import Inputs
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import describe
 from gpu_etl.runtime.clusters import Cluster
 from gpu_etl.runtime.passes import part_size_of, total_weight
 from gpu_etl.runtime.projection import with_dtypes
 from gpu_etl.runtime.runner import Runner
-
-from gpu_etl.job.inputs import Inputs
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:

@@ -111,7 +111,10 @@ class Runner:
         with target.phase(title, weight) as advance:
 
             def listen(message: Message) -> None:
-                target.compiling() if isinstance(message, str) else advance(*message)
+                if isinstance(message, str):
+                    target.compiling()
+                else:
+                    advance(*message)
 
             return (self._on_threads if self.in_process else self._on_cluster)(graph, keys, listen)
 

@@ -102,7 +102,8 @@ class HashTable:
             bits += 1
         if bits > self._bits:
             old, self._bits = self._slots, bits
-            self._slots = np.zeros(self._width << bits, np.int64)
+            self._slots = buffers.allocate(self._width << bits, np.int64)
+            self._slots.fill(0)
             slots.rehash(old, self._slots, self._width, self._salt, 64 - bits)
 
     def _grow_arena(self, more: int) -> None:

@@ -4,7 +4,7 @@ A quote has a meaning only at the start of a field, and is doubled inside one. `
 A span is a field's place in the block: start << 32 | length << 1 | whether it holds doubled quotes.
 """
 
-from numba import int64, uint64
+from numba import int64, uint8, uint64
 
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import load_word
@@ -22,8 +22,11 @@ _ONES = 0x0101010101010101
 @kernel
 def count_newlines(data: Array) -> int:
     total = 0
-    for i in range(len(data)):
-        total += data[i] == LF
+    for start in range(0, len(data), 192):  # a count that fits a byte lets the compiler fill its vectors
+        block, count = data[start : start + 192], uint8(0)
+        for i in range(len(block)):
+            count = uint8(count + uint8(block[i] == LF))
+        total += count
     return total
 
 

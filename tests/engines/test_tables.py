@@ -1,0 +1,60 @@
+import random
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_etl.engines.base import IdRule
+from tests import reference
+
+KEYS = {
+    "int64": lambda r: r.choice([0, -1, 2**63 - 1, -(2**63), r.randrange(60_000) << 32]),
+    "uint64": lambda r: 2**64 - 1 - r.randrange(60_000),
+    "int16": lambda r: r.randrange(-(2**15), 2**15),
+    "string": lambda r: r.choice(["", "\0", "é", "12345678", "x" * 40]) + r.choice(["", str(r.randrange(30_000))]),
+}
+
+
+@pytest.mark.parametrize("dtype", KEYS)
+def test_counts_and_look_ups_survive_growth(engine, dtype):
+    rng = random.Random(0)
+    values = [None if rng.random() < 0.1 else KEYS[dtype](rng) for _ in range(90_000)]
+    column, counter = engine.from_arrow(pa.array(values, dtype)), engine.counter(dtype)
+    for start in range(0, 60_000, 19_999):
+        counter.add(column[start : min(start + 19_999, 60_000)])
+    keys, counts = counter.result()
+    found = dict(zip(engine.to_arrow(keys).to_pylist(), engine.to_arrow(counts).to_pylist(), strict=True))
+    assert found == Counter(value for value in values[:60_000] if value is not None)
+
+    ids = {key: 9 + n for n, key in enumerate(found)}
+    probed = engine.build_lookup(keys, engine.sequence(9, len(keys))).probe(column, IdRule(1, 2, 7, "int32"))
+    expected = [1 if v is None else ids.get(v, 2 + reference.murmur(v) % 7) for v in values]
+    assert engine.to_arrow(probed).to_pylist() == expected
+
+
+def test_buckets_use_the_hash_that_cudf_documents(engine):
+    nothing = engine.from_arrow(pa.array([], "int32"))
+    table = engine.build_lookup(nothing, engine.sequence(0, 0))
+    hashes = table.probe(engine.from_arrow(pa.array([10, 120, 30], "int32")), IdRule(0, 0, 2**32, "int64"))
+    assert engine.to_arrow(hashes).to_pylist() == [4004982076, 2063150778, 699010651]
+
+
+@given(
+    st.sampled_from(
+        [
+            ("int64", st.integers(-(2**63), 2**63 - 1)),
+            ("uint64", st.integers(0, 2**64 - 1)),
+            ("float64", st.floats(allow_nan=False)),
+            ("string", st.text("a\0é", max_size=4)),
+            ("string", st.text(max_size=12)),
+        ]
+    ).flatmap(lambda kind: st.tuples(st.just(kind[0]), st.lists(st.tuples(st.integers(0, 3), kind[1]))))
+)
+def test_sorting_is_stable_and_goes_by_utf8_bytes(engine, case):
+    dtype, rows = case
+    columns = [engine.from_arrow(pa.array([row[i] for row in rows], t)) for i, t in enumerate(["int64", dtype])]
+    keys = [(-count, value.encode() if dtype == "string" else value) for count, value in rows]
+    order = engine.to_arrow(engine.sort_order(columns, [True, False])).to_pylist()
+    assert order == sorted(range(len(rows)), key=keys.__getitem__)

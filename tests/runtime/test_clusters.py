@@ -1,0 +1,109 @@
+import socket
+from contextlib import contextmanager
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from distributed import Client, get_task_stream
+
+import gpu_etl as ge
+from gpu_etl import ops
+from gpu_etl.runtime import clusters, exchange, runner
+from gpu_etl.runtime.reporting import Reporter, reporting_to
+from tests.shortcuts import written
+
+ROWS = 40_000
+TABLE = pa.table({"x": np.arange(ROWS)[::-1], "w": [f"{n:010d}" for n in range(ROWS)]})
+IDS = {"x": list(range(ROWS + 2, 2, -1)), "w": list(range(3, ROWS + 3))}
+
+
+def categorified():
+    return ge.Workflow(["x", "w"] >> ops.Categorify()).fit_transform(ge.Dataset(TABLE, part_size=50_000))
+
+
+def test_a_current_client_does_the_work(scheduler, here):
+    with Client(scheduler), get_task_stream() as stream:
+        dataset = categorified()
+        dataset.to_parquet("out")
+    assert {"scan", "merge", "finish", "write"} <= {task["key"][0].split("-")[0] for task in stream.data}
+    assert written("out").to_pydict() == IDS
+    assert dataset.to_arrow().to_pydict() == IDS  # on threads, now that the client has gone
+
+
+def test_workers_that_share_no_scratch_space_still_fit(scheduler, monkeypatch):
+    monkeypatch.setattr(clusters.Cluster, "_new_scratch", lambda self: None)
+    with ge.cluster(scheduler=scheduler):
+        assert categorified().to_arrow().to_pydict() == IDS
+
+
+def test_dask_frames_go_in_and_out_on_a_cluster(scheduler):
+    with Client(scheduler):
+        frame = dd.from_pandas(pd.DataFrame({"x": list("abbccc")}), npartitions=3).persist()
+        assert ge.Workflow(["x"] >> ops.Categorify()).fit_transform(frame).compute()["x"].tolist() == [5, 4, 4, 3, 3, 3]
+
+
+def test_an_error_on_a_worker_reaches_the_caller_and_leaves_nothing(scheduler, here):
+    with ge.cluster(scheduler=scheduler), pytest.raises(ge.DataError, match=r"holds 0 \(the frame, row 40,000\)"):
+        ge.Workflow(["x"] >> ops.LogOp(offset=0)).transform(ge.Dataset(TABLE, part_size=50_000)).to_parquet("out")
+    assert list(here.iterdir()) == []
+
+
+def test_local_worker_processes_start_and_stop():
+    with ge.cluster(workers=1, processes=True) as cluster:
+        assert cluster.client.scheduler.address.startswith("tcp://127.0.0.1:")
+        assert categorified().to_arrow().to_pydict() == IDS
+    assert cluster.client.status == "closed"
+
+
+def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
+    monkeypatch.setattr(clusters, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as unused, pytest.raises(ge.ClusterError, match="No Dask scheduler answers"):
+        unused.bind(("127.0.0.1", 0))
+        ge.cluster(scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_asking_for_the_gpu_never_runs_on_the_cpu(monkeypatch):
+    monkeypatch.setenv("GPU_ETL_ENGINE", "gpu")
+    with pytest.raises(ge.ClusterError, match="GPU"):
+        categorified()
+    with ge.cluster(engine="cpu") as cluster:
+        assert cluster.engine == "cpu"
+
+
+def test_counts_go_to_disk_only_when_memory_is_short(here, monkeypatch):
+    files, write = [], exchange.write_parcel
+    monkeypatch.setattr(exchange, "write_parcel", lambda *arguments: files.append(write(*arguments)) or files[-1])
+    assert (categorified().to_arrow().to_pydict(), files) == (IDS, [])
+    with ge.cluster(workers=2, memory_limit="200kB", work_dir="scratch"):
+        assert categorified().to_arrow().to_pydict() == IDS
+    assert len(files) > 10
+    assert not any(file.exists() for file in files)
+
+
+def test_columns_add_no_tasks_and_no_passes(monkeypatch):
+    sizes, run = [], runner.Runner.run
+    monkeypatch.setattr(runner.Runner, "run", lambda s, graph, *a: sizes.append(len(graph.tasks)) or run(s, graph, *a))
+    for width in (20, 200):
+        table = pa.table({f"c{n}": range(64) for n in range(width)})
+        graph = (table.column_names[::2] >> ops.Categorify()) + (table.column_names[1::2] >> ops.Normalize())
+        with ge.cluster(workers=2):
+            ge.Workflow(graph).fit(ge.Dataset(table, part_size=table.nbytes // 8))
+    narrow, wide = filter(None, sizes)
+    assert narrow == wide
+
+
+def test_progress_adds_up_to_the_whole(here):
+    phases = {}
+
+    class Recorder(Reporter):
+        @contextmanager
+        def phase(self, title, weight):
+            steps = []
+            yield lambda *step: steps.append(step)
+            phases[title] = (sum(rows for rows, _ in steps), sum(done for _, done in steps) / weight)
+
+    with reporting_to(Recorder()):
+        categorified().to_parquet("out", output_files=3)
+    assert phases == {"fit data": (ROWS, 1), "write data": (ROWS, 1)}

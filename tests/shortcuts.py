@@ -1,0 +1,32 @@
+"""Short ways to run a graph and to read what it wrote."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import gpu_etl as ge
+
+
+def run(op, values, dtype=None, *, new=None):
+    """The operator's result for one column named x, fitted on `values` and applied to `new` (or to them)."""
+    fitted = pa.table({"x": pa.array(values, dtype)})
+    workflow = ge.Workflow(["x"] >> op).fit(fitted)
+    return workflow.transform(fitted if new is None else pa.table({"x": pa.array(new, fitted["x"].type)}))["x"]
+
+
+def parts(folder):
+    return [pq.read_table(file) for file in sorted(Path(folder).glob("*.parquet"))]
+
+
+def written(folder):
+    return pa.concat_tables(parts(folder))
+
+
+def read_text(text, name="data.txt", **options):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return ge.Dataset(name, **options).to_arrow()
+
+
+def snapshot(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}

@@ -1,0 +1,73 @@
+"""The Criteo workflow against DuckDB, on generated rows and, where there is a copy, on the real samples."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pytest
+import yaml
+
+import gpu_etl as ge
+from tests import reference
+from tests.shortcuts import written
+
+ROOT = Path(__file__).parent.parent
+CONTS, CATS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
+
+
+def check(path, header, label="label"):
+    workflow = yaml.safe_load((ROOT / "examples/criteo.yaml").read_text())
+    workflow["inputs"]["train"], workflow["features"][2]["columns"] = str(path), [label]
+    if header:
+        workflow["read"] = {"dtypes": {"C1..C26": "hex"}}
+    Path("job.yaml").write_text(yaml.safe_dump(workflow))
+    summary = ge.submit("job.yaml")
+
+    layout = "header=true" if header else f"header=false, delim='\t', names={[label, *CONTS, *CATS]}"
+    db = duckdb.connect()
+    db.execute(f"CREATE TABLE t AS FROM read_csv('{path}', {layout}, all_varchar=true, null_padding=true)")
+
+    def column(sql):
+        return [value for (value,) in db.execute(f"{sql} ORDER BY t.rowid").fetchall()]
+
+    result = written("out/train")
+    assert result.column_names == [*CATS, *CONTS, label]
+    assert result.schema.types[:39] == [pa.int32()] * 26 + [pa.float32()] * 13
+    for c in CATS:
+        rank = f"2 + row_number() OVER (ORDER BY count(*) DESC, ('0x' || {c})::UBIGINT)"
+        ids = f"SELECT {c} AS key, {rank} AS rank FROM t WHERE {c} IS NOT NULL GROUP BY {c}"
+        expected = column(f"SELECT coalesce(rank, 1) FROM t LEFT JOIN ({ids}) ON {c} = key")
+        assert result[c].to_pylist() == expected
+        assert summary["outputs"]["train"]["table_sizes"][c] == max(*expected, 2) + 1
+    for c in CONTS:
+        values = column(f"SELECT greatest(coalesce({c}::DOUBLE, 0), 0) FROM t")
+        assert result[c].to_pylist() == list(map(reference.float32, reference.normalize(values, values)))
+    assert result[label].to_pylist() == column(f"SELECT {label}::INTEGER FROM t")
+    return summary
+
+
+def test_generated_rows(engine, here):
+    generator = [sys.executable, ROOT / "benchmarks/make_data.py", here, "3000", "--files", "1", "--kinds", "tsv"]
+    subprocess.run(generator, check=True)
+    assert check(here / "tsv/day_0000.tsv", header=False)["outputs"]["train"]["rows"] == 3000
+
+
+@pytest.mark.skipif("GPU_ETL_SAMPLES" not in os.environ, reason="GPU_ETL_SAMPLES names no copy of the public samples")
+@pytest.mark.filterwarnings("ignore:498 rows had fewer")
+@pytest.mark.parametrize(
+    ("name", "label", "rows"),
+    [
+        ("kaggle_train_2k.csv", "Label", 1999),
+        ("kaggle_sample_200.csv", "label", 200),
+        ("kaggle_train_1k.tsv", "label", 1000),
+        ("kaggle_train_1k_ragged.tsv", "label", 1000),
+        ("terabyte_day0_1k.tsv", "label", 1000),
+    ],
+)
+def test_real_rows(engine, here, name, label, rows):
+    summary = check(Path(os.environ["GPU_ETL_SAMPLES"], "criteo", name), name.endswith(".csv"), label)
+    assert summary["outputs"]["train"]["rows"] == rows
+    assert [warning.endswith(f"{name}, line 3.") for warning in summary["warnings"]] == [True] * ("ragged" in name)

@@ -1,0 +1,48 @@
+"""The package works outside the checkout, and the benchmark runs."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.shortcuts import written
+
+ROOT = Path(__file__).resolve().parent.parent
+
+pytestmark = pytest.mark.slow
+
+
+def call(*command):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def wheel(folder):
+    call(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT)  # by way of the source distribution
+    return next(folder.glob("dist/*.whl"))
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_runs_the_main_job(source, here):
+    call(sys.executable, "-m", "venv", "venv")
+    call("venv/bin/pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", source(here))
+    call(sys.executable, ROOT / "benchmarks/make_data.py", "data", 2000, "--kinds", "tsv")
+    shutil.copy(ROOT / "examples/criteo.yaml", here)
+    call("venv/bin/gpu-etl", "submit", "criteo.yaml")
+    assert "ok, 2,000 rows" in call("venv/bin/gpu-etl", "verify", "out")
+    assert written("out/train").shape == (2000, 40)
+    package = Path(call("venv/bin/python", "-c", "import gpu_etl; print(gpu_etl.__file__)").strip()).parent
+    assert package.is_relative_to(here) and (package / "py.typed").exists()
+    shutil.rmtree("venv")
+
+
+def test_the_benchmark_agrees_with_polars(here):
+    options = "--rows", 100_000, "--repeats", 1, "--kinds", "parquet,tsv,strings", "--folder", here
+    assert "the outputs agree" in call(sys.executable, ROOT / "benchmarks/criteo.py", *options)

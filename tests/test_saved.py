@@ -1,0 +1,81 @@
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_etl as ge
+from gpu_etl import ops
+from tests import reference
+from tests.shortcuts import snapshot
+
+# Each folder holds what `gpu-etl submit workflow.yaml` wrote in that format version. Never write one again.
+VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_every_released_format_still_opens(folder, cli):
+    workflow = ge.Workflow.load(folder / "out/workflow")
+    new = pa.table({"key": ["ff", "0a", "77"], "src": ["b", None, "a"], "dst": ["é", "a", "?"], "n": [None, 4, 9]})
+    assert workflow.transform(new).to_pydict() == {
+        "key": [3, 4, 2],
+        "src": [5, 1, 4],
+        "dst": [6, 4, 2 + reference.murmur("?") % 2],
+        "n": [-1, 1, 1],
+        "n_filled": [True, False, False],
+        "n_log": [None, pytest.approx(1.7917595), pytest.approx(2.3978953)],
+    }
+    assert workflow.output_schema.table_sizes == {"key": 5, "src": 7, "dst": 7}
+    assert workflow.output_schema["y"].properties == {"unit": "click"}
+    assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0
+    assert ge.Dataset(folder / "out/train").schema == workflow.output_schema
+
+
+@pytest.fixture
+def saved(tmp_path):
+    ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": list("bab")})).save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_a_vocabulary_is_plain_parquet_with_ids_and_counts(saved):
+    [file] = saved.glob("*.parquet")
+    assert pq.read_table(file).to_pydict() == {"value": ["b", "a"], "id": [3, 4], "count": [2, 1]}
+    assert str(saved.parent) not in (saved / "workflow.json").read_text()
+
+
+def test_saving_replaces_only_when_asked(saved):
+    before, other = snapshot(saved), ge.Workflow(["x"]).fit(pa.table({"x": [1]}))
+    with pytest.raises(ge.OutputError, match="overwrite=True"):
+        other.save(saved)
+    assert snapshot(saved) == before
+    other.save(saved, overwrite=True)
+    assert list(snapshot(saved)) == ["workflow.json"]
+
+
+def test_an_unfitted_workflow_can_be_saved_and_fitted_later(tmp_path):
+    ge.Workflow(["x"] >> ops.Categorify(max_size=4)).save(tmp_path)
+    assert ge.Workflow.load(tmp_path).fit_transform(pa.table({"x": [2, 1]}))["x"].to_pylist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 99}, "Upgrade gpu-etl"),
+        ({"statistics": []}, "lacks the vocabulary of x"),
+        ({"nodes": [{}]}, "damaged"),
+        ({"files": [{"path": "../secret"}]}, "plain file names"),
+    ],
+)
+def test_a_damaged_document_is_refused(saved, change, message):
+    (saved / "workflow.json").write_text(json.dumps(json.loads((saved / "workflow.json").read_text()) | change))
+    with pytest.raises(ge.DataError, match=message):
+        ge.Workflow.load(saved)
+
+
+def test_a_swapped_vocabulary_is_refused(saved, tmp_path):
+    ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": list("aab")})).save(tmp_path / "other")
+    shutil.copy(next((tmp_path / "other").glob("*.parquet")), saved)
+    with pytest.raises(ge.DataError, match="checksum"):
+        ge.Workflow.load(saved)
