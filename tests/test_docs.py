@@ -27,7 +27,7 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, data, here, cli):
     shutil.copytree(data, here / "data")
     shutil.copy(ROOT / "examples/criteo.yaml", here)

@@ -14,7 +14,7 @@ CLIPPED = ["a", "b", "c"] >> ops.Clip(max_value=4)
     ("graph", "expected"),
     [
         (CLIPPED[["c", "a"]] + "y", {"c": [3, 4], "a": [1, 4], "y": [0, 1]}),
-        (["y"] + CLIPPED["b"], {"y": [0, 1], "b": [2, 4]}),  # noqa: RUF005
+        (["y"] + CLIPPED["b"], {"y": [0, 1], "b": [2, 4]}),
         (CLIPPED - ["a", "c"], {"b": [2, 4]}),
         (CLIPPED - CLIPPED[["a", "b"]] + "a", {"c": [3, 4], "a": [1, 5]}),
         (sum(CLIPPED[name] for name in "ba"), {"b": [2, 4], "a": [1, 4]}),

@@ -51,7 +51,8 @@ def test_the_log_trap_fails_with_its_cause_and_leaves_nothing(cli, here):
     result = cli("submit", "job.yaml")
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.endswith(
-        "error: LogOp would write -inf to column I2: it holds -3 (day_0.tsv, row 1,201), and ln(-3 + 3) is not finite.\n"
+        "error: LogOp would write -inf to column I2: it holds -3 (day_0.tsv, row 1,201), "
+        "and ln(-3 + 3) is not finite.\n"
         'Put Clip(min_value=0) before it, or set on_nonfinite="null".\n'
     )
     assert not (here / "out").exists()
