@@ -98,7 +98,7 @@ def _separator(text: str, options: ReadOptions) -> str:
         widths = [len(row) for row in _rows(text, separator, options.quote)] or [1]
         usual, times = Counter(widths).most_common(1)[0]
         splits = widths[0] > 1
-        return splits and max(widths) == len(options.names or ()), splits and usual > 1, splits, times / len(widths)
+        return splits and max(widths) == len(options.names or ()), usual > 1, splits, times / len(widths)
 
     return max((mark for mark in SEPARATORS if mark != options.quote), key=score)
 

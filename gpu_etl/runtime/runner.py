@@ -135,7 +135,7 @@ class Runner:
         from distributed import KilledWorker
 
         client, channel, over = self.cluster.client, graph.context.channel, threading.Event()
-        client.subscribe_topic(channel.topic, lambda event: over.is_set() or listen(event[1]))
+        client.subscribe_topic(channel.topic, lambda event: None if over.is_set() else listen(event[1]))
         futures = client.get(graph.tasks, keys, sync=False)
         try:
             return client.gather(futures)

@@ -153,6 +153,7 @@ def test_short_rows_are_padded_and_counted(part_size):
         ("1,2\n3,4\n", {"names": ["a", "b", "c"]}, "Every row of data.txt has fewer than the 3 fields"),
         ("a,b\n1,2\n", {"names": ["a", "b", "c"]}, "has 2 columns"),
         ("a,a\n1,2\n", {}, "'a' twice"),
+        ("A title\n" + CLEAN, {}, "line 2: the row has more than 1 field"),
         (CLEAN.encode("utf-16"), {}, "UTF-16"),
         (CLEAN.replace("\n", "\r"), {}, "carriage return"),
         (gzip.compress(CLEAN.encode() * 9)[:-9], {}, "damaged or cut short"),
@@ -163,7 +164,7 @@ def test_short_rows_are_padded_and_counted(part_size):
         (CLEAN, {"engine": "parquet"}, "is not Parquet"),
         (CLEAN, {"heder": True}, "Did you mean 'header'"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(text, options, message):
     with pytest.raises(ge.GpuEtlError, match=message):
