@@ -2,9 +2,12 @@
 
 import hashlib
 import math
+import random
 import statistics
 import struct
 from collections import Counter
+from decimal import Context, Decimal
+from fractions import Fraction
 
 import mmh3
 
@@ -14,6 +17,29 @@ GOLDEN = 0x9E3779B97F4A7C15
 
 def float32(value):
     return struct.unpack("f", struct.pack("f", value))[0]
+
+
+def nearest_float(text, dtype):
+    if dtype == "float64":
+        return float(text)
+    exact = Fraction(text)
+    unit = Fraction(2) ** max(-149, math.frexp(exact)[1] - 24)
+    return float(round(exact / unit) * unit)
+
+
+def hard_decimals(dtype, count=3000):
+    """Texts at and beside the midpoints between floats: some of up to 19 digits, and then some of many more."""
+    rng, short, long = random.Random(0), [], []
+    bits, least, most = (24, -149, 103) if dtype == "float32" else (53, -1074, 970)
+    for _ in range(count):
+        exponent = rng.choice([least, rng.randint(least, most), rng.randint(-30, 30)])
+        mantissa = (
+            rng.getrandbits(rng.randint(1, bits)) if exponent == least else rng.randrange(2 ** (bits - 1), 2**bits)
+        )
+        middle = Fraction(2 * mantissa + 1, 2) * Fraction(2) ** exponent * rng.choice([1, -1])
+        for texts, digits in [(short, rng.randint(1, 19)), (short, 19), (long, rng.choice([20, 25, 800]))]:
+            texts.append(str(Context(prec=digits).divide(Decimal(middle.numerator), Decimal(middle.denominator))))
+    return short, long
 
 
 def murmur(value):

@@ -33,6 +33,10 @@ from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, 
     REQUIRE_FLOAT32_RANGE,
 ) = range(16)
 
+# How a kernel finds a column in memory, and leaves it.
+INT32, INT64, FLOAT32, FLOAT64 = range(4)
+LAYOUT_TYPES = ("int32", "int64", "float32", "float64")
+
 _FINITE_CODES = {"error": REQUIRE_FINITE, "null": FINITE_OR_NULL, "count": COUNT_NONFINITE}
 _SIGN_BIT = -(2**63)
 
@@ -49,6 +53,11 @@ class Chain(NamedTuple):
     ints: NDArray[np.int64]  # a row for each instruction: code, a, b, flip
     floats: NDArray[np.float64]  # a row for each instruction: x, y
     steps: list[int]  # the step that each instruction came from
+
+
+def layout(dtype: str) -> int:
+    """Any other type travels as int64."""
+    return LAYOUT_TYPES.index(dtype) if dtype in LAYOUT_TYPES else INT64
 
 
 def encode(dtype: str, steps: Sequence[Step]) -> Chain:

@@ -3,11 +3,11 @@
 Every step leaves a null as it is, except `Fill`. On a list column, steps apply to the elements.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpu_etl.dtypes import in_memory
+from gpu_etl.dtypes import NUMBERS, in_memory
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,16 @@ def dtype_after(dtype: str, steps: Iterable[Step]) -> str:
         elif isinstance(step, Round | Cast):
             dtype = in_memory(step.dtype)
     return dtype
+
+
+def number_steps(dtype: str, steps: Sequence[Step]) -> Sequence[Step]:
+    """The leading steps that go from numbers to numbers."""
+    if dtype not in NUMBERS:
+        return []
+    for index, step in enumerate(steps):
+        if dtype_after(dtype, [step]) not in NUMBERS:
+            return steps[:index]
+    return steps
 
 
 class StepFault(Exception):

@@ -48,6 +48,9 @@ def parse(engine, text, dtype, guessed=False):
         ("float64", "1e", MISFIT, MISFIT),
         ("float64", ".", MISFIT, MISFIT),
         ("float32", "0.1", reference.float32(0.1), reference.float32(0.1)),
+        ("float64", "1e999", MISFIT, MISFIT),
+        ("float32", "3.5e38", MISFIT, MISFIT),
+        ("float64", "1e-99999999999999999999", 0.0, 0.0),
         ("bool", "TRUE", True, True),
         ("bool", "0", False, MISFIT),
         ("hex", "ffffffff", 4294967295, 4294967295),
@@ -80,6 +83,14 @@ def test_the_hex_fast_path_knows_every_byte(engine):
 @given(st.floats(allow_nan=False), st.sampled_from(["{!r}", "{:.3f}", "{:.25e}"]))
 def test_floats_are_rounded_once(engine, value, form):
     assert parse(engine, form.format(value), "float64") == float(form.format(value))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hard_decimals_give_the_nearest_float(engine, dtype):
+    for texts in reference.hard_decimals(dtype):
+        layout = TextLayout(Dialect(",", '"', 1), (TextColumn("x", 0, dtype),))
+        column = engine.parse_text("".join(f"{text}\n" for text in texts).encode(), layout).frame["x"]
+        assert engine.to_arrow(column).to_pylist() == [reference.nearest_float(text, dtype) for text in texts]
 
 
 @given(

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from gpu_etl import dtypes
 from gpu_etl.engines.arrow_types import arrow_type, elements, first_refused, row_of_element, with_elements
 from gpu_etl.engines.cpu import fused, text
-from gpu_etl.engines.steps import Cast, Fill, Step, StepFault, dtype_after
+from gpu_etl.engines.steps import Cast, Fill, Step, StepFault, dtype_after, number_steps
 
 
 def apply_steps(column: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Array, list[int]]:
     original = array = elements(column)
     counts: list[int] = []
     while len(counts) < len(steps):
-        run = _number_steps(dtype, steps[len(counts) :])
+        run = number_steps(dtype, steps[len(counts) :])
         try:
             if run:
                 array, counted = fused.run_steps(array, dtype, run)
@@ -27,16 +26,6 @@ def apply_steps(column: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa
         counts += counted
         dtype = dtype_after(dtype, run)
     return with_elements(column, array), counts
-
-
-def _number_steps(dtype: str, steps: Sequence[Step]) -> Sequence[Step]:
-    """The leading steps that go from numbers to numbers."""
-    if dtype not in dtypes.NUMBERS:
-        return []
-    for index, step in enumerate(steps):
-        if dtype_after(dtype, [step]) not in dtypes.NUMBERS:
-            return steps[:index]
-    return steps
 
 
 def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:

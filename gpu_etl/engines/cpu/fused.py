@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from gpu_etl.engines import chain
 from gpu_etl.engines.arrow_types import arrow_type
+from gpu_etl.engines.chain import FLOAT32, INT32, INT64
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.jit import kernel, scalar
@@ -16,9 +17,6 @@ from gpu_etl.engines.steps import Step, StepFault, dtype_after
 # Values go through the chain a block at a time: the block stays in the first-level cache, and each step is a
 # plain loop that the compiler vectorizes.
 BLOCK = 1024
-INT32, INT64, FLOAT32, FLOAT64 = range(4)
-_LAYOUTS = {"int32": INT32, "float32": FLOAT32, "float64": FLOAT64}  # any other type travels as int64
-_NUMPY = {INT32: np.int32, INT64: np.int64, FLOAT32: np.float32, FLOAT64: np.float64}
 
 
 def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Array, list[int]]:
@@ -26,10 +24,10 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
     counts = [0] * len(steps)
     if not program.steps and after == dtype:
         return array, counts
-    source, target = _LAYOUTS.get(dtype, INT64), _LAYOUTS.get(after, INT64)
+    source, target = chain.layout(dtype), chain.layout(after)
     data = buffers.words(array) if source == INT64 else buffers.values(array)
     valid = np.array(buffers.validity(array)) if array.null_count else np.ones(rows, np.uint8)
-    out, tallies = buffers.allocate(rows, _NUMPY[target]), np.zeros(len(program.steps), np.int64)
+    out, tallies = buffers.allocate(rows, chain.LAYOUT_TYPES[target]), np.zeros(len(program.steps), np.int64)
     registers = np.zeros(BLOCK, np.int64), np.zeros(BLOCK, np.float64)
     raw, raw_out = data.view(np.uint8), out.view(np.uint8)
     row, failed = _run(raw, source, raw_out, target, valid, program.ints, program.floats, tallies, *registers)
@@ -44,19 +42,6 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
 def _copy(source: Array, target: Array) -> None:
     for i in range(len(source)):
         target[i] = source[i]
-
-
-@scalar
-def _holds(code: int, whole: int, real: float, a: int, b: int, flip: int, x: float, y: float) -> bool:
-    if code == chain.REQUIRE_FINITE:
-        return math.is_finite(real)
-    if code == chain.REQUIRE_RANGE:
-        return math.clamp_int(whole, a, b, flip) == whole
-    if code == chain.REQUIRE_WHOLE:
-        return math.is_whole(real, x, y)
-    if code == chain.REQUIRE_EXACT:
-        return math.is_exact_float(whole, flip, a)
-    return math.fits_float32(real)
 
 
 @scalar
@@ -138,7 +123,7 @@ def _run(
                 tallies[k] += _change(code, ints, reals, present, a, b, flip, x, y)
             elif code != chain.REQUIRE_FINITE or _change(code, ints, reals, present, a, b, flip, x, y):
                 for i in range(len(present)):
-                    if present[i] and not _holds(code, ints[i], reals[i], a, b, flip, x, y):
+                    if present[i] and not math.holds(code, ints[i], reals[i], a, b, flip, x, y):
                         present, failed = present[:i], k  # a later instruction may yet fail on an earlier row
                         break
         if failed >= 0:

@@ -8,9 +8,9 @@ from gpu_etl.engines.arrow_types import elements, list_offsets
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE, Digest, row_seed
+from gpu_etl.engines.digest import ORDER_BASE, Digest, row_seed
 from gpu_etl.engines.jit import kernel
-from gpu_etl.engines.scalars.hashing import absorb, murmur_bytes, murmur_word, row_key_hash, text_word
+from gpu_etl.engines.scalars import hashing
 from gpu_etl.schema import Schema
 
 
@@ -21,17 +21,12 @@ def key_words(array: pa.Array) -> Array:
 
 
 def murmur(array: pa.Array) -> Array:
-    """MurmurHash3 of a column without nulls. A whole float hashes as the integer that it equals."""
+    """MurmurHash3 of a column without nulls."""
     out = buffers.allocate(len(array), np.int64)
     if buffers.is_text(array):
         _murmur_strings(*buffers.text(array), out)
-        return out
-    words = buffers.words(array)
-    if pa.types.is_floating(array.type):
-        reals = words.view(np.float64)
-        whole = (np.floor(reals) == reals) & (np.abs(reals) < 2.0**63)
-        words = buffers.frozen(np.where(whole, np.where(whole, reals, 0).astype(np.int64), words))
-    _murmur_words(words, out)
+    else:
+        _murmur_numbers(buffers.words(array), pa.types.is_floating(array.type), out)
     return out
 
 
@@ -65,42 +60,39 @@ def _digest_words(array: pa.Array) -> Array:
 
 
 @kernel
-def _murmur_words(words: Array, out: Array) -> None:
+def _murmur_numbers(words: Array, is_float: bool, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = murmur_word(words[i])
+        out[i] = hashing.murmur_number(words[i], is_float)
 
 
 @kernel
 def _murmur_strings(offsets: Array, data: Array, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = murmur_bytes(data, offsets[i], offsets[i + 1])
+        out[i] = hashing.murmur_bytes(data, offsets[i], offsets[i + 1])
 
 
 @kernel
 def _hash_row_keys(seed: int, file: int, first_row: int, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = row_key_hash(seed, file, first_row + i)
+        out[i] = hashing.row_key_hash(seed, file, first_row + i)
 
 
 @kernel
 def _string_words(offsets: Array, data: Array, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = text_word(data, offsets[i], offsets[i + 1])
+        out[i] = hashing.text_word(data, offsets[i], offsets[i + 1])
 
 
 @kernel
 def _list_words(offsets: Array, words: Array, valid: Array, out: Array) -> None:
     for i in range(len(out)):
-        state = absorb(uint64(0), offsets[i + 1] - offsets[i])
-        for k in range(offsets[i], offsets[i + 1]):
-            state = absorb(state, uint64(words[k]) if len(valid) == 0 or valid[k] else uint64(NULL_WORD))
-        out[i] = state
+        out[i] = hashing.list_word(words, valid, offsets[i], offsets[i + 1])
 
 
 @kernel
 def _absorb_column(states: Array, words: Array, valid: Array) -> None:
     for i in range(len(states)):
-        states[i] = absorb(states[i], uint64(words[i]) if len(valid) == 0 or valid[i] else uint64(NULL_WORD))
+        states[i] = hashing.absorb_value(states[i], words, valid, i)
 
 
 @kernel

@@ -10,15 +10,12 @@ from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.jit import kernel
+from gpu_etl.engines.limbs import EXPONENTS, MOST_ROWS, UNIT_EXPONENT, exact_totals
 from gpu_etl.engines.scalars.arithmetic import magnitude, split_float, sum_limbs
-
-EXPONENTS = 2048
-UNIT_EXPONENT = 1075  # of a mantissa that counts in ones
-MOST_ROWS = 2**28  # for one call, so that no limb overflows
 
 
 def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
-    total = squares = 0
+    total = squares = Fraction(0)
     for start in range(0, len(array), MOST_ROWS):
         part = array[start : start + MOST_ROWS]
         limbs = np.zeros((EXPONENTS, 6), np.int64)
@@ -26,11 +23,9 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
             _add_floats(buffers.words(part), buffers.validity(part), limbs)
         else:
             _add_integers(buffers.words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT])
-        for exponent in np.unique(np.flatnonzero(limbs) // 6).tolist():
-            digits = limbs[exponent].tolist()
-            total += (digits[0] + (digits[1] << 32)) << exponent
-            squares += sum(digit << 32 * i for i, digit in enumerate(digits[2:])) << 2 * exponent
-    return Fraction(total, 1 << UNIT_EXPONENT), Fraction(squares, 1 << 2 * UNIT_EXPONENT)
+        more = exact_totals(limbs)
+        total, squares = total + more[0], squares + more[1]
+    return total, squares
 
 
 @kernel

@@ -1,29 +1,18 @@
-"""Delimited text to columns. Integers, hex and booleans are parsed in the kernel; floats and times by Arrow."""
+"""Delimited text to columns. Numbers are parsed in the kernel; times, and the rare hard float, by Arrow."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl import dtypes
+from gpu_etl.engines import field_rules
 from gpu_etl.engines.arrow_types import arrow_type, first_refused, normalize
 from gpu_etl.engines.cpu import buffers, tokenizer
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.scalars import parsing
-from gpu_etl.engines.text_layout import (
-    NUMBER_NULLS,
-    Dialect,
-    Flaw,
-    Misfit,
-    ParsedText,
-    TextColumn,
-    TextFault,
-    TextLayout,
-)
+from gpu_etl.engines.scalars import fields
+from gpu_etl.engines.text_layout import Dialect, Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
 
-_KINDS = {"string": parsing.TEXT, "hex": parsing.HEX, "bool": parsing.BOOL, "uint64": parsing.UNSIGNED}
 _ZONED = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 
 
@@ -33,18 +22,18 @@ def count_lines(block: Any) -> int:
 
 def scan_rows(block: Any, dialect: Dialect, most: int = -1) -> tuple[int, int]:
     """The number of whole rows in a block that starts with one, up to `most`, and where the next row starts."""
-    return tokenizer.scan_rows(buffers.byte_view(block), *_marks(dialect), dialect.skips_blank_lines, most)
+    return tokenizer.scan_rows(buffers.byte_view(block), *field_rules.marks(dialect), dialect.skips_blank_lines, most)
 
 
 def parse_text(block: Any, layout: TextLayout) -> ParsedText:
-    data, marks, columns = buffers.byte_view(block), _marks(layout.dialect), layout.columns
+    data, marks, columns = buffers.byte_view(block), field_rules.marks(layout.dialect), layout.columns
     # The last slot takes the skipped fields. An odd number of cache lines keeps the slots in different cache sets.
     slots, stride = len(columns) + 1, (count_lines(block) // 64 + 1 | 1) * 64 + 8
     words = buffers.allocate(slots * stride, np.int64).reshape(slots, stride)
-    valid = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
+    states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
     spans = np.full(slots, -1, np.int64)
-    rules = _rules(columns, layout.dialect.fields)
-    rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(data, *marks, *rules, words, valid, spans)
+    rules = field_rules.encode(columns, layout.dialect.fields)
+    rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(data, *marks, *rules, words, states, spans)
     if flaw:
         raise TextFault(Flaw(flaw), offset)
 
@@ -52,7 +41,7 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     for slot, column in enumerate(columns):
         span = int(spans[slot])
         if span < 0:
-            array, row = _column(data, words[slot, :rows], valid[slot, :rows], column.dtype, marks[1])
+            array, row = _column(data, words[slot, :rows], states[slot, :rows], column.dtype, marks[1])
             if array is not None:
                 frame[column.name] = array
                 continue
@@ -66,46 +55,30 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
 def convert_strings(array: pa.Array, dtype: str) -> tuple[pa.Array | None, int]:
     """A string column read as a text file's would be; or None, and the first row that does not fit."""
     offsets, data = buffers.text(array)
-    is_null = pc.is_in(array, pa.array(["", None, *NUMBER_NULLS], array.type))
-    valid, words = 1 - buffers.values(is_null), buffers.allocate(len(array), np.int64)
-    misfit = tokenizer.parse_strings(offsets, data, valid, _rules([TextColumn("", 0, dtype)], 1)[0], words)
-    return (None, misfit) if misfit >= 0 else _column(data, words, valid, dtype, -1)
+    states = np.array(buffers.validity(array)) if array.null_count else np.ones(len(array), np.uint8)
+    words, rules = buffers.allocate(len(array), np.int64), field_rules.encode([TextColumn("", 0, dtype)], 1)
+    misfit = tokenizer.parse_strings(offsets, data, *rules, words, states)
+    return (None, misfit) if misfit >= 0 else _column(data, words, states, dtype, -1)
 
 
-def _marks(dialect: Dialect) -> tuple[int, int]:
-    return ord(dialect.separator), ord(dialect.quote) if dialect.quote else -1
+def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.Array:
+    offsets = buffers.allocate(len(spans) + 1, np.int64)
+    out = buffers.allocate(int(((spans & 0xFFFFFFFF) >> 1).sum()), np.uint8)
+    tokenizer.gather_spans(data, spans, quote, offsets, out)
+    return buffers.to_text(offsets, out, valid)
 
 
-def _kind(dtype: str) -> int:
-    other = parsing.SIGNED if dtype in dtypes.INTEGERS else parsing.FLOAT if dtype in dtypes.FLOATS else parsing.TIME
-    return _KINDS.get(dtype, other)
-
-
-def _rules(columns: Sequence[TextColumn], fields: int) -> tuple[Array, Array, Array]:
-    """The kernel's rule for each field, and the edges and bytes of the null words that the rules point to."""
-    rules = np.zeros((fields, 8), np.int64)
-    rules[:, tokenizer.SLOT] = len(columns)
-    spellings = [word.encode() for word in NUMBER_NULLS]
-    for slot, column in enumerate(columns):
-        kind = _kind(column.dtype)
-        shortcut, nulls = kind, (0, 0 if kind == parsing.TEXT else len(NUMBER_NULLS))
-        if column.null_values is not None:  # such a word may be a number, which a fast path would take for a value
-            shortcut, nulls = parsing.SKIP, (len(spellings), len(spellings) + len(column.null_values))
-            spellings += [word.encode() for word in column.null_values]
-        bounds = dtypes.integer_range(column.dtype if kind == parsing.SIGNED else "int64")
-        rules[column.field] = kind, shortcut, slot, column.guessed, *bounds, *nulls
-    return rules, np.cumsum([0, *map(len, spellings)], dtype=np.int64), buffers.byte_view(b"".join(spellings))
-
-
-def _column(data: Array, words: Array, valid: Array, dtype: str, quote: int) -> tuple[pa.Array | None, int]:
+def _column(data: Array, words: Array, states: Array, dtype: str, quote: int) -> tuple[pa.Array | None, int]:
     """The column that the kernel's words stand for; or None, and the first row that Arrow refuses."""
     kind = arrow_type(dtype)
-    if _kind(dtype) > parsing.FLOAT:
-        return buffers.to_array(words, kind, valid), -1
-    offsets = buffers.allocate(len(words) + 1, np.int64)
-    out = buffers.allocate(int(((words & 0xFFFFFFFF) >> 1).sum()), np.uint8)
-    tokenizer.gather_spans(data, words, quote, offsets, out)
-    strings = buffers.to_text(offsets, out, valid)
+    if pa.types.is_floating(kind):
+        numbers = words.astype(f"i{kind.byte_width}").view(dtype)
+        if len(hard := np.flatnonzero(states == fields.HARD_FLOAT)):
+            numbers[hard] = buffers.values(_strings(data, words[hard], None, quote).cast(kind))
+        return buffers.to_array(numbers, kind, states), -1
+    if field_rules.kind_of(dtype) > fields.TIME:
+        return buffers.to_array(words, kind, states), -1
+    strings = _strings(data, words, states, quote)
     cast_to = kind
     if dtype == "string":
         strings = strings.view(pa.large_binary())  # so that the cast checks for UTF-8

@@ -4,6 +4,7 @@ import math
 
 from numba import float32, float64, int64, uint64
 
+from gpu_etl.engines import chain
 from gpu_etl.engines.jit import scalar
 
 TWO_63 = 2.0**63
@@ -73,6 +74,20 @@ def is_exact_float(value: int, flip: int, precision: int) -> bool:
     size = magnitude(value, flip)
     lowest_bit = size & (uint64(0) - size)
     return size == uint64(0) or (size >> uint64(precision)) < lowest_bit
+
+
+@scalar
+def holds(code: int, whole: int, real: float, a: int, b: int, flip: int, x: float, y: float) -> bool:
+    """Whether a value passes one of a chain's REQUIRE instructions."""
+    if code == chain.REQUIRE_FINITE:
+        return is_finite(real)
+    if code == chain.REQUIRE_RANGE:
+        return clamp_int(whole, a, b, flip) == whole
+    if code == chain.REQUIRE_WHOLE:
+        return is_whole(real, x, y)
+    if code == chain.REQUIRE_EXACT:
+        return is_exact_float(whole, flip, a)
+    return fits_float32(real)
 
 
 @scalar

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from numba import uint64
+import numpy as np
+from numba import int64, uint64
 
-from gpu_etl.engines.digest import ORDER_BASE
+from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE
 from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.scalars.arithmetic import TWO_63, is_whole
 
 
 @scalar
@@ -40,6 +42,20 @@ def text_word(data: Any, start: int, stop: int) -> int:
     return state
 
 
+@scalar
+def absorb_value(state: int, words: Any, valid: Any, row: int) -> int:
+    """`valid` is empty where there are no nulls."""
+    return absorb(state, uint64(words[row]) if len(valid) == 0 or valid[row] else uint64(NULL_WORD))
+
+
+@scalar
+def list_word(words: Any, valid: Any, start: int, stop: int) -> int:
+    state = absorb(uint64(0), stop - start)
+    for element in range(start, stop):
+        state = absorb_value(state, words, valid, element)
+    return state
+
+
 # MurmurHash3 x86 32 with seed 0, as cuDF has it. numba widens 32-bit arithmetic, so each result is masked.
 
 
@@ -71,6 +87,13 @@ def _finish(state: int, length: int) -> int:
 @scalar
 def murmur_word(word: int) -> int:
     return _finish(_round(_round(uint64(0), _low(uint64(word))), uint64(word) >> uint64(32)), 8)
+
+
+@scalar
+def murmur_number(word: int, is_float: bool) -> int:
+    """A float's word is the bits of its float64. A whole one hashes as the integer that it equals."""
+    real = np.int64(word).view(np.float64)
+    return murmur_word(int64(real) if is_float and is_whole(real, -TWO_63, TWO_63) else word)
 
 
 @scalar

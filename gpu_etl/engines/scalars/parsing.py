@@ -6,9 +6,6 @@ from numba import int64, uint64
 
 from gpu_etl.engines.jit import scalar
 
-# TEXT, FLOAT and TIME are left as text, for a library to convert: the word of a FLOAT only says that it is one.
-SKIP, TEXT, TIME, FLOAT, SIGNED, UNSIGNED, HEX, BOOL = range(8)
-
 SPACE, PLUS, MINUS, DOT, ZERO = b" +-.0"
 LOWER = 0x20  # or-ed into a letter, gives its lower case
 _E, _X, _A = b"exa"
@@ -34,7 +31,7 @@ def _digits_end(data: Any, start: int, stop: int) -> int:
 
 
 @scalar
-def _after_sign(data: Any, start: int, stop: int) -> int:
+def after_sign(data: Any, start: int, stop: int) -> int:
     return start + 1 if start < stop and (data[start] == PLUS or data[start] == MINUS) else start
 
 
@@ -61,7 +58,7 @@ def _decimal(data: Any, start: int, stop: int) -> tuple[bool, int]:
 
 @scalar
 def parse_integer(data: Any, start: int, stop: int, signed: bool, guessed: bool) -> tuple[bool, int]:
-    first = _after_sign(data, start, stop)
+    first = after_sign(data, start, stop)
     end = _digits_end(data, first, stop)
     if end == first or (guessed and (end < stop or data[start] == PLUS or (data[first] == ZERO and end > first + 1))):
         return False, 0
@@ -97,7 +94,7 @@ def parse_bool(data: Any, start: int, stop: int, guessed: bool) -> tuple[bool, i
 
 @scalar
 def is_float(data: Any, start: int, stop: int, guessed: bool) -> bool:
-    first = _after_sign(data, start, stop)
+    first = after_sign(data, start, stop)
     whole_end = _digits_end(data, first, stop)
     has_point = whole_end < stop and data[whole_end] == DOT
     end = _digits_end(data, whole_end + 1, stop) if has_point else whole_end
@@ -111,22 +108,8 @@ def is_float(data: Any, start: int, stop: int, guessed: bool) -> bool:
             return True
         fits, size = _decimal(data, first, end)
         return fits and size <= uint64(2**53) and data[start] != PLUS  # a larger id would be rounded
-    exponent = _after_sign(data, end + 1, stop)
+    exponent = after_sign(data, end + 1, stop)
     if data[end] | LOWER != _E or exponent == stop or _digits_end(data, exponent, stop) != stop:
         return False
     looks_like_hex = not has_point and first == start and exponent == end + 1 and stop - start >= 6
     return not (guessed and looks_like_hex)
-
-
-@scalar
-def parse_field(data: Any, start: int, stop: int, kind: int, guessed: bool) -> tuple[bool, int]:
-    """Parse a trimmed field that is not null."""
-    if kind == HEX:
-        return parse_hex(data, start, stop)
-    if kind == BOOL:
-        return parse_bool(data, start, stop, guessed)
-    if kind == FLOAT:
-        return is_float(data, start, stop, guessed), 0
-    if kind >= SIGNED:
-        return parse_integer(data, start, stop, kind == SIGNED, guessed)
-    return True, 0
