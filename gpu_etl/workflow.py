@@ -13,6 +13,7 @@ from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.plan.binding import schema_of
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.clusters import Cluster, ClusterOptions
+from gpu_etl.runtime.collect import to_dask_frame
 from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import in_memory
@@ -55,7 +56,7 @@ class Workflow:
             case "cudf":
                 return type(data).from_arrow(dataset.to_arrow()).set_index(data.index)
             case "dask":
-                return dataset.to_ddf()
+                return to_dask_frame(dataset._view, Runner(), like=data)
         return dataset
 
     def fit_transform(self, data: Any) -> Any:

@@ -115,3 +115,17 @@ def test_a_mixed_column_matters_only_when_it_is_used():
 
 def test_the_public_surface_is_all_there():
     assert [name for name in ge.__all__ if not hasattr(ge, name)] == []
+
+
+def test_hex_ids_that_another_reader_took_for_decimals_are_refused():
+    workflow = ge.Workflow(["x"] >> ops.Categorify())
+    workflow.fit(ge.Dataset(pa.table({"x": ["10", "10", "0a"]}), dtypes={"x": "hex"}))
+    with pytest.raises(ge.DataError, match="fitted as hex"):
+        workflow.transform(pa.table({"x": [10]}))
+    converted = ge.Dataset(pa.table({"x": [16]}), dtypes={"x": "hex"})
+    assert workflow.transform(converted).to_arrow().to_pydict() == {"x": [3]}
+
+
+def test_branches_without_brackets_get_advice():
+    with pytest.raises(ge.WorkflowError, match="brackets"):
+        ["a"] >> ops.Categorify() + ["b"] >> ops.Normalize()  # noqa: RUF005

@@ -54,6 +54,8 @@ def verdicts(found: Sequence[Document]) -> str:
         rows = "" if verdict["rows"] is None else f", {counted(verdict['rows'], 'row')}"
         lines.append(f"{verdict['path']}: {'FAILED' if verdict['problems'] else 'ok' + rows}")
         lines += [f"  {problem}" for problem in verdict["problems"]]
+    if any(verdict["problems"] for verdict in found):
+        lines.append("To write a damaged output again, run its job with --overwrite.")
     return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gpu_etl.dtypes import can_cast, in_memory
+from gpu_etl.dtypes import HEX, SIGNED, can_cast, in_memory
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.errors import DataError
@@ -67,6 +67,11 @@ class Partition(ABC):
             raise DataError(
                 f"Column {name} is {stored} ({self.place(start)}), but its {wanted.origin} type is {wanted.dtype}. "
                 "Store it as that type, or declare the type in `dtypes`."
+            )
+        if wanted == (HEX, "fitted") and stored in SIGNED and engine.count_nulls(column)[0]:
+            raise DataError(
+                f"Column {name} is {stored} ({self.place(start)}), but was fitted as hex, where 10 means sixteen. "
+                f"Give it as text; or, if these are the converted numbers, say so with dtypes={{'{name}': 'hex'}}."
             )
         try:
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]

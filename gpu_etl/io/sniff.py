@@ -22,6 +22,7 @@ HEAD_BYTES = 1 << 16
 HEAD_ROWS = 100
 _NUMBER = re.compile(r" *[+-]?(\d+\.?\d*([eE][+-]?\d+)?|\.\d+) *")
 
+_LABEL = re.compile(r"[^\W\d]{2}[^\d]*")
 Rows = Sequence[Sequence[str]]
 
 
@@ -50,6 +51,11 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     has_header = _has_header(first, rows[1:], options) if options.header == "infer" else bool(options.header)
 
     names, warning = options.names, ""
+    if has_header is None:
+        warning = (
+            f"Line 1 of {file.name} ({abbreviate(first, 4)}) was taken for data, but may be a header. "
+            "Set `header` to false to confirm that, or to true."
+        )
     if has_header:
         start = len(head) - len(body) + scan_rows(body + b"\n", Dialect(separator, options.quote, 1), 1)[1]
         names, warning = _header_names(file, first, options)
@@ -103,11 +109,14 @@ def _separator(text: str, options: ReadOptions) -> str:
     return max((mark for mark in SEPARATORS if mark != options.quote), key=score)
 
 
-def _has_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool:
+def _has_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool | None:
+    """None where `names` are given, and nothing in a file of words tells."""
     if options.names and _overlap(first, options.names) * 2 > len(first):
         return True
     nulls = {"", *NUMBER_NULLS, *(options.null_values if isinstance(options.null_values, tuple) else ())}
-    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in first)
+    if len(first) > 1 and nulls.issuperset(first):
+        return False
+    numbers = [field for field in first if _NUMBER.fullmatch(field)]
     titles = 0  # words that stand above a column of numbers
     for i, field in enumerate(first):
         if field not in nulls and not _NUMBER.fullmatch(field):
@@ -115,8 +124,11 @@ def _has_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool:
             is_hex = options.names and i < len(options.names) and options.dtypes.get(options.names[i]) == "hex"
             titles += bool(below) and not is_hex and all(map(_NUMBER.fullmatch, below))
     if options.names:
-        return titles > 0 and numbers == 0
-    return numbers == 0 or titles >= numbers
+        in_doubt = not titles and rest and all(_LABEL.fullmatch(field) for field in first)
+        in_doubt = in_doubt and not any(field in row for row in rest for field in first)
+        return None if in_doubt else titles > 0 and not numbers
+    numbered = titles > 0 and numbers == [str(n) for n in range(len(numbers))]  # as pandas names columns
+    return not numbers or titles >= len(numbers) or numbered
 
 
 def _overlap(header: Sequence[str], names: Sequence[str]) -> int:

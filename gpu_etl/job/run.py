@@ -17,7 +17,7 @@ from gpu_etl.job.dry_run import describe_plan
 from gpu_etl.job.inputs import Inputs, job_id, open_inputs
 from gpu_etl.runtime import clusters
 from gpu_etl.runtime.fit import fit
-from gpu_etl.runtime.reporting import collected_warnings
+from gpu_etl.runtime.reporting import collected_warnings, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.write import write
 
@@ -51,7 +51,7 @@ def submit(
         }
         shape = replace(config.cluster, **{name: value for name, value in flags.items() if value is not None})
         job = _Job(replace(config, cluster=shape), open_inputs(config))
-        summary = job.dry_run() if dry_run else job.run(overwrite)
+        summary = job.dry_run(overwrite) if dry_run else job.run(overwrite)
     return {**summary, "warnings": warnings, "seconds": round(time.monotonic() - started, 2)}
 
 
@@ -62,7 +62,11 @@ class _Job:
         self._outputs = {name: Destination(file.out / name, MANIFEST) for name in inputs.views}
         self._destinations = [self._workflow, *self._outputs.values()]
 
-    def dry_run(self) -> dict[str, Any]:
+    def dry_run(self, overwrite: bool) -> dict[str, Any]:
+        try:
+            self._check_output(overwrite)
+        except OutputError as error:
+            warn(f"The job would be refused. {error}")
         return {"status": "planned", "output": str(self._file.out), "plan": describe_plan(self._file, self._inputs)}
 
     def run(self, overwrite: bool) -> dict[str, Any]:
@@ -109,11 +113,13 @@ class _Job:
         out = self._file.out
         if out.exists() and not out.is_folder():
             raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
+        written = (self._workflow.existing() or {}).get("outputs", ())
         retired = [
             Destination(folder, MANIFEST)
-            for folder in out.children()
+            for folder in (out.children() if overwrite else ())
             if folder.name not in self._outputs and folder != self._workflow.folder and folder.is_folder()
-            if "job" in (read_marker(folder / MANIFEST) or {}) or read_marker(folder / JOURNAL)
+            if (folder.name in written and "job" in (read_marker(folder / MANIFEST) or {}))
+            or read_marker(folder / JOURNAL)
         ]
         read = {f.location.parent.path: f for view in self._inputs.views.values() for f in view.source.files}
         for destination in [*self._destinations, *retired]:
@@ -126,6 +132,8 @@ class _Job:
                     "Pass --overwrite to replace it once the new one is complete, or choose another --output."
                 )
             destination.check(overwrite=True)
+        for destination in retired:
+            warn(f"{destination.folder} goes with the old job: this one has no such input, and other ids.")
         return retired
 
     def _summary(self, status: str, manifests: Mapping[str, Any], cluster: str | None) -> dict[str, Any]:

@@ -65,6 +65,9 @@ class Operator(Options, metaclass=_OperatorType):
     def __rrshift__(self, columns: object) -> Node:
         return Node("apply", (as_node(columns),), op=self)
 
+    def __add__(self, other: object) -> Node:
+        raise WorkflowError("+ binds tighter than >>, so put each branch in brackets: (a >> op) + (b >> op).")
+
     @abstractmethod
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         """Called before any data is read, and again as statistics are fitted. Raises WorkflowError."""

@@ -10,7 +10,7 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.engines.base import Engine, slice_frame
 from gpu_etl.findings import Findings
-from gpu_etl.io.frame_source import to_pandas
+from gpu_etl.io.frame_source import frame_kind, to_pandas
 from gpu_etl.io.partition import Partition
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
@@ -28,7 +28,7 @@ def collect(view: View, runner: Runner) -> pa.Table:
     def attempt() -> pa.Table:
         projection, partitions = Projection.of(view), passes.partitions_of(view, runner)
         graph = runner.graph()
-        shared = graph.share(projection)
+        shared = runner.share(graph, projection)
         tasks = [graph.add(_collect, shared, graph.reading(run)) for run in passes.short_runs(partitions, runner)]
         results = runner.run(graph, tasks, f"transform {view.name}", passes.total_weight(partitions))
         findings = Findings()
@@ -54,7 +54,8 @@ def head(view: View, rows: int) -> pa.Table:
     return passes.restarting(view.source, attempt)
 
 
-def to_dask_frame(view: View, runner: Runner) -> Any:
+def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
+    """`like` is the Dask frame that the view reads, if the result is to keep its index."""
     import dask
     import dask.dataframe as dd
 
@@ -72,8 +73,16 @@ def to_dask_frame(view: View, runner: Runner) -> Any:
         dask.delayed(_pandas_part)(runner.engine, shared, _Opaque(replace(p, dependency=None)), p.dependency)
         for p in partitions
     ]
+    if like is not None:
+        meta = _with_index(meta, like._meta)
+        parts = [dask.delayed(_with_index)(part, p.dependency) for part, p in zip(parts, partitions, strict=True)]
+    divisions = like.divisions if like is not None and like.known_divisions else None
     with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(parts, meta, verify_meta=False) if parts else dd.from_pandas(meta, npartitions=1)
+        return dd.from_delayed(parts, meta, divisions, verify_meta=False) if parts else dd.from_pandas(meta, 1)
+
+
+def _with_index(result: Any, given: Any) -> Any:
+    return result.set_axis(given.index.to_pandas() if frame_kind(given) == "cudf" else given.index)
 
 
 class _Opaque:

@@ -102,7 +102,7 @@ def _run_pass(
         tables_in_scratch=not runner.in_process,
     )
     graph = runner.graph()
-    shared = graph.share(settings)
+    shared = runner.share(graph, settings)
     scans = [graph.add(_scan, shared, graph.reading(run)) for run in runs]
     merges = [graph.add(_merge, shared, shard, *scans) for shard in range(shards)]
     finishes = [graph.add(_finish, shared, number, *merges) for number in range(settings.finishers)]

@@ -10,14 +10,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import dask.threaded
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
 from gpu_etl.engines.base import Engine
 from gpu_etl.errors import ClusterError, DataError
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.partition import Partition
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import clusters, signals
+from gpu_etl.runtime import clusters, sharing, signals
 from gpu_etl.runtime.reporting import reporter
 from gpu_etl.runtime.signals import Channel, Message
 
@@ -38,15 +38,10 @@ class Graph:
     def __init__(self, engine: Engine) -> None:
         self.context = Context(engine, Channel())
         self.tasks: dict[Any, Any] = {}
+        self.shared: list[str] = []
 
     def _key(self, name: str) -> tuple[str, int]:
         return f"{name.strip('_').replace('_', '-')}-{self.context.channel.topic[-32:]}", len(self.tasks)
-
-    def share(self, value: object) -> TaskRef:
-        """A value that many tasks use. Each worker process gets it once, and its tasks share what they cache on it."""
-        key = self._key("shared")
-        self.tasks[key] = DataNode(key, value)
-        return TaskRef(key)
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         """A task that calls `function(context, *arguments)`."""
@@ -73,7 +68,7 @@ def _supplied(partitions: Sequence[Partition], *results: Any) -> list[Partition]
 def _run_task(context: Context, function: Callable[..., T], *arguments: Any) -> T:
     with context.channel.task(), storage_errors():
         try:
-            return function(context, *arguments)
+            return function(context, *(a.value() if isinstance(a, sharing.Shared) else a for a in arguments))
         except MemoryError as error:
             raise DataError("A worker ran out of memory. Lower part_size, or use fewer workers.") from error
 
@@ -102,6 +97,15 @@ class Runner:
 
     def graph(self) -> Graph:
         return Graph(self.engine)
+
+    def share(self, graph: Graph, value: object) -> object:
+        """An argument for a value that many of the graph's tasks use."""
+        if self.in_process:
+            return value
+        with storage_errors():
+            shared = sharing.Shared(value, self.scratch)
+        graph.shared.append(shared.token)
+        return shared
 
     def run(self, graph: Graph, wanted: Sequence[TaskRef], title: str, weight: int) -> list[Any]:
         """The results of the wanted tasks. If this raises, no task of the graph is still running."""
@@ -156,3 +160,4 @@ class Runner:
             over.set()
             with suppress(Exception):
                 client.unsubscribe_topic(channel.topic)
+                client.run(sharing.forget, graph.shared, on_error="ignore")

@@ -73,7 +73,7 @@ def _write_parts(
     needs_row_keys = options.files or shuffled
     partitions = passes.measure(view, runner, {}) if needs_row_keys else passes.partitions_of(view, runner)
     graph = runner.graph()
-    job = graph.share(_Job(projection, destination.staging, options.seed if shuffled else None))
+    job = runner.share(graph, _Job(projection, destination.staging, options.seed if shuffled else None))
     if options.files:
         shares = _shares(partitions, options.files)
         tasks = [graph.add(_write_files, job, graph.reading(run), skip, sizes) for run, skip, sizes in shares]

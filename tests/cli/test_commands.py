@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 
@@ -92,8 +93,10 @@ def test_a_finished_job_is_left_alone_and_another_needs_overwrite(cli, here):
     assert snapshot(here / "out") == before
 
     (here / "job.yaml").write_text(JOB)
-    assert cli("submit", "job.yaml", "--overwrite").exit_code == 0
-    assert sorted(path.name for path in (here / "out").iterdir()) == ["notes.txt", "train", "workflow"]
+    assert "would be refused" in cli("submit", "job.yaml", "--dry-run").stderr
+    shutil.copytree(here / "out/train", here / "out/backup")
+    assert "out/valid goes with the old job" in cli("submit", "job.yaml", "--overwrite").stderr
+    assert sorted(path.name for path in (here / "out").iterdir()) == ["backup", "notes.txt", "train", "workflow"]
 
 
 def test_changed_input_is_another_job_and_a_lost_part_is_written_again(cli, here):

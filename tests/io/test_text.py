@@ -61,6 +61,13 @@ def test_a_header_with_other_names_is_not_dropped_in_silence():
     assert read_text("p,q\n1,2\n", names=["a", "b"], header=False).to_pydict() == {"a": ["p", "1"], "b": ["q", "2"]}
 
 
+def test_a_doubtful_first_line_is_read_by_its_evidence():
+    assert read_text("NA,null\n1,2\n").to_pydict() == {"column_1": [None, 1], "column_2": [None, 2]}
+    assert read_text("id,0,1\n7,0.5,0.3\n").column_names == ["id", "0", "1"]
+    with pytest.warns(ge.GpuEtlWarning, match="may be a header"):
+        assert len(read_text("user_id,item_id\nu1,a\n", names=["u", "i"])) == 2
+
+
 def test_a_file_with_no_header_says_how_to_name_its_columns():
     assert read_text("1,a\n2,b\n").column_names == ["column_1", "column_2"]
     with pytest.raises(ge.WorkflowError, match=r"no header.*`names`"):

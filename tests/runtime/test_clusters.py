@@ -10,7 +10,7 @@ from distributed import Client, get_task_stream
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import clusters, exchange, runner
+from gpu_etl.runtime import clusters, exchange, runner, sharing
 from gpu_etl.runtime.reporting import Reporter, reporting_to
 from tests.shortcuts import written
 
@@ -32,6 +32,17 @@ def test_a_current_client_does_the_work(scheduler, here):
     assert dataset.to_arrow().to_pydict() == IDS  # on threads, now that the client has gone
 
 
+def test_no_task_is_tied_to_the_worker_that_holds_the_workflow(scheduler, here, monkeypatch):
+    graphs, run = [], runner.Runner.run
+    monkeypatch.setattr(runner.Runner, "run", lambda s, graph, *a: graphs.append(graph) or run(s, graph, *a))
+    with ge.cluster(scheduler=scheduler) as cluster:
+        categorified().to_parquet("out")
+        assert set(cluster.client.run(lambda: len(sharing._unpacked)).values()) == {0}
+    reading = [task for graph in graphs for key, task in graph.tasks.items() if key[0].startswith(("scan", "write"))]
+    assert len(reading) > 4
+    assert not any(task.dependencies for task in reading)
+
+
 def test_workers_that_share_no_scratch_space_still_fit(scheduler, monkeypatch):
     monkeypatch.setattr(clusters.Cluster, "_new_scratch", lambda self: None)
     with ge.cluster(scheduler=scheduler):
@@ -42,6 +53,12 @@ def test_dask_frames_go_in_and_out_on_a_cluster(scheduler):
     with Client(scheduler):
         frame = dd.from_pandas(pd.DataFrame({"x": list("abbccc")}), npartitions=3).persist()
         assert ge.Workflow(["x"] >> ops.Categorify()).fit_transform(frame).compute()["x"].tolist() == [5, 4, 4, 3, 3, 3]
+
+
+def test_a_dask_frame_keeps_its_index():
+    frame = dd.from_pandas(pd.DataFrame({"x": list("abb")}, index=[7, 8, 9]), npartitions=2)
+    result = ge.Workflow(["x"] >> ops.Categorify()).fit_transform(frame)
+    assert frame.assign(id=result["x"]).compute()["id"].to_dict() == {7: 4, 8: 3, 9: 3}
 
 
 def test_an_error_on_a_worker_reaches_the_caller_and_leaves_nothing(scheduler, here):
