@@ -12,6 +12,7 @@ from gpu_etl.version import __version__
 if TYPE_CHECKING:
     from gpu_etl import ops
     from gpu_etl.dataset import Dataset
+    from gpu_etl.engines.gpu.hardware import device_mem_size, pynvml_mem_size
     from gpu_etl.job import submit
     from gpu_etl.runtime.clusters import cluster
     from gpu_etl.runtime.write import Shuffle
@@ -33,7 +34,9 @@ __all__ = [
     "WorkflowError",
     "__version__",
     "cluster",
+    "device_mem_size",
     "ops",
+    "pynvml_mem_size",
     "submit",
 ]
 
@@ -46,6 +49,8 @@ _HOMES = {
     "Tags": "schema",
     "Workflow": "workflow",
     "cluster": "runtime.clusters",
+    "device_mem_size": "engines.gpu.hardware",
+    "pynvml_mem_size": "engines.gpu.hardware",
     "submit": "job",
 }
 

@@ -21,6 +21,7 @@ class Findings:
 
     def __init__(self) -> None:
         self._by_topic: dict[Hashable, tuple[Finding, int]] = {}
+        self.notes: set[str] = set()  # for the log only: they are about the run, and not about the data
 
     def add(self, finding: Finding, count: int) -> None:
         if count:
@@ -28,6 +29,7 @@ class Findings:
             self._by_topic[finding.topic] = min(first, finding, key=lambda f: f.position), total + count
 
     def update(self, other: "Findings") -> None:
+        self.notes |= other.notes
         for finding, count in other._by_topic.values():
             self.add(finding, count)
 

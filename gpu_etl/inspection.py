@@ -45,6 +45,7 @@ def _output(folder: Location) -> dict[str, Any]:
             "kind": "output",
             "path": str(folder),
             **{key: manifest[key] for key in ("rows", "fingerprint", "order_digest", "shuffle", "engine", "warnings")},
+            "engine_reason": manifest.get("engine_reason"),
             "files": len(manifest["files"]),
             "bytes": sum(entry["bytes"] for entry in manifest["files"]),
             "columns": schema_to_json(schema),

@@ -17,7 +17,8 @@ from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.manifest import damage_in, read_manifest
 from gpu_etl.io.part_writer import sha256_of
 from gpu_etl.names import counted
-from gpu_etl.runtime.clusters import Cluster, ClusterOptions
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.clusters import Cluster
 from gpu_etl.runtime.runner import Context, Runner
 from gpu_etl.schema import ColumnSchema, Schema
 

@@ -12,7 +12,8 @@ from gpu_etl.io.frame_source import frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.plan.binding import schema_of
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime.clusters import Cluster, ClusterOptions
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.clusters import Cluster
 from gpu_etl.runtime.collect import to_dask_frame
 from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.runner import Runner

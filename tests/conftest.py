@@ -4,9 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gpu_etl as ge
+from gpu_etl.engines.gpu.trial import verdict_here
+from tests import stand_in
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ.pop("GPU_ETL_ENGINE", None)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -14,10 +15,37 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["cpu"])
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "tests/rapids/" in item.nodeid:
+            item.add_marker(pytest.mark.rapids)
+
+
+@pytest.fixture(autouse=True)
+def cpu_unless_asked(monkeypatch):
+    """On a machine with a GPU too, a test runs on the CPU engine unless it names another."""
+    monkeypatch.setenv("GPU_ETL_ENGINE", "cpu")
+
+
+@pytest.fixture
+def device():
+    """Runs the test with the GPU engine on the stand-in, whose memory this is."""
+    with stand_in.installed() as memory, ge.cluster(engine="gpu", processes=False):
+        memory.reset()
+        yield memory
+
+
+@pytest.fixture(params=["cpu", "stand_in", GPU])
 def engine(request):
-    """Runs the test on each engine."""
-    with ge.cluster(engine=request.param) as cluster:
+    """Runs the test on each engine, in this process."""
+    if request.param == "gpu" and (problem := verdict_here().problem):
+        pytest.skip(f"no GPU run: {problem.reason}")
+    if request.param == "stand_in":
+        request.getfixturevalue("device")
+    with ge.cluster(engine="cpu" if request.param == "cpu" else "gpu", processes=False) as cluster:
         yield cluster._engine
 
 

@@ -125,6 +125,34 @@ def verify(
     raise typer.Exit(int(any(verdict["problems"] for verdict in verdicts)))
 
 
+@app.command()
+def doctor(
+    context: typer.Context,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDR", help="Ask this cluster's workers.")] = None,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Say which engine will run here and why, and how to fix what is missing."""
+    with _running(debug or context.obj):
+        from gpu_etl.cli import render_machine
+        from gpu_etl.doctor import diagnose
+
+        found = diagnose(scheduler)
+    print(json.dumps(found, indent=1) if as_json else render_machine.diagnosis(found))
+
+
+@app.command()
+def selftest(context: typer.Context, as_json: Json = False, debug: Debug = False) -> None:
+    """Check every engine on this machine against stored results."""
+    with _running(debug or context.obj):
+        from gpu_etl import selftest
+        from gpu_etl.cli import render_machine
+
+        found = selftest.selftest()
+    print(json.dumps(found, indent=1) if as_json else render_machine.selftest(found))
+    raise typer.Exit(int(not found["passed"]))
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
     app(prog_name="gpu-etl")

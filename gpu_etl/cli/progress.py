@@ -32,6 +32,7 @@ class _Meter:
 
 class TerminalReporter(Reporter):
     def __init__(self) -> None:
+        super().__init__()
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._lock = threading.RLock()
         self._told_of_compiling = False
@@ -58,6 +59,8 @@ class TerminalReporter(Reporter):
     def note(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
+    notify = note
+
     def warn(self, message: str) -> None:
         self._console.print(f"warning: {message}", style="yellow", soft_wrap=True)
 
@@ -71,6 +74,9 @@ class TerminalReporter(Reporter):
 @contextmanager
 def terminal_progress() -> Iterator[None]:
     reporter = TerminalReporter()
-    on_compile(reporter.compiling)
-    with reporting_to(reporter):
-        yield
+    stop_listening = on_compile(reporter.compiling)
+    try:
+        with reporting_to(reporter):
+            yield
+    finally:
+        stop_listening()

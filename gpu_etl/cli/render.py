@@ -14,10 +14,11 @@ def summary(result: Document) -> str:
         lines = [f"Nothing to do: {result['output']} already holds this job's output. --overwrite runs it again."]
     else:
         lines = [f"Done in {result['seconds']:.1f} s on the {result['cluster']}."]
+        lines += [f"No GPU was used: {result['engine_reason']}."] if result["engine_reason"] else []
     rows = [(out["path"], f"{_extent(out)}, fingerprint {out['fingerprint']}") for out in result["outputs"].values()]
     sizes = next(iter(result["outputs"].values()))["table_sizes"]
     tables = f": {counted(len(sizes), 'table')}, {counted(sum(sizes.values()), 'id')} in all" if sizes else ""
-    lines += _table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
+    lines += table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
     if result["warnings"]:
         lines.append(f"{counted(len(result['warnings']), 'warning')}: see above.")
     return "\n".join(lines)
@@ -26,7 +27,7 @@ def summary(result: Document) -> str:
 def plan(result: Document) -> str:
     details = result["plan"]
     lines = ["Inputs"]
-    lines += _table(
+    lines += table(
         (
             name,
             f"{i['format']}, {_extent(i)}, {counted(i['partitions'], 'partition')}",
@@ -35,9 +36,9 @@ def plan(result: Document) -> str:
     )
     for number, statistics in enumerate(details["passes"], 1):
         lines += [f"Fit, pass {number}, over {', '.join(details['fit_on'])}"]
-        lines += _table((item["statistic"], item["columns"]) for item in statistics)
+        lines += table((item["statistic"], item["columns"]) for item in statistics)
     lines += ["Transform (the steps in brackets run as one kernel)"]
-    lines += _table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
+    lines += table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
     files = counted(details["files"], "file") if details["files"] else "a file a partition"
     lines += [f"Write Parquet to {result['output']}: {files} for each input, shuffle {details['shuffle']}"]
     return "\n".join([*lines, f"Run on: {details['cluster']}", "This was a dry run: nothing was written."])
@@ -63,7 +64,8 @@ def _output(found: Document) -> list[str]:
     return [
         f"{found['path']}: an output of {_extent(found)}",
         f"  fingerprint {found['fingerprint']}, order digest {found['order_digest']}",
-        f"  shuffle {found['shuffle']}, {found['engine']} engine",
+        f"  shuffle {found['shuffle']}, {found['engine']} engine"
+        + (f" ({found['engine_reason']})" if found["engine_reason"] else ""),
         *(f"  warning: {warning}" for warning in found["warnings"]),
         *_schema(found["columns"]),
     ]
@@ -78,7 +80,7 @@ def _workflow(found: Document) -> list[str]:
         lines.append("  reads " + "; ".join(f"{abbreviate(names)} as {dtype}" for dtype, names in by_type.items()))
         lines += _schema(found["columns"])
     if found["statistics"]:
-        lines += ["", *_table([("statistic", "of", ""), *map(_statistic, found["statistics"])])]
+        lines += ["", *table([("statistic", "of", ""), *map(_statistic, found["statistics"])])]
     return lines
 
 
@@ -103,14 +105,14 @@ def _data(found: Document) -> list[str]:
         )
         for c in found["columns"]
     ]
-    return [*lines, "", *_table([heading, *rows])]
+    return [*lines, "", *table([heading, *rows])]
 
 
 def _schema(columns: Sequence[Document]) -> list[str]:
     rows = [
         (c["name"], _type(c), f"{c['table_size']:,}" if c["table_size"] else "", ", ".join(c["tags"])) for c in columns
     ]
-    return ["", *_table([("column", "type", "table size", "tags"), *rows])]
+    return ["", *table([("column", "type", "table size", "tags"), *rows])]
 
 
 def _type(column: Document) -> str:
@@ -122,7 +124,7 @@ def _extent(found: Document) -> str:
     return f"{rows}{counted(found['files'], 'file')}, {format_size(found['bytes'])}"
 
 
-def _table(rows: Iterable[Sequence[str]]) -> list[str]:
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
     cells = list(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

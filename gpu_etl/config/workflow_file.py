@@ -12,7 +12,7 @@ from gpu_etl.graph import Node
 from gpu_etl.io.location import Location
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import repeated, suggest
-from gpu_etl.runtime.clusters import ClusterOptions
+from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.write import WriteOptions
 from gpu_etl.validation import Options, Words, as_words, checked_by, one_of
@@ -116,5 +116,7 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
     )
     with document.at("cluster"):
         cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
+    if cluster.local_directory:
+        cluster = replace(cluster, local_directory=resolve(cluster.local_directory, None).path)
     work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
     return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster)

@@ -35,6 +35,9 @@ class Counter(Protocol):
 
     def add(self, values: Column, counts: Column | None = None) -> None: ...
 
+    def parts(self) -> Sequence[tuple[Column, Column]]:
+        """Values and counts that `result` would merge. It allocates nothing on a device: some may be on the host."""
+
     def result(self) -> tuple[Column, Column]:
         """The distinct values and their int64 counts, in no fixed order."""
 
@@ -55,6 +58,8 @@ class Engine(Protocol):
     """Stateless and picklable. Every engine gives the same values for the same call."""
 
     name: str
+    # What a failed allocation raises, if the call that fails has then changed nothing and may be made again.
+    out_of_memory: tuple[type[Exception], ...]
 
     def from_arrow(self, array: Any) -> Column:
         """Take a host array, in the types of `arrow_types`, making NaN null."""
@@ -62,9 +67,15 @@ class Engine(Protocol):
     def to_arrow(self, column: Column) -> Any: ...
 
     def read_parquet(
-        self, file: Any, metadata: Any, row_groups: Sequence[int], columns: Sequence[str], batch_rows: int
+        self,
+        file: Any,
+        path: str | None,
+        metadata: Any,
+        row_groups: Sequence[int],
+        columns: Sequence[str],
+        batch_rows: int,
     ) -> Iterator[Frame]:
-        """The row groups, in order, in frames of at most `batch_rows` rows."""
+        """Neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local."""
 
     def parse_text(self, block: Any, layout: TextLayout) -> ParsedText:
         """Parse a host buffer of whole rows that ends with a newline. Raises TextFault."""

@@ -49,6 +49,8 @@ class _CompileListener(event.Listener):  # type: ignore[misc]
         pass
 
 
-def on_compile(callback: Callable[[], None]) -> None:
-    """Call `callback` whenever one of our kernels has to be compiled instead of loaded from the cache."""
-    event.register("numba:compile", _CompileListener(callback))
+def on_compile(callback: Callable[[], None]) -> Callable[[], None]:
+    """Call `callback` whenever a kernel has to be compiled instead of loaded, until the result is called."""
+    listener = _CompileListener(callback)
+    event.register("numba:compile", listener)
+    return lambda: event.unregister("numba:compile", listener)

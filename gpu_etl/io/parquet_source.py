@@ -109,9 +109,10 @@ class ParquetPartition(Partition):
                 raise DataError(
                     f"Column {name} of {self.file.name} is {stored[name].dtype}, which gpu-etl cannot read."
                 )
+        path = self.file.location.path if self.file.location.is_local else None
         with _opened(self.file) as file:
             for frame in engine.read_parquet(
-                file, metadata, self.row_groups, list(columns), self.batch_rows or self.rows
+                file, path, metadata, self.row_groups, list(columns), self.batch_rows or self.rows
             ):
                 typed = {n: self.convert(engine, frame[n], n, stored[n].dtype, t, start) for n, t in columns.items()}
                 yield Batch(typed, frame_rows(frame))

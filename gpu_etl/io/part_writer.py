@@ -56,8 +56,9 @@ class PartWriter:
         return self._digest.rows
 
     def write(self, frame: Frame) -> None:
-        self._digest += self._engine.digest(frame, self._schema)
+        digest = self._engine.digest(frame, self._schema)
         self._writer.write(frame)
+        self._digest += digest  # last, so that a write that failed to allocate can be tried again
 
     def finish(self) -> Part:
         with self._file:
@@ -68,7 +69,11 @@ class PartWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._file.closed:  # abandoned on an error, which a second one must not hide
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Close a file that was left unfinished by an error, which a second one must not hide."""
+        if not self._file.closed:
             with suppress(Exception):
                 self.finish()
 

@@ -1,6 +1,5 @@
 """The plan that `--dry-run` prints. It takes headers and a sample, and starts no cluster."""
 
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -8,17 +7,16 @@ from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.job.inputs import Inputs
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import describe
-from gpu_etl.runtime.clusters import Cluster
+from gpu_etl.runtime.clusters import planned
 from gpu_etl.runtime.passes import part_size_of, total_weight
 from gpu_etl.runtime.projection import with_dtypes
-from gpu_etl.runtime.runner import Runner
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
-    local = Runner(Cluster(replace(file.cluster, scheduler=None, processes=False)))
+    resources, where = planned(file.cluster)
     described = {}
     for name, view in inputs.views.items():
-        source, part_size = view.source, part_size_of(view.source, local)
+        source, part_size = view.source, part_size_of(view.source, resources)
         partitions = source.cut(part_size)
         pieces = (
             max(len(partitions), -(-total_weight(partitions) // part_size))
@@ -46,5 +44,5 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
         ],
         "files": file.output.files,
         "shuffle": str(file.output.shuffle),
-        "cluster": file.cluster.scheduler or repr(local.cluster),
+        "cluster": where,
     }

@@ -151,6 +151,7 @@ class _Job:
             "output": str(self._file.out),
             "workflow": str(self._workflow.folder),
             "engine": next(iter(manifests.values()))["engine"],
+            "engine_reason": next(iter(manifests.values())).get("engine_reason"),
             "cluster": cluster,
             "outputs": outputs,
         }

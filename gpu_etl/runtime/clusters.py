@@ -1,23 +1,26 @@
 """Where tasks run: on Dask's threads in this process, or on a `distributed` cluster."""
 
-import logging
 import os
 import sys
+from collections import Counter
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any
 
 from dask.system import CPU_COUNT
 
 from gpu_etl.engines import host_engine
-from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.engines.base import Engine
+from gpu_etl.engines.gpu import trial
+from gpu_etl.errors import ClusterError
 from gpu_etl.io.location import Location
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.names import counted
-from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime import local_workers
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.engine_choice import HERE, Choice, ask_workers, choose, wanted_engine
+from gpu_etl.runtime.reporting import notify, warn
 from gpu_etl.runtime.resources import Resources, machine_memory
-from gpu_etl.sizes import in_bytes
-from gpu_etl.validation import Options, Positive, Size, one_of
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 30
@@ -25,57 +28,98 @@ WORKER_WAIT_SECONDS = 30
 _open: list["Cluster"] = []
 
 
-@dataclass(frozen=True)
-class ClusterOptions(Options):
-    engine: Annotated[str, one_of("auto", "gpu", "cpu")] | None = None
-    scheduler: str | None = None
-    workers: Positive | None = None
-    memory_limit: Size | None = None
-    processes: bool = False
-
-
 class Cluster:
     """What `cluster()` returns. It is in use from then until it is closed, or its `with` block ends.
 
-    `client` is the Dask client, or None on in-process threads.
+    `client` is the Dask client, or None in this process. `engine` is "gpu" or "cpu", and `engine_reason` says why
+    it is the CPU where `auto` was asked for.
     """
 
-    def __init__(self, options: ClusterOptions, work_dir: Location | None = None, client: Any = None) -> None:
+    def __init__(
+        self,
+        options: ClusterOptions,
+        work_dir: Location | None = None,
+        client: Any = None,
+        choice: Choice | None = None,
+    ) -> None:
         self._options, self._work_dir, self._exit = options, work_dir, ExitStack()
         self._shares_scratch: dict[frozenset[str], bool] = {}
-        self._engine = _choose_engine(options.engine)
+        self._wanted = wanted_engine(options.engine)
         self.client = client
-        if options.scheduler and (options.workers or options.memory_limit or options.processes):
-            warn(f"The cluster at {options.scheduler} has its own workers, so the settings for local ones are ignored.")
-        if options.scheduler or options.processes:
-            with self._exit:
-                self.client = self._connect()
-                self._exit = self._exit.pop_all()
+        if options.scheduler and options.local_settings:
+            ignored = ", ".join(options.local_settings)
+            warn(f"The cluster at {options.scheduler} has its own workers, so these settings are ignored: {ignored}.")
+        with self._exit:
+            if options.scheduler:
+                self._connect(options.scheduler)
+            self._choice = choice or (self._start_here() if self.client is None else self._ask())
+            self._exit = self._exit.pop_all()
+        if self._choice.fallback:
+            notify(f"Running on the CPU: {self._choice.reason}. `gpu-etl doctor` says more.")
 
     @property
     def engine(self) -> str:
         return self._engine.name
 
+    @property
+    def engine_reason(self) -> str | None:
+        return self._choice.reason
+
+    @property
+    def _engine(self) -> Engine:
+        return self._choice.engine
+
+    def _ask(self) -> Choice:
+        if self._wanted == "cpu":
+            return Choice(host_engine())
+        self._workers()
+        return choose(self._wanted, ask_workers(self.client))
+
+    def _start_here(self) -> Choice:
+        options, choice = self._options, Choice(host_engine())
+        if self._wanted != "cpu" and options.processes is False:
+            choice = choose(self._wanted, {HERE: trial.verdict_here()})
+        elif self._wanted != "cpu":
+            choice = self._start_gpu_workers()
+        if options.processes and self.client is None:
+            local_workers.check_protocol(options, gpu=False)
+            self._connect(self._exit.enter_context(local_workers.start_cpu_workers(options, self._local_shape()[0])))
+        return choice
+
+    def _start_gpu_workers(self) -> Choice:
+        """This process uses only NVML. A worker with a broken cuDF could hang the start, so a trial goes first."""
+        verdict = local_workers.survey_for_workers(self._options)
+        if not verdict.problem:
+            local_workers.check_protocol(self._options, gpu=True)
+            verdict = trial.verdict_apart(verdict)
+        if not verdict.problem:
+            try:
+                started = local_workers.start_gpu_workers(self._options, verdict.cards[: self._options.workers])
+            except Exception as error:
+                cause = error.__cause__ or error
+                verdict = verdict.failed(f"the GPU workers did not start ({cause!r:.300})", "run gpu-etl doctor")
+        if verdict.problem:
+            return choose(self._wanted, {HERE: verdict})
+        self._connect(self._exit.enter_context(started))
+        choice = self._ask()
+        if choice.fallback:
+            self._exit.close()
+            self.client = None
+        return choice
+
     def _local_shape(self) -> tuple[int, int]:
-        """The number of workers, and the memory of each."""
-        workers, limit = self._options.workers or CPU_COUNT, self._options.memory_limit
-        return workers, in_bytes(limit, machine_memory()) if limit else machine_memory() // workers
+        """The number of CPU workers, and the memory of each."""
+        workers = self._options.workers or CPU_COUNT
+        return workers, local_workers.worker_memory(self._options, workers)
 
-    def _connect(self) -> Any:
-        from distributed import Client, LocalCluster
+    def _connect(self, address: Any) -> None:
+        from distributed import Client
 
-        address = self._options.scheduler
-        if address is None:
-            workers, memory = self._local_shape()
-            shape = {"n_workers": workers, "threads_per_worker": 1, "memory_limit": memory}
-            quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-            address = self._exit.enter_context(LocalCluster(**shape, **quiet))
         try:
-            client = Client(address, timeout=CONNECT_SECONDS)
+            self.client = Client(address, timeout=CONNECT_SECONDS)
         except (OSError, ValueError, TypeError) as error:
             raise ClusterError(f"No Dask scheduler answers at {address}: {error}") from None
-        self._exit.callback(client.close)
-        return client
+        self._exit.callback(self.client.close)
 
     def _workers(self) -> dict[str, Any]:
         if not self.client.nthreads():
@@ -86,11 +130,24 @@ class Cluster:
         return self.client.scheduler_info(n_workers=-1)["workers"]
 
     def _resources(self) -> Resources:
-        if self.client is None:
-            workers, memory = self._local_shape()
-            return Resources(workers, memory, workers * memory)
-        shapes = [(w["nthreads"], w["memory_limit"] or machine_memory()) for w in self._workers().values()]
-        return Resources(sum(n for n, _ in shapes), min(m // n for n, m in shapes), min(m for _, m in shapes))
+        if self.client is not None:
+            workers = self._workers()
+            threads = {address: worker["nthreads"] for address, worker in workers.items()}
+            limits = {address: worker["memory_limit"] or machine_memory() for address, worker in workers.items()}
+            host = Resources(sum(threads.values()), min(limits[w] // threads[w] for w in workers), min(limits.values()))
+        elif self.engine == "gpu":
+            threads, memory = {HERE: 1}, local_workers.worker_memory(self._options, 1)
+            host = Resources(1, memory, memory)
+        else:
+            count, memory = self._local_shape()
+            return Resources(count, memory, count * memory)
+        if self.engine == "cpu":
+            return host
+        verdicts, sharers = self._choice.verdicts, Counter[str]()
+        for worker, verdict in verdicts.items():  # workers that dask-cuda did not start may all have one card
+            sharers[verdict.cards[0].uuid] += threads.get(worker, 1)
+        share = min(verdict.memory // sharers[verdict.cards[0].uuid] for verdict in verdicts.values())
+        return host.on_device(share, min(verdict.cards[0].total for verdict in verdicts.values()))
 
     def _new_scratch(self) -> Scratch | None:
         """None where the workers cannot see it."""
@@ -121,29 +178,20 @@ class Cluster:
 
     def __repr__(self) -> str:
         if self.client is None:
-            return f"{self.engine} engine, {counted(self._local_shape()[0], 'thread')} in this process"
+            return f"{self.engine} engine, {counted(self._resources().threads, 'thread')} in this process"
         workers = counted(len(self.client.nthreads()), "worker")
         return f"{self.engine} engine, {workers} at {self.client.scheduler.address}"
 
 
-def _choose_engine(choice: str | None) -> Any:
-    if choice is None:
-        try:
-            choice = ClusterOptions(engine=os.environ.get("GPU_ETL_ENGINE") or "auto").engine
-        except WorkflowError as error:
-            raise WorkflowError(f"GPU_ETL_ENGINE is wrong. {error}") from None
-    if choice == "gpu":
-        raise ClusterError("This release of gpu-etl has no GPU engine. Set the engine to auto or cpu.")
-    return host_engine()
-
-
 def cluster(*, work_dir: str | os.PathLike[str] | None = None, **options: Any) -> Cluster:
-    """Choose where the work runs, until the result is closed. Without this call it runs on all the machine's cores.
+    """Choose where the work runs, until the result is closed: by default on every usable GPU, or else every core.
 
     engine: "auto", "gpu" or "cpu"; by default `GPU_ETL_ENGINE`, or "auto".
     scheduler: the address of a running Dask cluster.
-    workers, memory_limit: how many local workers, and the memory of each.
-    processes: make each local worker a process instead of a thread.
+    workers, memory_limit: how many local workers, and the host memory of each.
+    processes: whether local workers are processes, as they are by default for GPUs, or threads.
+    protocol, local_directory: how worker processes talk ("tcp", "tls" or "ucx"), and where they spill.
+    devices, rmm_pool_size, device_memory_limit, enable_cudf_spill: see docs/gpu.md.
     work_dir: scratch space that all workers see; by default the temporary folder.
 
     >>> with cluster(engine="cpu", workers=2) as running:
@@ -156,19 +204,37 @@ def cluster(*, work_dir: str | os.PathLike[str] | None = None, **options: Any) -
 
 def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
     """A cluster of the shape asked for; or, if none is, the one in use."""
-    client = None
+    client, choice = None, None
     if options == ClusterOptions(engine=options.engine):
         client = _open[-1].client if _open else _current_client()
         if _open:
-            outer, work_dir = _open[-1]._options, work_dir or _open[-1]._work_dir
-            options = replace(outer, engine=options.engine or outer.engine, scheduler=None, processes=False)
-    _open.append(Cluster(options, work_dir, client))
+            outer, work_dir = _open[-1], work_dir or _open[-1]._work_dir
+            choice = outer._choice if options.engine in (None, outer._wanted) else None
+            options = replace(outer._options, engine=options.engine or outer._wanted, scheduler=None, processes=False)
+    _open.append(Cluster(options, work_dir, client, choice))
     return _open[-1]
 
 
+def planned(options: ClusterOptions) -> tuple[Resources, str]:
+    """What a cluster of this shape would have, and its description, as far as can be told without starting it."""
+    wanted, threads = (
+        wanted_engine(options.engine),
+        Cluster(replace(options, engine="cpu", scheduler=None, processes=False)),
+    )
+    if options.scheduler or wanted == "cpu":
+        return threads._resources(), options.scheduler or repr(threads)
+    verdict = local_workers.survey_for_workers(options)
+    if reason := choose(wanted, {HERE: verdict}).reason:
+        return threads._resources(), f"{threads!r} ({reason})"
+    cards = verdict.cards[: options.workers]
+    memory = local_workers.worker_memory(options, len(cards))
+    sizes = min(card.free for card in cards), min(card.total for card in cards)
+    return Resources(len(cards), memory, memory).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
+
+
 def current() -> Cluster:
-    """The innermost open cluster, else the current Dask client, else threads."""
-    return _open[-1] if _open else Cluster(ClusterOptions(), client=_current_client())
+    """The innermost open cluster, else the current Dask client, else this process."""
+    return _open[-1] if _open else Cluster(ClusterOptions(processes=False), client=_current_client())
 
 
 def _current_client() -> Any:

@@ -8,14 +8,16 @@ import pyarrow as pa
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_schema
-from gpu_etl.engines.base import Engine, slice_frame
+from gpu_etl.engines.base import Engine
+from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.findings import Findings
 from gpu_etl.io.frame_source import frame_kind, to_pandas
-from gpu_etl.io.partition import Partition
+from gpu_etl.io.partition import Partition, RowFault
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.pieces import ALL_ROWS, Enough, Piece, Reading
 from gpu_etl.runtime.projection import Projection
-from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.reporting import report
 from gpu_etl.runtime.runner import Context, Runner
 from gpu_etl.runtime.tables import shipped
 
@@ -31,10 +33,7 @@ def collect(view: View, runner: Runner) -> pa.Table:
         shared = runner.share(graph, projection)
         tasks = [graph.add(_collect, shared, graph.reading(run)) for run in passes.short_runs(partitions, runner)]
         results = runner.run(graph, tasks, f"transform {view.name}", passes.total_weight(partitions))
-        findings = Findings()
-        for _, found in results:
-            findings.update(found)
-        warn(*findings.messages())
+        report(*(found for _, found in results))
         return _concat(projection, [table for table, _ in results])
 
     return passes.restarting(view.source, attempt)
@@ -93,9 +92,12 @@ class _Opaque:
 
 
 def _pandas_part(engine: Engine, projection: _Opaque, partition: _Opaque, dependency: Any) -> Any:
+    """The frame may be computed after its cluster has gone, in a process that has no GPU."""
     findings = Findings()
+    if engine.name == "gpu" and verdict_here().problem:
+        engine = host_engine()
     tables = _tables(engine, projection.value, replace(partition.value, dependency=dependency), findings)
-    warn(*findings.messages())
+    report(findings)
     return to_pandas(_concat(projection.value, tables))
 
 
@@ -109,16 +111,23 @@ def _collect(context: Context, projection: Projection, partitions: Sequence[Part
 
 
 def _tables(
-    engine: Engine, projection: Projection, partition: Partition, findings: Findings, most: int = 2**63 - 1
+    engine: Engine, projection: Projection, partition: Partition, findings: Findings, most: int = ALL_ROWS.stop
 ) -> list[pa.Table]:
     """The partition's first `most` rows, transformed."""
-    tables, start, schema = [], 0, arrow_schema(projection.schema)
-    for batch in partition.batches(engine, projection.reads, findings):
-        with passes.faults_at(partition, start):
-            frame = projection.compute(engine, slice_frame(batch.frame, 0, min(batch.rows, most - start)), findings)
+    tables, schema = [], arrow_schema(projection.schema)
+
+    def work(piece: Piece) -> None:
+        found = Findings()
+        try:
+            frame = projection.compute(engine, piece.frame, found)
+        except RowFault as fault:
+            raise piece.locate(fault, partition) from None
         tables.append(pa.table([engine.to_arrow(column) for column in frame.values()], schema=schema))
-        if (start := start + batch.rows) >= most:
-            break
+        findings.update(found)
+        if piece.stop == most:
+            raise Enough
+
+    Reading(engine, partition, projection.reads, findings, wanted=range(most)).run(work)
     return tables
 
 

@@ -2,6 +2,7 @@
 
 Each producer packs named frames, whose rows are grouped by bucket, into a parcel. Each consumer takes one bucket
 from every parcel. So the tasks number producers plus consumers, never their product.
+A frame may be in either engine's columns.
 
 A parcel stays in memory, as a Dask result, while it fits the producer's allowance. Otherwise it is one file in
 scratch space: Arrow streams, a JSON index of them, and the index's length in eight bytes.
@@ -9,10 +10,12 @@ scratch space: Arrow streams, a JSON index of them, and the index's length in ei
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 
+from gpu_etl.engines import engine_of, host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows, slice_frame, take_frame
 from gpu_etl.io.location import Location
 from gpu_etl.io.scratch import Scratch
@@ -38,25 +41,25 @@ def in_bucket(frame: Frame, bucket: int) -> Bucketed:
 class Outbox:
     """One producer's parcels. With no scratch space they all stay in memory, for Dask to spill."""
 
-    def __init__(self, engine: Engine, scratch: Scratch | None, allowance: int) -> None:
-        self._engine, self._scratch, self._allowance = engine, scratch, allowance
+    def __init__(self, scratch: Scratch | None, allowance: int) -> None:
+        self._scratch, self._allowance = scratch, allowance
         self.parcels: list[Parcel] = []
 
     def send(self, frames: Iterable[tuple[int, Bucketed]]) -> None:
         parcel = dict(frames)
-        size = sum(self._engine.nbytes(column) for frame, _ in parcel.values() for column in frame.values())
+        size = sum(engine_of(column).nbytes(column) for frame, _ in parcel.values() for column in frame.values())
         if self._scratch is None or size <= self._allowance:
             self._allowance -= size
             self.parcels.append(parcel)
         else:
-            self.parcels.append(write_parcel(self._engine, self._scratch, parcel))
+            self.parcels.append(write_parcel(self._scratch, parcel))
 
 
-def write_parcel(engine: Engine, scratch: Scratch, parcel: Mapping[int, Bucketed]) -> Location:
+def write_parcel(scratch: Scratch, parcel: Mapping[int, Bucketed]) -> Location:
     location, index = scratch.new_file("parcel"), defaultdict(list)
     with location.open("wb") as file:
         for name, (frame, ranges) in parcel.items():
-            table = pa.table({label: engine.to_arrow(column) for label, column in frame.items()})
+            table = pa.table(moved(frame, host_engine()))
             for bucket, (start, stop) in ranges.items():
                 offset = file.tell()
                 with pa.ipc.new_stream(file, table.schema) as stream:
@@ -67,19 +70,23 @@ def write_parcel(engine: Engine, scratch: Scratch, parcel: Mapping[int, Bucketed
     return location
 
 
-def receive(engine: Engine, parcels: Iterable[Parcel], bucket: int) -> Iterator[tuple[int, Sequence[Frame]]]:
-    """For each name in turn, the bucket's rows from every parcel. Files are read only as each name comes up."""
-    pieces: dict[int, list[Frame | tuple[Location, int, int]]] = defaultdict(list)
+def receive(parcels: Iterable[Parcel], bucket: int) -> Iterator[tuple[int, Callable[[Engine], Sequence[Frame]]]]:
+    """For each name in turn, a function that fetches the bucket's rows from every parcel for an engine."""
+    pieces: dict[int, list[Callable[[], Frame]]] = defaultdict(list)
     for parcel in parcels:
         if isinstance(parcel, Location):
             for name, offset, length in _index(parcel).get(str(bucket), ()):
-                pieces[name].append((parcel, offset, length))
+                pieces[name].append(partial(_read, parcel, offset, length))
         else:
             for name, (frame, ranges) in parcel.items():
                 if bucket in ranges:
-                    pieces[name].append(slice_frame(frame, *ranges[bucket]))
+                    pieces[name].append(partial(slice_frame, frame, *ranges[bucket]))
     for name in sorted(pieces):
-        yield name, [piece if isinstance(piece, dict) else _read(engine, *piece) for piece in pieces[name]]
+        yield name, partial(_fetch, pieces[name])
+
+
+def _fetch(pieces: Sequence[Callable[[], Frame]], engine: Engine) -> list[Frame]:
+    return [moved(piece(), engine) for piece in pieces]
 
 
 def _index(location: Location) -> dict[str, list[list[int]]]:
@@ -90,8 +97,8 @@ def _index(location: Location) -> dict[str, list[list[int]]]:
         return json.loads(file.read(length))
 
 
-def _read(engine: Engine, location: Location, offset: int, length: int) -> Frame:
+def _read(location: Location, offset: int, length: int) -> Frame:
     with location.open() as file:
         file.seek(offset)
         table = pa.ipc.open_stream(file.read(length)).read_all()
-    return {name: engine.from_arrow(table[name]) for name in table.column_names}
+    return {name: host_engine().from_arrow(table[name]) for name in table.column_names}

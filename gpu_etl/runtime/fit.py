@@ -3,26 +3,33 @@
 scan (runs of partitions, all statistics at once) > merge (one shard of each keyed statistic) > finish (whole tables)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
+from typing import TypeVar
 
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.findings import Findings
 from gpu_etl.graph import Node, input_names
-from gpu_etl.io.partition import Partition, ReadType
+from gpu_etl.io.partition import Partition, ReadType, RowFault
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.binding import Gathering, Plan, StatisticKey
 from gpu_etl.plan.expressions import Evaluator, reads
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime import exchange, passes
-from gpu_etl.runtime.exchange import Outbox, Parcel
+from gpu_etl.runtime.exchange import Bucketed, Outbox, Parcel
 from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.pieces import Piece, Reading, on_device_or_host
+from gpu_etl.runtime.reporting import report, warn
 from gpu_etl.runtime.runner import Context, Runner
 from gpu_etl.runtime.tables import keep_table, shipped
 from gpu_etl.schema import Schema
 from gpu_etl.stats.base import Accumulator, Fitted, KeyedStatistic, Table, Totals
+
+T = TypeVar("T")
 
 # Longer scans leave less to merge; shorter ones cost less when a worker is lost.
 SCAN_BYTES = 4_000_000_000
@@ -50,6 +57,7 @@ class _Report:
     """The small part of a task's result, which goes to the client. Statistics are known by their numbers."""
 
     totals: dict[int, Totals] = field(default_factory=dict)
+    tables: dict[int, Table] = field(default_factory=dict)
     rows: list[int] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
 
@@ -107,17 +115,16 @@ def _run_pass(
     merges = [graph.add(_merge, shared, shard, *scans) for shard in range(shards)]
     finishes = [graph.add(_finish, shared, number, *merges) for number in range(settings.finishers)]
     summaries = [graph.add(_report_of, task) for task in scans + merges]
-    answers = runner.run(graph, summaries + finishes, f"fit {view.name}", weight)
+    reports: list[_Report] = runner.run(graph, summaries + finishes, f"fit {view.name}", weight)
 
-    reports: list[_Report] = answers[: len(summaries)]
-    tables = {number: table for finished in answers[len(summaries) :] for number, table in finished.items()}
-    view.source.record_rows([rows for report in reports for rows in report.rows])
-    findings, totals = Findings(), [Totals() for _ in gatherings]
-    for report in reports:
-        findings.update(report.findings)
-        for number, partial in report.totals.items():
-            totals[number] = gatherings[number].statistic.merge(totals[number], partial)
-    warn(*findings.messages(), *_empty_columns(gatherings, totals))
+    tables = {number: table for answer in reports for number, table in answer.tables.items()}
+    view.source.record_rows([rows for answer in reports for rows in answer.rows])
+    totals = [Totals() for _ in gatherings]
+    for answer in reports:
+        for number, more in answer.totals.items():
+            totals[number] = gatherings[number].statistic.merge(totals[number], more)
+    report(*(answer.findings for answer in reports))
+    warn(*_empty_columns(gatherings, totals))
     return {item.key: Fitted(totals[number], tables.get(number)) for number, item in enumerate(gatherings)}
 
 
@@ -132,49 +139,83 @@ def _empty_columns(gatherings: Sequence[Gathering], totals: Sequence[Totals]) ->
     ]
 
 
-def _scan(context: Context, settings: _Pass, partitions: Sequence[Partition]) -> _Result:
-    engine, report = context.engine, _Report()
-    outbox = Outbox(engine, settings.scratch, settings.allowance)
-    accumulators: list[Accumulator] = [item.statistic.accumulator(engine) for item in settings.gatherings]
+class _Scan:
+    def __init__(self, context: Context, settings: _Pass) -> None:
+        self._context, self._settings, self.report = context, settings, _Report()
+        self.outbox = Outbox(settings.scratch, settings.allowance)
+        self.accumulators: list[Accumulator] = [
+            item.statistic.accumulator(context.engine) for item in settings.gatherings
+        ]
+        pairs = zip(settings.gatherings, self.accumulators, strict=True)
+        self._inputs = [(expression, accumulator) for item, accumulator in pairs for expression in item.inputs]
 
-    def flush() -> None:
-        frames = ((number, accumulator.flush()) for number, accumulator in enumerate(accumulators))
-        outbox.send((n, exchange.by_hash(engine, frame, "value", settings.shards)) for n, frame in frames if frame)
+    def read(self, partition: Partition) -> None:
+        engine, channel = self._context.engine, self._context.channel
+        reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
 
-    for partition in partitions:
-        report.rows.append(0)
-        for start, batch in passes.read(context, partition, settings.columns, report.findings):
-            if sum(accumulator.nbytes for accumulator in accumulators) > settings.budget:
-                flush()
-            evaluator = Evaluator(engine, batch.frame)
-            with passes.faults_at(partition, start):
-                for item, accumulator in zip(settings.gatherings, accumulators, strict=True):
-                    for expression in item.inputs:
+        def count(piece: Piece) -> None:
+            if sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
+                self.flush()
+            evaluator = Evaluator(engine, piece.frame)
+            try:
+                for number, (expression, accumulator) in enumerate(self._inputs):
+                    if reached[number] < piece.stop:
                         accumulator.add(evaluator.column(expression))
-            report.rows[-1] += batch.rows
-    flush()
-    report.totals = {number: accumulator.totals for number, accumulator in enumerate(accumulators)}
-    return report, outbox.parcels
+                        reached[number] = piece.stop
+            except RowFault as fault:
+                raise piece.locate(fault, partition) from None
+
+        reading = Reading(engine, partition, self._settings.columns, self.report.findings, channel.advance)
+        self.report.rows.append(reading.run(count, relieve=partial(self.flush, host_engine())))
+
+    def flush(self, engine: Engine | None = None) -> None:
+        parcel = {}
+        for number, accumulator in enumerate(self.accumulators):
+            if frames := accumulator.flush():
+                work = partial(self._sharded, number, frames)
+                parcel[number] = on_device_or_host(engine or self._context.engine, self.report.findings, work)
+        self.outbox.send(parcel.items())
+
+    def _sharded(self, number: int, frames: Sequence[Frame], engine: Engine) -> Bucketed:
+        combined = self._settings.keyed(number).combine_rows(engine, [moved(frame, engine) for frame in frames])
+        return exchange.by_hash(engine, combined, "value", self._settings.shards)
+
+
+def _scan(context: Context, settings: _Pass, partitions: Sequence[Partition]) -> _Result:
+    scan = _Scan(context, settings)
+    for partition in partitions:
+        scan.read(partition)
+    scan.flush()
+    scan.report.totals = {number: accumulator.totals for number, accumulator in enumerate(scan.accumulators)}
+    return scan.report, scan.outbox.parcels
 
 
 def _merge(context: Context, settings: _Pass, shard: int, *scans: _Result) -> _Result:
-    engine, report, merged = context.engine, _Report(), {}
-    for number, frames in exchange.receive(engine, _parcels(scans), shard):
-        context.channel.check()
-        frame, report.totals[number] = settings.keyed(number).merge_rows(engine, frames)
+    result, merged = _Report(), {}
+    for number, fetch in exchange.receive(_parcels(scans), shard):
+        frame, result.totals[number] = _on_rows(context, result, settings.keyed(number).merge_rows, fetch)
         merged[number] = exchange.in_bucket(frame, number % settings.finishers)
-    outbox = Outbox(engine, settings.scratch, settings.allowance)
+    outbox = Outbox(settings.scratch, settings.allowance)
     outbox.send(merged.items())
-    return report, outbox.parcels
+    return result, outbox.parcels
 
 
-def _finish(context: Context, settings: _Pass, finisher: int, *merges: _Result) -> dict[int, Table]:
-    engine, tables = context.engine, {}
-    for number, frames in exchange.receive(engine, _parcels(merges), finisher):
-        context.channel.check()
-        frame = settings.keyed(number).finish_rows(engine, frames)
-        tables[number] = keep_table(engine, frame, settings.scratch if settings.tables_in_scratch else None)
-    return tables
+def _finish(context: Context, settings: _Pass, finisher: int, *merges: _Result) -> _Report:
+    result = _Report()
+    for number, fetch in exchange.receive(_parcels(merges), finisher):
+        frame = _on_rows(context, result, settings.keyed(number).finish_rows, fetch)
+        result.tables[number] = keep_table(frame, settings.scratch if settings.tables_in_scratch else None)
+    return result
+
+
+def _on_rows(
+    context: Context,
+    result: _Report,
+    step: Callable[[Engine, Sequence[Frame]], T],
+    fetch: Callable[[Engine], Sequence[Frame]],
+) -> T:
+    context.channel.check()
+    return on_device_or_host(context.engine, result.findings, lambda engine: step(engine, fetch(engine)))
 
 
 def _parcels(results: Sequence[_Result]) -> list[Parcel]:

@@ -1,7 +1,6 @@
-"""What every pass over a source shares: its partitions, its restarts, and reading rows inside a task."""
+"""What every pass over a source shares: its partitions, and its restarts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import TypeVar
@@ -9,13 +8,15 @@ from typing import TypeVar
 from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
 from gpu_etl.io.location import storage_errors
-from gpu_etl.io.partition import Batch, Partition, ReadType, Restart, RowFault
+from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_partition import StagedText, WholeText
 from gpu_etl.plan.binding import Columns
 from gpu_etl.plan.fitted import FittedGraph, source_columns
+from gpu_etl.runtime.pieces import Reading
 from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.resources import Resources
 from gpu_etl.runtime.runner import Context, Runner
 from gpu_etl.sizes import in_bytes
 
@@ -57,14 +58,14 @@ def restarting(source: Source, attempt: Callable[[], T]) -> T:
             raise DataError(f"{error}\n{reasons[-1].partition(' Starting again')[0]}") from None
 
 
-def part_size_of(source: Source, runner: Runner) -> int:
-    given, resources = source.options.part_size, runner.resources
-    return in_bytes(given, resources.thread_memory) if given else resources.part_size
+def part_size_of(source: Source, resources: Resources) -> int:
+    given = source.options.part_size
+    return in_bytes(given, resources.device_memory or resources.thread_memory) if given else resources.part_size
 
 
 def partitions_of(view: View, runner: Runner) -> list[Partition]:
     """Cut the source, and stage the large files that cannot be cut. The source keeps the result for later passes."""
-    source, part_size = view.source, part_size_of(view.source, runner)
+    source, part_size = view.source, part_size_of(view.source, runner.resources)
     settings = part_size, runner.cluster.client and runner.cluster.client.id
     if source.partitioned_for != settings:
         partitions = source.cut(part_size)
@@ -119,29 +120,6 @@ def short_runs(partitions: Sequence[Partition], runner: Runner) -> list[list[Par
     return runs(partitions, runner, TASK_BYTES, TASKS_PER_THREAD)
 
 
-def read(
-    context: Context, partition: Partition, columns: Mapping[str, ReadType], findings: Findings, report: bool = True
-) -> Iterator[tuple[int, Batch]]:
-    """Each batch with its first row in the partition. Reports progress, and stops when asked to."""
-    start, left = 0, partition.weight
-    for batch in partition.batches(context.engine, columns, findings):
-        yield start, batch
-        done = min(left, partition.weight * batch.rows // partition.rows) if partition.rows else left
-        start, left = start + batch.rows, left - done
-        context.channel.advance(batch.rows * report, done * report)
-    if partition.rows not in (None, start):
-        raise DataError(f"The input changed between two passes, near {partition.place(0)}. Start again.")
-
-
-@contextmanager
-def faults_at(partition: Partition, start: int) -> Iterator[None]:
-    """Say where a fault is, in a batch that starts at this row of the partition."""
-    try:
-        yield
-    except RowFault as fault:
-        raise fault.at(partition.place(start + fault.row)) from None
-
-
 def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list[Partition]:
     """The partitions with their rows counted. If that takes a pass, `columns` are checked in it."""
     partitions = partitions_of(view, runner)
@@ -154,7 +132,10 @@ def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list
 
 
 def _count_rows(context: Context, partitions: Sequence[Partition], columns: Mapping[str, ReadType]) -> list[int]:
-    return [sum(batch.rows for _, batch in read(context, p, columns, Findings())) for p in partitions]
+    return [
+        Reading(context.engine, p, columns, Findings(), context.channel.advance).run(lambda piece: None)
+        for p in partitions
+    ]
 
 
 def guessed(columns: Mapping[str, ReadType]) -> dict[str, ReadType]:

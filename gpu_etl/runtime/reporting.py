@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from inspect import currentframe
 
 from gpu_etl.errors import GpuEtlWarning
+from gpu_etl.findings import Findings
 
 # Called with the rows and the weight of each piece of work that is finished, from any thread.
 Advance = Callable[[int, int], None]
@@ -17,6 +18,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Reporter:
+    def __init__(self) -> None:
+        self.notified: set[str] = set()
+
     @contextmanager
     def phase(self, title: str, weight: int) -> Iterator[Advance]:
         self.note(title)
@@ -24,6 +28,10 @@ class Reporter:
 
     def note(self, message: str) -> None:
         logging.getLogger("gpu_etl").info(message)
+
+    def notify(self, message: str) -> None:
+        """At a level that Python shows even where logging was never set up."""
+        logging.getLogger("gpu_etl").warning(message)
 
     def warn(self, message: str) -> None:
         level, frame = 1, currentframe()
@@ -35,12 +43,13 @@ class Reporter:
         """A kernel was not in the cache."""
 
 
+_default = Reporter()
 _current: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
 _collected: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=())
 
 
 def reporter() -> Reporter:
-    return _current.get() or Reporter()
+    return _current.get() or _default
 
 
 @contextmanager
@@ -61,6 +70,23 @@ def collected_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _collected.reset(token)
+
+
+def notify(*messages: str) -> None:
+    """Say where the work runs, if that is not where the user may think: once a command, or once a Python process."""
+    target = reporter()
+    for message in messages:
+        if message not in target.notified:
+            target.notified.add(message)
+            target.notify(message)
+
+
+def report(*found: Findings) -> None:
+    total = Findings()
+    for findings in found:
+        total.update(findings)
+    notify(*sorted(total.notes))
+    warn(*total.messages())
 
 
 def warn(*messages: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 DEFAULT_PART_SIZE = 64_000_000
+DEVICE_PART_SIZE = 1_000_000_000
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -24,11 +25,18 @@ class Resources:
     threads: int  # over all workers
     thread_memory: int
     process_memory: int  # of the smallest worker process
+    device_memory: int = 0  # all of the smallest card's, if the GPU engine runs
+
+    def on_device(self, share: int, total: int) -> "Resources":
+        """With `share` bytes of a card for each thread. The host's memory still counts: it holds what does not fit."""
+        return Resources(self.threads, min(share, self.thread_memory), min(share, self.process_memory), total)
 
     @property
     def part_size(self) -> int:
         """A partition takes several times its size while it is parsed, transformed and encoded."""
-        return max(1 << 16, min(DEFAULT_PART_SIZE, self.thread_memory // 16))
+        return max(
+            1 << 16, min(DEVICE_PART_SIZE if self.device_memory else DEFAULT_PART_SIZE, self.thread_memory // 16)
+        )
 
     @property
     def counting_budget(self) -> int:

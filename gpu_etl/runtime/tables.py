@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine, Frame, frame_rows
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.io.location import Location
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.fitted import FittedGraph
@@ -22,14 +22,14 @@ class _InScratch:
     scratch: Scratch  # holding it keeps the file on disk
 
     def __call__(self) -> Frame:
-        return next(exchange.receive(host_engine(), [self.location], 0))[1][0]
+        return next(exchange.receive([self.location], 0))[1](host_engine())[0]
 
 
-def keep_table(engine: Engine, frame: Frame, scratch: Scratch | None) -> Table:
+def keep_table(frame: Frame, scratch: Scratch | None) -> Table:
     rows = frame_rows(frame)
     if scratch is None or rows <= SMALL_ROWS:
-        return Table(rows, {name: engine.to_arrow(column) for name, column in frame.items()})
-    return Table(rows, _InScratch(exchange.write_parcel(engine, scratch, {0: exchange.in_bucket(frame, 0)}), scratch))
+        return Table(rows, moved(frame, host_engine()))
+    return Table(rows, _InScratch(exchange.write_parcel(scratch, {0: exchange.in_bucket(frame, 0)}), scratch))
 
 
 def in_memory(fitted: FittedGraph) -> FittedGraph:
@@ -44,7 +44,7 @@ def shipped(view: View, runner: Runner) -> View:
 
     def ship(table: Table) -> Table:
         stays = not table.in_memory or table.rows <= SMALL_ROWS
-        return table if stays else keep_table(host_engine(), table.columns(), runner.scratch)
+        return table if stays else keep_table(table.columns(), runner.scratch)
 
     return replace(view, transforms=tuple(_with_tables(transform, ship) for transform in view.transforms))
 

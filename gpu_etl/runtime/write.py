@@ -1,13 +1,13 @@
 """Transforming and writing. Workers write parts to the staging folder; the client only renames them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, repeat
 from typing import Annotated, Any
 
-from gpu_etl.engines.base import Frame, frame_rows, slice_frame, take_frame
+from gpu_etl.engines import host_engine
 from gpu_etl.findings import Findings
 from gpu_etl.io.commit import Destination
 from gpu_etl.io.location import Location
@@ -16,8 +16,9 @@ from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, RowFault
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
 from gpu_etl.runtime.projection import Projection
-from gpu_etl.runtime.reporting import collected_warnings, warn
+from gpu_etl.runtime.reporting import collected_warnings, report
 from gpu_etl.runtime.runner import Context, Runner
 from gpu_etl.runtime.tables import shipped
 from gpu_etl.schema import Schema
@@ -60,7 +61,8 @@ def write(
     view = shipped(view, runner)
     with collected_warnings() as warnings:
         schema, parts = passes.restarting(view.source, lambda: _write_parts(view, destination, options, runner))
-    about = {"shuffle": options.shuffle, "seed": options.seed, "engine": runner.engine.name, "warnings": warnings}
+    engine = {"engine": runner.engine.name, "engine_reason": runner.cluster.engine_reason}
+    about = {"shuffle": options.shuffle, "seed": options.seed, **engine, "warnings": warnings}
     manifest = build_manifest(schema, parts, about | dict(details))
     destination.prepare(manifest, [part.staged for part in parts])
     return manifest
@@ -82,15 +84,12 @@ def _write_parts(
         tasks = [graph.add(_write_partitions, job, graph.reading(run)) for run in runs]
     results: list[_Written] = runner.run(graph, tasks, f"write {view.name}", passes.total_weight(partitions))
 
-    findings = Findings()
-    for _, _, found in results:
-        findings.update(found)
-    warn(*findings.messages())
+    report(*(found for _, _, found in results))
     if not options.files:
         view.source.record_rows([rows for _, counts, _ in results for rows in counts])
     parts = [part for written, _, _ in results for part in written]
     # A folder with no file would have no schema for its readers.
-    return projection.schema, parts or [PartWriter(runner.engine, destination.staging, projection.schema).finish()]
+    return projection.schema, parts or [_empty_part(destination.staging, projection.schema)]
 
 
 def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[Sequence[Partition], int, list[int]]]:
@@ -108,57 +107,79 @@ def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[Seque
         yield filled[first:last], edges[numbers[0]] - starts[first], [edges[n + 1] - edges[n] for n in numbers]
 
 
+class _Files:
+    """One task's files. It writes each row once, however often a piece comes again."""
+
+    def __init__(self, context: Context, job: _Job, sizes: Iterable[int]) -> None:
+        self._context, self._job, self._sizes = context, job, iter(sizes)
+        self._writer: PartWriter | None = None
+        self._room = 0
+        self.parts: list[Part] = []
+        self.findings = Findings()
+
+    def write(self, partition: Partition, wanted: range = ALL_ROWS) -> int:
+        """Returns the partition's rows."""
+        engine, channel, projection = self._context.engine, self._context.channel, self._job.projection
+        reached = wanted.start
+
+        def work(piece: Piece) -> None:
+            nonlocal reached
+            while reached < piece.stop:
+                writer = self._writer or self._open()
+                part, found = piece.cut(reached, min(piece.stop, reached + self._room)), Findings()
+                try:
+                    writer.write(projection.compute(engine, part.frame, found))
+                except RowFault as fault:
+                    raise part.locate(fault, partition) from None
+                self.findings.update(found)
+                self._room, reached = self._room - (part.stop - reached), part.stop
+                if not self._room:
+                    self.finish()
+
+        advance = channel.advance if wanted.start == 0 else lambda rows, weight: channel.check()
+        return Reading(engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted).run(work)
+
+    def _open(self) -> PartWriter:
+        self._writer = PartWriter(self._context.engine, self._job.staging, self._job.projection.schema)
+        self._room = next(self._sizes)
+        return self._writer
+
+    def finish(self) -> None:
+        if self._writer:
+            self.parts.append(self._writer.finish())
+            self._writer = None
+
+    def abandon(self) -> None:
+        if self._writer:
+            self._writer.abandon()
+
+
 def _write_partitions(context: Context, job: _Job, partitions: Sequence[Partition]) -> _Written:
     """A file for each partition that has rows."""
-    parts, counts, findings = [], [], Findings()
-    for partition in partitions:
-        with PartWriter(context.engine, job.staging, job.projection.schema) as writer:
-            for frame in _frames(context, job, partition, range(2**63 - 1), findings):
-                writer.write(frame)
-            parts.append(writer.finish())
-        counts.append(parts[-1].digest.rows)
-    return [part for part in parts if part.digest.rows], counts, findings
+    files, counts = _Files(context, job, repeat(ALL_ROWS.stop)), []
+    try:
+        for partition in partitions:
+            counts.append(files.write(partition))
+            files.finish()
+    finally:
+        files.abandon()
+    return files.parts, counts, files.findings
 
 
 def _write_files(context: Context, job: _Job, partitions: Sequence[Partition], skip: int, sizes: list[int]) -> _Written:
-    parts, findings = [], Findings()
-
-    def all_frames() -> Iterator[Frame]:
-        start = skip
+    files = _Files(context, job, sizes)
+    try:
         for partition in partitions:
-            yield from _frames(context, job, partition, range(max(0, start), start + sum(sizes)), findings)
-            start -= partition.rows or 0
-
-    frames, rest = all_frames(), None
-    for size in sizes:
-        with PartWriter(context.engine, job.staging, job.projection.schema) as writer:
-            while room := size - writer.rows:
-                frame = rest or next(frames)
-                writer.write(slice_frame(frame, 0, room))
-                rest = slice_frame(frame, room, frame_rows(frame)) if frame_rows(frame) > room else None
-            parts.append(writer.finish())
-    next(frames, None)  # the last partition is read to its end, for its findings and its check
-    return parts, [], findings
+            files.write(partition, range(max(0, skip), skip + sum(sizes)))
+            skip -= partition.rows or 0
+    finally:
+        files.abandon()
+    return (
+        files.parts + [_empty_part(job.staging, job.projection.schema) for size in sizes if not size],
+        [],
+        files.findings,
+    )
 
 
-def _frames(context: Context, job: _Job, partition: Partition, wanted: range, findings: Findings) -> Iterator[Frame]:
-    """The wanted rows of a partition's output. Of the tasks that share one, the first answers for reading it."""
-    engine, owner = context.engine, wanted.start == 0
-    batches = passes.read(context, partition, job.projection.reads, findings if owner else Findings(), report=owner)
-    for start, batch in batches:
-        low, high = max(0, wanted.start - start), min(batch.rows, wanted.stop - start)
-        if low >= high:
-            continue
-        order = None
-        if job.seed is None:
-            frame = slice_frame(batch.frame, low, high)
-        else:
-            first_row = (partition.first_row or 0) + start
-            order = engine.random_order(job.seed, partition.file_index, first_row, batch.rows)[low:high]
-            frame = take_frame(engine, batch.frame, order)
-        try:
-            result = job.projection.compute(engine, frame, findings)
-        except RowFault as fault:
-            row = low + fault.row if order is None else engine.to_arrow(order)[fault.row].as_py()
-            raise fault.at(partition.place(start + row)) from None
-        yield result
+def _empty_part(staging: Location, schema: Schema) -> Part:
+    return PartWriter(host_engine(), staging, schema).finish()

@@ -57,10 +57,11 @@ class Accumulator(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def add(self, column: Column) -> None: ...
+    def add(self, column: Column) -> None:
+        """If it fails to allocate, it has changed nothing."""
 
-    def flush(self) -> Frame | None:
-        """Hand over the keyed rows gathered so far, and free their memory."""
+    def flush(self) -> Sequence[Frame]:
+        """Hand over the keyed rows gathered so far."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ class Statistic(ABC):
 @dataclass(frozen=True)
 class KeyedStatistic(Statistic):
     """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
+
+    @abstractmethod
+    def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
+        """Partial rows as one partial frame, with a row for each value."""
 
     @abstractmethod
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import Statistic, Totals
 
@@ -36,8 +36,8 @@ class _Sums:
         partial: Totals = {"values": values, "nulls": nulls, "sum": total, "sum_of_squares": squares}
         self.totals = self._statistic.merge(self.totals, partial)
 
-    def flush(self) -> None:
-        return None
+    def flush(self) -> list[Frame]:
+        return []
 
 
 def mean_and_std(totals: Totals) -> tuple[float, float]:

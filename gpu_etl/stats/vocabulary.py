@@ -24,13 +24,16 @@ class Vocabulary(KeyedStatistic):
     def accumulator(self, engine: Engine) -> "_Counts":
         return _Counts(engine, self)
 
+    def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
+        if len(frames) == 1:
+            return frames[0]
+        counter = engine.counter(self.dtype)
+        for frame in sorted(frames, key=frame_rows, reverse=True):
+            counter.add(frame["value"], frame["count"])
+        return dict(zip(("value", "count"), counter.result(), strict=True))
+
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
-        merged = frames[0]
-        if len(frames) > 1:
-            counter = engine.counter(self.dtype)
-            for frame in sorted(frames, key=frame_rows, reverse=True):
-                counter.add(frame["value"], frame["count"])
-            merged = dict(zip(("value", "count"), counter.result(), strict=True))
+        merged = self.combine_rows(engine, frames)
         distinct = frame_rows(merged)
         # What misses the cut within its shard misses it overall.
         return self._best(engine, merged) if self._kept(engine, merged) < distinct else merged, {"distinct": distinct}
@@ -60,11 +63,10 @@ class _Counts:
 
     def add(self, column: Column) -> None:
         values, nulls = self._engine.count_nulls(column)
+        self._counter.add(column)
         self.totals["values"] += values
         self.totals["nulls"] += nulls
-        self._counter.add(column)
 
-    def flush(self) -> Frame:
-        values, counts = self._counter.result()
-        self._counter = self._engine.counter(self._dtype)
-        return {"value": values, "count": counts}
+    def flush(self) -> list[Frame]:
+        counter, self._counter = self._counter, self._engine.counter(self._dtype)
+        return [{"value": values, "count": counts} for values, counts in counter.parts()]

@@ -69,7 +69,6 @@ def test_mistakes_exit_with_2_and_show_a_traceback_only_on_request(cli):
         result = cli("submit", *arguments)
         assert (result.exit_code, "Traceback" in result.stderr) == (2, False)
     assert "Traceback" in cli("submit", "absent.yaml", "--debug").stderr
-    assert cli("submit", "job.yaml", "--engine", "gpu").exit_code == 1
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(cli, here):

@@ -81,14 +81,6 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
         ge.cluster(scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
 
 
-def test_asking_for_the_gpu_never_runs_on_the_cpu(monkeypatch):
-    monkeypatch.setenv("GPU_ETL_ENGINE", "gpu")
-    with pytest.raises(ge.ClusterError, match="GPU"):
-        categorified()
-    with ge.cluster(engine="cpu") as cluster:
-        assert cluster.engine == "cpu"
-
-
 def test_counts_go_to_disk_only_when_memory_is_short(here, monkeypatch):
     files, write = [], exchange.write_parcel
     monkeypatch.setattr(exchange, "write_parcel", lambda *arguments: files.append(write(*arguments)) or files[-1])

@@ -98,10 +98,14 @@ CASES = {
 
 
 # Under a 10 kB limit, counters flush after every partition and every parcel goes to disk.
-@given(workers=st.integers(1, 5), memory_limit=st.sampled_from([None, "10kB"]), **CASES)
-def test_on_threads(engine, workers, memory_limit, seed, kind, part_size, output_files):
-    with ge.cluster(engine=engine.name, workers=workers, memory_limit=memory_limit):
-        check(seed, kind, part_size, output_files)
+def test_on_threads(engine):
+    @settings(max_examples=60 if engine.name == "cpu" else 12)
+    @given(workers=st.integers(1, 5), memory_limit=st.sampled_from([None, "10kB"]), **CASES)
+    def holds(workers, memory_limit, seed, kind, part_size, output_files):
+        with ge.cluster(engine=engine.name, workers=workers, memory_limit=memory_limit, processes=False):
+            check(seed, kind, part_size, output_files)
+
+    holds()
 
 
 @pytest.fixture

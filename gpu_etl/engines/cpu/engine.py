@@ -13,6 +13,7 @@ from gpu_etl.engines.cpu.tables import HashTable
 
 class CpuEngine:
     name = "cpu"
+    out_of_memory: tuple[type[Exception], ...] = ()
 
     from_arrow = staticmethod(arrow_types.normalize)
     read_parquet = staticmethod(parquet.read_parquet)

@@ -18,7 +18,12 @@ def open_parquet(file: Any, metadata: pq.FileMetaData | None = None, **options: 
 
 
 def read_parquet(
-    file: Any, metadata: pq.FileMetaData, row_groups: Sequence[int], columns: Sequence[str], batch_rows: int
+    file: Any,
+    path: str | None,
+    metadata: pq.FileMetaData,
+    row_groups: Sequence[int],
+    columns: Sequence[str],
+    batch_rows: int,
 ) -> Iterator[Frame]:
     selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
     if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:

@@ -60,6 +60,9 @@ class HashTable:
                 row, room = slots.add_numbers(*table, *rows, row)
             self._size = limit - room
 
+    def parts(self) -> list[tuple[pa.Array, pa.Array]]:
+        return [self.result()]
+
     def result(self) -> tuple[pa.Array, pa.Array]:
         listed = buffers.allocate(self._width * (self._size + 1), np.int64).reshape(self._width, -1)
         slots.list_slots(self._slots, self._width, listed)

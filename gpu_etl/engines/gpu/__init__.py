@@ -1,0 +1,18 @@
+"""The GPU engine. Importing this package imports no part of RAPIDS."""
+
+from typing import Any
+
+
+class GpuHandle:
+    """Stands for the engine in task graphs, which a client and a scheduler with no GPU must be able to hold."""
+
+    name = "gpu"
+    # cuDF raises the second when a column would pass 2 ** 31 rows or elements.
+    out_of_memory = (MemoryError, OverflowError)
+
+    def __getattr__(self, primitive: str) -> Any:
+        if primitive.startswith("_"):
+            raise AttributeError(primitive)
+        from gpu_etl.engines.gpu.trial import loaded_engine
+
+        return getattr(loaded_engine(), primitive)

@@ -1,0 +1,121 @@
+"""What NVML says of this machine's driver and cards. Asking it creates no CUDA context."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from gpu_etl.errors import ClusterError, WorkflowError
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int  # as nvidia-smi numbers it
+    uuid: str
+    name: str
+    capability: tuple[int, int]
+    total: int
+    free: int
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
+
+    def answers_to(self, device: str) -> bool:
+        return device == str(self.index) or (not device.isdigit() and self.uuid.startswith(device))
+
+
+@dataclass(frozen=True)
+class Hardware:
+    driver: str | None = None
+    cuda: tuple[int, int] = (0, 0)  # the newest that the driver runs
+    cards: tuple[Card, ...] = ()  # the visible ones, in the order of CUDA_VISIBLE_DEVICES
+    visible: str | None = None  # that variable
+    error: str | None = None  # from a driver that is there but does not answer
+
+
+@contextmanager
+def _nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def read_hardware() -> Hardware:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        with _nvml():
+            major, rest = divmod(pynvml.nvmlSystemGetCudaDriverVersion(), 1000)
+            return Hardware(pynvml.nvmlSystemGetDriverVersion(), (major, rest // 10), tuple(_cards(visible)), visible)
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return Hardware(visible=visible)
+    except pynvml.NVMLError as error:
+        return Hardware(visible=visible, error=str(error))
+
+
+def _cards(visible: str | None) -> Iterator[Card]:
+    """Like CUDA, it stops at the first entry that names no card."""
+    cards = [
+        _card(pynvml.nvmlDeviceGetHandleByIndex(n)) for n in range(pynvml.nvmlDeviceGetCount()) if not _is_mig(visible)
+    ]
+    for device in [card.uuid for card in cards] if visible is None else map(str.strip, visible.split(",")):
+        if _is_mig(device):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(device)
+            yield _card(handle, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))
+        elif device and (found := [card for card in cards if card.answers_to(device)]):
+            yield found[0]
+        else:
+            return
+
+
+def _is_mig(device: str | None) -> bool:
+    return bool(device and device.startswith("MIG-"))
+
+
+def _card(handle: Any, parent: Any = None) -> Card:
+    whole, memory = handle if parent is None else parent, pynvml.nvmlDeviceGetMemoryInfo(handle)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(whole)
+    names = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    return Card(pynvml.nvmlDeviceGetIndex(whole), *names, (major, minor), memory.total, memory.free)
+
+
+def pick_cards(cards: Sequence[Card], devices: Sequence[str]) -> list[Card]:
+    for device in devices:
+        if not any(card.answers_to(device) for card in cards):
+            raise WorkflowError(f"devices names {device}, but the visible cards are {', '.join(map(str, cards))}.")
+    return list(dict.fromkeys(next(card for card in cards if card.answers_to(device)) for device in devices))
+
+
+def pynvml_mem_size(kind: str = "total", index: int = 0) -> int:
+    """The "total" or "free" bytes of the card that nvidia-smi numbers `index`. It creates no CUDA context."""
+    _check_kind(kind)
+    try:
+        with _nvml():
+            return int(getattr(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(index)), kind))
+    except pynvml.NVMLError as error:
+        raise ClusterError(f"NVML cannot read GPU {index}: {error}. `gpu-etl doctor` says more.") from None
+
+
+def device_mem_size(kind: str = "total", cpu: bool = False) -> int:
+    """The "total" or "free" bytes of the first visible card; or, with `cpu`, of the host. It creates no CUDA context.
+
+    >>> device_mem_size("free", cpu=True) <= device_mem_size("total", cpu=True)
+    True
+    """
+    _check_kind(kind)
+    if cpu:
+        import psutil
+
+        return int(getattr(psutil.virtual_memory(), "total" if kind == "total" else "available"))
+    if not (cards := read_hardware().cards):
+        raise ClusterError("No GPU is visible. `gpu-etl doctor` says why; cpu=True gives the host's memory.")
+    return int(getattr(cards[0], kind))
+
+
+def _check_kind(kind: str) -> None:
+    if kind not in ("total", "free"):
+        raise WorkflowError(f"kind is {kind!r}, and must be 'total' or 'free'.")

@@ -1,0 +1,134 @@
+"""The fused kernel: a number column's whole chain of steps, a thread for each value."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cupy as cp
+import numpy as np
+from numba import float64, int32, int64
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines import chain
+from gpu_etl.engines.gpu.kernels.flat import Array, Flat, NeedsHost, array_type, from_words, nothing
+from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
+from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.scalars import arithmetic as math
+from gpu_etl.engines.steps import Cast, Step, dtype_after
+
+
+def run_steps(column: Flat, steps: Sequence[Step]) -> tuple[Flat, list[int]]:
+    program, after = chain.encode(column.dtype, steps), dtype_after(column.dtype, steps)
+    counts, codes = [0] * len(steps), program.ints[:, 0].tolist()
+    if not codes and after == column.dtype:
+        return column, counts
+    nullable = len(column.valid) > 0
+    for code in codes:
+        nullable = code == chain.FINITE_OR_NULL or (nullable and code not in (chain.FILL_INT, chain.FILL_FLOAT))
+    source, target, rows = chain.layout(column.dtype), chain.layout(after), len(column)
+    data = column.bits() if column.dtype in chain.LAYOUT_TYPES else words(column)
+    out = cp.empty(rows, "int32" if target in (chain.INT32, chain.FLOAT32) else "int64")
+    valid, tallies = cp.empty(rows * nullable, "uint8"), cp.zeros(len(codes), "int64")
+    instructions = cp.asarray(program.ints), cp.asarray(program.floats)
+    _run(rows, *_by_width(data), source, column.valid, *instructions, *_by_width(out), target, valid, tallies)
+    if max(codes, default=0) >= chain.FINITE_OR_NULL:  # only these count anything, so others need not wait
+        for code, step, tally in zip(codes, program.steps, cp.asnumpy(tallies).tolist(), strict=True):
+            if tally and code >= chain.REQUIRE_FINITE:
+                raise NeedsHost
+            counts[step] += tally
+    return from_words(out, after, valid), counts
+
+
+def words(column: Flat) -> Array:
+    """Each value as an int64: an integer widened (a uint64 as its bits), a float as the bits of its float64."""
+    if column.dtype == "float32":
+        column = run_steps(Flat("float32", column.values), [Cast("float64")])[0]
+    return column.values.view("int64") if column.values.dtype.itemsize == 8 else column.values.astype("int64")
+
+
+def as_keys(column: Flat) -> Flat:
+    """With bits that are equal exactly when the values are, which takes care for -0.0."""
+    if column.dtype not in FLOATS:
+        return column
+    bits = column.bits()
+    return replace(column, values=(bits * (bits != np.iinfo(bits.dtype).min)).view(array_type(column.dtype)))
+
+
+def _by_width(bits: Array) -> tuple[Array, Array]:
+    """Columns travel as integers of their width, so that one compiled kernel serves every type."""
+    return (bits, nothing("int64")) if bits.dtype.itemsize == 4 else (nothing("int32"), bits)
+
+
+@scalar
+def _load(narrow: Array, wide: Array, layout: int, row: int) -> tuple[int, float]:
+    if layout == chain.INT32 or layout == chain.FLOAT32:
+        return int64(narrow[row]), float64(np.int32(narrow[row]).view(np.float32))
+    return wide[row], np.int64(wide[row]).view(np.float64)
+
+
+@scalar
+def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: float) -> None:
+    if layout == chain.INT32:
+        narrow[row] = int32(whole)
+    elif layout == chain.INT64:
+        wide[row] = whole
+    elif layout == chain.FLOAT32:
+        narrow[row] = np.float32(real).view(np.int32)
+    else:
+        wide[row] = np.float64(real).view(np.int64)
+
+
+@scalar
+def _instruction(
+    codes: Array, constants: Array, k: int, whole: int, real: float, present: bool
+) -> tuple[int, float, bool, bool]:
+    """The registers after instruction `k`, and whether it counted or refused the value."""
+    code, a, b, flip = codes[k, 0], codes[k, 1], codes[k, 2], codes[k, 3]
+    x, y = constants[k, 0], constants[k, 1]
+    if not present:
+        return a, x, code == chain.FILL_INT or code == chain.FILL_FLOAT, False
+    if code == chain.CLAMP_INT:
+        whole = math.clamp_int(whole, a, b, flip)
+    elif code == chain.CLAMP_FLOAT:
+        real = math.clamp_float(real, x, y)
+    elif code == chain.TO_FLOAT:
+        real = math.to_float(whole, flip)
+    elif code == chain.TO_INT:
+        whole = math.to_int(real, flip)
+    elif code == chain.LOG:
+        real = math.log(real, x)
+    elif code == chain.SCALE:
+        real = math.scale(real, x, y)
+    elif code == chain.ROUND:
+        real = math.round_to_float32(real)
+    elif code >= chain.REQUIRE_FINITE:
+        return whole, real, True, not math.holds(code, whole, real, a, b, flip, x, y)
+    elif code >= chain.FINITE_OR_NULL and not math.is_finite(real):
+        return whole, real, code == chain.COUNT_NONFINITE, True
+    return whole, real, True, False
+
+
+@Kernel
+def _run(
+    rows: int,
+    narrow: Array,
+    wide: Array,
+    source: int,
+    valid: Array,
+    codes: Array,
+    constants: Array,
+    narrow_out: Array,
+    wide_out: Array,
+    target: int,
+    valid_out: Array,
+    tallies: Array,
+) -> None:
+    for row in range(cuda.grid(1), rows, cuda.gridsize(1)):
+        whole, real = _load(narrow, wide, source, row)
+        present = len(valid) == 0 or valid[row] != 0
+        for k in range(len(tallies)):
+            whole, real, present, counted = _instruction(codes, constants, k, whole, real, present)
+            if counted:
+                cuda.atomic.add(tallies, k, 1)
+        _store(narrow_out, wide_out, target, row, whole, real)
+        if len(valid_out):
+            valid_out[row] = present

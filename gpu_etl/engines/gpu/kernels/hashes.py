@@ -1,0 +1,113 @@
+"""Hashing whole columns: for buckets, for shuffles, and for the manifest's digests."""
+
+import cupy as cp
+import numpy as np
+from numba import int64, uint64
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines.digest import ORDER_BASE, Digest
+from gpu_etl.engines.gpu.kernels import fused
+from gpu_etl.engines.gpu.kernels.flat import Array, Flat
+from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
+from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.scalars import hashing
+
+
+def words(column: Flat) -> Array:
+    """Each value's word in a row hash, as an int64."""
+    if not column.is_text:
+        return fused.words(column)
+    out = cp.empty(len(column), "uint64")
+    _string_words(column.offsets, column.values, out)
+    return out.view("int64")
+
+
+def list_words(offsets: Array, elements: Flat) -> Array:
+    out = cp.empty(len(offsets) - 1, "uint64")
+    _list_words(offsets, words(elements), elements.valid, out)
+    return out.view("int64")
+
+
+def murmur_arguments(column: Flat, its_words: Array) -> tuple[Array, bool, Array, Array]:
+    """What `murmur` takes. `offsets` is empty unless the column is text."""
+    return its_words, column.dtype in FLOATS, column.offsets, column.values.view("uint8")
+
+
+def hash_buckets(column: Flat, buckets: int) -> Array:
+    """MurmurHash3 mod `buckets`, for a column without nulls."""
+    out = cp.empty(len(column), "int64")
+    _buckets(*murmur_arguments(column, out if column.is_text else words(column)), buckets, out)
+    return out
+
+
+def random_words(seed: int, file: int, first_row: int, rows: int) -> Array:
+    out = cp.empty(rows, "uint64")
+    _hash_row_keys(np.uint64(seed), file, first_row, out)
+    return out
+
+
+class RowHashes:
+    def __init__(self, rows: int, seed: int) -> None:
+        self._states = cp.full(rows, np.uint64(seed), "uint64")
+
+    def absorb(self, column_words: Array, valid: Array) -> None:
+        _absorb_column(self._states, column_words, valid)
+
+    def digest(self) -> Digest:
+        weighted = cp.empty(len(self._states), "uint64")
+        _weigh(self._states, weighted)
+        return Digest(len(weighted), int(self._states.sum()), int(weighted.sum()))  # the sums wrap round
+
+
+@scalar
+def murmur(words: Array, is_float: bool, offsets: Array, data: Array, row: int) -> int:
+    if len(offsets):
+        return int64(hashing.murmur_bytes(data, offsets[row], offsets[row + 1]))
+    return int64(hashing.murmur_number(words[row], is_float))
+
+
+@scalar
+def _weighted(state: int, position: int) -> int:
+    """state * ORDER_BASE ** position, by squaring."""
+    result, factor = uint64(state), uint64(ORDER_BASE)
+    while position:
+        if position & 1:
+            result *= factor
+        factor, position = factor * factor, position >> 1
+    return result
+
+
+@Kernel
+def _string_words(offsets: Array, data: Array, out: Array) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = hashing.text_word(data, offsets[row], offsets[row + 1])
+
+
+@Kernel
+def _list_words(offsets: Array, words: Array, valid: Array, out: Array) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = hashing.list_word(words, valid, offsets[row], offsets[row + 1])
+
+
+@Kernel
+def _buckets(words: Array, is_float: bool, offsets: Array, data: Array, buckets: int, out: Array) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = murmur(words, is_float, offsets, data, row) % buckets
+
+
+@Kernel
+def _hash_row_keys(seed: int, file: int, first_row: int, out: Array) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = hashing.row_key_hash(seed, file, first_row + row)
+
+
+@Kernel
+def _absorb_column(states: Array, words: Array, valid: Array) -> None:
+    for row in range(cuda.grid(1), len(states), cuda.gridsize(1)):
+        states[row] = hashing.absorb_value(states[row], words, valid, row)
+
+
+@Kernel
+def _weigh(states: Array, out: Array) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[row] = _weighted(states[row], row)

@@ -1,0 +1,81 @@
+"""Look-up by binary search over sorted words. Unlike a join, it builds nothing for each partition."""
+
+import cupy as cp
+
+from gpu_etl.engines.base import IdRule
+from gpu_etl.engines.gpu.kernels import fused, hashes
+from gpu_etl.engines.gpu.kernels.flat import Array, Flat, from_words, nothing
+from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
+from gpu_etl.engines.jit import scalar
+
+
+class SortedTable:
+    """A number is its own word. A string's word is a hash, so the table keeps the bytes to confirm a match."""
+
+    def __init__(self, values: Flat, ids: Flat) -> None:
+        words = hashes.words(fused.as_keys(values))
+        order = cp.argsort(words)
+        self._sorted = words[order], fused.words(ids)[order]
+        self._text = nothing("int64"), nothing("int64"), nothing("uint8")
+        if values.is_text:
+            self._text = order, values.offsets, values.values
+
+    def probe(self, column: Flat, rule: IdRule) -> Flat:
+        keys, out = fused.as_keys(column), cp.empty(len(column), "int64")
+        rows = *hashes.murmur_arguments(keys, hashes.words(keys)), keys.valid
+        _probe(*self._sorted, *self._text, *rows, rule.null, rule.unknown, rule.buckets, out)
+        return from_words(out, rule.dtype, nothing("uint8"))
+
+
+@scalar
+def _first_at_least(keys: Array, word: int) -> int:
+    low, high = 0, len(keys)
+    while low < high:
+        middle = (low + high) >> 1
+        if keys[middle] < word:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@scalar
+def _same_text(offsets: Array, data: Array, row: int, other_offsets: Array, other_data: Array, other_row: int) -> bool:
+    start, other, length = offsets[row], other_offsets[other_row], offsets[row + 1] - offsets[row]
+    if length != other_offsets[other_row + 1] - other:
+        return False
+    k = 0
+    while k < length and data[start + k] == other_data[other + k]:
+        k += 1
+    return k == length
+
+
+@Kernel
+def _probe(
+    keys: Array,
+    ids: Array,
+    key_rows: Array,
+    key_offsets: Array,
+    key_data: Array,
+    words: Array,
+    is_float: bool,
+    offsets: Array,
+    data: Array,
+    valid: Array,
+    null: int,
+    unknown: int,
+    buckets: int,
+    out: Array,
+) -> None:
+    for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        if len(valid) and not valid[row]:
+            out[row] = null
+            continue
+        at, found = _first_at_least(keys, words[row]), -1
+        while found < 0 and at < len(keys) and keys[at] == words[row]:
+            if len(offsets) == 0 or _same_text(offsets, data, row, key_offsets, key_data, key_rows[at]):
+                found = ids[at]
+            at += 1
+        if found < 0:
+            found = unknown + (hashes.murmur(words, is_float, offsets, data, row) % buckets if buckets > 1 else 0)
+        out[row] = found

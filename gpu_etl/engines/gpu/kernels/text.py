@@ -1,0 +1,186 @@
+"""Delimited text to columns, a thread for each line, with the field parser that the CPU uses.
+
+cuDF's CSV reader is not used even for strings: it cannot report a row with too many or too few fields.
+A line is taken to be a row. Where that is wrong, the first such line ends inside a quote, and is noticed.
+"""
+
+from typing import Any, NamedTuple
+
+import cupy as cp
+import numpy as np
+
+from gpu_etl.dtypes import in_memory
+from gpu_etl.engines import field_rules
+from gpu_etl.engines.gpu.kernels.flat import Array, Flat, NeedsHost, from_words, nothing
+from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
+from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.scalars import fields
+from gpu_etl.engines.text_layout import TextColumn, TextLayout
+
+CHUNK = 512  # bytes that one thread searches for line starts
+# The columns of `marks`, which has a row for each slot and a last one for the block. Threads only ever write 1 there.
+HAS_NULLS, FOR_HOST = range(2)
+
+
+class DeviceText(NamedTuple):
+    columns: dict[str, Flat]  # lacks those left to the host: times, hard floats, and any with a misfit
+    rows: int
+    short_rows: int
+    first_short_offset: int
+
+
+def parse_block(block: Any, layout: TextLayout) -> DeviceText:
+    """Raises NeedsHost for a malformed row, or a newline in quotes."""
+    data, dialect = cp.asarray(np.frombuffer(block, np.uint8)), layout.dialect
+    starts = _row_starts(data, dialect.skips_blank_lines)
+    rows, slots = len(starts), len(layout.columns) + 1
+    words, valid = cp.empty((slots, rows), "int64"), cp.empty((slots, rows), "uint8")
+    marks, short = cp.zeros((slots + 1, 2), "int64"), cp.asarray(np.array([0, len(data)], np.int64))
+    rules = map(cp.asarray, field_rules.encode(layout.columns, dialect.fields))
+    separator, quote = field_rules.marks(dialect)
+    _parse_lines(data, starts, separator, quote, *rules, words, valid, marks, short)
+    found, (short_rows, first_short) = cp.asnumpy(marks), cp.asnumpy(short).tolist()
+    if found[slots, FOR_HOST]:
+        raise NeedsHost
+    columns = {}
+    for slot, column in enumerate(layout.columns):
+        if field_rules.kind_of(column.dtype) != fields.TIME and not found[slot, FOR_HOST]:
+            present = valid[slot] if found[slot, HAS_NULLS] else nothing("uint8")
+            if column.dtype == "string":
+                columns[column.name] = _gather(data, words[slot], present, quote)
+            else:
+                columns[column.name] = from_words(words[slot], in_memory(column.dtype), present)
+    return DeviceText(columns, rows, short_rows, first_short if short_rows else -1)
+
+
+def convert_strings(column: Flat, dtype: str) -> Flat:
+    """A string column read as a text file's would be."""
+    if field_rules.kind_of(dtype) == fields.TIME or len(column.values) >= 2**31:  # a span has 31 bits
+        raise NeedsHost
+    words, states = cp.empty(len(column), "int64"), cp.empty(len(column), "uint8")
+    rules = map(cp.asarray, field_rules.encode([TextColumn("", 0, dtype)], 1))
+    _parse_strings(column.offsets, column.values, column.valid, *rules, words, states)
+    if int(cp.count_nonzero(states > fields.PRESENT)):
+        raise NeedsHost
+    return from_words(words, in_memory(dtype), states)
+
+
+def _edges(sizes: Array) -> tuple[Array, int]:
+    """From sizes that follow a 0: where each part starts and the last ends, and their total."""
+    edges = cp.cumsum(sizes)
+    return edges, int(edges[-1])
+
+
+def _row_starts(data: Array, skip_blank: bool) -> Array:
+    counts = cp.zeros(-(-len(data) // CHUNK) + 1, "int64")
+    _find_rows(data, skip_blank, counts, nothing("int64"))
+    edges, rows = _edges(counts)
+    starts = cp.empty(rows, "int64")
+    _find_rows(data, skip_blank, edges, starts)
+    return starts
+
+
+def _gather(data: Array, spans: Array, valid: Array, quote: int) -> Flat:
+    lengths = cp.zeros(len(spans) + 1, "int64")
+    _copy_spans(data, spans, quote, lengths, nothing("uint8"))
+    offsets, size = _edges(lengths)
+    out = cp.empty(size, "uint8")
+    _copy_spans(data, spans, quote, offsets, out)
+    return Flat("string", out, valid, offsets)
+
+
+@scalar
+def _parse_line(
+    data: Array,
+    start: int,
+    end: int,
+    row: int,
+    separator: int,
+    quote: int,
+    rules: Array,
+    null_edges: Array,
+    null_bytes: Array,
+    words: Array,
+    valid: Array,
+    marks: Array,
+) -> bool:
+    """Returns whether the row is short."""
+    at, ended, short = start, False, False
+    for field in range(len(rules)):
+        state, word, slot = fields.NULL, 0, rules[field, fields.SLOT]
+        short = ended
+        if not ended:
+            flaw, span, at = fields.find_field(data, at, end, separator, quote)
+            if flaw:
+                break
+            state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
+            ended, at = data[at] == fields.LF, at + 1
+        words[slot, row], valid[slot, row] = word, state
+        if state == fields.NULL:
+            marks[slot, HAS_NULLS] = 1
+        elif state != fields.PRESENT or (rules[field, fields.KIND] == fields.TEXT and not fields.is_utf8(data, word)):
+            marks[slot, FOR_HOST] = 1
+    if not ended:
+        marks[len(marks) - 1, FOR_HOST] = 1
+    return short
+
+
+@Kernel
+def _find_rows(data: Array, skip_blank: bool, edges: Array, starts: Array) -> None:
+    """With no `starts`, put each chunk's count of rows into `edges`, one place on."""
+    for chunk in range(cuda.grid(1), len(edges) - 1, cuda.gridsize(1)):
+        count = 0
+        for at in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(data))):
+            if (at == 0 or data[at - 1] == fields.LF) and not (skip_blank and fields.blank_line_end(data, at) > at):
+                if len(starts):
+                    starts[edges[chunk] + count] = at
+                count += 1
+        if len(starts) == 0:
+            edges[chunk + 1] = count
+
+
+@Kernel
+def _parse_lines(
+    data: Array,
+    starts: Array,
+    separator: int,
+    quote: int,
+    rules: Array,
+    null_edges: Array,
+    null_bytes: Array,
+    words: Array,
+    valid: Array,
+    marks: Array,
+    short: Array,
+) -> None:
+    for row in range(cuda.grid(1), len(starts), cuda.gridsize(1)):
+        start, end = starts[row], starts[row + 1] if row + 1 < len(starts) else len(data)
+        if _parse_line(data, start, end, row, separator, quote, rules, null_edges, null_bytes, words, valid, marks):
+            cuda.atomic.add(short, 0, 1)
+            cuda.atomic.min(short, 1, start)
+
+
+@Kernel
+def _parse_strings(
+    offsets: Array,
+    data: Array,
+    valid: Array,
+    rules: Array,
+    null_edges: Array,
+    null_bytes: Array,
+    words: Array,
+    states: Array,
+) -> None:
+    for row in range(cuda.grid(1), len(words), cuda.gridsize(1)):
+        span = offsets[row] << 32 | (offsets[row + 1] - offsets[row]) << 1 if len(valid) == 0 or valid[row] else 0
+        states[row], words[row] = fields.read_field(data, span, rules, 0, null_edges, null_bytes)
+
+
+@Kernel
+def _copy_spans(data: Array, spans: Array, quote: int, offsets: Array, out: Array) -> None:
+    """With no `out`, put each string's length into `offsets`, one place on."""
+    for row in range(cuda.grid(1), len(spans), cuda.gridsize(1)):
+        if len(out):
+            fields.copy_span(data, spans[row], quote, out, offsets[row])
+        else:
+            offsets[row + 1] = fields.copy_span(data, spans[row], quote, out, 0)

@@ -1,0 +1,195 @@
+"""Parquet through libcudf. What it would read or write with another meaning goes to the host, with a note."""
+
+import io
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pylibcudf as plc
+
+from gpu_etl import dtypes
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.base import Frame, ParquetWriter, frame_rows
+from gpu_etl.engines.gpu import columns
+from gpu_etl.engines.notes import note
+from gpu_etl.names import abbreviate
+from gpu_etl.schema import Schema
+
+_PLAIN = (*dtypes.NUMBERS, "string")
+_NOT_PLAIN = pa.float16(), pa.binary(), pa.large_binary(), pa.binary_view()
+
+
+def read_parquet(
+    file: Any, path: str | None, metadata: Any, row_groups: Sequence[int], names: Sequence[str], batch_rows: int
+) -> Iterator[Frame]:
+    stored = metadata.schema.to_arrow_schema()
+    plain = [name for name in names if _is_plain(stored.field(name).type)]
+    other = [name for name in names if name not in plain]
+    if other:
+        note(f"The host reads {abbreviate(other)} from Parquet: cuDF has its own meaning for their types.")
+    on_host = host_engine().read_parquet(file, path, metadata, row_groups, other, batch_rows)
+    source = plc.io.SourceInfo([path or _Fetched(file, metadata, row_groups, plain)])
+    first = sum(metadata.row_group(group).num_rows for group in range(row_groups[0]))
+    total = sum(metadata.row_group(group).num_rows for group in row_groups)
+    for start in range(0, total, batch_rows):
+        rows = min(batch_rows, total - start)
+        frame = {name: columns.from_arrow(array) for name, array in next(on_host).items()} if other else {}
+        try:
+            frame |= _read(source, stored, plain, first + start, rows) if plain else {}
+        except (RuntimeError, ValueError, TypeError) as error:  # if the file is damaged, the host will say so
+            note(f"The host reads Parquet that cuDF could not: {str(error).splitlines()[0]}")
+            batches = host_engine().read_parquet(file, path, metadata, row_groups, names, batch_rows)
+            for number, batch in enumerate(batches):
+                if number * batch_rows >= start:
+                    yield {name: columns.from_arrow(array) for name, array in batch.items()}
+            return
+        yield {name: frame[name] for name in names}
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    inner = kind
+    while hasattr(inner, "value_type"):  # of a list or a dictionary
+        inner = inner.value_type
+    return inner not in _NOT_PLAIN and column_schema("", kind).dtype in _PLAIN
+
+
+def _read(source: plc.io.SourceInfo, stored: pa.Schema, names: list[str], first: int, rows: int) -> Frame:
+    """What comes back is checked, not trusted. Raises ValueError if it is not what the footer promised."""
+    builder = plc.io.parquet.ParquetReaderOptions.builder(source)
+    options = builder.use_pandas_metadata(False).use_arrow_schema(False).ignore_missing_columns(False).build()
+    options.set_column_names(names)
+    options.set_skip_rows(first)
+    options.set_num_rows(rows)
+    table = plc.io.parquet.read_parquet(options)
+    found, frame = dict(zip(table.column_names(include_children=False), table.columns, strict=True)), {}
+    for name in names:
+        promised, column = column_schema(name, stored.field(name).type), found.get(name)
+        values = None if column is None else columns.elements(column)
+        if (
+            column is None
+            or values is None
+            or (column.size(), columns.is_list(column)) != (rows, promised.is_list)
+            or values.type().id() != columns.type_id(promised.dtype)
+        ):
+            raise ValueError(f"column {name} came back with another type or length.")
+        if promised.dtype in dtypes.FLOATS:
+            column = columns.with_elements(column, plc.transform.column_nans_to_nulls(values))
+        frame[name] = columns.wrap(column, promised.dtype)
+    return frame
+
+
+class _Fetched(io.BytesIO):
+    """A remote file at its full length, of which only the wanted column chunks and the tail are fetched.
+
+    The pages that are never touched take no memory. pylibcudf reads a BytesIO through `getbuffer` alone.
+    """
+
+    def __init__(self, file: Any, metadata: Any, row_groups: Sequence[int], names: Sequence[str]) -> None:
+        size = file.seek(0, io.SEEK_END)
+        self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        prefixes, ranges, tail = tuple(f"{name}." for name in names), [(0, 4)], 4
+        for number in range(metadata.num_row_groups):
+            group = metadata.row_group(number)
+            for chunk in map(group.column, range(group.num_columns)):
+                start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+                tail = max(tail, start + chunk.total_compressed_size)
+                if number in row_groups and f"{chunk.path_in_schema}.".startswith(prefixes):
+                    ranges.append((start, start + chunk.total_compressed_size))
+        for start, stop in [*ranges, (tail, size)]:  # the tail has the page indexes and the footer
+            file.seek(start)
+            self._pages[start:stop] = file.read(stop - start)
+
+    def getbuffer(self) -> memoryview:
+        return memoryview(self._pages)
+
+
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
+
+
+def parquet_writer(file: BinaryIO, schema: Schema) -> ParquetWriter:
+    times = [column.name for column in schema if column.dtype not in (*_PLAIN, dtypes.HEX)]
+    return _HostWriter(file, schema, times) if times else _DeviceWriter(file, schema)
+
+
+class _HostWriter:
+    def __init__(self, file: BinaryIO, schema: Schema, times: Sequence[str]) -> None:
+        self._writer, self._times = host_engine().parquet_writer(file, schema), times
+
+    def write(self, frame: Frame) -> None:
+        note(f"The host writes the Parquet: cuDF would change the time type of {abbreviate(self._times)}.")
+        self._writer.write({name: columns.to_arrow(column) for name, column in frame.items()})
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class _Sink(io.RawIOBase):
+    """libcudf does not pass on an exception from a Python file, so a full disk is kept to be raised afterwards."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.size = file, 0
+        self._error: Exception | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            self._file.write(data)
+        except Exception as error:
+            self._error = self._error or error
+        self.size += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self.size
+
+    def flush(self) -> None:
+        """libcudf may call this after the file is closed."""
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+
+class _DeviceWriter:
+    """A write that fails to allocate has written nothing, and can be tried again."""
+
+    def __init__(self, file: BinaryIO, schema: Schema) -> None:
+        self._file, self._schema, self._sink = file, schema, _Sink(file)
+        self._target = plc.io.SinkInfo([self._sink])
+        self._writer: plc.io.parquet.ChunkedParquetWriter | None = None
+
+    def write(self, frame: Frame) -> None:
+        if not frame_rows(frame):
+            return
+        table = plc.Table([columns.unwrap(frame[column.name]) for column in self._schema])
+        self._writer = self._writer or self._open(table)
+        before = self._sink.size
+        try:
+            self._writer.write(table)
+        except MemoryError as error:
+            if self._sink.size != before:
+                raise OSError("the GPU ran out of memory in the middle of a row group") from error
+            raise
+        self._sink.check()
+
+    def _open(self, table: plc.Table) -> plc.io.parquet.ChunkedParquetWriter:
+        """With the host writer's encodings. Every column is nullable, or files would differ in schema by their data."""
+        metadata = plc.io.types.TableInputMetadata(table)
+        for column, described in zip(self._schema, metadata.column_metadata, strict=True):
+            leaf = described.set_name(column.name).set_nullability(True)
+            if column.is_list:
+                leaf = described.child(1).set_name("element").set_nullability(True)
+            if pa.types.is_integer(arrow_type(column.dtype)):
+                leaf.set_encoding(plc.io.types.ColumnEncoding.DELTA_BINARY_PACKED).set_skip_compression(True)
+        builder = plc.io.parquet.ChunkedParquetWriterOptions.builder(self._target).metadata(metadata)
+        options = builder.compression(plc.io.types.CompressionType.SNAPPY).build()
+        return plc.io.parquet.ChunkedParquetWriter.from_options(options)
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None  # it must go before its sink does
+        if writer:
+            writer.close([])
+            self._sink.check()
+        else:  # libcudf writes no footer until it has seen rows
+            host_engine().parquet_writer(self._file, self._schema).close()

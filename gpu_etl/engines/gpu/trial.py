@@ -1,0 +1,99 @@
+"""Proving that the GPU engine works in a process. RAPIDS imports happily where it cannot compute."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpu_etl.engines.gpu.survey import Verdict, install_command, survey
+from gpu_etl.errors import ClusterError
+
+TRIAL_SECONDS = 300
+
+_lock = threading.Lock()
+_outcome: tuple[Verdict, Any] | None = None
+
+
+def verdict_here() -> Verdict:
+    """For this process, which gets a CUDA context if the survey finds nothing wrong."""
+    return _tried()[0]
+
+
+def loaded_engine() -> Any:
+    verdict, engine = _tried()
+    if verdict.problem:
+        raise ClusterError(
+            f"A worker that joined the GPU job cannot run it: {verdict.problem.reason}. Remove it from the cluster, "
+            "or set the engine to cpu."
+        )
+    return engine
+
+
+def _tried() -> tuple[Verdict, Any]:
+    global _outcome
+    with _lock:
+        if _outcome is None:
+            verdict = survey(first_only=True)
+            _outcome = (verdict, None) if verdict.problem else _try_engine(verdict)
+        return _outcome
+
+
+def _try_engine(verdict: Verdict) -> tuple[Verdict, Any]:
+    try:
+        from gpu_etl.engines.gpu.engine import GpuEngine
+
+        engine = GpuEngine()
+        _compute_something(engine)
+        return replace(verdict, memory=engine.memory()), engine
+    except Exception as error:  # a broken install can raise anything
+        verdict = replace(verdict, traceback=traceback.format_exc())
+        return _explained(verdict, f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]:.300}"), None
+
+
+def _compute_something(engine: Any) -> None:
+    """With cuDF, CuPy and a compiled kernel, since each can be broken alone."""
+    import pyarrow as pa
+
+    from gpu_etl.engines.steps import Fill, Scale
+
+    scaled = engine.apply_steps(engine.from_arrow(pa.array([5, None, 3])), "int64", [Fill(9), Scale(1, 2)])[0]
+    found = engine.to_arrow(engine.take(scaled, engine.sort_order([scaled], [False]))).to_pylist()
+    if found != [1, 2, 4]:
+        raise ArithmeticError(f"it gave {found} for [1, 2, 4]")
+
+
+def _explained(verdict: Verdict, error: str) -> Verdict:
+    text, reinstall = error.lower().replace("_", " "), install_command(verdict, verdict.cards)
+    if "out of memory" in text or "memoryerror" in text:
+        return verdict.failed(f"{verdict.cards[0]} is full ({error})", "stop what nvidia-smi shows to be using it")
+    if "no kernel image" in text or "nokernelimage" in text:
+        return verdict.failed(f"this cuDF was not built for {verdict.cards[0]} ({error})", reinstall)
+    if any(sign in text for sign in ("insufficient", "ptx", "driver version", "nvjitlink")):
+        return verdict.failed(f"CUDA mismatch ({error})", f"update the NVIDIA driver, or {reinstall}")
+    return verdict.failed(f"RAPIDS is installed but does not work ({error})", reinstall)
+
+
+def verdict_apart(surveyed: Verdict) -> Verdict:
+    """Try the first card in a process of its own, so that this one gets no context and cannot crash."""
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": surveyed.cards[0].uuid, "PYTHONPATH": os.pathsep.join(sys.path)}
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder) / "verdict"
+        try:
+            command = [sys.executable, "-m", __name__, str(answer)]
+            status = subprocess.run(command, env=environment, capture_output=True, timeout=TRIAL_SECONDS).returncode
+        except subprocess.TimeoutExpired:
+            return _explained(surveyed, f"a trial gave no answer in {TRIAL_SECONDS} s")
+        if not answer.exists():
+            return _explained(surveyed, f"a trial crashed with status {status}")
+        tried = pickle.loads(answer.read_bytes())
+    return replace(surveyed, problem=tried.problem, cards=(), traceback=tried.traceback) if tried.problem else surveyed
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_bytes(pickle.dumps(verdict_here()))

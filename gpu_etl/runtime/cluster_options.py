@@ -1,0 +1,35 @@
+"""The settings of `ge.cluster()`, and of `cluster:` in a workflow file."""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Annotated
+
+from gpu_etl.runtime.engine_choice import ENGINES
+from gpu_etl.validation import Options, Positive, Size, as_words, checked_by, one_of
+
+
+def _devices(value: object) -> list[str]:
+    return [device.strip() for word in as_words(value) for device in word.split(",")]
+
+
+@dataclass(frozen=True)
+class ClusterOptions(Options):
+    engine: Annotated[str, one_of(*ENGINES)] | None = None
+    scheduler: str | None = None
+    # The rest shape a local cluster.
+    workers: Positive | None = None
+    memory_limit: Size | None = None
+    processes: bool | None = None
+    protocol: Annotated[str, one_of("tcp", "tls", "ucx")] | None = None
+    local_directory: Annotated[str, checked_by(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)] | None = (
+        None
+    )
+    devices: Annotated[tuple[str, ...], checked_by(_devices)] | None = None
+    rmm_pool_size: Size | None = None
+    device_memory_limit: Size | None = None
+    enable_cudf_spill: bool | None = None
+
+    @property
+    def local_settings(self) -> list[str]:
+        """The names of those that are given."""
+        return [field.name for field in fields(self)[2:] if getattr(self, field.name) is not None]

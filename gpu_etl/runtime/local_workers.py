@@ -1,0 +1,98 @@
+"""Starting worker processes on this machine: Dask's for the CPU, and dask-cuda's with one for each card."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from gpu_etl.engines.gpu.hardware import Card
+from gpu_etl.engines.gpu.survey import MODULES, Verdict, is_importable, survey
+from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.resources import machine_memory
+from gpu_etl.sizes import format_size, in_bytes
+
+POOL_SHARE, STORED_SHARE = 0.8, 0.7
+TAKEN_WARNING = 10**9
+CONTEXT_BYTES = 750_000_000  # left outside the pool, for the worker's CUDA context and loaded kernels
+LEAST_POOL = 250_000_000
+
+
+def worker_memory(options: ClusterOptions, workers: int) -> int:
+    return in_bytes(options.memory_limit, machine_memory()) if options.memory_limit else machine_memory() // workers
+
+
+def survey_for_workers(options: ClusterOptions) -> Verdict:
+    verdict = survey(options.devices or (), modules=MODULES | {"dask_cuda": "dask-cuda"})
+    for card in verdict.cards[: options.workers]:
+        if card.free < CONTEXT_BYTES + LEAST_POOL:
+            fix = "stop what nvidia-smi shows to be using it, or choose other cards with `devices`"
+            return verdict.failed(f"{card} has only {format_size(card.free)} free", fix)
+    return verdict
+
+
+def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, int]:
+    """The pool and the spill limit, in bytes: dask-cuda would take a fraction of card 0, whichever a worker has."""
+    total, free = min(card.total for card in cards), min(card.free for card in cards)
+    wanted = in_bytes(options.rmm_pool_size or POOL_SHARE, total)
+    pool = min(wanted, free - CONTEXT_BYTES)
+    limit = in_bytes(options.device_memory_limit or STORED_SHARE, total)
+    if pool < wanted:
+        limit = min(limit, int(pool * STORED_SHARE / POOL_SHARE))
+    crowded = [card for card in cards if card.total - card.free > TAKEN_WARNING]
+    for card in crowded:
+        warn(
+            f"{format_size(card.total - card.free)} of {card} is already taken. Each RMM pool gets {format_size(pool)}."
+        )
+    if pool < wanted and options.rmm_pool_size and not crowded:
+        warn(f"rmm_pool_size is more than the card can give. Each RMM pool gets {format_size(pool)}.")
+    return pool // 256 * 256, limit
+
+
+def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
+    """Cards go by UUID, since CUDA and NVML may number them differently."""
+    pool, limit = device_sizes(options, cards)
+    return {
+        "CUDA_VISIBLE_DEVICES": [card.uuid for card in cards],
+        "rmm_pool_size": pool,
+        "rmm_allocator_external_lib_list": ["cupy"],  # importing cuDF, as every worker does, sees to numba
+        "device_memory_limit": limit,
+        "enable_cudf_spill": bool(options.enable_cudf_spill),
+        "pre_import": "dask_cudf",
+        **_shared_arguments(options, len(cards)),
+    }
+
+
+def start_gpu_workers(options: ClusterOptions, cards: Sequence[Card]) -> Any:
+    from dask_cuda import LocalCUDACluster
+
+    return LocalCUDACluster(**cuda_arguments(options, cards))
+
+
+def start_cpu_workers(options: ClusterOptions, workers: int) -> Any:
+    from distributed import LocalCluster
+
+    protocol = "tcp" if options.protocol == "ucx" else options.protocol  # UCX is there to move device memory
+    return LocalCluster(**_shared_arguments(options, workers) | {"protocol": protocol})
+
+
+def check_protocol(options: ClusterOptions, gpu: bool) -> None:
+    """A worker that lacks its protocol's package would fail to start, and say nothing."""
+    if options.protocol == "tls" and not is_importable("cryptography"):
+        raise ClusterError("protocol tls makes its own certificates, which takes: pip install cryptography")
+    if options.protocol == "ucx" and gpu and not is_importable("distributed_ucxx"):
+        raise WorkflowError("protocol ucx takes distributed-ucxx-cu12, or -cu13 for CUDA 13. Install it, or use tcp.")
+
+
+def _shared_arguments(options: ClusterOptions, workers: int) -> dict[str, Any]:
+    return {
+        "n_workers": workers,
+        "threads_per_worker": 1,
+        "memory_limit": worker_memory(options, workers),
+        "local_directory": options.local_directory,
+        "protocol": options.protocol or "tcp",
+        "security": options.protocol == "tls" or None,  # temporary certificates
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }

@@ -1,0 +1,158 @@
+"""Working through a partition inside a task, in smaller pieces if the device runs out of memory.
+
+The engines give the same values, so the host can always stand in for the part of the work that did not fit.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from gpu_etl.engines import engine_of, host_engine, moved
+from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
+from gpu_etl.engines.notes import noting
+from gpu_etl.errors import DataError
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import Partition, ReadType, RowFault
+from gpu_etl.names import counted
+
+T = TypeVar("T")
+
+FLOOR_ROWS = 1024
+ALL_ROWS = range(2**63 - 1)
+
+
+class Enough(Exception):
+    """Raised by the work, to leave the rest of the partition unread."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows `start` to `stop` of a partition, counted in the order in which they come out."""
+
+    start: int
+    stop: int
+    frame: Frame
+    batch_start: int
+    order: Column | None = None  # if they are shuffled: the row of its batch that each one was
+
+    def cut(self, start: int, stop: int) -> "Piece":
+        if (start, stop) == (self.start, self.stop):
+            return self
+        low, high = start - self.start, stop - self.start
+        order = None if self.order is None else self.order[low:high]
+        return Piece(start, stop, slice_frame(self.frame, low, high), self.batch_start, order)
+
+    def locate(self, fault: RowFault, partition: Partition) -> DataError:
+        if self.order is None:
+            return fault.at(partition.place(self.start + fault.row))
+        return fault.at(
+            partition.place(self.batch_start + engine_of(self.order).to_arrow(self.order)[fault.row].as_py())
+        )
+
+
+@dataclass(frozen=True)
+class _OutOfMemory:
+    topic: str
+    noun: str
+    position = ()
+
+    def message(self, count: int) -> str:
+        return f"{counted(count, self.noun)} did not fit in GPU memory, and {self.topic}."
+
+
+_SPLIT = _OutOfMemory(
+    "went through it in pieces. The result is the same; a lower part_size would be faster", "partition"
+)
+_ON_HOST = _OutOfMemory("ran on the host. The result is the same", "merge")
+
+
+@dataclass
+class Reading:
+    """One task's way through one partition.
+
+    `work` gets each wanted row once if it succeeds. After it has failed to allocate, it gets the same rows again
+    in smaller pieces, so it must know what it has already done with them.
+    """
+
+    engine: Engine
+    partition: Partition
+    columns: Mapping[str, ReadType]
+    findings: Findings
+    advance: Callable[[int, int], None] = lambda rows, weight: None
+    seed: int | None = None  # shuffles each batch
+    wanted: range = ALL_ROWS
+    rows: int = 0  # of the batches that are finished
+    _weight: int = 0
+
+    def run(self, work: Callable[[Piece], None], relieve: Callable[[], None] = lambda: None) -> int:
+        """Returns the partition's rows. `relieve` frees what device memory it can."""
+        with suppress(Enough), noting(self.findings.notes):
+            if not self._ran_whole(work):
+                self.findings.add(_SPLIT, 1)
+                relieve()
+                for piece in self._pieces(host_engine()):
+                    self._run_split(piece, work)
+            if self.partition.rows not in (None, self.rows):
+                raise DataError(f"The input changed between two passes, near {self.partition.place(0)}. Start again.")
+        return self.rows
+
+    def _ran_whole(self, work: Callable[[Piece], None]) -> bool:
+        """A function of its own, so that a failure lets go of all that the attempt held."""
+        try:
+            for piece in self._pieces(self.engine):
+                work(piece)
+        except self.engine.out_of_memory:
+            return False
+        return True
+
+    def _run_split(self, piece: Piece, work: Callable[[Piece], None]) -> None:
+        start, size = piece.start, -(-(piece.stop - piece.start) // 2)
+        fences = [piece.stop]  # where pieces that failed ended, since the work may have done some of them whole
+        while start < piece.stop:
+            part = piece.cut(start, min(start + size, *(fence for fence in fences if fence > start)))
+            try:
+                work(replace(part, frame=moved(part.frame, self.engine)))
+                start = part.stop
+            except self.engine.out_of_memory as error:
+                if size <= FLOOR_ROWS:
+                    raise DataError(
+                        f"The GPU has no room for even {counted(size, 'row')} ({self.partition.place(start)}).\n"
+                        "Bound the vocabularies with max_size or freq_threshold, lower device_memory_limit, stop what "
+                        "else uses the card, or set the engine to cpu."
+                    ) from error
+                fences.append(part.stop)
+                size = max(FLOOR_ROWS, size // 2)
+
+    def _pieces(self, engine: Engine) -> Iterator[Piece]:
+        """The wanted rows of each batch that is not finished yet."""
+        partition, start, found = self.partition, 0, Findings()
+        for batch in partition.batches(engine, self.columns, found):
+            stop = start + batch.rows
+            low, high = max(start, self.wanted.start), min(stop, self.wanted.stop)
+            if low < high and stop > self.rows:
+                if self.seed is None:
+                    yield Piece(start, stop, batch.frame, start).cut(low, high)
+                else:
+                    keys = self.seed, partition.file_index, (partition.first_row or 0) + start
+                    order = engine.random_order(*keys, batch.rows)[low - start : high - start]
+                    yield Piece(low, high, take_frame(engine, batch.frame, order), start, order)
+            if stop >= self.rows:
+                weight = (
+                    partition.weight * min(stop, partition.rows) // partition.rows
+                    if partition.rows
+                    else partition.weight
+                )
+                self.advance(stop - self.rows, weight - self._weight)
+                self.rows, self._weight = stop, weight
+            start = stop
+        if self.wanted.start == 0:  # of the tasks that share a partition, the first answers for reading it
+            self.findings.update(found)
+
+
+def on_device_or_host(engine: Engine, findings: Findings, work: Callable[[Engine], T]) -> T:
+    """For work on whole tables, which cannot be split by rows."""
+    with suppress(*engine.out_of_memory):
+        return work(engine)
+    findings.add(_ON_HOST, 1)
+    return work(host_engine())

@@ -1,0 +1,121 @@
+"""The real RAPIDS and dask-cuda, as far as they go without a driver."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from distributed import Client, LocalCluster
+
+import gpu_etl as ge
+from gpu_etl import ops
+from gpu_etl.engines.gpu import hardware, survey, trial
+from gpu_etl.runtime import local_workers
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.selftest import on_gpu
+from tests import stand_in
+from tests.gpu.test_workers import LOOPBACK, categorified
+from tests.stand_in.nvml import card
+
+no_driver = pytest.mark.skipif(hardware.read_hardware().driver is not None, reason="this machine has a driver")
+
+
+@no_driver
+def test_auto_falls_back_with_the_true_reason(cli, monkeypatch):
+    monkeypatch.delenv("GPU_ETL_ENGINE")
+    assert categorified("out")["engine_reason"] == "there is no NVIDIA driver"
+    assert json.loads(cli("doctor", "--json").stdout)["machines"][0]["versions"]["cudf-cu12"].startswith("26.10")
+
+
+@no_driver
+def test_the_real_engine_imports_and_its_trial_fails_where_nvml_was_wrong():
+    with stand_in.machine(card()):
+        verdict = trial.verdict_here()
+    assert verdict.problem is not None
+    assert "in _compute_something" in verdict.traceback
+
+
+def test_dask_weighs_a_series_only_once_the_engine_is_imported():
+    code = (
+        "import cudf; from dask.sizeof import sizeof; rule = lambda: sizeof.dispatch(cudf.Series).__module__\n"
+        "before = rule(); import gpu_etl.engines.gpu.engine; print(before, rule())"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert printed == "dask.sizeof dask_cudf.backends\n"
+
+
+def test_cupy_and_numba_allocate_from_rmm():
+    code = (
+        "import cupy, gpu_etl.engines.gpu.engine; from numba.cuda.cudadrv import driver\n"
+        "print(cupy.cuda.get_allocator().__name__, driver._memory_manager.__name__)"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert printed == "rmm_cupy_allocator RMMNumbaManager\n"
+
+
+@pytest.fixture
+def two_cards(monkeypatch):
+    monkeypatch.setenv("DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC", "1")
+    with stand_in.machine(card(), card()):
+        yield survey.survey().cards
+
+
+@no_driver
+@pytest.mark.parametrize("protocol", ["tcp", "tls"])
+def test_our_code_starts_a_real_cuda_cluster(two_cards, here, protocol):
+    def state(dask_worker):
+        import os
+
+        card_names = os.environ["CUDA_VISIBLE_DEVICES"]
+        return card_names, "dask_cudf" in sys.modules, Path(dask_worker.local_directory).is_relative_to(here / "spill")
+
+    options = ClusterOptions(protocol=protocol, local_directory=here / "spill")
+    with local_workers.start_gpu_workers(options, two_cards) as started, Client(started) as client:
+        assert (type(started).__name__, started.scheduler_address[:16]) == (
+            "LocalCUDACluster",
+            f"{protocol}://127.0.0.1:",
+        )
+        assert (started.rmm_pool_size, started.device_memory_limit) == (12_800_000_000, 11_200_000_000)
+        assert sorted(client.run(state).values()) == [
+            ("GPU-00000000,GPU-00000001", True, True),
+            ("GPU-00000001,GPU-00000000", True, True),
+        ]
+        with ge.cluster(engine="auto"):  # as with a user's own cluster
+            assert categorified("out")["engine_reason"] == "on the workers, there is no NVIDIA driver"
+
+
+@no_driver
+def test_workers_that_start_but_cannot_compute_are_closed(two_cards, here, monkeypatch):
+    monkeypatch.setattr(trial, "verdict_apart", lambda verdict: verdict)
+    with ge.cluster(engine="auto") as cluster:
+        assert (cluster.client, cluster.engine) == (None, "cpu")
+        assert categorified("out")["engine_reason"] == "on the workers, there is no NVIDIA driver"
+
+
+@no_driver
+def test_the_trial_in_its_own_process_reports_back(two_cards):
+    with ge.cluster(engine="auto") as cluster:
+        assert cluster.engine_reason == "there is no NVIDIA driver"
+
+
+def test_results_spill_from_device_to_host_to_disk(here):
+    """dask-cuda's real store, holding the stand-in's columns."""
+    from dask_cuda.device_host_file import DeviceHostFile
+
+    store = DeviceHostFile, {"device_memory_limit": on_gpu.SPILL_LIMIT, "memory_limit": 2 * on_gpu.SPILL_LIMIT}
+    with (
+        LocalCluster(n_workers=1, preload=["tests.stand_in"], data=store, **LOOPBACK) as local,
+        Client(local) as client,
+        ge.cluster(engine="gpu"),
+    ):
+        assert "came back whole" in on_gpu.check_spilling(client)
+        parcels = client.map(on_gpu._parcel, range(16), rows=on_gpu.SPILL_LIMIT // 16)
+        client.gather(client.map(len, parcels))
+        [held] = client.run(
+            lambda dask_worker: [len(getattr(dask_worker.data, n)) for n in ("device", "host", "disk")]
+        ).values()
+        assert all(held)
+        values = pa.table({"x": range(150_000)})  # its counts are more than the device's limit
+        assert ge.Workflow(["x"] >> ops.Categorify()).fit_transform(values)["x"].to_pylist() == list(range(3, 150_003))

@@ -1,0 +1,139 @@
+"""CuPy. It refuses to compute on floats, because the real one would flush subnormals."""
+
+import ctypes
+import operator
+
+import numpy as np
+
+from tests.stand_in.device import device
+
+__all__ = [
+    *("arange", "argsort", "asarray", "asnumpy", "count_nonzero", "cuda", "cumsum"),
+    *("dtype", "empty", "full", "ndarray", "searchsorted", "zeros"),
+]
+
+
+dtype = np.dtype
+
+
+def _wrap(memory):
+    array = object.__new__(ndarray)
+    array._memory = memory
+    return array
+
+
+def _new(values):
+    return _wrap(device.upload(values))
+
+
+def _integers(value):
+    if isinstance(value, int):
+        return value
+    if not isinstance(value, ndarray):
+        raise TypeError(f"Unsupported type {type(value)}")
+    assert value.dtype.kind != "f", "CuPy must not compute on floats"
+    return value._memory
+
+
+def _elementwise(function):
+    return lambda self, other: _new(function(_integers(self), _integers(other)))
+
+
+def _implicit(self, *arguments, **options):
+    raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+
+class ndarray:
+    def __init__(self, shape, dtype, memptr):
+        memory = memptr._memory
+        assert shape * np.dtype(dtype).itemsize <= memory._size
+        raw = (ctypes.c_uint8 * memory._size).from_address(memory._ptr)
+        raw.owner = memory._owner
+        self._memory = np.frombuffer(raw, dtype, shape)
+
+    __array__ = __iter__ = __bool__ = _implicit
+    __add__, __sub__, __mul__ = map(_elementwise, (operator.add, operator.sub, operator.mul))
+    __ne__, __gt__, __ge__ = map(_elementwise, (operator.ne, operator.gt, operator.ge))
+
+    @property
+    def dtype(self):
+        return self._memory.dtype
+
+    def __len__(self):
+        return len(self._memory)
+
+    def __int__(self):
+        device.to_host(self._memory.nbytes)
+        return int(self._memory[()])
+
+    def __getitem__(self, index):
+        if isinstance(index, ndarray):
+            return _new(self._memory[_integers(index)])
+        assert isinstance(index, int | slice)
+        return _wrap(self._memory[index, ...])
+
+    def view(self, dtype):
+        assert self._memory.ctypes.data % np.dtype(dtype).itemsize == 0, "misaligned"
+        return _wrap(self._memory.view(dtype))
+
+    def astype(self, dtype, copy=True):
+        assert np.dtype(dtype).kind != "f", "CuPy must not compute on floats"
+        return self if not copy and self.dtype == dtype else _new(_integers(self).astype(dtype))
+
+    def sum(self):
+        return _new(_integers(self).sum())
+
+
+class cuda:
+    class UnownedMemory:
+        def __init__(self, ptr, size, owner):
+            assert ptr, "a null pointer needs a device id"
+            self._ptr, self._size, self._owner = ptr, size, owner
+
+    class MemoryPointer:
+        def __init__(self, mem, offset):
+            assert offset == 0
+            self._memory = mem
+
+
+def empty(shape, dtype):
+    return _wrap(device.allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize).view(dtype).reshape(shape))
+
+
+def zeros(shape, dtype):
+    return _new(np.zeros(shape, dtype))
+
+
+def full(shape, fill_value, dtype):
+    return _new(np.full(shape, fill_value, dtype))
+
+
+def arange(start, dtype):
+    return _new(np.arange(start, dtype=dtype))
+
+
+def asarray(a):
+    assert isinstance(a, np.ndarray)
+    return _new(a)
+
+
+def asnumpy(a):
+    device.to_host(a._memory.nbytes)
+    return a._memory.copy()
+
+
+def argsort(a):
+    """Ties come out backwards, since no order is promised."""
+    return _new(len(a) - 1 - np.argsort(_integers(a)[::-1], kind="stable"))
+
+
+def searchsorted(a, v):
+    return _new(np.searchsorted(_integers(a), _integers(v)))
+
+
+def cumsum(a):
+    return _new(np.cumsum(_integers(a)))
+
+
+def count_nonzero(a):
+    return _new(np.count_nonzero(_integers(a)))
