@@ -25,7 +25,7 @@ FUSABLE = re.compile(r"\b(?:fma|mad)\.\S*f(?:32|64)\b|\bmul\.f(?:32|64)\b")
 @pytest.fixture(scope="module")
 def kernels():
     """Each kernel of the package, with the argument types that the engine launches it with."""
-    from numba.cuda import typeof
+    from numba.cuda.typing.typeof import typeof
 
     with stand_in.installed():
         k = test_kernels.imported(stand_in.LIBRARIES["cupy"])

@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from enum import Enum
 from functools import cache, wraps
@@ -36,8 +37,8 @@ def _from_stub(owner, name):
     stub = Path(sys.modules[owner.__module__].__file__.split(".cpython")[0].removesuffix(".abi3.so") + ".pyi")
     text = stub.read_text() if stub.exists() else ""
     # Stubs may use syntax that this Python lacks, so only the one class is parsed.
-    start = text.find(f"\nclass {owner.__name__}:")
-    for node in ast.parse(text[start:].split("\n\nclass ")[0].split("\n\ndef ")[0]).body[0].body if start >= 0 else ():
+    found = re.search(rf"^class {owner.__name__}[:(].*?(?=^[a-z@]|\Z)", text, re.MULTILINE | re.DOTALL)
+    for node in ast.parse(found[0]).body[0].body if found else ():
         if getattr(node, "name", None) == name:
             given, kind = node.args.args, inspect.Parameter.POSITIONAL_OR_KEYWORD
             defaults = [inspect.Parameter.empty] * (len(given) - len(node.args.defaults)) + [None] * len(

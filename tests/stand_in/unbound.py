@@ -1,3 +1,9 @@
 """The calls of ours that have neither a signature nor a stub to be checked against. docs/gpu.md lists them too."""
 
-UNBOUND = set()
+UNBOUND = {
+    "cupy.cuda.MemoryPointer.__init__",
+    "cupy.cuda.UnownedMemory.__init__",
+    "cupy.ndarray.__init__",
+    "cupy.ndarray.astype",
+    "cupy.ndarray.sum",
+}
