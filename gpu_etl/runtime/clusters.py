@@ -90,7 +90,7 @@ class Cluster:
         """This process uses only NVML. A worker with a broken cuDF could hang the start, so a trial goes first."""
         verdict = local_workers.survey_for_workers(self._options)
         if not verdict.problem:
-            local_workers.check_protocol(self._options, gpu=True)
+            local_workers.check_gpu_settings(self._options, verdict.cards)
             verdict = trial.verdict_apart(verdict)
         if not verdict.problem:
             try:

@@ -147,6 +147,7 @@ class _Scan:
             item.statistic.accumulator(context.engine) for item in settings.gatherings
         ]
         pairs = zip(settings.gatherings, self.accumulators, strict=True)
+        self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
         self._inputs = [(expression, accumulator) for item, accumulator in pairs for expression in item.inputs]
 
     def read(self, partition: Partition) -> None:
@@ -171,10 +172,12 @@ class _Scan:
     def flush(self, engine: Engine | None = None) -> None:
         parcel = {}
         for number, accumulator in enumerate(self.accumulators):
-            if frames := accumulator.flush():
+            self._drained.setdefault(number, []).extend(accumulator.flush())
+            if frames := self._drained[number]:
                 work = partial(self._sharded, number, frames)
                 parcel[number] = on_device_or_host(engine or self._context.engine, self.report.findings, work)
         self.outbox.send(parcel.items())
+        self._drained = {}
 
     def _sharded(self, number: int, frames: Sequence[Frame], engine: Engine) -> Bucketed:
         combined = self._settings.keyed(number).combine_rows(engine, [moved(frame, engine) for frame in frames])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpu_etl.engines.gpu.hardware import Card
@@ -23,12 +24,34 @@ def worker_memory(options: ClusterOptions, workers: int) -> int:
 
 
 def survey_for_workers(options: ClusterOptions) -> Verdict:
+    """Without `devices`, cards that others are using are passed over: every worker gets the fullest card's pool."""
     verdict = survey(options.devices or (), modules=MODULES | {"dask_cuda": "dask-cuda"})
+    if not options.devices:
+        most = max((card.free for card in verdict.cards), default=0)
+        busy = [card for card in verdict.cards if card.free < min(most, card.total) // 2]
+        warn(*(f"{card} is passed over, with only {format_size(card.free)} free." for card in busy))
+        verdict = replace(verdict, cards=tuple(card for card in verdict.cards if card not in busy))
     for card in verdict.cards[: options.workers]:
         if card.free < CONTEXT_BYTES + LEAST_POOL:
             fix = "stop what nvidia-smi shows to be using it, or choose other cards with `devices`"
             return verdict.failed(f"{card} has only {format_size(card.free)} free", fix)
     return verdict
+
+
+def check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
+    check_protocol(options, gpu=True)
+    total = min(card.total for card in cards)
+    if (pool := in_bytes(options.rmm_pool_size or POOL_SHARE, total)) < LEAST_POOL:
+        raise WorkflowError(
+            f"rmm_pool_size is {format_size(pool)}, and a pool needs {format_size(LEAST_POOL)}. "
+            "Give a fraction such as 0.8, or a size with its unit."
+        )
+    if options.device_memory_limit and options.enable_cudf_spill:
+        warn("Under enable_cudf_spill, cuDF alone decides what leaves the device: device_memory_limit is ignored.")
+    elif in_bytes(options.device_memory_limit or STORED_SHARE, total) > total:
+        warn(f"device_memory_limit is more than the card's {format_size(total)}, so nothing will spill.")
+    if (options.workers or 0) > len(cards):
+        warn(f"workers is {options.workers}, but each needs a GPU of its own, so there will be {len(cards)}.")
 
 
 def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, int]:
@@ -55,6 +78,7 @@ def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, 
     return {
         "CUDA_VISIBLE_DEVICES": [card.uuid for card in cards],
         "rmm_pool_size": pool,
+        "rmm_maximum_pool_size": (min(card.free for card in cards) - CONTEXT_BYTES) // 256 * 256,
         "rmm_allocator_external_lib_list": ["cupy"],  # importing cuDF, as every worker does, sees to numba
         "device_memory_limit": limit,
         "enable_cudf_spill": bool(options.enable_cudf_spill),
@@ -66,7 +90,12 @@ def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, 
 def start_gpu_workers(options: ClusterOptions, cards: Sequence[Card]) -> Any:
     from dask_cuda import LocalCUDACluster
 
-    return LocalCUDACluster(**cuda_arguments(options, cards))
+    started = LocalCUDACluster(**cuda_arguments(options, cards))
+    # A worker whose set-up fails, as when its pool cannot be allocated, just goes away.
+    if failed := len(cards) - len(started.scheduler.workers):
+        started.close()
+        raise ClusterError(f"{failed} of {len(cards)} failed in their set-up, and logged why")
+    return started
 
 
 def start_cpu_workers(options: ClusterOptions, workers: int) -> Any:

@@ -6,6 +6,7 @@ import json
 from datetime import date, datetime
 
 import fsspec
+import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -176,9 +177,27 @@ def test_a_column_that_cudf_has_spilled_comes_back(device):
     assert gpu_engine().to_arrow(gpu_engine().is_null(column)).to_pylist() == [[False, True], None]
 
 
+def test_values_are_sharded_by_their_hash(engine):
+    order, edges = engine.hash_order(engine.from_arrow(pa.array(list("abcdefgh"))), 2)
+    rows = engine.to_arrow(order).to_pylist()
+    odd = {row for row, word in enumerate("abcdefgh") if mmh3.hash(word, signed=False) % 2}
+    assert (set(rows[edges[1] :]), edges) == (odd, [0, 8 - len(odd), 8])
+
+
+def test_a_column_of_no_type_goes_there_and_back(engine):
+    assert engine.to_arrow(engine.from_arrow(pa.nulls(2))) == pa.nulls(2)
+
+
+def test_strings_become_times(engine):
+    dataset = ge.Dataset(pa.table({"t": ["2026-03-02", None]}), dtypes={"t": "date"})
+    assert dataset.to_arrow()["t"].to_pylist() == [date(2026, 3, 2), None]
+
+
 def test_counts_are_merged_as_they_grow(device, monkeypatch):
     monkeypatch.setattr("gpu_etl.engines.gpu.tables.MERGE_ROWS", 10)
     engine, counter = gpu_engine(), gpu_engine().counter("int64")
+    assert [len(column) for column in counter.result()] == [0, 0]
+    counter.add(engine.from_arrow(pa.array([None], "int64")))
     assert [len(column) for column in counter.result()] == [0, 0]
     for _ in range(50):
         counter.add(engine.sequence(0, 8))

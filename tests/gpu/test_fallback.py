@@ -10,7 +10,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl.engines.gpu import trial
-from gpu_etl.engines.gpu.survey import survey
+from gpu_etl.engines.gpu.survey import is_importable, survey
 from tests import stand_in
 from tests.stand_in.nvml import card
 
@@ -37,6 +37,7 @@ def job(here, cpu_unless_asked, monkeypatch):
         ([card()], {}, "-1", "CUDA_VISIBLE_DEVICES=-1 names no GPU", "unset CUDA_VISIBLE_DEVICES"),
         ([card()], {"packages": {}}, None, "cuDF is not installed", INSTALL),
         ([card()], {"packages": {"cudf-cu12": "25.2.1"}}, None, "cuDF 25.2.1 is older than 26.10", INSTALL),
+        ([card()], {"packages": {"cupy-cuda12x": "14.0.1"}}, None, "CuPy 14.0.1 is older", "cupy-cuda12x>=14.1"),
         ([P4], {}, None, "GPU 0 (Tesla P4) is too old: it has compute capability 6.1", "Volta"),
         ([P4], {"packages": {}}, None, "GPU 0 (Tesla P4) is too old", "Volta"),
         ([V100], {"packages": CU13}, None, "GPU 0 (Tesla V100) is too old", INSTALL),
@@ -64,6 +65,11 @@ def test_the_reason_is_given_everywhere(cli, here, cards, machine, visible, reas
     assert (manifest["engine"], found["engine"]) == ("cpu", "cpu")
     assert all(reason in text for text in (manifest["engine_reason"], planned.stdout, doctor.stdout, found["reason"]))
     assert fix in found["fix"]
+
+
+def test_a_module_with_no_spec_counts_as_importable(monkeypatch):
+    monkeypatch.setitem(sys.modules, "patched_in", object())
+    assert (is_importable("patched_in"), is_importable("not_a_module")) == (True, False)
 
 
 def test_asking_for_the_cpu_needs_no_reason(cli):

@@ -1,5 +1,7 @@
 """Allocations fail, and the output does not change. These run on the stand-in."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,6 +71,26 @@ def test_a_partition_larger_than_the_device_goes_through_in_pieces(device, here,
     result, about_memory = job("1GB", **options)
     assert result == expected
     assert "lower part_size" in about_memory[0]
+
+
+@pytest.mark.parametrize("burst", [2, 3])
+def test_failures_in_a_row_lose_no_counts(device, burst):
+    def fitted():
+        with reporting_to(Silent()), ge.cluster(engine="gpu", processes=False, memory_limit=100):  # it always flushes
+            dataset = ge.Dataset(pa.table({"x": [5, 1, 2, 2, 3, 3, 3, 4]}), part_size=24)
+            return ge.Workflow(["x"] >> ops.Categorify()).fit(dataset)
+
+    fitted()
+    steps, outcomes = device.allocations, []
+    for step in range(1, steps + 1):
+        device.reset()
+        device.fail_at = set(range(step, step + burst))
+        with suppress(ge.DataError):
+            workflow = fitted()
+            device.reset()
+            outcomes.append(workflow.transform(pa.table({"x": [1, 2, 3, 4, 5]}))["x"].to_pylist())
+    assert len(outcomes) > steps // 2
+    assert outcomes == [[5, 4, 3, 6, 7]] * len(outcomes)
 
 
 def test_too_many_rows_for_cudf_are_split_too(device, here):

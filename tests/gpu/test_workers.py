@@ -52,6 +52,26 @@ def test_the_pool_shrinks_to_what_is_free():
         assert sizes(card(total=16_750_000_000), rmm_pool_size=1.0)[0] == 16 * GB
 
 
+def test_a_busy_card_is_passed_over():
+    with pytest.warns(ge.GpuEtlWarning, match=r"GPU 0 \(Stand-in\) is passed over"):
+        found = arguments(card(taken=14 * GB), card(total=16_750_000_000))
+    assert (found["CUDA_VISIBLE_DEVICES"], found["rmm_maximum_pool_size"]) == (["GPU-00000001"], 16 * GB)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "message"),
+    [
+        ({"rmm_pool_size": 80}, ge.WorkflowError, "rmm_pool_size is 80 B"),
+        ({"device_memory_limit": "100GB"}, ge.GpuEtlWarning, "nothing will spill"),
+        ({"device_memory_limit": 0.5, "enable_cudf_spill": True}, ge.GpuEtlWarning, "is ignored"),
+        ({"workers": 4}, ge.GpuEtlWarning, "there will be 1"),
+    ],
+)
+def test_settings_that_cannot_be_meant_are_named(options, kind, message):
+    with stand_in.machine(card()), pytest.raises(kind, match=message):
+        ge.cluster(engine="gpu", **options)
+
+
 def test_a_partition_is_a_fraction_of_the_card(device):
     with ge.cluster(engine="gpu", processes=False, memory_limit="100GB"):
         resources = Runner().resources

@@ -1,11 +1,13 @@
 """The real RAPIDS and dask-cuda, as far as they go without a driver."""
 
+import io
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 
@@ -14,6 +16,7 @@ from gpu_etl import ops
 from gpu_etl.engines.gpu import hardware, survey, trial
 from gpu_etl.runtime import local_workers
 from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.schema import Schema
 from gpu_etl.selftest import on_gpu
 from tests import stand_in
 from tests.gpu.test_workers import LOOPBACK, categorified
@@ -44,6 +47,21 @@ def test_dask_weighs_a_series_only_once_the_engine_is_imported():
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert printed == "dask.sizeof dask_cudf.backends\n"
+
+
+def test_libcudf_takes_our_source_and_our_sink(monkeypatch):
+    """It can read a footer without a driver."""
+    import pylibcudf as plc
+
+    from gpu_etl.engines.gpu import parquet
+
+    def footer_only(source, *arguments):
+        return {"x": plc.io.parquet_metadata.read_parquet_metadata(source).num_rows()}
+
+    pq.write_table(pa.table({"x": [1, 2]}), file := io.BytesIO())
+    monkeypatch.setattr(parquet, "_read", footer_only)
+    assert list(parquet.read_parquet(file, None, pq.read_metadata(file), [0], ["x"], 2)) == [{"x": 2}]
+    assert isinstance(parquet._DeviceWriter(file, Schema())._target, plc.io.SinkInfo)
 
 
 def test_cupy_and_numba_allocate_from_rmm():
@@ -92,6 +110,15 @@ def test_workers_that_start_but_cannot_compute_are_closed(two_cards, here, monke
     with ge.cluster(engine="auto") as cluster:
         assert (cluster.client, cluster.engine) == (None, "cpu")
         assert categorified("out")["engine_reason"] == "on the workers, there is no NVIDIA driver"
+
+
+@no_driver
+def test_workers_whose_set_up_fails_are_a_reason_too(two_cards, monkeypatch):
+    arguments = local_workers.cuda_arguments
+    monkeypatch.setattr(trial, "verdict_apart", lambda verdict: verdict)
+    monkeypatch.setattr(local_workers, "cuda_arguments", lambda *given: arguments(*given) | {"pre_import": "absent"})
+    with ge.cluster(engine="auto") as cluster:
+        assert "2 of 2 failed in their set-up" in cluster.engine_reason
 
 
 @no_driver

@@ -1,6 +1,7 @@
 """libcudf's Parquet reader and writer."""
 
 import io
+import weakref
 from contextlib import suppress
 from enum import Enum
 
@@ -25,8 +26,12 @@ def _setter(name):
 class SourceInfo:
     def __init__(self, sources):
         [source] = sources
-        self._source = source if isinstance(source, str) else pa.py_buffer(source.getbuffer())
         assert isinstance(source, str | io.BytesIO)
+        self._held = source if isinstance(source, str) else weakref.ref(source)  # the real one keeps only a pointer
+
+    @property
+    def _source(self):
+        return self._held if isinstance(self._held, str) else pa.py_buffer(self._held().getbuffer())
 
 
 class SinkInfo:
@@ -149,7 +154,7 @@ class ChunkedParquetWriter:
         schema = pa.schema([_field(c, a.type) for c, a in zip(self._columns, arrays, strict=True)])
         self._writer = self._writer or pq.ParquetWriter(self._file, schema, store_schema=False)
         self._writer.write_table(pa.table([a.cast(f.type) for a, f in zip(arrays, schema, strict=True)], schema=schema))
-        self._last_write_worked = True
+        self._last_write_worked = self._file.tell() > 0
 
     def close(self, metadata_file_path):
         """After a failed write it leaves the file without a footer."""

@@ -3,7 +3,9 @@
 Work is done on the pylibcudf column inside it, which has no index and obeys none of cuDF's pandas options.
 """
 
+import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import cudf
@@ -16,7 +18,7 @@ from gpu_etl.engines import arrow_types
 from gpu_etl.engines.base import Column
 from gpu_etl.engines.gpu.kernels.flat import Array, Flat, array_type, nothing, storage_type
 
-RETRY_ROWS = 1 << 16
+RETRY_ROWS = 1 << 16, 1 << 10
 
 
 def type_id(dtype: str) -> plc.TypeId:
@@ -30,7 +32,8 @@ def wrap(column: plc.Column, dtype: str) -> Column:
 def unwrap(series: Column) -> plc.Column:
     column = series.to_pylibcudf()[0]
     # Under cuDF's own spilling, `to_pylibcudf` leaves out a buffer that is on the host. A copy brings it back.
-    return column if _is_whole(column) else series.copy(deep=True).to_pylibcudf()[0]
+    # It is made from a clone, because cuDF loses a buffer that it fails to bring back.
+    return column if _is_whole(column) else pickle.loads(pickle.dumps(series)).copy(deep=True).to_pylibcudf()[0]
 
 
 def _is_whole(column: plc.Column) -> bool:
@@ -112,11 +115,15 @@ def from_arrow(array: Any) -> Column:
 
 def to_arrow(series: Column) -> pa.Array:
     """This is the way out when the device is full, so it tries again with the small work space that slices need."""
-    try:
+    with suppress(MemoryError):
         return _download(series)
-    except MemoryError:
-        pieces = [_download(series[start : start + RETRY_ROWS]) for start in range(0, len(series) or 1, RETRY_ROWS)]
-        return pa.concat_arrays(pieces)
+    with suppress(MemoryError):
+        return _download_slices(series, RETRY_ROWS[0])
+    return _download_slices(series, RETRY_ROWS[1])
+
+
+def _download_slices(series: Column, rows: int) -> pa.Array:
+    return pa.concat_arrays([_download(series[start : start + rows]) for start in range(0, len(series) or 1, rows)])
 
 
 def _download(series: Column) -> pa.Array:

@@ -41,6 +41,10 @@ class GpuEngine:
     def memory(self) -> int:
         """What this process can allocate: its RMM pool, if it has one, and what is free beside it."""
         resource = rmm.mr.get_current_device_resource()
+        while isinstance(resource, rmm.mr.UpstreamResourceAdaptor):  # cuDF's spilling, for one, wraps the pool
+            if isinstance(resource, rmm.mr.PoolMemoryResource):
+                break
+            resource = resource.get_upstream()
         pooled = resource.pool_size() if isinstance(resource, rmm.mr.PoolMemoryResource) else 0
         return pooled + rmm.mr.available_device_memory()[0]
 

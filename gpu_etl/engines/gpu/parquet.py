@@ -3,7 +3,7 @@
 import io
 import mmap
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pylibcudf as plc
@@ -30,7 +30,8 @@ def read_parquet(
     if other:
         note(f"The host reads {abbreviate(other)} from Parquet: cuDF has its own meaning for their types.")
     on_host = host_engine().read_parquet(file, path, metadata, row_groups, other, batch_rows)
-    source = plc.io.SourceInfo([path or _Fetched(file, metadata, row_groups, plain)])
+    held: Any = path or _Fetched(file, metadata, row_groups, plain)  # SourceInfo keeps only a pointer to the bytes
+    source = plc.io.SourceInfo([held])
     first = sum(metadata.row_group(group).num_rows for group in range(row_groups[0]))
     total = sum(metadata.row_group(group).num_rows for group in row_groups)
     for start in range(0, total, batch_rows):
@@ -156,7 +157,7 @@ class _DeviceWriter:
 
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._file, self._schema, self._sink = file, schema, _Sink(file)
-        self._target = plc.io.SinkInfo([self._sink])
+        self._target = plc.io.SinkInfo(cast(Any, [self._sink]))  # it takes any binary file, whatever its stub says
         self._writer: plc.io.parquet.ChunkedParquetWriter | None = None
 
     def write(self, frame: Frame) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from gpu_etl.engines.gpu.hardware import Card, Hardware, pick_cards, read_hardware
 
 RAPIDS = 26, 10
+CUPY = 14, 1  # before it, a sort that ran out of memory returned a wrong order and no error
 # For each major version of CUDA: the oldest driver, and the lowest compute capability, that RAPIDS supports.
 SUPPORT = {12: (535, (7, 0)), 13: (580, (7, 5))}
 MODULES = {"cudf": "cuDF", "dask_cudf": "dask-cudf"}
@@ -99,6 +100,10 @@ def _judge(verdict: Verdict, cards: Sequence[Card], all_needed: bool, modules: M
             return verdict.failed(f"{name} is not installed", install)
     if cudf_version and _numbers(cudf_version)[:2] < RAPIDS:
         return verdict.failed(f"cuDF {cudf_version} is older than {RAPIDS[0]}.{RAPIDS[1]}", install)
+    for name, version in verdict.packages.items():
+        if name.startswith("cupy") and _numbers(version)[:2] < CUPY:
+            least = ".".join(map(str, CUPY))
+            return verdict.failed(f"CuPy {version} is older than {least}", f"pip install '{name}>={least}'")
     return replace(verdict, cards=tuple(card for card in cards if card not in old))
 
 
