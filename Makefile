@@ -7,7 +7,7 @@ ROWS ?= 10000000
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-slow test-rapids test-gpu lint bench
+.PHONY: demo test test-slow test-rapids test-gpu lint bench bench-scale
 
 demo: $(VENV)/.has-test
 	test -d examples/data || $(BIN)/python benchmarks/make_data.py examples/data 500000 --files 4 --kinds tsv
@@ -38,6 +38,9 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/criteo.py --rows $(ROWS)
+
+bench-scale: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/scale.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,55 +3,13 @@
 import argparse
 import os
 import platform
-import shutil
 import statistics
 import subprocess
 import sys
-import time
 from importlib.metadata import version
 from pathlib import Path
 
-import yaml
-
-HERE = Path(__file__).resolve().parent
-
-
-def script(name: str, *arguments: object) -> list[str]:
-    return [sys.executable, str(HERE / name), *map(str, arguments)]
-
-
-def generate(folder: Path, rows: int, kind: str) -> Path:
-    data = folder / f"{rows}-rows"
-    if not (done := data / f"{kind}.done").exists():
-        print(f"Generating {rows:,} rows as {kind}", file=sys.stderr)
-        subprocess.run(script("make_data.py", data, rows, "--kinds", kind), check=True)
-        done.touch()
-    return data / kind
-
-
-def our_command(data: Path, out: Path) -> list[str]:
-    """The example's workflow, with every setting at its default."""
-    workflow = yaml.safe_load((HERE.parent / "examples" / "criteo.yaml").read_text())
-    workflow["inputs"], workflow["output"] = {"train": str(data)}, {"path": str(out)}
-    if data.name != "tsv":
-        del workflow["read"]
-    file = data.with_suffix(".yaml")
-    file.write_text(yaml.safe_dump(workflow))
-    return [sys.executable, "-m", "gpu_etl", "submit", str(file)]
-
-
-def measure(command: list[str], out: Path) -> tuple[float, float]:
-    """Seconds from start to exit, and peak resident gigabytes. This process stays small: a child inherits its peak."""
-    shutil.rmtree(out, ignore_errors=True)
-    os.sync()  # so that nobody pays for writing back the last contender's files
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        assert process.stdout
-        log = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed:\n{log}")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+from measuring import HERE, generate, measure, our_command, script
 
 
 def contest(folder: Path, rows: int, kind: str, repeats: int) -> str:
@@ -63,7 +21,7 @@ def contest(folder: Path, rows: int, kind: str, repeats: int) -> str:
     if subprocess.run(script("compare.py", theirs / "train", ours / "train"), stdout=sys.stderr).returncode:
         sys.exit(f"The outputs for {kind} differ.")
     (our_time, our_peak), (their_time, their_peak) = (
-        (statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs))
+        (statistics.median(run.seconds for run in runs), max(run.peak for run in runs) / 1e9)
         for runs in zip(*turns, strict=True)
     )
     times = f"{our_time:.1f} s | {their_time:.1f} s | {their_time / our_time:.2f}"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpu_etl import ops
     from gpu_etl.dataset import Dataset
     from gpu_etl.engines.gpu.hardware import device_mem_size, pynvml_mem_size
-    from gpu_etl.job import submit
+    from gpu_etl.job import cancel, status, submit
     from gpu_etl.runtime.clusters import cluster
     from gpu_etl.runtime.write import Shuffle
     from gpu_etl.schema import ColumnSchema, Schema, Tags
@@ -33,10 +33,12 @@ __all__ = [
     "Workflow",
     "WorkflowError",
     "__version__",
+    "cancel",
     "cluster",
     "device_mem_size",
     "ops",
     "pynvml_mem_size",
+    "status",
     "submit",
 ]
 
@@ -48,9 +50,11 @@ _HOMES = {
     "Shuffle": "runtime.write",
     "Tags": "schema",
     "Workflow": "workflow",
+    "cancel": "job",
     "cluster": "runtime.clusters",
     "device_mem_size": "engines.gpu.hardware",
     "pynvml_mem_size": "engines.gpu.hardware",
+    "status": "job",
     "submit": "job",
 }
 

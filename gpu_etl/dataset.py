@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpu_etl.io.commit import MANIFEST, Destination, commit
+from gpu_etl.io.files import refuse_reading_back
 from gpu_etl.io.frame_source import to_pandas
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
@@ -58,7 +59,9 @@ class Dataset:
     @property
     def num_rows(self) -> int:
         """For text, this takes a pass unless one has already been made."""
-        partitions = passes.restarting(self._view.source, lambda: passes.measure(self._view, Runner(), {}))
+        partitions = passes.restarting(
+            self._view.source, Runner(), lambda runner: passes.measure(self._view, runner, {})
+        )
         return sum(partition.rows or 0 for partition in partitions)
 
     def head(self, n: int = 5) -> Any:
@@ -103,10 +106,11 @@ class Dataset:
         destination = Destination(Location.of(output_path, storage_options), MANIFEST)
         with storage_errors():
             destination.check(overwrite)
+            refuse_reading_back(self._view.source.files, destination.folder)
             with destination:
-                manifest = write(self._view, destination, options, Runner(), {})
-                commit([destination])
-        return manifest
+                contents = write(self._view, destination.staging, options, Runner(), {})
+                commit({destination: contents})
+        return dict(contents.document)
 
     def __repr__(self) -> str:
         source = self._view.source

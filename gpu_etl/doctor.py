@@ -16,10 +16,10 @@ from gpu_etl.version import __version__
 _PACKAGES = "dask", "distributed", "numba", "numpy", "pandas", "pyarrow"
 
 
-def diagnose(scheduler: str | None = None) -> dict[str, Any]:
+def diagnose(scheduler: str | None = None, **tls: Any) -> dict[str, Any]:
     """docs/cli.md lists the keys."""
     if scheduler:
-        with Cluster(ClusterOptions(engine="cpu", scheduler=scheduler)) as cluster:
+        with Cluster(ClusterOptions(engine="cpu", scheduler=scheduler, **tls)) as cluster:
             cluster._workers()
             verdicts, versions = ask_workers(cluster.client), cluster.client.run(_versions)
     else:

@@ -1,10 +1,15 @@
 """The errors that a user can cause, and the exit status that each gives the command."""
 
+from gpu_etl.redaction import redacted
+
 
 class GpuEtlError(Exception):
     """The base of every error that a user can cause."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return redacted(Exception.__str__(self))
 
 
 class WorkflowError(GpuEtlError):
@@ -27,14 +32,18 @@ class ClusterError(GpuEtlError):
     """The cluster or engine that was asked for cannot run the job."""
 
 
+class Cancelled(GpuEtlError):
+    """Someone ran `gpu-etl cancel`."""
+
+    exit_status = 130
+
+
 class GpuEtlWarning(UserWarning):
     """The job goes on, but something about the data or the settings deserves a look."""
 
 
 class UnknownName(WorkflowError, KeyError):
     """A look-up by a name that does not exist."""
-
-    __str__ = Exception.__str__  # KeyError would print the message in quotes
 
 
 class OptionError(WorkflowError):

@@ -20,7 +20,7 @@ from gpu_etl.stats.moments import mean_and_std
 SAMPLE_ROWS = 10_000
 
 
-def inspect_path(path: str) -> list[dict[str, Any]]:
+def inspect_path(path: str | Location) -> list[dict[str, Any]]:
     """One description; or, for a job's folder, one for each output and one for its workflow."""
     location = Location.of(path)
     with storage_errors():

@@ -1,47 +1,42 @@
 """The saved workflow: `workflow.json`, and a Parquet file for each table. docs/formats.md describes it."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import fields
 from fractions import Fraction
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import column_schema
-from gpu_etl.engines.base import Frame, concat_frames, slice_frame
-from gpu_etl.errors import DataError, WorkflowError
+from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, in_order
-from gpu_etl.io.commit import WORKFLOW, Destination
+from gpu_etl.io.commit import WORKFLOW, Contents
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.manifest import damage_in, header, read_document
-from gpu_etl.io.part_writer import Part, PartWriter
+from gpu_etl.io.table_file import TableFile, write_chunk
 from gpu_etl.ops.registry import OPERATORS, key_of, make_operator
 from gpu_etl.plan.binding import Plan, StatisticKey, schema_of
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime.runner import Context, Runner
-from gpu_etl.schema import Schema, schema_from_json, schema_to_json
-from gpu_etl.stats.base import Fitted, Table, Totals
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.stage import Context
+from gpu_etl.schema import schema_from_json, schema_to_json
+from gpu_etl.stats.base import Fitted, Totals
+from gpu_etl.stats.table import Chunk, Table
 
 FORMAT = "gpu-etl workflow"
 FORMAT_VERSION = 1
-ROW_GROUP = 1_000_000
 
 
-def save(fitted: FittedGraph, destination: Destination, runner: Runner, details: Mapping[str, Any]) -> None:
-    """Prepare the destination for its commit."""
+def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mapping[str, Any]) -> Contents:
+    """Write into the staging folder the chunks that are not there yet, and describe the workflow."""
     plan = fitted.plan() if fitted.input_schema else None
     nodes = graph_to_json(fitted.graph, plan)
     tables = {key: result.table for key, result in fitted.results.items() if result.table}
-    graph, count = runner.graph(), min(len(tables), 4 * runner.resources.threads)
-    by_size = sorted(tables.items(), key=lambda item: -item[1].rows)
-    tasks = [graph.add(_write_tables, by_size[n::count], destination.staging) for n in range(count)]
-    written = runner.run(graph, tasks, "save workflow", sum(table.rows for table in tables.values()))
-    parts: dict[StatisticKey, Part] = dict(pair for pairs in written for pair in pairs)
-    names = {key: _file_name(number, key) for number, key in enumerate(tables)}
+    names = {key: _file_names(number, key, len(tables[key].chunks)) for number, key in enumerate(tables)}
+    chunks: dict[str, Any] = {
+        n: c for key, table in tables.items() for n, c in zip(names[key], table.chunks, strict=True)
+    }
+    work = {n: (n, c) for n, c in chunks.items() if not (isinstance(c, TableFile) and c.location.parent == staging)}
+    weight = sum(chunk.rows for _, chunk in work.values())
+    chunks |= runner.map(_write_chunk, (staging,), work, "save workflow", weight, recorded=False)
     document = {
         **header(FORMAT, FORMAT_VERSION),
         **details,
@@ -52,32 +47,25 @@ def save(fitted: FittedGraph, destination: Destination, runner: Runner, details:
             {
                 **key._asdict(),
                 "totals": {name: str(n) if isinstance(n, Fraction) else n for name, n in sorted(result.totals.items())},
-                "table": [names[key]] if key in names else None,
+                "table": names.get(key),
             }
             for key, result in fitted.results.items()
         ],
-        "files": [parts[key].to_json(name) for key, name in names.items()],
+        "files": [chunk.to_json(name) for name, chunk in chunks.items()],
     }
-    destination.prepare(document, [parts[key].staged for key in names])
+    return Contents(document, [chunk.location for chunk in chunks.values()])
 
 
-def _file_name(number: int, key: StatisticKey) -> str:
+def _file_names(number: int, key: StatisticKey, chunks: int) -> list[str]:
     """The number keeps names apart on any file system; the columns are there for people."""
-    return f"{key.kind}-{number:03d}-{re.sub('[^A-Za-z0-9]+', '_', '_'.join(key.columns))[:60]}.parquet"
+    stem = f"{key.kind}-{number:03d}-{re.sub('[^A-Za-z0-9]+', '_', '_'.join(key.columns))[:60]}"
+    return [f"{stem}.parquet"] if chunks == 1 else [f"{stem}-{n:05d}.parquet" for n in range(chunks)]
 
 
-def _write_tables(context: Context, tables: list[tuple[Any, Table]], staging: Location) -> list[tuple[Any, Part]]:
-    parts = []
-    for key, table in tables:
-        columns = table.columns()
-        schema = Schema(column_schema(name, column.type) for name, column in columns.items())
-        with PartWriter(host_engine(), staging, schema) as writer:
-            for start in range(0, table.rows, ROW_GROUP):
-                rows = slice_frame(columns, start, start + ROW_GROUP)
-                writer.write({name: host_engine().from_arrow(column) for name, column in rows.items()})
-            parts.append((key, writer.finish()))
-        context.channel.advance(table.rows, table.rows)
-    return parts
+def _write_chunk(context: Context, staging: Location, name: str, chunk: Chunk) -> tuple[str, TableFile]:
+    written = write_chunk(chunk, staging)
+    context.channel.advance(chunk.rows, chunk.rows)
+    return name, written
 
 
 def graph_to_json(graph: Node, plan: Plan | None) -> list[dict[str, Any]]:
@@ -141,13 +129,4 @@ def load(folder: Location) -> FittedGraph:
 
 
 def _read_table(folder: Location, entries: list[dict[str, Any]]) -> Table:
-    frames: list[Frame] = []
-    for entry in entries:
-        location = folder / entry["path"]
-        with location.open() as file:
-            data = file.read()
-        if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-            raise DataError(f"{location} is not the file that was saved: its checksum differs. Restore it from a copy.")
-        table = pq.ParquetFile(pa.BufferReader(data), binary_type=pa.large_binary()).read()
-        frames.append({name: host_engine().from_arrow(table[name]) for name in table.column_names})
-    return Table(sum(entry["rows"] for entry in entries), concat_frames(host_engine(), frames))
+    return Table([TableFile(folder / e["path"], e["rows"], e["bytes"], e["sha256"]).measured() for e in entries])

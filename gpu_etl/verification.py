@@ -19,13 +19,14 @@ from gpu_etl.io.part_writer import sha256_of
 from gpu_etl.names import counted
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.clusters import Cluster
-from gpu_etl.runtime.runner import Context, Runner
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.stage import Context
 from gpu_etl.schema import ColumnSchema, Schema
 
 BATCH_ROWS = 1 << 17
 
 
-def verify_path(path: str) -> list[dict[str, Any]]:
+def verify_path(path: str | Location) -> list[dict[str, Any]]:
     """A verdict for an output folder, or for each folder of a job: its `path`, `rows` and `problems`."""
     location = Location.of(path)
     if not location.is_folder():
@@ -75,9 +76,10 @@ def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Sche
     for child in folder.children():
         if child.name not in listed and not child.name.startswith(("_", ".")):
             yield f"{child.name} is not in the manifest, yet readers of the folder would take it for data."
-    graph = runner.graph()
-    tasks = [graph.add(_check_file, folder / entry["path"], entry, schema) for entry in entries]
-    results = runner.run(graph, tasks, f"verify {folder.name}", sum(entry["bytes"] for entry in entries))
+    work = {number: (folder / entry["path"], entry) for number, entry in enumerate(entries)}
+    results = runner.map(
+        _check_file, (schema,), work, f"verify {folder.name}", sum(entry["bytes"] for entry in entries)
+    )
     for _, problems in results:
         yield from problems
     if not any(problems for _, problems in results):
@@ -86,7 +88,7 @@ def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Sche
                 yield f"The manifest's {key} is {manifest[key]}, but the files give {found}."
 
 
-def _check_file(context: Context, file: Location, entry: Mapping[str, Any], schema: Schema) -> tuple[Digest, list[str]]:
+def _check_file(context: Context, schema: Schema, file: Location, entry: Mapping[str, Any]) -> tuple[Digest, list[str]]:
     digest, size = Digest(), file.size()
     if size != entry["bytes"]:
         return digest, [

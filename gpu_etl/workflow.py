@@ -13,11 +13,11 @@ from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.plan.binding import schema_of
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.runtime.clusters import Cluster
+from gpu_etl.runtime.clusters import Cluster, own_memory
 from gpu_etl.runtime.collect import to_dask_frame
 from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.tables import in_memory
+from gpu_etl.runtime.tables import settled
 from gpu_etl.schema import Schema
 
 
@@ -42,8 +42,7 @@ class Workflow:
 
     def fit(self, dataset: Any) -> "Workflow":
         """Learn the statistics afresh. If it fails, the workflow stays as it was."""
-        runner = Runner()  # its scratch space has to last until the tables are in memory
-        self._state = in_memory(fit(self._state.graph, Dataset(dataset)._view, runner))
+        self._state = settled(fit(self._state.graph, Dataset(dataset)._view, Runner()), own_memory())
         return self
 
     def transform(self, data: Any) -> Any:
@@ -82,13 +81,14 @@ class Workflow:
         with storage_errors():
             destination.check(overwrite)
             with destination:
-                saved.save(self._state, destination, Runner(Cluster(ClusterOptions(engine="cpu"))), {})
-                commit([destination])
+                runner = Runner(Cluster(ClusterOptions(engine="cpu")))
+                commit({destination: saved.save(self._state, destination.staging, runner, {})})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> "Workflow":
         """Open a saved workflow. It runs no code from the folder."""
-        state = saved.load(Location.of(path, storage_options))
+        with storage_errors():
+            state = settled(saved.load(Location.of(path, storage_options)), own_memory())
         workflow = cls(state.graph)
         workflow._state = state
         return workflow

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import gpu_etl as ge
 from gpu_etl.engines.gpu.trial import verdict_here
+from gpu_etl.runtime.stage import Stage
 from tests import stand_in
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -56,6 +57,14 @@ def scheduler():
 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as local:
         yield local.scheduler_address
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    """Every stage that is run in this process, with its Dask tasks."""
+    made, make = [], Stage.__init__
+    monkeypatch.setattr(Stage, "__init__", lambda stage, *arguments: made.append(stage) or make(stage, *arguments))
+    return made
 
 
 @pytest.fixture

@@ -30,3 +30,8 @@ def read_text(text, name="data.txt", **options):
 
 def snapshot(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def committed(out):
+    """A job's folder, without its unfinished work."""
+    return {name: data for name, data in snapshot(out).items() if not name.startswith("_work")}

@@ -2,21 +2,15 @@
 
 import json
 import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from gpu_etl.errors import GpuEtlError, WorkflowError
+from gpu_etl.cli import flags, job_commands
+from gpu_etl.cli.flags import Debug, Json, running
 from gpu_etl.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-INTERRUPTED = 130
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,76 +29,25 @@ def _root(
     context.obj = debug
 
 
-@contextmanager
-def _running(debug: bool) -> Iterator[None]:
-    try:
-        from gpu_etl.cli.progress import terminal_progress
-
-        with terminal_progress():
-            yield
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
-    except Exception as error:
-        if debug:
-            sys.excepthook(type(error), error, error.__traceback__)
-        elif isinstance(error, GpuEtlError):
-            print(f"error: {error}", file=sys.stderr)
-        else:
-            print(f"error: {type(error).__name__}: {error}\nThis is a bug. --debug shows where.", file=sys.stderr)
-        raise typer.Exit(getattr(error, "exit_status", 1)) from None
-
-
-@app.command()
-def submit(
-    context: typer.Context,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The workflow file.")],
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDR", help="Run on this Dask cluster.")] = None,
-    engine: Annotated[str | None, typer.Option(metavar="E", help="auto, gpu or cpu.")] = None,
-    workers: Annotated[int | None, typer.Option(metavar="N", help="Local workers. Default: one a core.")] = None,
-    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Memory of each local worker.")] = None,
-    output: Annotated[str | None, typer.Option(metavar="DIR", help="Write here, not where the file says.")] = None,
-    var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Fill in ${NAME} in the file.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another job's output.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and print the plan.")] = False,
-    as_json: Json = False,
-    debug: Debug = False,
-) -> None:
-    """Fit a workflow, transform its inputs and write them."""
-    with _running(debug or context.obj):
-        from gpu_etl import job
-        from gpu_etl.cli import render
-
-        for setting in var or ():
-            if "=" not in setting:
-                raise WorkflowError(f"--var takes NAME=VALUE, but got '{setting}'.")
-        summary = job.submit(
-            file,
-            scheduler=scheduler,
-            engine=engine,
-            workers=workers,
-            memory_limit=memory_limit,
-            output=output,
-            variables=dict(setting.split("=", 1) for setting in var or ()),
-            overwrite=overwrite,
-            dry_run=dry_run,
-        )
-    print(json.dumps(summary, indent=1) if as_json else render.plan(summary) if dry_run else render.summary(summary))
+for _command in (job_commands.submit, job_commands.status, job_commands.cancel, job_commands.cluster):
+    app.command()(_command)
 
 
 @app.command()
 def inspect(
     context: typer.Context,
     path: Annotated[str, typer.Argument(metavar="PATH", help="A file, glob, folder or URL.")],
+    storage_option: flags.StorageOptions = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Describe raw data, an output or a saved workflow."""
-    with _running(debug or context.obj):
+    with running(debug or context.obj):
         from gpu_etl.cli import render
         from gpu_etl.inspection import inspect_path
+        from gpu_etl.io.location import Location
 
-        found = inspect_path(path)
+        found = inspect_path(Location.of(path, flags.storage_options(storage_option)))
     print(json.dumps(found, indent=1) if as_json else "\n\n".join(map(render.description, found)))
 
 
@@ -112,15 +55,17 @@ def inspect(
 def verify(
     context: typer.Context,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A job's folder, or one output in it.")],
+    storage_option: flags.StorageOptions = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Check an output's files, rows, checksums, values and ids against its manifest."""
-    with _running(debug or context.obj):
+    with running(debug or context.obj):
         from gpu_etl.cli import render
+        from gpu_etl.io.location import Location
         from gpu_etl.verification import verify_path
 
-        verdicts = verify_path(out)
+        verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)))
     print(json.dumps(verdicts, indent=1) if as_json else render.verdicts(verdicts))
     raise typer.Exit(int(any(verdict["problems"] for verdict in verdicts)))
 
@@ -129,22 +74,25 @@ def verify(
 def doctor(
     context: typer.Context,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDR", help="Ask this cluster's workers.")] = None,
+    tls_ca_file: flags.TlsAuthority = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Say which engine will run here and why, and how to fix what is missing."""
-    with _running(debug or context.obj):
+    with running(debug or context.obj):
         from gpu_etl.cli import render_machine
         from gpu_etl.doctor import diagnose
 
-        found = diagnose(scheduler)
+        found = diagnose(scheduler, tls_ca_file=tls_ca_file, tls_cert=tls_cert, tls_key=tls_key)
     print(json.dumps(found, indent=1) if as_json else render_machine.diagnosis(found))
 
 
 @app.command()
 def selftest(context: typer.Context, as_json: Json = False, debug: Debug = False) -> None:
     """Check every engine on this machine against stored results."""
-    with _running(debug or context.obj):
+    with running(debug or context.obj):
         from gpu_etl import selftest
         from gpu_etl.cli import render_machine
 

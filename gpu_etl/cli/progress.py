@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, and plain lines anywhere else."""
+"""Progress on standard error: bars on a terminal, and plain lines or JSON anywhere else."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from gpu_etl.cli.logs import json_line
 from gpu_etl.engines.jit import on_compile
 from gpu_etl.runtime.reporting import Advance, Reporter, reporting_to
 
@@ -31,9 +32,11 @@ class _Meter:
 
 
 class TerminalReporter(Reporter):
-    def __init__(self) -> None:
+    def __init__(self, as_json: bool) -> None:
         super().__init__()
-        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._as_json = as_json
+        terminal = False if as_json else None
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, force_terminal=terminal)
         self._lock = threading.RLock()
         self._told_of_compiling = False
 
@@ -50,19 +53,30 @@ class TerminalReporter(Reporter):
                 bar.update(task, completed=meter.done, status=meter.status())
                 if not console.is_terminal and time.monotonic() - meter.printed > LINE_SECONDS:
                     meter.printed = time.monotonic()
-                    self.note(f"{title}: {min(1, meter.done / meter.weight):.0%}, {meter.status()}")
+                    share = min(1, meter.done / meter.weight)
+                    self._log(
+                        "info", f"{title}: {share:.0%}, {meter.status()}", phase=title, progress=share, rows=meter.rows
+                    )
 
         with bar if console.is_terminal else nullcontext():
             yield advance
-        self.note(f"{title}: {meter.status(finished=True)}")
+        self._log("info", f"{title}: {meter.status(finished=True)}", phase=title, progress=1, rows=meter.rows)
+
+    def _log(self, level: str, message: str, **details: object) -> None:
+        if self._as_json:
+            self._console.print(json_line(level, message, **details), soft_wrap=True)
+        elif level == "info":
+            self._console.print(message, soft_wrap=True)
+        else:
+            self._console.print(f"warning: {message}", style="yellow", soft_wrap=True)
 
     def note(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        self._log("info", message)
 
     notify = note
 
     def warn(self, message: str) -> None:
-        self._console.print(f"warning: {message}", style="yellow", soft_wrap=True)
+        self._log("warning", message)
 
     def compiling(self) -> None:
         with self._lock:
@@ -72,8 +86,8 @@ class TerminalReporter(Reporter):
 
 
 @contextmanager
-def terminal_progress() -> Iterator[None]:
-    reporter = TerminalReporter()
+def terminal_progress(as_json: bool) -> Iterator[None]:
+    reporter = TerminalReporter(as_json)
     stop_listening = on_compile(reporter.compiling)
     try:
         with reporting_to(reporter):

@@ -10,6 +10,10 @@ Document = Mapping[str, Any]
 
 
 def summary(result: Document) -> str:
+    if result["status"] == "detached":
+        out = result["output"]
+        advice = f"`gpu-etl status {out} --watch` follows it, and `gpu-etl cancel {out}` stops it."
+        return f"Started: {result['cluster']}.\n{advice}"
     if result["status"] == "already done":
         lines = [f"Nothing to do: {result['output']} already holds this job's output. --overwrite runs it again."]
     else:
@@ -41,7 +45,27 @@ def plan(result: Document) -> str:
     lines += table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
     files = counted(details["files"], "file") if details["files"] else "a file a partition"
     lines += [f"Write Parquet to {result['output']}: {files} for each input, shuffle {details['shuffle']}"]
-    return "\n".join([*lines, f"Run on: {details['cluster']}", "This was a dry run: nothing was written."])
+    lines += [f"Run on: {details['cluster']}", f"Tasks: up to about {details['tasks']:,}"]
+    lines += [f"Scratch space: up to about {format_size(details['scratch_bytes'])} in {details['work_dir']}"]
+    return "\n".join([*lines, "This was a dry run: nothing was written."])
+
+
+def status(found: Document) -> str:
+    state, phase = found["state"], found["phase"]
+    progress = "" if found["progress"] is None else f", {found['progress']:.0%}, {counted(found['rows'] or 0, 'row')}"
+    if state == "done":
+        lines = [f"done, {counted(found['rows'], 'row')}"]
+    elif state == "running":
+        lines = [f"running: {phase}{progress} (process {found['pid']} on {found['host']})"]
+    else:
+        lines = [state + (f" in {phase}{progress}; last heard of at {found['updated']}" if phase else "")]
+        lines += [f"error: {found['error']}" if found["error"] else "The same submit command resumes it."]
+    return "\n".join([f"{found['output']}: {lines[0]}", *lines[1:], *(f"warning: {w}" for w in found["warnings"])])
+
+
+def node(found: Document) -> str:
+    workers = f"{counted(found['workers'], found['engine'] + ' worker')} and {counted(found['threads'], 'thread')}"
+    return f"Ready at {found['scheduler']}, with {workers} on this machine. Ctrl-C stops it."
 
 
 def description(found: Document) -> str:

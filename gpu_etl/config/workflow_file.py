@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from gpu_etl.config.document import Document
@@ -12,7 +12,7 @@ from gpu_etl.graph import Node
 from gpu_etl.io.location import Location
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import repeated, suggest
-from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.write import WriteOptions
 from gpu_etl.validation import Options, Words, as_words, checked_by, one_of
@@ -45,7 +45,7 @@ class _InputEntry(Options):
 class OutputOptions(WriteOptions):
     path: _Path | None = None
     format: Annotated[str, one_of("parquet")] = "parquet"
-    storage_options: dict[str, Any] | None = None
+    storage_options: dict[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
     )
     with document.at("cluster"):
         cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
-    if cluster.local_directory:
-        cluster = replace(cluster, local_directory=resolve(cluster.local_directory, None).path)
+    paths: dict[str, Any] = {name: resolve(url, None).path for name in PATHS if (url := getattr(cluster, name))}
+    cluster = replace(cluster, **paths)
     work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
     return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster)

@@ -1,6 +1,6 @@
 """The Engine protocol: the few primitives from which every operator and statistic is built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, BinaryIO, Protocol
@@ -97,8 +97,8 @@ class Engine(Protocol):
 
     def counter(self, dtype: str) -> Counter: ...
 
-    def build_lookup(self, values: Column, ids: Column) -> Lookup:
-        """A table from distinct values to ids that are at least 0."""
+    def build_lookup(self, batches: Iterable[tuple[Column, Column]], rows: int) -> Lookup:
+        """A table from distinct values to ids that are at least 0. There is at least one batch, and `rows` in all."""
 
     def sequence(self, start: int, length: int) -> Column:
         """Consecutive int64 numbers."""

@@ -3,16 +3,19 @@
 A folder is finished when it has its marker: a JSON file, written last, whose `files` list is all that we own there.
 New files wait in a staging folder. While they are moved in, a journal stands in for the marker and lists the old
 and the new, so that after a crash we still know which files are ours to delete.
+
+Object storage has no rename, so a commit takes time and may be cut short anywhere. Each step can be made again.
 """
 
+import json
 import re
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.errors import DataError, OutputError
-from gpu_etl.io.location import Location
+from gpu_etl.io.location import Location, Sizes, at_once
 
 MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
@@ -33,8 +36,8 @@ def is_leftover(child: Location) -> bool:
 
 def read_marker(file: Location) -> dict[str, Any] | None:
     """The document, if it exists and gpu-etl wrote it."""
-    with suppress(DataError):
-        document = file.read_json() if file.exists() else None
+    with suppress(DataError, FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        document = file.read_json()
         if isinstance(document, dict) and str(document.get("format")).startswith("gpu-etl "):
             return document
     return None
@@ -53,14 +56,23 @@ def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
     return [str(name) for name in names]
 
 
-class Destination:
-    """One folder to write. Use it as a context manager: what is not committed is cleared away."""
+class Contents(NamedTuple):
+    """What a folder is to hold: its marker, and the staged file for each of the marker's `files`."""
 
-    def __init__(self, folder: Location, marker: str) -> None:
+    document: Mapping[str, Any]
+    staged: Sequence[Location]
+
+
+class Destination:
+    """One folder to write. As a context manager, it clears away what is not committed."""
+
+    def __init__(self, folder: Location, marker: str, staging: Location | None = None) -> None:
         self.folder, self._marker = folder, marker
-        self.staging = folder / f"_staging-{uuid.uuid4().hex}"
+        self.staging = staging or folder / f"_staging-{uuid.uuid4().hex}"
         self._made: list[Location] = []
+        self._document: Mapping[str, Any] = {}
         self._moves: Mapping[str, Location] = {}
+        self._old: set[str] = set()
 
     def existing(self) -> dict[str, Any] | None:
         return read_marker(self.folder / self._marker)
@@ -93,29 +105,51 @@ class Destination:
         for folder in self._made:
             folder.remove_if_empty()
 
-    def prepare(self, document: Mapping[str, Any], staged: Sequence[Location]) -> None:
-        """Write all that the commit needs, so that it only has to rename. `staged` matches the document's files."""
-        names = listed_files(document, self.folder)
-        self._moves = dict(zip(names, staged, strict=True))
-        (self.staging / "marker").write_json(document)
-        owned = sorted({*names, *self._owned()})
-        (self.staging / "journal").write_json({"format": "gpu-etl journal", "files": [{"path": n} for n in owned]})
+    def _prepare(self, contents: Contents) -> None:
+        """Write all that the commit needs, so that on a disk it only has to rename, and cannot run out of space."""
+        names = listed_files(contents.document, self.folder)
+        self._document, self._moves = contents.document, dict(zip(names, contents.staged, strict=True))
+        self.staging.make_folder()
+        self.folder.make_folder()
+        journal = {"format": "gpu-etl journal", "files": [{"path": n} for n in sorted({*names, *self._owned()})]}
+        (self.staging / "marker").write_json(contents.document)
+        (self.staging / "journal").write_json(journal)
+        (self.staging / "cleared").write_json(journal | {"cleared_for": self.staging.name})
+
+    def can_finish(self, contents: Contents) -> bool:
+        """Whether every file of a commit that was cut short is still waiting, or already in its place."""
+        sizes, begun = Sizes(), self._has_begun(contents.document)
+        return all(
+            sizes.of(staged) == entry["bytes"] or (begun and sizes.of(self.folder / entry["path"]) == entry["bytes"])
+            for entry, staged in zip(contents.document["files"], contents.staged, strict=True)
+        )
+
+    def _has_begun(self, document: Mapping[str, Any]) -> bool:
+        """Whether the old files have gone, so that any that are here are new ones."""
+        journal = read_marker(self.folder / JOURNAL) or {}
+        return journal.get("cleared_for") == self.staging.name or self.existing() == json.loads(json.dumps(document))
 
     def _owned(self) -> set[str]:
         markers = (self.folder / name for name in (self._marker, JOURNAL))
         return {name for file in markers if (found := read_marker(file)) for name in listed_files(found, file)}
 
     def _retract(self) -> None:
-        (self.staging / "journal").move_to(self.folder / JOURNAL)
+        waiting = {child.name for child in self.staging.children()}
+        moved = {name for name, staged in self._moves.items() if staged.name not in waiting}
+        if moved and not self._has_begun(self._document):
+            raise DataError(f"Files have gone from {self.staging} while the job ran. Run it again.")
+        self._moves = {name: staged for name, staged in self._moves.items() if name not in moved}
+        self._old = self._owned() - moved
+        (self.staging / ("cleared" if moved else "journal")).move_to(self.folder / JOURNAL)
         (self.folder / self._marker).remove()
 
     def _move_in(self) -> None:
-        for name in self._owned() - self._moves.keys():
-            (self.folder / name).remove()
-        for name, staged in self._moves.items():
-            staged.move_to(self.folder / name)
+        at_once(Location.remove, [c for c in self.folder.children() if c.name in self._old], self.folder)
+        if (self.staging / "cleared").exists():
+            (self.staging / "cleared").move_to(self.folder / JOURNAL)
+        at_once(lambda name: self._moves[name].move_to(self.folder / name), self._moves, self.folder)
 
-    def _tidy(self) -> None:
+    def tidy(self) -> None:
         (self.folder / JOURNAL).remove()
         for child in self.folder.children():
             if _STAGING.fullmatch(child.name):
@@ -123,18 +157,17 @@ class Destination:
         self.folder.remove_if_empty()
 
 
-def commit(destinations: Sequence[Destination], retired: Sequence[Destination] = ()) -> None:
-    """Commit prepared folders together, and empty the retired ones. No old marker outlives the first new one."""
-    for destination in retired:
-        destination.prepare({"files": []}, [])
-    everything = [*destinations, *retired]
-    for destination in everything:
+def commit(contents: Mapping[Destination, Contents], retired: Sequence[Destination] = ()) -> None:
+    """Commit folders together, and empty the retired ones. No old marker outlives the first new one."""
+    everything = {**contents, **dict.fromkeys(retired, Contents({"files": []}, []))}
+    for destination, new in everything.items():
         destination.check(overwrite=True)
+        destination._prepare(new)
     for destination in reversed(everything):
         destination._retract()
     for destination in everything:
         destination._move_in()
-    for destination in destinations:
+    for destination in contents:
         (destination.staging / "marker").move_to(destination.folder / destination._marker)
     for destination in everything:
-        destination._tidy()
+        destination.tidy()

@@ -9,10 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.io.commit import refuse_unfinished
-from gpu_etl.io.location import Location
+from gpu_etl.errors import DataError, OutputError, WorkflowError
+from gpu_etl.io.commit import MANIFEST, read_marker, refuse_unfinished
+from gpu_etl.io.location import SEEKING_BYTES, Location, at_once
 from gpu_etl.names import natural_key
+from gpu_etl.redaction import redacted
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY" % n: "bz2" for n in range(1, 10)}
 _FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xfd7zXZ": "xz-compressed", b"ARROW1": "an Arrow file"}
@@ -25,6 +26,7 @@ class InputFile:
     name: str  # for messages: its path from the folder that all the dataset's files share
     size: int
     version: str  # changes when the file does
+    searched: Location  # the folder in which it was found, or the file itself if it was named
 
     def head(self) -> bytes:
         with self.location.open() as file:
@@ -35,52 +37,93 @@ class InputFile:
             raise DataError(f"{self.name} has changed or gone since the dataset was opened. Start again.")
 
 
-def list_files(locations: Sequence[Location]) -> list[InputFile]:
-    """A list is taken as given, and the files of each glob or folder in natural order."""
-    found = [match for location in locations for match in _matches(location)]
-    folder = posixpath.commonprefix([posixpath.dirname(location.path) + "/" for location, _ in found])
+def list_files(locations: Sequence[Location], outputs: Sequence[Location] = ()) -> list[InputFile]:
+    """A list is taken as given, and the files of each glob or folder in natural order.
+
+    A search never leads into one of `outputs` from outside it.
+    """
+    found = [match for location in locations for match in _matches(location, outputs)]
+    folder = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found])
     skip = folder.rfind("/") + 1
+    states = at_once(_state, [file for file, _ in found], locations[0])
     return [
-        InputFile(location, index, location.path[skip:], info["size"], str(info.get("ETag") or info.get("mtime")))
-        for index, (location, info) in enumerate(found)
+        InputFile(file, index, redacted(file.path[skip:]), *state, searched)
+        for index, ((file, searched), state) in enumerate(zip(found, states, strict=True))
     ]
 
 
-def _matches(location: Location) -> list[tuple[Location, dict[str, Any]]]:
-    fs, path = location.fs, location.path
+def refuse_changed(files: Sequence[InputFile]) -> None:
+    states = at_once(_state, [file.location for file in files], files[0].location)
+    for file, state in zip(files, states, strict=True):
+        if state != (file.size, file.version):
+            raise DataError(f"{file.name} changed while the job ran, so nothing was committed. Run it again.")
+
+
+def refuse_reading_back(files: Sequence[InputFile], output: Location) -> None:
+    output = output.real()
+    for file in files:
+        if output.holds(file.location.parent.real()) and not output.holds(file.searched.real()):
+            raise OutputError(
+                f"The dataset took in {file.name}, which lies in the output folder, so rows would be doubled. "
+                f"Write outside {file.searched}, or name the input with a pattern that leaves the output out."
+            )
+
+
+def foreign_output(files: Sequence[InputFile]) -> Location | None:
+    """The folder of another job's output, which a search has found beside other files."""
+    folders = {file.location.parent: file.searched for file in files}
+    named = {file.location.parent for file in files if file.location.name.startswith("part-")}
+    written = [
+        f for f, searched in folders.items() if f in named and not f.holds(searched) and read_marker(f / MANIFEST)
+    ]
+    return written[0] if 0 < len(written) < len(folders) else None
+
+
+def _matches(location: Location, outputs: Sequence[Location]) -> list[tuple[Location, Location]]:
+    fs, path, fixed = location.fs, location.path, location
     fs.invalidate_cache()
+    if not glob.has_magic(path):
+        location.size()  # it raises a refusal, which the questions below would take for a "no"
     if fs.isfile(path):
-        return [(location, _info(location))]
+        return [(location, location)]
+    while glob.has_magic(fixed.path) and not fixed.is_folder():
+        fixed = fixed.parent
+    avoided = [real for output in outputs if not (real := output.real()).holds(fixed.real())]
+    paths = []
     if location.is_folder():
         refuse_unfinished(location)
-        paths = _walk(location)
-    elif glob.has_magic(path):
-        fixed = location
-        while glob.has_magic(fixed.path) and not fixed.is_folder():
-            fixed = fixed.parent
-        pattern = path[len(fixed.path) :]
-        paths = []
+        paths = _walk(location, avoided)
+    elif pattern := path[len(fixed.path) :]:
         for match in fs.glob(glob.escape(fixed.path) + pattern):
             if _is_hidden(pattern) or not _is_hidden(match[len(fixed.path) :]):
-                paths += _walk(replace(location, path=match))
-        for folder in {posixpath.dirname(p) for p in paths}:
-            refuse_unfinished(replace(location, path=folder))
-    else:
-        paths = []
+                paths += _walk(replace(location, path=match), avoided)
     if not paths:
         raise WorkflowError(f"No file matches {location}. Check the path.")
-    files = [replace(location, path=p) for p in sorted(set(paths), key=natural_key)]
-    return [(file, _info(file)) for file in files]
+    for folder in {posixpath.dirname(p) for p in paths}:
+        refuse_unfinished(replace(location, path=folder))
+    return [(replace(location, path=p), fixed) for p in sorted(set(paths), key=natural_key)]
 
 
-def _walk(location: Location) -> list[str]:
-    if not location.is_folder():
+def _walk(location: Location, avoided: Sequence[Location], is_folder: bool | None = None) -> list[str]:
+    if avoided and any(map(Location.holds, avoided, [location.real()] * len(avoided))):
+        return []
+    if not (location.is_folder() if is_folder is None else is_folder):
         return [location.path]
-    return [path for child in location.children() if not _is_hidden(child.name) for path in _walk(child)]
+    kinds = {"file": False, "directory": True}
+    return [
+        path
+        for name, entry in location.listing().items()
+        if not _is_hidden(name)
+        for path in _walk(location / name, avoided, None if entry.get("islink") else kinds.get(entry["type"]))
+    ]
 
 
-def _info(location: Location) -> dict[str, Any]:
-    return location.fs.info(location.path) | {"size": location.size() or 0}  # `size` follows links
+def _state(location: Location) -> tuple[int, str]:
+    info = location.fs.info(location.path)
+    if info.get("islink") and location.is_local:
+        return _state(location.real())
+    version = next((info[key] for key in ("ETag", "etag", "mtime", "created") if info.get(key)), None)
+    return info["size"] or 0, str(version)
 
 
 def _is_hidden(relative: str) -> bool:
@@ -102,9 +145,9 @@ def codec_of(file: InputFile) -> str | None:
 
 
 @contextmanager
-def decoded(file: InputFile, codec: str | None) -> Iterator[Any]:
+def decoded(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> Iterator[Any]:
     """The file's bytes as a stream, inflated if it is compressed."""
-    with file.location.open() as raw:
+    with file.location.open(ahead=ahead) as raw:
         if codec is None:
             yield raw
             return

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.digest import Digest
-from gpu_etl.io.location import Location
+from gpu_etl.io.location import STREAMING_BYTES, Location
 from gpu_etl.schema import Schema
 
 
@@ -41,13 +41,17 @@ class _ChecksummedFile(io.RawIOBase):
         return self.size
 
 
-class PartWriter:
-    """The file has a fresh name, so a task that is run twice never writes where its twin does."""
+def staged_name() -> str:
+    """A fresh one, so that a task that is run twice never writes where its twin does."""
+    return f"{uuid.uuid4().hex}.tmp"
 
+
+class PartWriter:
     def __init__(self, engine: Engine, staging: Location, schema: Schema) -> None:
         self._engine, self._schema, self._digest = engine, schema, Digest()
-        self._location = staging / f"{uuid.uuid4().hex}.tmp"
+        self._location = staging / staged_name()
         self._file = self._location.open("wb")
+        self._finished = False
         self._sink = _ChecksummedFile(self._file)
         self._writer = engine.parquet_writer(self._sink, schema)  # type: ignore[arg-type]
 
@@ -63,6 +67,7 @@ class PartWriter:
     def finish(self) -> Part:
         with self._file:
             self._writer.close()
+        self._finished = True
         return Part(self._location, self._sink.size, self._sink.sha256.hexdigest(), self._digest)
 
     def __enter__(self) -> "PartWriter":
@@ -72,15 +77,17 @@ class PartWriter:
         self.abandon()
 
     def abandon(self) -> None:
-        """Close a file that was left unfinished by an error, which a second one must not hide."""
-        if not self._file.closed:
+        """Remove a file that was left unfinished by an error, which a second one must not hide."""
+        if not self._finished:
             with suppress(Exception):
                 self.finish()
+            with suppress(Exception):
+                self._location.remove()
 
 
 def sha256_of(location: Location) -> str:
     checksum = hashlib.sha256()
-    with location.open() as file:
+    with location.open(ahead=STREAMING_BYTES) as file:
         while data := file.read(1 << 22):
             checksum.update(data)
     return checksum.hexdigest()

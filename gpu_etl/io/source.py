@@ -29,6 +29,7 @@ class Source(ABC):
         # The partitions last cut, with the row counts that passes have found, and the settings that they suit.
         self.partitions: list[Partition] = []
         self.partitioned_for: object = None
+        self.part_size = 0
 
     def read_type(self, name: str) -> ReadType:
         return ReadType(self.schema[name].dtype, "declared" if name in self.options.dtypes else "stored")

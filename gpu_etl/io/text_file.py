@@ -13,6 +13,7 @@ from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Dialect
 from gpu_etl.errors import DataError
 from gpu_etl.io.files import InputFile, decoded
+from gpu_etl.io.location import STREAMING_BYTES
 from gpu_etl.io.partition import Restart
 from gpu_etl.sizes import format_size
 
@@ -42,7 +43,7 @@ class TextFile:
     def blocks(self, size: int) -> Iterator[Block]:
         """Read from the start, in blocks of about `size` bytes. Quoted newlines are safe."""
         position, carry = self.data_start, b""
-        with decoded(self.input, self.codec) as stream:
+        with decoded(self.input, self.codec, min(size, STREAMING_BYTES)) as stream:
             stream.read(position)
             ahead = stream.read(1)
             while ahead:

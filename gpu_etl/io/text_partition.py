@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ from gpu_etl.names import counted
 # A column's type is the first of these that takes all its values. Widening only ever passes over a type that some
 # value has refused, so neither the sample nor the partitioning can change where it ends.
 GUESSES = ("int64", "uint64", "float64", "bool", "string")
-_CHUNK_CODEC = "lz4"
+CHUNK_CODEC = "lz4"
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
 
 
@@ -129,16 +129,23 @@ class HeldText(TextPartition):
         return self.start, self.data
 
 
+class TextChunk(NamedTuple):
+    location: Location
+    start: int
+    stop: int
+    rows: int
+    first_row: int
+
+
 @dataclass
 class StagedText(TextPartition):
     """A block kept in scratch space."""
 
     chunk: Location
-    scratch: Scratch | None = None  # holding it keeps the chunk on disk
+    scratch: Scratch  # holding it keeps the chunk on disk
 
     def load(self) -> tuple[int, Any]:
-        with self.chunk.open() as file:
-            return self.start, memoryview(pa.decompress(file.read(), self.stop - self.start, _CHUNK_CODEC)).cast("B")
+        return self.start, memoryview(pa.decompress(self.chunk.read(), self.stop - self.start, CHUNK_CODEC)).cast("B")
 
 
 @dataclass
@@ -155,12 +162,16 @@ class WholeText(TextPartition):
             yield HeldText(self.file, self.options, start, start + len(data), data, **keys)
             first_row += rows
 
-    def stage(self, scratch: Scratch) -> Iterator[StagedText]:
+    def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
         for held in self.held():
-            chunk = scratch.new_file("text")
-            with chunk.open("wb") as file:
-                file.write(pa.compress(held.data, _CHUNK_CODEC))
-            yield StagedText(**{k: v for k, v in vars(held).items() if k != "data"}, chunk=chunk)
+            with (location := scratch.new_file("text")).open("wb") as file:
+                file.write(memoryview(pa.compress(held.data, CHUNK_CODEC)))
+            yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
+
+    def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
+        location, start, stop, rows, first_row = chunk
+        keys = {"file_index": self.file_index, "weight": stop - start, "rows": rows, "first_row": first_row}
+        return StagedText(self.file, self.options, start, stop, location, scratch, **keys)
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
         for held in self.held():

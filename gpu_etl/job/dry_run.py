@@ -1,30 +1,33 @@
 """The plan that `--dry-run` prints. It takes headers and a sample, and starts no cluster."""
 
+from dataclasses import astuple
 from itertools import groupby
 from typing import Any
 
 from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.job.forecast import Extent, extent_of, forecast
 from gpu_etl.job.inputs import Inputs
+from gpu_etl.job.lease import WORK_FOLDER
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import describe
 from gpu_etl.runtime.clusters import planned
-from gpu_etl.runtime.passes import part_size_of, total_weight
 from gpu_etl.runtime.projection import with_dtypes
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
     resources, where = planned(file.cluster)
-    described = {}
-    for name, view in inputs.views.items():
-        source, part_size = view.source, part_size_of(view.source, resources)
-        partitions = source.cut(part_size)
-        pieces = (
-            max(len(partitions), -(-total_weight(partitions) // part_size))
-            if source.format == "text"
-            else len(partitions)
-        )
-        size = sum(f.size for f in source.files)
-        described[name] = {"format": source.format, "files": len(source.files), "bytes": size, "partitions": pieces}
+    extents = {name: extent_of(view, resources) for name, view in inputs.views.items()}
+    described = {
+        name: {
+            "format": view.source.format,
+            "files": len(view.source.files),
+            "bytes": sum(found.size for found in view.source.files),
+            "partitions": extents[name].partitions,
+        }
+        for name, view in inputs.views.items()
+    }
+    fitted = Extent(*map(sum, zip(*(astuple(extents[name]) for name in file.fit_on), strict=True)))
+    tasks, scratch = forecast(inputs, list(extents.values()), fitted, resources, file.output.files)
     passes = [
         [
             {"statistic": kind, "columns": abbreviate(" + ".join(item.key.columns) for item in items)}
@@ -45,4 +48,7 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
         "files": file.output.files,
         "shuffle": str(file.output.shuffle),
         "cluster": where,
+        "tasks": tasks,
+        "scratch_bytes": scratch,
+        "work_dir": str(file.work_dir or file.out / WORK_FOLDER),
     }

@@ -5,10 +5,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
-from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.config.workflow_file import WORKFLOW_FOLDER, WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.graph import input_names
+from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
+from gpu_etl.io.location import Location
 from gpu_etl.io.opening import open_source
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph
@@ -18,6 +20,8 @@ from gpu_etl.runtime.projection import Projection, with_dtypes
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.saved import graph_to_json
 from gpu_etl.schema import Schema
+
+END_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def _open(file: WorkflowFile, name: str) -> View:
     read = given.read
     while True:
         try:
-            source = open_source(given.locations, read)
+            source = open_source(given.locations, read, _written(file))
             break
         except OptionError as error:
             if lenient and error.path[0] == "dtypes":
@@ -63,12 +67,26 @@ def _open(file: WorkflowFile, name: str) -> View:
     return View(source, name)
 
 
+def _written(file: WorkflowFile) -> list[Location]:
+    """The output's own folders are listed too, for an input that lies beside them."""
+    return [file.out, *(file.out / name for name in (WORKFLOW_FOLDER, *file.inputs)), *filter(None, [file.work_dir])]
+
+
+def _ends(file: InputFile) -> str:
+    """A copy may keep a file's size and time. The end of Parquet or gzip depends on all that is in it."""
+    if not file.location.is_local:
+        return ""
+    return hashlib.sha256(
+        file.location.read(0, END_BYTES) + file.location.read(max(0, file.size - END_BYTES))
+    ).hexdigest()
+
+
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:
     """The same for two runs exactly when they would write the same output."""
     described = {
         "inputs": {
             name: {
-                "files": [(f.location.path, f.size, f.version) for f in view.source.files],
+                "files": [(f.location.path, f.size, f.version, _ends(f)) for f in view.source.files],
                 "read": asdict(replace(view.source.options, storage_options=None)),
             }
             for name, view in inputs.views.items()

@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated
 
 from gpu_etl.dtypes import INTEGERS, common_type, integer_range, parse_dtype
-from gpu_etl.engines.base import Column, Engine, IdRule
+from gpu_etl.engines.base import IdRule
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.names import abbreviate, suggest
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
 from gpu_etl.schema import ColumnSchema, Tags
-from gpu_etl.stats.base import Table
+from gpu_etl.stats.table import Probe
 from gpu_etl.stats.vocabulary import Vocabulary
 from gpu_etl.validation import Count, by_column, checked_by, one_of
 
@@ -64,7 +64,7 @@ class Categorify(Operator):
             )
         schemas = [replace(column, dtype=self.dtype, table_size=size if table else None) for column in group]
         return [
-            Output(ids.with_tags(Tags.CATEGORICAL), ids.name, vocabulary.steps(), _Probe(table, rule), vocabulary)
+            Output(ids.with_tags(Tags.CATEGORICAL), ids.name, vocabulary.steps(), Probe(table, rule), vocabulary)
             for ids in schemas
         ]
 
@@ -76,18 +76,6 @@ class Categorify(Operator):
         if len(given) > 1:
             raise WorkflowError(f"{abbreviate(names)} share a vocabulary, so Categorify needs one {option} for them.")
         return given.pop() if given else 0
-
-
-@dataclass(frozen=True)
-class _Probe:
-    label = "look up"
-
-    table: Table | None
-    rule: IdRule
-
-    def __call__(self, engine: Engine, column: Column) -> Column:
-        assert self.table is not None, "the plan runs no column before its statistics are fitted"
-        return self.table.lookup(engine).probe(column, self.rule)
 
 
 def _max_values(max_size: int, buckets: int) -> int | None:

@@ -1,7 +1,8 @@
 """How a column is computed from a partition's columns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Engine, Frame
@@ -55,6 +56,25 @@ def guard(expression: Expression, dtype: str, name: str) -> Expression:
             if blame.op is not None:
                 return extend(expression, dtype, [Finite("error")], blame)
     return extend(expression, dtype, [Finite("count")], Blame(name))
+
+
+def bases(expression: Expression) -> Iterator[Expression]:
+    """The expression, and all that it is computed from."""
+    yield expression
+    if not isinstance(expression, Read):
+        yield from bases(expression.base)
+
+
+def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Expression]) -> list[Expression]:
+    """With some parts replaced. What the expressions shared, they still share."""
+    known = dict(changes)
+
+    def change(part: Expression) -> Expression:
+        if part not in known:
+            known[part] = part if isinstance(part, Read) else replace(part, base=change(part.base))
+        return known[part]
+
+    return list(map(change, expressions))
 
 
 def read_of(expression: Expression) -> Read:

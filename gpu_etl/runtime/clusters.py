@@ -7,8 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from dask.system import CPU_COUNT
-
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.gpu import trial
@@ -16,14 +14,16 @@ from gpu_etl.errors import ClusterError
 from gpu_etl.io.location import Location
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.names import counted
-from gpu_etl.runtime import local_workers
+from gpu_etl.runtime import local_workers, preflight, tls
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.engine_choice import HERE, Choice, ask_workers, choose, wanted_engine
 from gpu_etl.runtime.reporting import notify, warn
-from gpu_etl.runtime.resources import Resources, machine_memory
+from gpu_etl.runtime.resources import Resources, machine_memory, usable
+from gpu_etl.sizes import format_size
 
 CONNECT_SECONDS = 10
-WORKER_WAIT_SECONDS = 30
+REPLACE_SECONDS = 900
+CLOSE_SECONDS = 2
 
 _open: list["Cluster"] = []
 
@@ -46,12 +46,14 @@ class Cluster:
         self._shares_scratch: dict[frozenset[str], bool] = {}
         self._wanted = wanted_engine(options.engine)
         self.client = client
+        self._timeout, self._had_workers = options.timeout or CONNECT_SECONDS, False
         if options.scheduler and options.local_settings:
             ignored = ", ".join(options.local_settings)
             warn(f"The cluster at {options.scheduler} has its own workers, so these settings are ignored: {ignored}.")
         with self._exit:
             if options.scheduler:
-                self._connect(options.scheduler)
+                security = tls.security_of(options)
+                self._connect(tls.scheduler_address(options.scheduler, security), security)
             self._choice = choice or (self._start_here() if self.client is None else self._ask())
             self._exit = self._exit.pop_all()
         if self._choice.fallback:
@@ -83,7 +85,9 @@ class Cluster:
             choice = self._start_gpu_workers()
         if options.processes and self.client is None:
             local_workers.check_protocol(options, gpu=False)
-            self._connect(self._exit.enter_context(local_workers.start_cpu_workers(options, self._local_shape()[0])))
+            self._connect(
+                self._exit.enter_context(local_workers.start_cpu_workers(options, local_workers.cpu_shape(options)[0]))
+            )
         return choice
 
     def _start_gpu_workers(self) -> Choice:
@@ -107,40 +111,34 @@ class Cluster:
             self.client = None
         return choice
 
-    def _local_shape(self) -> tuple[int, int]:
-        """The number of CPU workers, and the memory of each."""
-        workers = self._options.workers or CPU_COUNT
-        return workers, local_workers.worker_memory(self._options, workers)
-
-    def _connect(self, address: Any) -> None:
+    def _connect(self, address: Any, security: Any = None) -> None:
         from distributed import Client
 
         try:
-            self.client = Client(address, timeout=CONNECT_SECONDS)
+            self.client = Client(address, timeout=self._timeout, security=security)
         except (OSError, ValueError, TypeError) as error:
-            raise ClusterError(f"No Dask scheduler answers at {address}: {error}") from None
-        self._exit.callback(self.client.close)
+            hint = "the certificates" if security else "whether it needs TLS"
+            raise ClusterError(
+                f"No Dask scheduler answers at {address} ({error.__cause__ or error}). Check the address and {hint}."
+            ) from None
+        self._exit.callback(disconnect, self.client)
 
     def _workers(self) -> dict[str, Any]:
-        if not self.client.nthreads():
-            try:
-                self.client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-            except TimeoutError:
-                raise ClusterError(f"The scheduler at {self.client.scheduler.address} has no workers.") from None
-        return self.client.scheduler_info(n_workers=-1)["workers"]
+        """Once work has begun, a cluster that has lost its workers gets longer to replace them."""
+        workers = preflight.wait_for_workers(self.client, max(self._timeout, REPLACE_SECONDS * self._had_workers))
+        self._had_workers = True
+        return workers
 
     def _resources(self) -> Resources:
         if self.client is not None:
             workers = self._workers()
             threads = {address: worker["nthreads"] for address, worker in workers.items()}
-            limits = {address: worker["memory_limit"] or machine_memory() for address, worker in workers.items()}
-            host = Resources(sum(threads.values()), min(limits[w] // threads[w] for w in workers), min(limits.values()))
+            host = Resources.of([(threads[w], workers[w]["memory_limit"] or machine_memory()) for w in workers])
         elif self.engine == "gpu":
-            threads, memory = {HERE: 1}, local_workers.worker_memory(self._options, 1)
-            host = Resources(1, memory, memory)
+            threads, host = {HERE: 1}, Resources.of([(1, local_workers.worker_memory(self._options, 1))])
         else:
-            count, memory = self._local_shape()
-            return Resources(count, memory, count * memory)
+            count, memory = local_workers.cpu_shape(self._options)
+            return Resources.of([(count, count * memory)])
         if self.engine == "cpu":
             return host
         verdicts, sharers = self._choice.verdicts, Counter[str]()
@@ -151,19 +149,15 @@ class Cluster:
 
     def _new_scratch(self) -> Scratch | None:
         """None where the workers cannot see it."""
-        scratch = Scratch(self._work_dir)
+        scratch = Scratch.temporary(self._work_dir)
         if self.client is None:
             return scratch
         workers = frozenset(self._workers())
-        if workers not in self._shares_scratch:
-            probe = scratch.new_file("probe")
-            probe.write_json({})
-            self._shares_scratch[workers] = all(self.client.run(probe.exists).values())
-        if self._work_dir and not self._shares_scratch[workers]:
-            raise ClusterError(
-                f"Not every worker can see {self._work_dir}. Use a folder or bucket that they all share."
-            )
-        return scratch if self._shares_scratch[workers] else None
+        if workers not in self._shares_scratch and self._work_dir:
+            preflight.check_shared(self.client, scratch.made(), "work_dir")
+        elif workers not in self._shares_scratch and preflight.unshared(self.client, scratch.made()):
+            self._shares_scratch[workers] = False
+        return scratch if self._shares_scratch.setdefault(workers, True) else None
 
     def close(self) -> None:
         with suppress(ValueError):
@@ -179,7 +173,7 @@ class Cluster:
     def __repr__(self) -> str:
         if self.client is None:
             return f"{self.engine} engine, {counted(self._resources().threads, 'thread')} in this process"
-        workers = counted(len(self.client.nthreads()), "worker")
+        workers = counted(len(preflight.describe_workers(self.client)), "worker")
         return f"{self.engine} engine, {workers} at {self.client.scheduler.address}"
 
 
@@ -188,6 +182,8 @@ def cluster(*, work_dir: str | os.PathLike[str] | None = None, **options: Any) -
 
     engine: "auto", "gpu" or "cpu"; by default `GPU_ETL_ENGINE`, or "auto".
     scheduler: the address of a running Dask cluster.
+    timeout: how many seconds to wait for it, and then for a first worker.
+    tls_ca_file, tls_cert, tls_key: PEM files, for an address that starts with tls://.
     workers, memory_limit: how many local workers, and the host memory of each.
     processes: whether local workers are processes, as they are by default for GPUs, or threads.
     protocol, local_directory: how worker processes talk ("tcp", "tls" or "ucx"), and where they spill.
@@ -206,7 +202,7 @@ def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
     """A cluster of the shape asked for; or, if none is, the one in use."""
     client, choice = None, None
     if options == ClusterOptions(engine=options.engine):
-        client = _open[-1].client if _open else _current_client()
+        client = current_client()
         if _open:
             outer, work_dir = _open[-1], work_dir or _open[-1]._work_dir
             choice = outer._choice if options.engine in (None, outer._wanted) else None
@@ -221,23 +217,42 @@ def planned(options: ClusterOptions) -> tuple[Resources, str]:
         wanted_engine(options.engine),
         Cluster(replace(options, engine="cpu", scheduler=None, processes=False)),
     )
-    if options.scheduler or wanted == "cpu":
-        return threads._resources(), options.scheduler or repr(threads)
+    if options.scheduler or (options.processes and wanted == "cpu"):
+        count, memory = local_workers.cpu_shape(options)
+        shape = f"{counted(count, 'worker')} of {format_size(memory)}"
+        where = f"{options.scheduler}, taken to have {shape}" if options.scheduler else f"cpu engine, {shape}"
+        return Resources.of([(1, memory)] * count), where
+    if wanted == "cpu":
+        return threads._resources(), repr(threads)
     verdict = local_workers.survey_for_workers(options)
     if reason := choose(wanted, {HERE: verdict}).reason:
         return threads._resources(), f"{threads!r} ({reason})"
     cards = verdict.cards[: options.workers]
     memory = local_workers.worker_memory(options, len(cards))
     sizes = min(card.free for card in cards), min(card.total for card in cards)
-    return Resources(len(cards), memory, memory).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
+    return Resources.of([(1, memory)] * len(cards)).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
 
 
 def current() -> Cluster:
     """The innermost open cluster, else the current Dask client, else this process."""
-    return _open[-1] if _open else Cluster(ClusterOptions(processes=False), client=_current_client())
+    return _open[-1] if _open else Cluster(ClusterOptions(processes=False), client=current_client())
 
 
-def _current_client() -> Any:
+def own_memory() -> int:
+    """What this process may use for data."""
+    if _open and _open[-1].client is None:
+        return _open[-1]._resources().process_memory
+    return usable(machine_memory())
+
+
+def disconnect(client: Any) -> None:
+    with suppress(OSError):  # the scheduler may have gone
+        client.close(timeout=CLOSE_SECONDS)
+
+
+def current_client() -> Any:
+    if _open:
+        return _open[-1].client
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return sys.modules["distributed"].Client.current()

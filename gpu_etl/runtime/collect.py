@@ -13,12 +13,14 @@ from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.findings import Findings
 from gpu_etl.io.frame_source import frame_kind, to_pandas
 from gpu_etl.io.partition import Partition, RowFault
-from gpu_etl.runtime import passes
+from gpu_etl.runtime import lookups, passes
+from gpu_etl.runtime.clusters import own_memory
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Enough, Piece, Reading
 from gpu_etl.runtime.projection import Projection
-from gpu_etl.runtime.reporting import report
-from gpu_etl.runtime.runner import Context, Runner
+from gpu_etl.runtime.reporting import collected_warnings, report
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.runtime.tables import shipped
 
 HEAD_BYTES = 1 << 20
@@ -27,30 +29,34 @@ HEAD_BYTES = 1 << 20
 def collect(view: View, runner: Runner) -> pa.Table:
     view = shipped(view, runner)
 
-    def attempt() -> pa.Table:
-        projection, partitions = Projection.of(view), passes.partitions_of(view, runner)
-        graph = runner.graph()
-        shared = runner.share(graph, projection)
-        tasks = [graph.add(_collect, shared, graph.reading(run)) for run in passes.short_runs(partitions, runner)]
-        results = runner.run(graph, tasks, f"transform {view.name}", passes.total_weight(partitions))
-        report(*(found for _, found in results))
+    def attempt(runner: Runner) -> pa.Table:
+        projection, partitions, earlier = Projection.of(view).within_memory(
+            view, passes.partitions_of(view, runner), runner
+        )
+        work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
+        results = runner.map(_collect, (projection,), work, f"transform {view.name}", passes.total_weight(partitions))
+        runner.clear()
+        with collected_warnings():
+            report(earlier)
+            report(*(found for _, found in results))
         return _concat(projection, [table for table, _ in results])
 
-    return passes.restarting(view.source, attempt)
+    return passes.restarting(view.source, runner, attempt)
 
 
 def head(view: View, rows: int) -> pa.Table:
     """Read in this process, and no further than it takes."""
 
-    def attempt() -> pa.Table:
+    def attempt(_: None) -> pa.Table:
         projection, tables, missing = Projection.of(view), [], rows
+        projection = projection.rewritten(lookups.for_few_rows(projection.expressions.values(), own_memory() // 4))
         for partition in view.source.stream(HEAD_BYTES):
             tables += _tables(host_engine(), projection, partition, Findings(), missing)
             if not (missing := rows - sum(map(len, tables))):
                 break
         return _concat(projection, tables)
 
-    return passes.restarting(view.source, attempt)
+    return passes.restarting(view.source, None, attempt)
 
 
 def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
@@ -58,14 +64,15 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
     import dask
     import dask.dataframe as dd
 
-    def settle() -> tuple[Projection, list[Partition]]:
+    def settle(runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
         """A lazy frame cannot start again, so text is checked to the end now."""
         projection = Projection.of(view)
         if view.source.format == "text":
-            return projection, passes.measure(view, runner, passes.guessed(projection.reads))
-        return projection, passes.partitions_of(view, runner)
+            passes.measure(view, runner, passes.guessed(projection.reads))
+        return projection.within_memory(view, passes.partitions_of(view, runner), runner)
 
-    projection, partitions = passes.restarting(view.source, settle)
+    projection, partitions, findings = passes.restarting(view.source, runner, settle)
+    report(findings)
     meta = to_pandas(_concat(projection, []))
     shared = dask.delayed(_Opaque(projection), traverse=False)
     parts = [
@@ -101,9 +108,9 @@ def _pandas_part(engine: Engine, projection: _Opaque, partition: _Opaque, depend
     return to_pandas(_concat(projection.value, tables))
 
 
-def _collect(context: Context, projection: Projection, partitions: Sequence[Partition]) -> tuple[pa.Table, Findings]:
+def _collect(context: Context, projection: Projection, run: Run) -> tuple[pa.Table, Findings]:
     tables, findings = [], Findings()
-    for partition in partitions:
+    for partition in run.partitions:
         new = _tables(context.engine, projection, partition, findings)
         context.channel.advance(sum(map(len, new)), partition.weight)
         tables += new

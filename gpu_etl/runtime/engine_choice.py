@@ -12,6 +12,7 @@ from gpu_etl.engines.gpu import trial
 from gpu_etl.engines.gpu.survey import Problem, Verdict
 from gpu_etl.errors import ClusterError, WorkflowError
 from gpu_etl.names import suggest
+from gpu_etl.runtime import preflight
 
 ENGINES = "auto", "gpu", "cpu"
 HERE = "this machine"
@@ -52,7 +53,11 @@ def choose(wanted: str, verdicts: Mapping[str, Verdict]) -> Choice:
 
 
 def ask_workers(client: Any) -> dict[str, Verdict]:
-    return client.run(_worker_verdict)
+    verdicts = preflight.ask(client, _worker_verdict, seconds=trial.TRIAL_SECONDS)
+    for verdict in verdicts.values():
+        if isinstance(verdict, Exception):
+            raise verdict
+    return verdicts
 
 
 async def _worker_verdict() -> Verdict:

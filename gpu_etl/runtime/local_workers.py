@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.engines.gpu.survey import MODULES, Verdict, is_importable, survey
 from gpu_etl.errors import ClusterError, WorkflowError
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.resources import machine_memory
+from gpu_etl.runtime.resources import machine_memory, threads_within
 from gpu_etl.sizes import format_size, in_bytes
 
 POOL_SHARE, STORED_SHARE = 0.8, 0.7
@@ -21,6 +23,15 @@ LEAST_POOL = 250_000_000
 
 def worker_memory(options: ClusterOptions, workers: int) -> int:
     return in_bytes(options.memory_limit, machine_memory()) if options.memory_limit else machine_memory() // workers
+
+
+def cpu_shape(options: ClusterOptions) -> tuple[int, int]:
+    """The number of CPU workers and the memory of each: by default, one for each core that there is memory for."""
+    cores = threads_within(machine_memory(), CPU_COUNT)
+    if options.memory_limit:
+        cores = max(1, min(CPU_COUNT, machine_memory() // worker_memory(options, 1)))
+    workers = options.workers or cores
+    return workers, worker_memory(options, workers)
 
 
 def survey_for_workers(options: ClusterOptions) -> Verdict:
@@ -74,16 +85,19 @@ def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, i
 
 def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
     """Cards go by UUID, since CUDA and NVML may number them differently."""
+    visible = {"CUDA_VISIBLE_DEVICES": [card.uuid for card in cards]}
+    return visible | device_arguments(options, cards) | _shared_arguments(options, len(cards))
+
+
+def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
     pool, limit = device_sizes(options, cards)
     return {
-        "CUDA_VISIBLE_DEVICES": [card.uuid for card in cards],
         "rmm_pool_size": pool,
         "rmm_maximum_pool_size": (min(card.free for card in cards) - CONTEXT_BYTES) // 256 * 256,
         "rmm_allocator_external_lib_list": ["cupy"],  # importing cuDF, as every worker does, sees to numba
         "device_memory_limit": limit,
         "enable_cudf_spill": bool(options.enable_cudf_spill),
         "pre_import": "dask_cudf",
-        **_shared_arguments(options, len(cards)),
     }
 
 

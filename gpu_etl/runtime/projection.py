@@ -1,16 +1,18 @@
 """The columns that a pass gives out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import ReadType
+from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.names import suggest
 from gpu_etl.plan.binding import Columns, schema_of, usable
 from gpu_etl.plan.expressions import Evaluator, Expression, guard, reads
+from gpu_etl.runtime import lookups
 from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.runner import Runner
 from gpu_etl.schema import Schema
 
 
@@ -27,6 +29,16 @@ class Projection:
         projection = cls(schema_of(columns), reads(expressions.values()), expressions)
         view.source.check(projection.reads)
         return projection
+
+    def rewritten(self, changes: Mapping[Expression, Expression]) -> "Projection":
+        expressions = {name: changes[expression] for name, expression in self.expressions.items()}
+        return Projection(self.schema, reads(expressions.values()), expressions)
+
+    def within_memory(
+        self, view: View, partitions: Sequence[Partition], runner: Runner
+    ) -> tuple["Projection", Sequence[Partition], Findings]:
+        partitions, changes, findings = lookups.within_memory(self.expressions.values(), view, partitions, runner)
+        return self.rewritten(changes), partitions, findings
 
     def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
         return Evaluator(engine, frame).frame(self.expressions, findings)

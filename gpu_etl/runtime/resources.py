@@ -1,4 +1,9 @@
-"""The memory policy: how sizes and task counts follow from the memory and the threads at hand."""
+"""The memory policy: how sizes and task counts follow from the memory and the threads at hand.
+
+A process's limit, less what Python and the libraries take, is shared out like this. While counting, each thread has a
+partition and its counters. While merging, it has one shard. While transforming, the look-up tables get nearly half,
+and the threads' partitions the rest.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,49 +13,97 @@ import psutil
 
 DEFAULT_PART_SIZE = 64_000_000
 DEVICE_PART_SIZE = 1_000_000_000
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+PROCESS_BYTES = 300_000_000  # before any data
+LEAST_THREAD_BYTES = 250_000_000
+# Longer scans leave less to merge; shorter ones cost less when a worker is lost.
+SCAN_BYTES = 4_000_000_000
+TASK_BYTES = 256_000_000  # of a task that keeps nothing between partitions
+TASKS_PER_THREAD = 8  # so that threads finish together
+_CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
-def machine_memory() -> int:
-    """The machine's memory, or the container's limit."""
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+    """The machine's memory, or the limit of the container or Slurm job: any group above this process may set one."""
+    limits, groups = [psutil.virtual_memory().total], []
+    with suppress(OSError):
+        groups = [line.split(":", 2) for line in proc.read_text().splitlines()]
+    for _, controller, path in groups:
+        if controller in _CGROUP_LIMITS:
+            mount, name = _CGROUP_LIMITS[controller]
+            for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+                with suppress(OSError, ValueError):
+                    limits.append(int((root / mount / group / name).read_text()))
     return min(limits)
+
+
+def usable(limit: int) -> int:
+    return max(limit - PROCESS_BYTES, limit // 4)
+
+
+def threads_within(limit: int, cores: int) -> int:
+    return max(1, min(cores, usable(limit) // LEAST_THREAD_BYTES))
+
+
+def power_of_two(least: float) -> int:
+    return 1 << max(0, -int(-least // 1) - 1).bit_length()
 
 
 @dataclass(frozen=True)
 class Resources:
+    """Memory is what is usable for data."""
+
     threads: int  # over all workers
     thread_memory: int
     process_memory: int  # of the smallest worker process
     device_memory: int = 0  # all of the smallest card's, if the GPU engine runs
+
+    @classmethod
+    def of(cls, processes: list[tuple[int, int]]) -> "Resources":
+        """From the threads and the memory limit of each process."""
+        each = min(usable(limit) // threads for threads, limit in processes)
+        return cls(sum(threads for threads, _ in processes), each, min(usable(limit) for _, limit in processes))
 
     def on_device(self, share: int, total: int) -> "Resources":
         """With `share` bytes of a card for each thread. The host's memory still counts: it holds what does not fit."""
         return Resources(self.threads, min(share, self.thread_memory), min(share, self.process_memory), total)
 
     @property
+    def _efficient_size(self) -> int:
+        return DEVICE_PART_SIZE if self.device_memory else DEFAULT_PART_SIZE
+
+    @property
     def part_size(self) -> int:
         """A partition takes several times its size while it is parsed, transformed and encoded."""
-        return max(
-            1 << 16, min(DEVICE_PART_SIZE if self.device_memory else DEFAULT_PART_SIZE, self.thread_memory // 16)
-        )
+        return max(1 << 16, min(self._efficient_size, self.thread_memory // 16))
 
     @property
     def counting_budget(self) -> int:
-        """What one task's counters may take before they are flushed to the exchange."""
+        """What one task's counters may take before they are flushed. They grow by doubling."""
         return self.thread_memory // 4
+
+    @property
+    def table_budget(self) -> int:
+        """What the look-up tables that stay in a process may take together."""
+        return self.process_memory * 45 // 100
+
+    def shard_bytes(self, total: int = 0) -> int:
+        """How much of an exchange one task takes. Merging or sorting it needs about eight times as much."""
+        return max(256, min(self.thread_memory // 12, max(self._efficient_size, total // (4 * self.threads))))
+
+    def table_shards(self, table_bytes: int) -> int:
+        """For a look-up table that does not stay in memory."""
+        return power_of_two(table_bytes / max(1024, self.thread_memory // 4))
 
     def exchange_allowance(self, tasks: int) -> int:
         """What one task may leave in memory. Any worker may come to hold the results of all of them."""
-        return self.process_memory // 4 // max(1, tasks)
+        return self.process_memory // 8 // max(1, tasks)
 
-    def tasks(self, weight: int, most_each: int, per_thread: int = 1) -> int:
+    def scan_tasks(self, weight: int) -> int:
+        return self._tasks(weight, min(SCAN_BYTES, 8 * self.thread_memory), 1)
+
+    def short_tasks(self, weight: int) -> int:
+        return self._tasks(weight, TASK_BYTES, TASKS_PER_THREAD)
+
+    def _tasks(self, weight: int, most_each: int, per_thread: int) -> int:
         """Enough tasks that none has more than `most_each`, in whole rounds of the threads."""
-        return self.threads * max(per_thread, -(-weight // (most_each * self.threads)))
-
-    def shards(self, weight: int) -> int:
-        """Even if every value is distinct, one shard's counts should fit a thread's memory."""
-        return self.tasks(weight, max(1 << 20, self.thread_memory // 4))
+        return self.threads * max(per_thread, -(-weight // max(1, most_each * self.threads)))

@@ -1,163 +1,173 @@
-"""Building a Dask task graph, and running it on threads or on a cluster."""
+"""Running an operation's stages on the cluster in use, and skipping those that an earlier run finished."""
 
-import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-import dask.threaded
-from dask.task_spec import Task, TaskRef
+import pyarrow as pa
 
 from gpu_etl.engines.base import Engine
-from gpu_etl.errors import ClusterError, DataError
 from gpu_etl.io.location import storage_errors
-from gpu_etl.io.partition import Partition
+from gpu_etl.io.records import MISSING, Encoded, Records, digest_of
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import clusters, sharing, signals
+from gpu_etl.runtime import clusters
 from gpu_etl.runtime.reporting import reporter
-from gpu_etl.runtime.signals import Channel, Message
+from gpu_etl.runtime.signals import Message
+from gpu_etl.runtime.stage import Held, Stage
 
 T = TypeVar("T")
 
-STOP_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Context:
-    """The first argument of every task."""
-
-    engine: Engine
-    channel: Channel
-
-
-class Graph:
-    def __init__(self, engine: Engine) -> None:
-        self.context = Context(engine, Channel())
-        self.tasks: dict[Any, Any] = {}
-        self.shared: list[str] = []
-
-    def _key(self, name: str) -> tuple[str, int]:
-        return f"{name.strip('_').replace('_', '-')}-{self.context.channel.topic[-32:]}", len(self.tasks)
-
-    def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        """A task that calls `function(context, *arguments)`."""
-        key = self._key(function.__name__)
-        self.tasks[key] = Task(key, _run_task, self.context, function, *arguments)
-        return TaskRef(key)
-
-    def reading(self, partitions: Sequence[Partition]) -> Any:
-        """An argument that gives a task these partitions, with their dependencies computed."""
-        waiting = [partition.dependency for partition in partitions if partition.dependency is not None]
-        if not waiting:
-            return list(partitions)
-        for dependency in waiting:
-            if dependency.key not in self.tasks:
-                self.tasks.update(dependency.__dask_graph__())
-        bare = [replace(partition, dependency=None) for partition in partitions]
-        return Task(None, _supplied, bare, *(TaskRef(dependency.key) for dependency in waiting))
-
-
-def _supplied(partitions: Sequence[Partition], *results: Any) -> list[Partition]:
-    return [replace(partition, dependency=result) for partition, result in zip(partitions, results, strict=True)]
-
-
-def _run_task(context: Context, function: Callable[..., T], *arguments: Any) -> T:
-    with context.channel.task(), storage_errors():
-        try:
-            return function(context, *(a.value() if isinstance(a, sharing.Shared) else a for a in arguments))
-        except MemoryError as error:
-            raise DataError("A worker ran out of memory. Lower part_size, or use fewer workers.") from error
+# Each task's own arguments, by a key that tells its work from any other's under the same runner.
+Work = Mapping[Any, Sequence[Any]]
 
 
 class Runner:
-    """The cluster in use, as one operation sees it."""
+    """With `records`, whatever finishes is recorded under a name: this runner's path, a function, and a task's key.
 
-    def __init__(self, cluster: clusters.Cluster | None = None) -> None:
+    So a record is only ever found by the same work, however differently a later run plans the rest.
+    """
+
+    def __init__(
+        self, cluster: clusters.Cluster | None = None, records: Records | None = None, scratch: Scratch | None = None
+    ) -> None:
         self.cluster = cluster or clusters.current()
         self.engine: Engine = self.cluster._engine
         self.resources = self.cluster._resources()
+        self.records = records
+        self._root: Runner | None = None
+        self._given_scratch, self._path = scratch, tuple[Hashable, ...]()
+        self._stage: Stage | None = None
+        self._interruption: BaseException | None = None
+
+    @property
+    def root(self) -> "Runner":
+        """The whole operation's."""
+        return self._root or self
+
+    def within(self, *name: Hashable) -> "Runner":
+        """For a part of the operation. It sees the cluster as it is now."""
+        inner = copy.copy(self)
+        inner._root, inner._path, inner.resources = self.root, (*self._path, name), self.cluster._resources()
+        return inner
 
     @cached_property
-    def scratch(self) -> Scratch | None:
+    def _own_scratch(self) -> Scratch | None:
         with storage_errors():
-            return self.cluster._new_scratch()
+            return self._given_scratch or self.cluster._new_scratch()
+
+    @property
+    def scratch(self) -> Scratch | None:
+        """This part's own, which `clear` removes. None where the workers have no storage in common."""
+        scratch = self.root._own_scratch
+        for name in self._path:
+            scratch = scratch and scratch.part(digest_of(name)[:12])
+        return scratch
+
+    def clear(self) -> None:
+        if self.scratch:
+            self.scratch.clear()
 
     @property
     def in_process(self) -> bool:
         return self.cluster.client is None
 
-    def close(self) -> None:
-        """Remove the scratch space now, instead of when the last user of it goes."""
-        if scratch := vars(self).get("scratch"):
-            scratch.close()
+    def interrupt(self, error: BaseException) -> None:
+        """From any thread: stop the tasks, and have the operation raise this."""
+        self.root._interruption = error
+        if stage := self.root._stage:
+            stage.interrupt()
 
-    def graph(self) -> Graph:
-        return Graph(self.engine)
+    def recall(self, name: Hashable) -> Any:
+        return self.records.recall([(self._path, name)])[0] if self.records else MISSING
 
-    def share(self, graph: Graph, value: object) -> object:
-        """An argument for a value that many of the graph's tasks use."""
-        if self.in_process:
-            return value
+    def record(self, name: Hashable, value: object) -> None:
+        if self.records:
+            self.records.slot((self._path, name)).write(value)
+
+    def remembered(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """As the first run to get here found it."""
+        if (value := self.recall(name)) is MISSING:
+            self.record(name, value := compute())
+        return value
+
+    def map(
+        self,
+        function: Callable[..., T],
+        shared: Sequence[Any],
+        work: Work,
+        title: str,
+        weight: int,
+        *,
+        recorded: bool = True,
+    ) -> list[T]:
+        """Call `function(context, *shared, *arguments)` for each piece of work."""
+        records = self.records if recorded else None
+        names = [(self._path, function.__name__, key) for key in work]
+        results = records.recall(names) if records else [MISSING] * len(work)
+        missing = [number for number, result in enumerate(results) if result is MISSING]
+        if len(missing) < len(work):
+            reporter().note(f"{title}: {len(work) - len(missing):,} of {len(work):,} tasks were finished earlier")
+        arguments = list(work.values())
+        tasks = [(arguments[number], records and records.slot(names[number])) for number in missing]
+        new = self._run(function, shared, tasks, title, weight * len(missing) // len(work))[0] if tasks else []
+        for number, result in zip(missing, new, strict=True):
+            results[number] = records.decode(result) if records and isinstance(result, Encoded) else result
+        return results
+
+    def produce(
+        self,
+        function: Callable[..., tuple[Any, T]],
+        shared: Sequence[Any],
+        work: Work,
+        title: str,
+        weight: int,
+        *,
+        hold: bool,
+    ) -> tuple[Sequence[Any] | Held, list[T]]:
+        """For tasks that give parcels and a report. With `hold`, the parcels may be in memory, and are not recorded.
+
+        The first result is for a later stage to share.
+        """
+        if hold and work and not self.in_process:
+            reports, held = self._run(function, shared, [(own, None) for own in work.values()], title, weight, True)
+            return held, reports
+        results = self.map(function, shared, work, title, weight, recorded=not hold)
+        return [parcels for parcels, _ in results], [report for _, report in results]
+
+    def _run(
+        self,
+        function: Callable[..., Any],
+        shared: Sequence[Any],
+        tasks: Sequence[tuple[Sequence[Any], Any]],
+        title: str,
+        weight: int,
+        hold: bool = False,
+    ) -> tuple[list[Any], Held]:
         with storage_errors():
-            shared = sharing.Shared(value, self.scratch)
-        graph.shared.append(shared.token)
-        return shared
-
-    def run(self, graph: Graph, wanted: Sequence[TaskRef], title: str, weight: int) -> list[Any]:
-        """The results of the wanted tasks. If this raises, no task of the graph is still running."""
-        if not wanted:
-            return []
-        keys, target = [reference.key for reference in wanted], reporter()
-        with target.phase(title, weight) as advance:
-
-            def listen(message: Message) -> None:
-                if isinstance(message, str):
-                    target.compiling()
-                else:
-                    advance(*message)
-
-            return (self._on_threads if self.in_process else self._on_cluster)(graph, keys, listen)
-
-    def _on_threads(self, graph: Graph, keys: list[Any], listen: Callable[[Message], None]) -> list[Any]:
-        channel = graph.context.channel
-        signals.listeners[channel] = listen
-        pool = ThreadPoolExecutor(self.resources.threads, "gpu-etl")
+            stage = Stage(self.engine, self.cluster.client, None if self.in_process else self.scratch, function, shared)
+        for arguments, slot in tasks:
+            stage.add(arguments, slot)
+        root, target = self.root, reporter()
+        root._stage = stage
         try:
-            return list(dask.threaded.get(graph.tasks, keys, pool=pool))
-        except BaseException:
-            channel.stop()
+            if root._interruption:
+                raise root._interruption
+            with target.phase(title, weight) as advance:
+
+                def listen(message: Message) -> None:
+                    if isinstance(message, str):
+                        target.compiling()
+                    else:
+                        advance(*message)
+
+                if self.in_process:
+                    return stage.on_threads(self.resources.threads, listen), Held(())
+                return stage.on_cluster(listen, hold)
+        except Exception:
+            if root._interruption:
+                raise root._interruption from None
             raise
         finally:
-            pool.shutdown(cancel_futures=True)
-            del signals.listeners[channel]
-
-    def _on_cluster(self, graph: Graph, keys: list[Any], listen: Callable[[Message], None]) -> list[Any]:
-        from distributed import KilledWorker
-
-        client, channel, over = self.cluster.client, graph.context.channel, threading.Event()
-        client.subscribe_topic(channel.topic, lambda event: None if over.is_set() else listen(event[1]))
-        futures = client.get(graph.tasks, keys, sync=False)
-        try:
-            return client.gather(futures)
-        except BaseException as error:
-            with suppress(Exception):  # the cluster itself may be what failed
-                client.cancel(futures)
-                deadline = time.monotonic() + STOP_SECONDS
-                while any(client.run(channel.stop).values()) and time.monotonic() < deadline:
-                    time.sleep(0.05)
-            if isinstance(error, KilledWorker):
-                raise ClusterError(
-                    "Workers kept dying on one task, most likely out of memory. Lower part_size."
-                ) from error
-            if isinstance(error, CancelledError | OSError):
-                raise ClusterError(f"The cluster stopped answering: {error}") from error
-            raise
-        finally:
-            over.set()
-            with suppress(Exception):
-                client.unsubscribe_topic(channel.topic)
-                client.run(sharing.forget, graph.shared, on_error="ignore")
+            root._stage = None
+            pa.default_memory_pool().release_unused()

@@ -45,8 +45,13 @@ class Channel:
                 if not _active[self]:
                     del _active[self]
 
+    @property
+    def running(self) -> int:
+        """How many of its tasks are running in this process."""
+        return _active[self]
+
     def check(self) -> None:
-        if self in _stopped:
+        if self in _stopped or (self not in listeners and _is_cancelled()):
             raise Stopped
 
     def advance(self, rows: int, weight: int) -> None:
@@ -67,6 +72,16 @@ class Channel:
         with _lock:
             _stopped.add(self)
             return _active[self]
+
+
+def _is_cancelled() -> bool:
+    """Dask cancels the tasks of a client that was killed, but cannot end one that is running."""
+    from distributed import get_worker
+
+    with suppress(ValueError, KeyError, AttributeError):
+        worker = get_worker()
+        return worker.state.tasks[worker.get_current_task()].state == "cancelled"
+    return False
 
 
 def _announce_compiling() -> None:

@@ -1,52 +1,78 @@
-"""Where fitted tables live. On a cluster, large ones go by way of scratch space and not through the scheduler."""
+"""Where fitted tables live: in memory while that is cheap, and otherwise as files that workers read for themselves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Frame, frame_rows
-from gpu_etl.io.location import Location
+from gpu_etl.engines.base import Frame
 from gpu_etl.io.scratch import Scratch
+from gpu_etl.io.table_file import TableFile, held_chunk, write_chunk
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime import exchange
+from gpu_etl.runtime import preflight
+from gpu_etl.runtime.exchange import frame_bytes
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.stats.base import Table
+from gpu_etl.stats.table import Chunk, Table
 
-SMALL_ROWS = 5_000
+SMALL_BYTES = 80_000  # what may pass through the scheduler
 
 
 @dataclass(frozen=True)
-class _InScratch:
-    location: Location
-    scratch: Scratch  # holding it keeps the file on disk
+class TableStore:
+    """Where tasks leave finished chunks. One of up to `held_bytes` goes back to the client in memory."""
 
-    def __call__(self) -> Frame:
-        return next(exchange.receive([self.location], 0))[1](host_engine())[0]
+    folder: Scratch | None
+    held_bytes: int
+
+    @classmethod
+    def of(cls, runner: Runner, chunks: int) -> "TableStore":
+        scratch = runner.root.scratch and runner.root.scratch.part("tables")
+        return cls(scratch, runner.resources.exchange_allowance(chunks) if runner.in_process else SMALL_BYTES)
+
+    def keep(self, frame: Frame) -> Chunk:
+        chunk = held_chunk(frame)
+        if self.folder is None or frame_bytes(frame) <= self.held_bytes:
+            return chunk
+        return write_chunk(chunk, self.folder.made())
 
 
-def keep_table(frame: Frame, scratch: Scratch | None) -> Table:
-    rows = frame_rows(frame)
-    if scratch is None or rows <= SMALL_ROWS:
-        return Table(rows, moved(frame, host_engine()))
-    return Table(rows, _InScratch(exchange.write_parcel(scratch, {0: exchange.in_bucket(frame, 0)}), scratch))
+def settled(fitted: FittedGraph, memory: int) -> FittedGraph:
+    """With the smaller tables in memory, where they need neither their cluster nor their files."""
+    held = within_budget([result.table for result in fitted.results.values() if result.table], memory // 4)
+    return _with_tables(fitted, lambda table: _held(table) if table in held else table)
 
 
-def in_memory(fitted: FittedGraph) -> FittedGraph:
-    """A workflow that outlives its cluster and its scratch space."""
-    return _with_tables(fitted, lambda table: table if table.in_memory else Table(table.rows, table.columns()))
+def within_budget(tables: Sequence[Table], budget: int) -> set[Table]:
+    """As many as fit."""
+    fitting = set()
+    for table in sorted(dict.fromkeys(tables), key=lambda table: table.nbytes):
+        if (budget := budget - table.nbytes) >= 0:
+            fitting.add(table)
+    return fitting
 
 
 def shipped(view: View, runner: Runner) -> View:
-    """The same view, cheap to send to the workers."""
+    """The same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view
+    scratch = runner.root.scratch
 
     def ship(table: Table) -> Table:
-        stays = not table.in_memory or table.rows <= SMALL_ROWS
-        return table if stays else keep_table(table.columns(), runner.scratch)
+        files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
+        if table.nbytes <= 16 * SMALL_BYTES and not files:
+            return table
+        if files and (runner.records or preflight.all_see(runner.cluster.client, files[0])):
+            return table
+        if scratch is None:
+            return _held(table)
+        return Table([write_chunk(chunk, scratch.part("tables").made()) for chunk in table.chunks], scratch)
 
     return replace(view, transforms=tuple(_with_tables(transform, ship) for transform in view.transforms))
+
+
+def _held(table: Table) -> Table:
+    if not any(isinstance(chunk, TableFile) for chunk in table.chunks):
+        return Table(table.chunks)
+    return Table([held_chunk(frame) for chunk in table.chunks for frame in chunk.frames(chunk.rows or 1)])
 
 
 def _with_tables(fitted: FittedGraph, move: Callable[[Table], Table]) -> FittedGraph:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from gpu_etl.engines import host_engine
 from gpu_etl.findings import Findings
-from gpu_etl.io.commit import Destination
+from gpu_etl.io.commit import Contents
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
@@ -19,7 +19,8 @@ from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
 from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.reporting import collected_warnings, report
-from gpu_etl.runtime.runner import Context, Runner
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.runtime.tables import shipped
 from gpu_etl.schema import Schema
 from gpu_etl.validation import DTypes, Options, Positive, Seed, checked_by, one_of
@@ -54,46 +55,50 @@ class _Job:
 _Written = tuple[list[Part], list[int], Findings]
 
 
-def write(
-    view: View, destination: Destination, options: WriteOptions, runner: Runner, details: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Prepare the destination for its commit, and return the manifest."""
+def write(view: View, staging: Location, options: WriteOptions, runner: Runner, details: Mapping[str, Any]) -> Contents:
+    """Write the parts into the staging folder, and make their manifest."""
     view = shipped(view, runner)
+
+    def attempt(runner: Runner) -> tuple[Schema, list[Part]]:
+        projection = Projection.of(view, options.dtypes)
+        runner = runner.within(passes.job_part_size(view, runner))
+        parts, findings = runner.remembered("parts", lambda: _write_parts(view, projection, staging, options, runner))
+        runner.clear()
+        for found in findings:
+            report(found)
+        return projection.schema, parts
+
     with collected_warnings() as warnings:
-        schema, parts = passes.restarting(view.source, lambda: _write_parts(view, destination, options, runner))
+        schema, parts = passes.restarting(view.source, runner.within("write", view.name), attempt)
     engine = {"engine": runner.engine.name, "engine_reason": runner.cluster.engine_reason}
     about = {"shuffle": options.shuffle, "seed": options.seed, **engine, "warnings": warnings}
-    manifest = build_manifest(schema, parts, about | dict(details))
-    destination.prepare(manifest, [part.staged for part in parts])
-    return manifest
+    return Contents(build_manifest(schema, parts, about | dict(details)), [part.staged for part in parts])
 
 
 def _write_parts(
-    view: View, destination: Destination, options: WriteOptions, runner: Runner
-) -> tuple[Schema, list[Part]]:
-    projection, shuffled = Projection.of(view, options.dtypes), options.shuffle != Shuffle.NONE
-    needs_row_keys = options.files or shuffled
-    partitions = passes.measure(view, runner, {}) if needs_row_keys else passes.partitions_of(view, runner)
-    graph = runner.graph()
-    job = runner.share(graph, _Job(projection, destination.staging, options.seed if shuffled else None))
+    view: View, projection: Projection, staging: Location, options: WriteOptions, runner: Runner
+) -> tuple[list[Part], list[Findings]]:
+    shuffled = options.shuffle != Shuffle.NONE
+    counted = passes.measure(view, runner, {}) if options.files or shuffled else passes.partitions_of(view, runner)
+    projection, partitions, earlier = projection.within_memory(view, counted, runner)
+    job = (_Job(projection, staging, options.seed if shuffled else None),)
+    title, weight = f"write {view.name}", passes.total_weight(partitions)
     if options.files:
-        shares = _shares(partitions, options.files)
-        tasks = [graph.add(_write_files, job, graph.reading(run), skip, sizes) for run, skip, sizes in shares]
+        shares = {number: share for number, *share in _shares(partitions, options.files)}
+        results = runner.map(_write_files, job, shares, title, weight)
     else:
-        runs = passes.short_runs(partitions, runner)
-        tasks = [graph.add(_write_partitions, job, graph.reading(run)) for run in runs]
-    results: list[_Written] = runner.run(graph, tasks, f"write {view.name}", passes.total_weight(partitions))
-
-    report(*(found for _, _, found in results))
-    if not options.files:
+        runs = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
+        results = runner.map(_write_partitions, job, runs, title, weight)
         view.source.record_rows([rows for _, counts, _ in results for rows in counts])
-    parts = [part for written, _, _ in results for part in written]
+    parts, findings = [part for written, _, _ in results for part in written], Findings()
+    for _, _, found in results:
+        findings.update(found)
     # A folder with no file would have no schema for its readers.
-    return projection.schema, parts or [_empty_part(destination.staging, projection.schema)]
+    return parts or [_empty_part(staging, projection.schema)], [earlier, findings]
 
 
-def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[Sequence[Partition], int, list[int]]]:
-    """For each task: its partitions, how many of their rows belong to earlier tasks, and the size of each file.
+def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:
+    """For each task: its first file, its partitions, the rows in them that are earlier tasks', and its files' sizes.
 
     A task writes the files that start in one partition, so that no partition is read more than twice.
     """
@@ -103,8 +108,8 @@ def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[Seque
     edges = [n * size + min(n, extra) for n in range(files + 1)]
     for first, group in groupby(range(files), lambda n: bisect_right(starts, edges[n]) - 1):
         numbers = list(group)
-        last = bisect_right(starts, edges[numbers[-1] + 1] - 1)
-        yield filled[first:last], edges[numbers[0]] - starts[first], [edges[n + 1] - edges[n] for n in numbers]
+        run = Run(first, filled[first : bisect_right(starts, edges[numbers[-1] + 1] - 1)])
+        yield numbers[0], run, edges[numbers[0]] - starts[first], [edges[n + 1] - edges[n] for n in numbers]
 
 
 class _Files:
@@ -154,11 +159,11 @@ class _Files:
             self._writer.abandon()
 
 
-def _write_partitions(context: Context, job: _Job, partitions: Sequence[Partition]) -> _Written:
+def _write_partitions(context: Context, job: _Job, run: Run) -> _Written:
     """A file for each partition that has rows."""
     files, counts = _Files(context, job, repeat(ALL_ROWS.stop)), []
     try:
-        for partition in partitions:
+        for partition in run.partitions:
             counts.append(files.write(partition))
             files.finish()
     finally:
@@ -166,10 +171,10 @@ def _write_partitions(context: Context, job: _Job, partitions: Sequence[Partitio
     return files.parts, counts, files.findings
 
 
-def _write_files(context: Context, job: _Job, partitions: Sequence[Partition], skip: int, sizes: list[int]) -> _Written:
+def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
     files = _Files(context, job, sizes)
     try:
-        for partition in partitions:
+        for partition in run.partitions:
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
     finally:

@@ -1,46 +1,17 @@
 """What every statistic is made of."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
-from gpu_etl.engines.base import Column, Engine, Frame, Lookup
+from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Step
+from gpu_etl.stats.table import Table
 
 # Exact numbers by name. Every statistic has "values" and "nulls".
 Totals = dict[str, int | Fraction]
-
-
-class Table:
-    """The large part of a fitted statistic: host (Arrow) columns, or a picklable function that fetches them."""
-
-    def __init__(self, rows: int, columns: Frame | Callable[[], Frame]) -> None:
-        self.rows = rows
-        self._columns = columns
-        self._lookups: dict[str, Lookup] = {}
-        self._lock = threading.Lock()
-
-    @property
-    def in_memory(self) -> bool:
-        return not callable(self._columns)
-
-    def columns(self) -> Frame:
-        return self._columns() if callable(self._columns) else self._columns
-
-    def lookup(self, engine: Engine) -> Lookup:
-        """From `value` to `id`. It is built once in each process, and shared by its threads."""
-        with self._lock:
-            if engine.name not in self._lookups:
-                columns = self.columns()
-                values, ids = engine.from_arrow(columns["value"]), engine.from_arrow(columns["id"])
-                self._lookups[engine.name] = engine.build_lookup(values, ids)
-            return self._lookups[engine.name]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self.rows, self._columns)
 
 
 @dataclass(frozen=True)
@@ -95,8 +66,17 @@ class KeyedStatistic(Statistic):
 
     @abstractmethod
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
-        """Merge all the partial rows of one shard."""
+        """From all the partial rows of one shard, those that may reach the table, in its order."""
 
     @abstractmethod
-    def finish_rows(self, engine: Engine, shards: Sequence[Frame]) -> Frame:
-        """The fitted table, from the merged shards."""
+    def order(self, engine: Engine, merged: Frame) -> Column:
+        """The row numbers in the table's order. The sort is stable, and rows with different values never tie."""
+
+    @property
+    def most_rows(self) -> int | None:
+        """Where the table is cut off."""
+        return None
+
+    @abstractmethod
+    def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
+        """A run of the table, from merged rows that are in its order."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.base import Column, Engine, Frame, frame_rows, take_frame
 from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.stats.base import KeyedStatistic, Totals
 
@@ -34,21 +34,20 @@ class Vocabulary(KeyedStatistic):
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = self.combine_rows(engine, frames)
-        distinct = frame_rows(merged)
         # What misses the cut within its shard misses it overall.
-        return self._best(engine, merged) if self._kept(engine, merged) < distinct else merged, {"distinct": distinct}
+        kept = self.order(engine, merged)[: engine.count_at_least(merged["count"], self.min_count)][: self.max_values]
+        return take_frame(engine, merged, kept), {"distinct": frame_rows(merged)}
 
-    def finish_rows(self, engine: Engine, shards: Sequence[Frame]) -> Frame:
-        best = self._best(engine, concat_frames(engine, shards))
-        return {"value": best["value"], "id": engine.sequence(self.first_id, frame_rows(best)), "count": best["count"]}
+    def order(self, engine: Engine, merged: Frame) -> Column:
+        return engine.sort_order([merged["count"], merged["value"]], descending=[True, False])
 
-    def _kept(self, engine: Engine, counts: Frame) -> int:
-        frequent = engine.count_at_least(counts["count"], self.min_count)
-        return frequent if self.max_values is None else min(frequent, self.max_values)
+    @property
+    def most_rows(self) -> int | None:
+        return self.max_values
 
-    def _best(self, engine: Engine, counts: Frame) -> Frame:
-        order = engine.sort_order([counts["count"], counts["value"]], descending=[True, False])
-        return take_frame(engine, counts, order[: self._kept(engine, counts)])
+    def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
+        ids = engine.sequence(self.first_id + first_row, frame_rows(merged))
+        return {"value": merged["value"], "id": ids, "count": merged["count"]}
 
 
 class _Counts:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_etl as ge
-from tests.shortcuts import snapshot, written
+from tests.shortcuts import committed, snapshot, written
 
 JOB = """\
 inputs: {train: day_0.tsv}
@@ -47,7 +47,7 @@ def test_a_cluster_gives_the_same_summary(cli, scheduler):
     assert local["outputs"]["train"] | {"path": "far/train"} == remote["outputs"]["train"]
 
 
-def test_the_log_trap_fails_with_its_cause_and_leaves_nothing(cli, here):
+def test_the_log_trap_fails_with_its_cause_and_leaves_no_output(cli, here):
     (here / "day_0.tsv").write_text(ROWS * 400 + "0\t1\t-3\tff\n" + ROWS)
     result = cli("submit", "job.yaml")
     assert (result.exit_code, result.stdout) == (1, "")
@@ -56,7 +56,7 @@ def test_the_log_trap_fails_with_its_cause_and_leaves_nothing(cli, here):
         "and ln(-3 + 3) is not finite.\n"
         'Put Clip(min_value=0) before it, or set on_nonfinite="null".\n'
     )
-    assert not (here / "out").exists()
+    assert [path.name for path in (here / "out").iterdir()] == ["_work"]
 
 
 def test_mistakes_exit_with_2_and_show_a_traceback_only_on_request(cli):
@@ -89,7 +89,7 @@ def test_a_finished_job_is_left_alone_and_another_needs_overwrite(cli, here):
     (here / "job.yaml").write_text(JOB.replace("offset: 3", "offset: 2"))
     refused, failed = cli("submit", "job.yaml"), cli("submit", "job.yaml", "--overwrite")
     assert (refused.exit_code, "--overwrite" in refused.stderr, failed.exit_code) == (2, True, 1)
-    assert snapshot(here / "out") == before
+    assert committed(here / "out") == before
 
     (here / "job.yaml").write_text(JOB)
     assert "would be refused" in cli("submit", "job.yaml", "--dry-run").stderr

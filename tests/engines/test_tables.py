@@ -29,14 +29,16 @@ def test_counts_and_look_ups_survive_growth(engine, dtype):
     assert found == Counter(value for value in values[:60_000] if value is not None)
 
     ids = {key: 9 + n for n, key in enumerate(found)}
-    probed = engine.build_lookup(keys, engine.sequence(9, len(keys))).probe(column, IdRule(1, 2, 7, "int32"))
+    numbers = engine.sequence(9, len(keys))
+    batches = [(keys[:7], numbers[:7]), (keys[7:], numbers[7:])]
+    probed = engine.build_lookup(batches, len(keys)).probe(column, IdRule(1, 2, 7, "int32"))
     expected = [1 if v is None else ids.get(v, 2 + reference.murmur(v) % 7) for v in values]
     assert engine.to_arrow(probed).to_pylist() == expected
 
 
 def test_buckets_use_the_hash_that_cudf_documents(engine):
     nothing = engine.from_arrow(pa.array([], "int32"))
-    table = engine.build_lookup(nothing, engine.sequence(0, 0))
+    table = engine.build_lookup([(nothing, engine.sequence(0, 0))], 0)
     hashes = table.probe(engine.from_arrow(pa.array([10, 120, 30], "int32")), IdRule(0, 0, 2**32, "int64"))
     assert engine.to_arrow(hashes).to_pylist() == [4004982076, 2063150778, 699010651]
 

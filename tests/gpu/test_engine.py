@@ -188,9 +188,11 @@ def test_a_column_of_no_type_goes_there_and_back(engine):
     assert engine.to_arrow(engine.from_arrow(pa.nulls(2))) == pa.nulls(2)
 
 
-def test_strings_become_times(engine):
+def test_the_host_converts_times_and_names_a_string_that_is_no_number(engine):
     dataset = ge.Dataset(pa.table({"t": ["2026-03-02", None]}), dtypes={"t": "date"})
     assert dataset.to_arrow()["t"].to_pylist() == [date(2026, 3, 2), None]
+    with pytest.raises(ge.DataError, match=r"holds 'x' \(the frame, row 2\)"):
+        ge.Dataset(pa.table({"n": ["1", "x"]}), dtypes={"n": "int64"}).to_arrow()
 
 
 def test_counts_are_merged_as_they_grow(device, monkeypatch):

@@ -127,7 +127,7 @@ def test_look_ups_and_buckets(k, dtype):
     known = CPU.from_arrow(counter.result()[0])
     ids = CPU.sequence(9, len(known))
     probed = k.lookup.SortedTable(k.up(known), k.up(ids)).probe(k.up(values), rule)
-    assert k.down(probed) == CPU.build_lookup(known, ids).probe(values, rule)
+    assert k.down(probed) == CPU.build_lookup([(known, ids)], len(ids)).probe(values, rule)
 
     buckets = k.cp.asnumpy(k.hashes.hash_buckets(k.up(values.drop_null()), 5))
     assert np.argsort(buckets, kind="stable").tolist() == CPU.hash_order(values.drop_null(), 5)[0].to_pylist()

@@ -133,4 +133,4 @@ def test_a_commit_cut_short_at_any_point_never_looks_finished(here, monkeypatch,
         else:
             with pytest.raises(ge.DataError, match="unfinished"):
                 ge.Dataset("out")
-    assert (allowed, len(written("out"))) == (4, 4)  # the journal, two parts and the manifest
+    assert (allowed, len(written("out"))) == (8, 4)  # three drafts, the journal twice, two parts and the manifest

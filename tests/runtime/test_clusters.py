@@ -10,7 +10,7 @@ from distributed import Client, get_task_stream
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import clusters, exchange, runner, sharing
+from gpu_etl.runtime import clusters, exchange, sharing
 from gpu_etl.runtime.reporting import Reporter, reporting_to
 from tests.shortcuts import written
 
@@ -27,18 +27,16 @@ def test_a_current_client_does_the_work(scheduler, here):
     with Client(scheduler), get_task_stream() as stream:
         dataset = categorified()
         dataset.to_parquet("out")
-    assert {"scan", "merge", "finish", "write"} <= {task["key"][0].split("-")[0] for task in stream.data}
+    assert {"scan", "merge", "write"} <= {task["key"][0].split("-")[0] for task in stream.data}
     assert written("out").to_pydict() == IDS
     assert dataset.to_arrow().to_pydict() == IDS  # on threads, now that the client has gone
 
 
-def test_no_task_is_tied_to_the_worker_that_holds_the_workflow(scheduler, here, monkeypatch):
-    graphs, run = [], runner.Runner.run
-    monkeypatch.setattr(runner.Runner, "run", lambda s, graph, *a: graphs.append(graph) or run(s, graph, *a))
+def test_no_task_is_tied_to_the_worker_that_holds_the_workflow(scheduler, here, stages):
     with ge.cluster(scheduler=scheduler) as cluster:
         categorified().to_parquet("out")
         assert set(cluster.client.run(lambda: len(sharing._unpacked)).values()) == {0}
-    reading = [task for graph in graphs for key, task in graph.tasks.items() if key[0].startswith(("scan", "write"))]
+    reading = [task for graph in stages for key, task in graph.tasks.items() if key[0].startswith(("scan", "write"))]
     assert len(reading) > 4
     assert not any(task.dependencies for task in reading)
 
@@ -82,25 +80,28 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
 
 
 def test_counts_go_to_disk_only_when_memory_is_short(here, monkeypatch):
-    files, write = [], exchange.write_parcel
-    monkeypatch.setattr(exchange, "write_parcel", lambda *arguments: files.append(write(*arguments)) or files[-1])
+    files, store = [], exchange.store
+
+    def spy(*arguments):
+        parcel = store(*arguments)
+        files.extend(bundle.file for bundle in parcel.values())
+        return parcel
+
+    monkeypatch.setattr(exchange, "store", spy)
     assert (categorified().to_arrow().to_pydict(), files) == (IDS, [])
-    with ge.cluster(workers=2, memory_limit="200kB", work_dir="scratch"):
+    with ge.cluster(workers=2, memory_limit="2MB", work_dir="scratch"):
         assert categorified().to_arrow().to_pydict() == IDS
     assert len(files) > 10
     assert not any(file.exists() for file in files)
 
 
-def test_columns_add_no_tasks_and_no_passes(monkeypatch):
-    sizes, run = [], runner.Runner.run
-    monkeypatch.setattr(runner.Runner, "run", lambda s, graph, *a: sizes.append(len(graph.tasks)) or run(s, graph, *a))
+def test_columns_add_no_tasks_and_no_passes(stages):
     for width in (20, 200):
         table = pa.table({f"c{n}": range(64) for n in range(width)})
         graph = (table.column_names[::2] >> ops.Categorify()) + (table.column_names[1::2] >> ops.Normalize())
         with ge.cluster(workers=2):
             ge.Workflow(graph).fit(ge.Dataset(table, part_size=table.nbytes // 8))
-    narrow, wide = filter(None, sizes)
-    assert narrow == wide
+    assert [len(graph.tasks) for graph in stages] == [2, 8, 2, 8]  # a scan for each thread, and four merges
 
 
 def test_progress_adds_up_to_the_whole(here):
@@ -115,4 +116,4 @@ def test_progress_adds_up_to_the_whole(here):
 
     with reporting_to(Recorder()):
         categorified().to_parquet("out", output_files=3)
-    assert phases == {"fit data": (ROWS, 1), "write data": (ROWS, 1)}
+    assert phases == {"fit data": (ROWS, 1), "merge data": (2 * ROWS, 1), "write data": (ROWS, 1)}

@@ -1,7 +1,7 @@
 """The kernels of the open-addressing tables that count and look up.
 
-A table is a flat int64 array of 2 ** (64 - shift) slots, probed linearly. A slot ends with its payload (a count, or
-an id + 1), which is 0 while the slot is free.
+A table is a flat int64 array of `size` slots (under 2 ** 32), probed linearly. A slot ends with its payload (a count,
+or an id + 1), which is 0 while the slot is free.
 
     number slot:  the value's word, payload
     string slot:  word, tag, payload
@@ -24,33 +24,33 @@ _ODD = 0x9E3779B97F4A7C15
 
 
 @scalar
-def _home(word: int, salt: int, shift: int) -> int:
+def _home(word: int, salt: int, size: int) -> int:
     x = uint64(word ^ salt) * uint64(_ODD)
-    return int64(((x ^ x >> uint64(32)) * uint64(_ODD)) >> uint64(shift))
+    return int64(((x ^ x >> uint64(32)) * uint64(_ODD) >> uint64(32)) * uint64(size) >> uint64(32))
 
 
 @scalar
-def _find_number(slots: Array, salt: int, shift: int, word: int) -> int:
+def _find_number(slots: Array, salt: int, size: int, word: int) -> int:
     """Where the word's slot starts, or the free one that it would take."""
-    at, mask = uint64(2 * _home(word, salt, shift)), uint64(len(slots) - 1)
+    at, last = uint64(2 * _home(word, salt, size)), uint64(len(slots) - 2)
     while slots[at] != word and slots[at + uint64(1)] != 0:
-        at = (at + uint64(2)) & mask
+        at = at + uint64(2) if at < last else uint64(0)
     return at
 
 
 @kernel
 def add_numbers(
-    slots: Array, salt: int, shift: int, room: int, words: Array, valid: Array, weights: Array, start: int
+    slots: Array, salt: int, size: int, room: int, words: Array, valid: Array, weights: Array, start: int
 ) -> tuple[int, int]:
     """Add rows from `start` until `room` new values have come. Returns the next row and the room left."""
     n = len(words)
     for i in range(start, n):
         if room == 0:
             return i, room
-        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, shift))
+        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, size))
         row = uint64(i)
         if len(valid) == 0 or valid[row]:
-            at = _find_number(slots, salt, shift, words[row])
+            at = _find_number(slots, salt, size, words[row])
             room -= slots[at + uint64(1)] == 0
             slots[at] = words[row]
             slots[at + uint64(1)] += weights[row] if len(weights) else 1
@@ -59,23 +59,23 @@ def add_numbers(
 
 @kernel
 def probe_numbers(
-    slots: Array, salt: int, shift: int, words: Array, valid: Array, null: int, unknown: int, out: Array
+    slots: Array, salt: int, size: int, words: Array, valid: Array, null: int, unknown: int, out: Array
 ) -> None:
     n = len(words)
     for i in range(n):
-        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, shift))
+        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, size))
         if len(valid) == 0 or valid[i]:
-            payload = slots[_find_number(slots, salt, shift, words[i]) + uint64(1)]
+            payload = slots[_find_number(slots, salt, size, words[i]) + uint64(1)]
             out[i] = payload - 1 if payload else unknown
         else:
             out[i] = null
 
 
 @kernel
-def rehash(old: Array, slots: Array, width: int, salt: int, shift: int) -> None:
+def rehash(old: Array, slots: Array, width: int, salt: int, size: int) -> None:
     for source in range(0, len(old), width):
         if old[source + width - 1]:
-            at = width * _home(old[source], salt, shift)
+            at = width * _home(old[source], salt, size)
             while slots[at + width - 1]:
                 at = at + width if at + width < len(slots) else 0
             for k in range(width):
@@ -137,7 +137,7 @@ def _find_string(slots: Array, arena: Array, at: int, word: int, data: Array, st
 def add_strings(
     slots: Array,
     salt: int,
-    shift: int,
+    size: int,
     room: int,
     words: Array,
     valid: Array,
@@ -151,11 +151,11 @@ def add_strings(
     """As `add_numbers`, and also stops when the arena is full. The third result is how much of it is used."""
     n = len(words)
     for i in range(start, n):
-        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, shift))
+        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, size))
         if len(valid) and not valid[i]:
             continue
         first, length = offsets[i], offsets[i + 1] - offsets[i]
-        at = _find_string(slots, arena, 3 * _home(words[i], salt, shift), words[i], data, first, length)
+        at = _find_string(slots, arena, 3 * _home(words[i], salt, size), words[i], data, first, length)
         if slots[at + 2] == 0:
             if room == 0 or (length >= LONG and used + 8 + length > len(arena)):
                 return i, room, used
@@ -176,7 +176,7 @@ def add_strings(
 def probe_strings(
     slots: Array,
     salt: int,
-    shift: int,
+    size: int,
     words: Array,
     valid: Array,
     null: int,
@@ -188,9 +188,9 @@ def probe_strings(
 ) -> None:
     n = len(words)
     for i in range(n):
-        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, shift))
+        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, size))
         if len(valid) == 0 or valid[i]:
-            home, length = 3 * _home(words[i], salt, shift), offsets[i + 1] - offsets[i]
+            home, length = 3 * _home(words[i], salt, size), offsets[i + 1] - offsets[i]
             payload = slots[_find_string(slots, arena, home, words[i], data, offsets[i], length) + 2]
             out[i] = payload - 1 if payload else unknown
         else:

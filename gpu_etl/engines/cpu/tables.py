@@ -1,6 +1,7 @@
 """Hash tables that count values and look them up. `slots.py` has their layout and kernels."""
 
 import secrets
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from gpu_etl.engines.cpu.buffers import Array
 
 _UNWEIGHTED = buffers.frozen(np.empty(0, np.int64))
 _MISSING = -1
+# A table that fits the cache is kept sparse, since there a collision costs more than the memory does.
+_SPARSE_SLOTS = 1 << 16
 
 
 class HashTable:
@@ -23,16 +26,22 @@ class HashTable:
         self._width = 3 if self._is_text else 2
         # Values that arrive in another table's slot order would pile up if both tables hashed alike.
         self._salt = secrets.randbits(63)
-        self._bits = 8
+        self._count, self._limit = 256, 32  # of slots, and of the values that they may hold
         self._size = 0
-        self._slots = np.zeros(self._width << self._bits, np.int64)
+        self._slots = np.zeros(self._width * self._count, np.int64)
         self._arena = np.empty(0, np.uint8)
         self._arena_used = 0
 
     @classmethod
-    def of_ids(cls, values: pa.Array, ids: pa.Array) -> "HashTable":
-        table = cls(values.type)
-        table.add(values, buffers.to_array(buffers.words(ids) + 1, pa.int64()))
+    def of_ids(cls, batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTable":
+        """It never grows, so it can be two thirds full. The commonest values come first, and get their own slots."""
+        table = None
+        for values, ids in batches:
+            if table is None:
+                table = cls(values.type)
+                table._resize(max(rows * 3 // 2, min(8 * rows, _SPARSE_SLOTS)) + 2, rows + 1)
+            table.add(values, buffers.to_array(buffers.words(ids) + 1, pa.int64()))
+        assert table is not None
         return table
 
     @property
@@ -48,8 +57,7 @@ class HashTable:
         row = 0
         while row < len(array):
             self._reserve(self._size + 1)
-            limit = _capacity(self._bits)
-            table = self._slots, self._salt, 64 - self._bits, limit - self._size
+            table = self._slots, self._salt, self._count, self._limit - self._size
             if self._is_text:
                 row, room, self._arena_used = slots.add_strings(
                     *table, *rows, row, *text, self._arena, self._arena_used
@@ -58,7 +66,7 @@ class HashTable:
                     self._grow_arena(int(text[0][row + 1] - text[0][row]) + 8)
             else:
                 row, room = slots.add_numbers(*table, *rows, row)
-            self._size = limit - room
+            self._size = self._limit - room
 
     def parts(self) -> list[tuple[pa.Array, pa.Array]]:
         return [self.result()]
@@ -80,7 +88,7 @@ class HashTable:
         words, text = self._keys(array)
         ids = buffers.allocate(len(array), np.int64)
         unknown = rule.unknown if rule.buckets == 1 else _MISSING
-        arguments = self._slots, self._salt, 64 - self._bits, words, buffers.validity(array), rule.null, unknown, ids
+        arguments = self._slots, self._salt, self._count, words, buffers.validity(array), rule.null, unknown, ids
         if self._is_text:
             slots.probe_strings(*arguments, *text, self._arena)
         else:
@@ -100,21 +108,20 @@ class HashTable:
         return buffers.frozen(words), text
 
     def _reserve(self, size: int) -> None:
-        bits = self._bits
-        while _capacity(bits) < size:
-            bits += 1
-        if bits > self._bits:
-            old, self._bits = self._slots, bits
-            self._slots = buffers.allocate(self._width << bits, np.int64)
-            self._slots.fill(0)
-            slots.rehash(old, self._slots, self._width, self._salt, 64 - bits)
+        count, limit = self._count, self._limit
+        while limit < size:
+            count *= 2
+            limit = count // (8 if count <= _SPARSE_SLOTS else 2)
+        if count > self._count:
+            self._resize(count, limit)
+
+    def _resize(self, count: int, limit: int) -> None:
+        old, self._count, self._limit = self._slots, count, limit
+        self._slots = buffers.allocate(self._width * count, np.int64)
+        self._slots.fill(0)
+        slots.rehash(old, self._slots, self._width, self._salt, count)
 
     def _grow_arena(self, more: int) -> None:
         arena = np.empty(2 * (self._arena_used + more), np.uint8)
         arena[: self._arena_used] = self._arena[: self._arena_used]
         self._arena = arena
-
-
-def _capacity(bits: int) -> int:
-    """A table that fits the cache is kept sparse, since there a collision costs more than the memory does."""
-    return 1 << (bits - 3 if bits <= 16 else bits - 1)

@@ -1,6 +1,6 @@
 """Counting with cuDF's groupby, and looking up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -60,7 +60,8 @@ class GroupCounter:
 
 
 class DeviceLookup:
-    def __init__(self, values: Column, ids: Column) -> None:
+    def __init__(self, batches: Iterable[tuple[Column, Column]], rows: int) -> None:
+        values, ids = map(columns.concat, zip(*batches, strict=True))
         self._table = SortedTable(columns.flat_elements(values), columns.flat_elements(ids))
 
     def probe(self, values: Column, rule: IdRule) -> Column:

@@ -1,0 +1,125 @@
+"""Handing a job to a driver that outlives the client: a task on the cluster, or else a process on this machine."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cloudpickle
+
+from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.errors import ClusterError, GpuEtlError
+from gpu_etl.io.location import storage_errors
+from gpu_etl.job import lease
+from gpu_etl.job.execution import Job
+from gpu_etl.runtime import clusters
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.engine_choice import wanted_engine
+from gpu_etl.runtime.reporting import collected_warnings, reporter
+
+PATIENCE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Order:
+    file: WorkflowFile = field(repr=False)  # Dask logs a task's arguments, and this may hold credentials
+    overwrite: bool
+    run: str
+
+    def carry_out(self, connect: Callable[[], clusters.Cluster]) -> GpuEtlError | None:
+        """An error is returned, for a client that is still there. `status` has it too."""
+        try:
+            with collected_warnings(), storage_errors():
+                Job(self.file).run(self.overwrite, self.run, connect)
+        except GpuEtlError as error:
+            return error
+        return None
+
+
+def detach(job: Job, overwrite: bool) -> dict[str, Any]:
+    """Returns once the driver has passed its checks and begun."""
+    if not overwrite and job.is_done():
+        return job.summary("already done", None)
+    job.check_output(overwrite)
+    lease.refuse_if_running(job.file.out, reporter().note)
+    options = replace(job.file.cluster, engine=wanted_engine(job.file.cluster.engine))
+    order = _Order(replace(job.file, cluster=options), overwrite, uuid.uuid4().hex)
+    if options.scheduler or (not options.local_settings and clusters.current_client()):
+        with clusters.start(options, None) as cluster:
+            job.check_cluster(cluster)
+            _start_on_cluster(order, cluster.client)
+            where = repr(cluster)
+    else:
+        where = f"process {_start_here(order)} on this machine"
+    return {"status": "detached", "output": str(job.file.out), "cluster": where}
+
+
+def _start_on_cluster(order: _Order, client: Any) -> None:
+    from distributed import fire_and_forget
+
+    future = client.submit(_drive, order, key=f"drive-{order.run}", priority=1000)
+    _wait_until_begun(order, future.done, future.result)
+    fire_and_forget(future)
+
+
+def _drive(order: _Order) -> GpuEtlError | None:
+    """If its worker is lost, Dask runs it again on another, and there it resumes."""
+    from distributed import Client, get_worker, secede
+
+    secede()  # it gives up the worker's thread, which may be the only one
+    worker, options = get_worker(), order.file.cluster
+    with ExitStack() as stack:
+
+        def connect() -> clusters.Cluster:
+            client = Client(worker.scheduler.address, security=worker.security, name="worker", set_as_default=False)
+            stack.callback(clusters.disconnect, client)
+            return clusters.Cluster(ClusterOptions(engine=options.engine, timeout=options.timeout), client=client)
+
+        return order.carry_out(connect)
+
+
+def _start_here(order: _Order) -> int:
+    command = [sys.executable, "-c", f"from {__name__} import _main; _main()"]
+    apart: dict[str, Any] = {"creationflags": 0x208} if os.name == "nt" else {"start_new_session": True}
+    with tempfile.TemporaryFile() as answer:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=answer, stderr=subprocess.DEVNULL, **apart)
+        threading.Thread(target=process.communicate, args=[cloudpickle.dumps(order)], daemon=True).start()
+
+        def outcome() -> GpuEtlError | None:
+            if process.returncode:
+                return ClusterError(f"The job's process ended with status {process.returncode}. Run it attached.")
+            answer.seek(0)
+            return pickle.load(answer)
+
+        _wait_until_begun(order, lambda: process.returncode is not None, outcome)
+    return process.pid
+
+
+def _main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    order = pickle.load(sys.stdin.buffer)
+    pickle.dump(order.carry_out(lambda: clusters.start(order.file.cluster, None)), sys.stdout.buffer)
+
+
+def _wait_until_begun(order: _Order, has_ended: Callable[[], bool], outcome: Callable[[], Any]) -> None:
+    patience = time.monotonic() + PATIENCE_SECONDS
+    while not has_ended():
+        seen = lease.latest(order.file.out)
+        state = seen.state if seen and seen.state.get("run") == order.run else {}
+        if state.get("state") == "running" and state["phase"] != "starting":
+            return
+        if not state and time.monotonic() > patience:
+            reporter().note("Waiting for a worker to finish a task and take the job.")
+            patience = float("inf")
+        time.sleep(0.1)
+    if error := outcome():
+        raise error

@@ -1,0 +1,195 @@
+"""One run of a job: fit, transform, write and commit, from wherever an earlier run got to."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from gpu_etl import saved
+from gpu_etl.config.workflow_file import WORKFLOW_FOLDER, WorkflowFile
+from gpu_etl.errors import OutputError
+from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Contents, Destination, commit, read_marker
+from gpu_etl.io.files import refuse_changed
+from gpu_etl.io.location import Sizes
+from gpu_etl.io.records import MISSING
+from gpu_etl.io.scratch import Scratch
+from gpu_etl.job.following import Publishing
+from gpu_etl.job.inputs import job_id, open_inputs
+from gpu_etl.job.lease import WORK_FOLDER, Lease
+from gpu_etl.job.workspace import Workspace, unfinished_job
+from gpu_etl.runtime import passes, preflight
+from gpu_etl.runtime.clusters import Cluster
+from gpu_etl.runtime.fit import fit
+from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to, warn
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.tables import TableStore
+from gpu_etl.runtime.write import write
+
+
+class Job:
+    def __init__(self, file: WorkflowFile) -> None:
+        self.file, self.inputs = file, open_inputs(file)
+        self._id = job_id(file, self.inputs)
+        self._files = [found for view in self.inputs.views.values() for found in view.source.files]
+        self._markers = {WORKFLOW_FOLDER: WORKFLOW, **dict.fromkeys(self.inputs.views, MANIFEST)}
+
+    def _destination(self, name: str, work: Workspace | None = None) -> Destination:
+        return Destination(
+            self.file.out / name, self._markers.get(name, MANIFEST), work.staging(name) if work else None
+        )
+
+    def is_done(self) -> bool:
+        sizes = Sizes()
+        for destination in map(self._destination, self._markers):
+            document = destination.existing() or {}
+            if document.get("job") != self._id or any(
+                sizes.of(destination.folder / entry["path"]) != entry["bytes"] for entry in document["files"]
+            ):
+                return False
+        return True
+
+    def check_output(self, overwrite: bool) -> list[str]:
+        """Returns the folders that an earlier job wrote for inputs that this one lacks: their ids would be stale."""
+        out = self.file.out
+        if out.exists() and not out.is_folder():
+            raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
+        written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
+        retired = [
+            folder.name
+            for folder in out.children()
+            if folder.name not in self._markers and folder.name != WORK_FOLDER and folder.is_folder()
+            if (overwrite and folder.name in written and "job" in (read_marker(folder / MANIFEST) or {}))
+            or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self._id))
+        ]
+        read = {folder.real().path for folder in {found.location.parent for found in self._files}}
+        for destination in map(self._destination, [*self._markers, *retired]):
+            if destination.folder.real().path in read:
+                raise OutputError(f"{destination.folder} holds this job's input, so it cannot be part of its output.")
+            earlier = destination.existing()
+            if earlier and earlier.get("job") != self._id and not overwrite:
+                raise OutputError(
+                    f"{out} holds the output of a different job: the workflow or its input files are not the same. "
+                    "Pass --overwrite to replace it once the new one is complete, or choose another --output."
+                )
+            destination.check(overwrite=True)
+        for name in retired:
+            warn(f"{out / name} goes with the old job: this one has no such input, and other ids.")
+        return retired
+
+    def check_cluster(self, cluster: Cluster) -> None:
+        if cluster.client is not None:
+            cluster._workers()
+            preflight.check_inputs(cluster.client, self._files)
+            preflight.check_shared(cluster.client, self.file.out / WORK_FOLDER, "the output folder")
+            if self.file.work_dir:
+                preflight.check_shared(cluster.client, self.file.work_dir, "work_dir")
+
+    def run(self, overwrite: bool, run: str, connect: Callable[[], Cluster]) -> dict[str, Any]:
+        out = self.file.out
+        if not overwrite and self.is_done():
+            # A run that was killed just after its commit has left its work behind. Another job's is not ours to clear.
+            if not (out / WORK_FOLDER).children() or unfinished_job(out) not in (None, self._id):
+                return self.summary("already done", None)
+        else:
+            self.check_output(overwrite)
+        with Lease(out, run, reporter().note) as lease, reporting_to(Publishing(reporter(), lease.state)):
+            if not overwrite and self.is_done():
+                for name in self._markers:
+                    self._destination(name).tidy()
+                if unfinished_job(out) == self._id:
+                    Workspace(out, self.file.work_dir, self._id, self._files).remove()
+                return self.summary("already done", None)
+            where = self._produce_and_commit(overwrite, lease, connect)
+        return self.summary("done", where)
+
+    def _produce_and_commit(self, overwrite: bool, lease: Lease, connect: Callable[[], Cluster]) -> str:
+        retired, work = self.check_output(overwrite), None
+        if unfinished_job(self.file.out) == self._id:
+            work = Workspace(self.file.out, self.file.work_dir, self._id, self._files)
+        [ready] = work.records.recall(["commit"], with_files=False) if work else [MISSING]
+        if ready is MISSING or not all(self._destination(n, work).can_finish(c) for n, c in ready[0].items()):
+            with connect() as cluster:
+                lease.state["cluster"] = where = repr(cluster)
+                self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
+                work = work or Workspace(self.file.out, self.file.work_dir, self._id, self._files)
+                runner = Runner(cluster, work.records, work.scratch)
+                lease.on_interrupt = runner.interrupt
+                lease.state["phase"] = "planning"
+                lease.publish()
+                ready = self._produce(runner, work), where
+            refuse_changed(self._files)
+            work.records.slot("commit").write(ready)
+        assert work is not None
+        lease.check()
+        lease.state.update(phase="commit", progress=None, rows=None)
+        with _signals_deferred():
+            contents = {self._destination(name, work): new for name, new in ready[0].items()}
+            commit(contents, [self._destination(name, work) for name in retired])
+            work.remove()
+        return ready[1]
+
+    def _produce(self, runner: Runner, work: Workspace) -> dict[str, Contents]:
+        views = self.inputs.views
+        for name in self._markers:
+            work.staging(name).make_folder()
+        for view in (self.inputs.fit_view, *views.values()):
+            passes.job_part_size(view, runner)
+        with collected_warnings() as shared_warnings:
+            if (first := runner.remembered("engine", lambda: runner.engine.name)) != runner.engine.name:
+                warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
+            staging = work.staging(WORKFLOW_FOLDER)
+            fitted = fit(self.file.graph, self.inputs.fit_view, runner, TableStore(Scratch(staging), -1))
+        contents = {WORKFLOW_FOLDER: saved.save(fitted, staging, runner, {"job": self._id, "outputs": list(views)})}
+        for name, view in views.items():
+            view = replace(view, transforms=(fitted,))
+            present, options = view.columns(), self.file.output  # a target may be absent
+            options = replace(options, dtypes={c: dtype for c, dtype in options.dtypes.items() if c in present})
+            manifest, parts = write(view, work.staging(name), options, runner, {"job": self._id})
+            warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
+            contents[name] = Contents({**manifest, "warnings": warnings}, parts)
+        return contents
+
+    def summary(self, status: str, cluster: str | None) -> dict[str, Any]:
+        manifests: Mapping[str, Any] = {name: self._destination(name).existing() for name in self.inputs.views}
+        outputs = {
+            name: {
+                "path": str(self.file.out / name),
+                **{key: manifest[key] for key in ("rows", "fingerprint", "order_digest", "table_sizes")},
+                "files": len(manifest["files"]),
+                "bytes": sum(entry["bytes"] for entry in manifest["files"]),
+            }
+            for name, manifest in manifests.items()
+        }
+        return {
+            "status": status,
+            "output": str(self.file.out),
+            "workflow": str(self.file.out / WORKFLOW_FOLDER),
+            "engine": next(iter(manifests.values()))["engine"],
+            "engine_reason": next(iter(manifests.values())).get("engine_reason"),
+            "cluster": cluster,
+            "outputs": outputs,
+        }
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """The old output is gone once a commit has begun, so the first Ctrl-C or SIGTERM lets the job finish."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {
+        number: handler for number in (signal.SIGINT, signal.SIGTERM) if callable(handler := signal.getsignal(number))
+    }
+
+    def restore(*received: object) -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    for number in handlers:
+        signal.signal(number, restore)
+    try:
+        yield
+    finally:
+        restore()

@@ -1,0 +1,97 @@
+"""Following and stopping a job from another process, through its output folder."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from gpu_etl.config.workflow_file import WORKFLOW_FOLDER
+from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.job import lease
+from gpu_etl.runtime.reporting import Advance, Reporter
+
+CANCEL_SECONDS = 120
+MOST_WARNINGS = 5
+_KEYS = "state", "phase", "progress", "rows", "error", "cluster", "host", "pid"
+
+
+def status(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """How the job that writes to this folder is doing. docs/jobs.md lists the keys."""
+    out = Location.of(output, storage_options)
+    with storage_errors():
+        seen = lease.settled(out, trusting=True)
+        state = seen.state if seen else _finished(out)
+    times = {key: state.get(key) and _timestamp(state[key]) for key in ("started", "updated")}
+    return {
+        "output": str(out),
+        **{key: state.get(key) for key in _KEYS},
+        **times,
+        "warnings": state.get("warnings", []),
+    }
+
+
+def cancel(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Stop the job, wait until it has stopped, and return its status. What it finished is kept for a resume."""
+    out, deadline = Location.of(output, storage_options), time.monotonic() + CANCEL_SECONDS
+    with storage_errors():
+        seen = lease.latest(out)
+        if seen and seen.state.get("state") == "running":  # even if it is dead: Dask may be about to start it again
+            lease.request_cancel(out, seen.state["run"])
+    while (found := status(output, storage_options=storage_options))["state"] == "running":
+        if time.monotonic() > deadline:
+            raise ClusterError(f"The job has been asked to stop, but is still running after {CANCEL_SECONDS} s.")
+        time.sleep(lease.BEAT_SECONDS / 8)
+    return found
+
+
+def _finished(out: Location) -> dict[str, Any]:
+    workflow = read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}
+    manifests = [read_marker(out / name / MANIFEST) or {} for name in workflow.get("outputs", ())]
+    if not manifests:
+        hint = f" Did you mean {out.parent}?" if (out / MANIFEST).exists() or (out / WORKFLOW).exists() else ""
+        raise WorkflowError(f"No job has run in {out}. Give the folder that `output.path` names.{hint}")
+    if any(manifest.get("job") != workflow["job"] for manifest in manifests):
+        return {"state": "failed", "error": "An output of the job is missing or has been replaced. Run the job again."}
+    warnings = list(dict.fromkeys(message for manifest in manifests for message in manifest["warnings"]))
+    return {"state": "done", "progress": 1.0, "rows": sum(m["rows"] for m in manifests), "warnings": warnings}
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+class Publishing(Reporter):
+    """Passes everything on, and keeps the lease's state up to date."""
+
+    def __init__(self, inner: Reporter, state: dict[str, Any]) -> None:
+        self._inner, self._state, self.notified = inner, state, inner.notified
+
+    @contextmanager
+    def phase(self, title: str, weight: int) -> Iterator[Advance]:
+        state, done = self._state, [0, 0]
+        state.update(phase=title, progress=0.0, rows=0)
+        with self._inner.phase(title, weight) as pass_on:
+
+            def advance(rows: int, more: int) -> None:
+                done[:] = done[0] + rows, done[1] + more
+                state.update(rows=done[0], progress=round(min(1, done[1] / max(1, weight)), 4))
+                pass_on(rows, more)
+
+            yield advance
+
+    def note(self, message: str) -> None:
+        self._inner.note(message)
+
+    def notify(self, message: str) -> None:
+        self._inner.notify(message)
+
+    def warn(self, message: str) -> None:
+        self._state["warnings"] = [*self._state.get("warnings", ()), message[:300]][:MOST_WARNINGS]
+        self._inner.warn(message)
+
+    def compiling(self) -> None:
+        self._inner.compiling()

@@ -1,0 +1,198 @@
+"""Which run has an output folder, and how it is doing.
+
+A run takes the folder by creating the next numbered file in `_work`, which only one can do, and rewrites that file at
+every beat. It needs no clock in common with others, and no lock from the file system, so it works on object storage.
+"""
+
+import json
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from gpu_etl.errors import Cancelled, GpuEtlError, OutputError
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.redaction import redacted
+
+WORK_FOLDER = "_work"
+BEAT_SECONDS = 2.0
+LEASE_SECONDS = 20.0  # without a beat, after which a run on another machine counts as dead
+_RUN_FILE = re.compile(r"run-(\d+)\.json")
+_ROOM = 4096  # the file is padded, so that even on a full disk there is room for the error
+
+
+class Sighting(NamedTuple):
+    number: int
+    state: dict[str, Any]  # empty while the file is being made
+
+
+def latest(out: Location) -> Sighting | None:
+    folder = out / WORK_FOLDER
+    while numbers := [int(match[1]) for child in folder.children() if (match := _RUN_FILE.fullmatch(child.name))]:
+        try:
+            return Sighting(max(numbers), dict(json.loads((folder / f"run-{max(numbers)}.json").read())))
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError):
+            return Sighting(max(numbers), {})
+    return None
+
+
+def settled(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
+    """The latest run, whose `state` is "running" only if it is alive. That may take watching its beat.
+
+    `trusting` takes a very recent beat for life, although the run may have been killed since.
+    """
+    seen = latest(out)
+    if seen is None or seen.state.get("state", "running") != "running":
+        return seen
+    age, process = time.time() - seen.state.get("updated", time.time()), _is_process_alive(seen.state)
+    if (process and abs(age) < LEASE_SECONDS) or (
+        process is None and trusting and seen.state and abs(age) < 2 * BEAT_SECONDS
+    ):
+        return seen
+    if process is not False:
+        waiting()
+        deadline = time.monotonic() + min(max(LEASE_SECONDS - age, 3 * BEAT_SECONDS), LEASE_SECONDS)
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 8)
+            if (now := latest(out)) != seen:
+                return now if now is None or now.state else settled(out, trusting=trusting)
+    elif latest(out) != seen:  # it ended in good order just now
+        return settled(out, trusting=trusting)
+    return Sighting(seen.number, seen.state | {"state": "dead"})
+
+
+def request_cancel(out: Location, run: str) -> None:
+    with suppress(FileNotFoundError):  # it has just finished
+        (out / WORK_FOLDER / f"cancel-{run}").write(b"cancel\n")
+
+
+def _machine() -> str:
+    """The same for two processes exactly when they mean the same by a process id."""
+    with suppress(OSError):
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _is_process_alive(state: dict[str, Any]) -> bool | None:
+    """None if this machine cannot tell."""
+    if state.get("machine") != _machine():
+        return None
+    try:
+        process = psutil.Process(state["pid"])
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        # Another start time is most likely a reused id; but setting the clock changes it too.
+        return abs(process.create_time() - state["process_started"]) < 2 or None
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.Error:
+        return None
+
+
+class Lease:
+    """Held inside the `with` block. A run that fails leaves its file, with the error, for `status` to find."""
+
+    def __init__(self, out: Location, run: str, note: Callable[[str], None]) -> None:
+        self._out, self._folder, self._note = out, out / WORK_FOLDER, note
+        self._over, self._lock = threading.Event(), threading.Lock()
+        self._heart = threading.Thread(target=self._beat, name="gpu-etl-lease", daemon=True)
+        self._number, self._lost = 0, False
+        self.on_interrupt: Callable[[BaseException], None] = lambda error: None
+        self.state: dict[str, Any] = {
+            "run": run,
+            "state": "running",
+            "phase": "starting",
+            "host": socket.gethostname(),
+            "machine": _machine(),
+            "pid": os.getpid(),
+            "process_started": psutil.Process().create_time(),
+            "started": time.time(),
+        }
+
+    @property
+    def _file(self) -> Location:
+        return self._folder / f"run-{self._number}.json"
+
+    def __enter__(self) -> "Lease":
+        while True:
+            seen = refuse_if_running(self._out, self._note)
+            self._number = seen.number + 1 if seen else 0
+            with suppress(FileNotFoundError):  # a run that has just finished may take the folder with it
+                self._folder.make_folder()
+                if self._file.create(self._encoded()) and (latest(self._out) or (-1,))[0] == self._number:
+                    break
+        self._remove_files(keep=(self._file.name, f"cancel-{self.state['run']}"))
+        self._heart.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._over.set()
+        self._heart.join()
+        if error is None:
+            self._remove_files()
+            self._folder.remove_if_empty()
+            return
+        ending = (
+            "cancelled" if isinstance(error, Cancelled) else "failed" if isinstance(error, Exception) else "stopped"
+        )
+        message = str(error) if isinstance(error, GpuEtlError) else redacted(f"{type(error).__name__}: {error}")
+        self.state |= {"state": ending, "error": message[:2000] if ending == "failed" else None}
+        with suppress(GpuEtlError), storage_errors():
+            with suppress(Cancelled):
+                self.check()
+            try:
+                self.publish()
+            except OSError:
+                with self._file.open("r+b" if self._file.is_local else "wb") as file:
+                    file.write(self._encoded())
+
+    def check(self) -> None:
+        """Raises if the folder is no longer this run's, or the run has been cancelled."""
+        seen = latest(self._out)
+        if self._lost or seen is None or (seen.number, seen.state.get("run")) != (self._number, self.state["run"]):
+            self._lost = True
+            raise OutputError(f"Another run has taken over {self._out}, or {self._folder} was deleted. This one stops.")
+        if (self._folder / f"cancel-{self.state['run']}").exists():
+            raise Cancelled("The job was cancelled. The same command resumes it.")
+
+    def publish(self) -> None:
+        with self._lock:
+            self._file.write(self._encoded())
+
+    def _beat(self) -> None:
+        while not self._over.wait(BEAT_SECONDS) and not self._lost:
+            with suppress(Exception):  # storage may falter, and the next beat tries again
+                try:
+                    self.check()
+                except (Cancelled, OutputError) as error:
+                    self.on_interrupt(error)
+                if not self._lost:
+                    self.publish()
+
+    def _encoded(self) -> bytes:
+        return json.dumps(self.state | {"updated": time.time()}).encode().ljust(_ROOM)
+
+    def _remove_files(self, keep: tuple[str, ...] = ()) -> None:
+        ours = re.compile(rf"{_RUN_FILE.pattern}|cancel-[0-9a-f]{{32}}|\.[0-9a-f]{{32}}\.tmp")
+        for child in self._folder.children():
+            if ours.fullmatch(child.name) and child.name not in keep:
+                child.remove()
+
+
+def refuse_if_running(out: Location, note: Callable[[str], None]) -> Sighting | None:
+    seen = settled(out, trusting=False, waiting=lambda: note(f"Another run has {out}. Watching whether it is alive."))
+    if seen and seen.state["state"] == "running":
+        raise OutputError(
+            f"A job is already running in {out} (process {seen.state['pid']} on {seen.state['host']}).\n"
+            f"`gpu-etl status {out}` follows it, and `gpu-etl cancel {out}` stops it."
+        )
+    return seen

@@ -1,0 +1,69 @@
+"""Where a job keeps its unfinished work, and how a later run knows whether that work is its own.
+
+    out/_work/job.json              which job the rest belongs to
+    out/_work/gpu-etl-TOKEN/        records, and the staged files of each output folder
+    WORK_DIR/gpu-etl-TOKEN/scratch  WORK_DIR is `_work`, unless the job names another
+
+Each fresh start has a new token, so that nothing a stray task of an older run writes can be taken for new work.
+"""
+
+import re
+import uuid
+from collections.abc import Sequence
+
+from gpu_etl.io.commit import read_marker
+from gpu_etl.io.files import InputFile
+from gpu_etl.io.location import Location
+from gpu_etl.io.records import Records, digest_of
+from gpu_etl.io.scratch import Scratch
+from gpu_etl.job.lease import WORK_FOLDER
+from gpu_etl.runtime.reporting import reporter, warn
+from gpu_etl.version import __version__
+
+_FOLDER = re.compile(r"gpu-etl-[0-9a-f]{32}")
+
+
+def unfinished_job(out: Location) -> str | None:
+    return (read_marker(out / WORK_FOLDER / "job.json") or {}).get("job")
+
+
+class Workspace:
+    """Only the holder of the lease may make one."""
+
+    def __init__(self, out: Location, work_dir: Location | None, job: str, inputs: Sequence[InputFile]) -> None:
+        self._root = out / WORK_FOLDER
+        self._work_dir, self._file = work_dir or self._root, self._root / "job.json"
+        earlier, identity = read_marker(self._file) or {}, {"job": job, "version": __version__}
+        is_ours = earlier.items() >= identity.items() and _FOLDER.fullmatch(str(earlier.get("folder")))
+        self._name = earlier["folder"] if is_ours else f"gpu-etl-{uuid.uuid4().hex}"
+        if is_ours:
+            reporter().note(f"Resuming the job in {out}.")
+        elif earlier:
+            self._discard(earlier, job)
+        if earlier.get("work_dir") not in (None, work_dir and work_dir.path):
+            warn(f"work_dir has changed. You may delete {earlier['work_dir']}/{earlier['folder']}.")
+        place = {"folder": self._name, "work_dir": work_dir and work_dir.path}
+        self._file.write_json({"format": "gpu-etl work", **identity, **place})
+        self.folder = self._root / self._name
+        self.scratch = Scratch(self._work_dir / self._name / "scratch")
+        self.records = Records(self.folder / "records", [self.scratch.folder, self.folder], inputs)
+
+    def staging(self, name: str) -> Location:
+        """Its own name tells a commit that was cut short from any other."""
+        return self.folder / f"{self._name[-12:]}-{digest_of(name)[:12]}"
+
+    def _discard(self, earlier: dict[str, str], job: str) -> None:
+        name = str(earlier.get("folder"))
+        if not _FOLDER.fullmatch(name):
+            return
+        if (self._root / name / "records").children():
+            cause = "gpu-etl's version has" if earlier.get("job") == job else "The workflow or its input files have"
+            warn(f"{cause} changed since the unfinished run in {self._root.parent}. Starting again from the beginning.")
+        for folder in (self._work_dir / name, self._root / name):
+            Scratch(folder).clear()
+
+    def remove(self) -> None:
+        strays = [child for child in self._root.children() if _FOLDER.fullmatch(child.name)]
+        for folder in (self._work_dir / self._name, *strays):
+            Scratch(folder).clear()
+        self._file.remove()

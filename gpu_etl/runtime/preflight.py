@@ -1,0 +1,148 @@
+"""Questions put to a cluster before work starts. None waits for long, and each failure names its cause."""
+
+import asyncio
+import pkgutil
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpu_etl.errors import ClusterError, DataError
+from gpu_etl.io.files import InputFile
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.version import __version__
+
+ANSWER_SECONDS = 15
+STORAGE_SECONDS = 60
+SAMPLED_FILES = 16
+
+_checked: set[tuple[str, str]] = set()  # the workers known to have our version, each with its client's id
+
+
+def bounded(client: Any, call: Callable[[], Any], seconds: float | None = None) -> Any:
+    """The result of a call of the client's, or TimeoutError."""
+
+    async def wait() -> Any:
+        return await call()
+
+    return client.sync(wait, callback_timeout=seconds or ANSWER_SECONDS)
+
+
+def is_lost_connection(error: BaseException) -> bool:
+    return isinstance(error, OSError) or "scheduler-connection-lost" in str(error)
+
+
+def describe_workers(client: Any) -> dict[str, Any]:
+    try:
+        if client.status != "running":
+            raise ConnectionError
+        return bounded(client, lambda: client.scheduler.identity(n_workers=-1))["workers"]
+    except OSError:
+        raise ClusterError("The scheduler stopped answering. Once it is back, run the same command again.") from None
+
+
+def ask(client: Any, function: Callable[..., Any], *arguments: Any, seconds: float | None = None) -> dict[str, Any]:
+    """Each worker's answer, or the exception that it raised. A worker that has just died is left out."""
+    try:
+        answers = bounded(client, lambda: client.run(function, *arguments, on_error="return"), seconds)
+    except OSError:
+        workers = describe_workers(client)
+        silent = min(workers, key=lambda address: workers[address]["last_seen"], default=None)
+        raise ClusterError(
+            f"Not every worker answered in {seconds or ANSWER_SECONDS} s; {silent} has been silent the longest. "
+            "It may hang, or the scheduler may be unable to reach its address."
+        ) from None
+    lost = {worker for worker, answer in answers.items() if isinstance(answer, OSError)}
+    if unreachable := lost and sorted(lost & describe_workers(client).keys()):
+        raise ClusterError(f"The scheduler cannot reach the worker at {unreachable[0]}: {answers[unreachable[0]]}")
+    return {worker: answer for worker, answer in answers.items() if worker not in lost}
+
+
+def wait_for_workers(client: Any, seconds: float) -> dict[str, Any]:
+    """The scheduler's description of each, once there is one and they all run our version."""
+    deadline = time.monotonic() + seconds
+    while not (workers := describe_workers(client)):
+        if time.monotonic() > deadline:
+            address = client.scheduler.address
+            raise ClusterError(
+                f"The scheduler at {address} has no workers. Start some with: gpu-etl cluster --scheduler {address}"
+            )
+        time.sleep(0.1)
+    if new := {(client.id, address) for address in workers} - _checked:
+        _check_versions(client)
+        _checked.update(new)
+    return workers
+
+
+def _check_versions(client: Any) -> None:
+    question = pkgutil.resolve_name, "gpu_etl:__version__"  # it can be asked where gpu-etl is absent
+    found = {f"The worker at {address}": answer for address, answer in sorted(ask(client, *question).items())}
+    try:
+        found["The scheduler"] = bounded(client, lambda: client.run_on_scheduler(*question))
+    except ImportError as error:
+        found["The scheduler"] = error
+    for machine, version in found.items():
+        if version != __version__:
+            has = f"has gpu-etl {version}" if isinstance(version, str) else f"cannot import gpu-etl ({version})"
+            raise ClusterError(f"{machine} {has}, and this is {__version__}. Install the same version everywhere.")
+
+
+def check_inputs(client: Any, files: Sequence[InputFile]) -> None:
+    sample = {file.location: file.size for file in (*files[:: max(1, len(files) // SAMPLED_FILES)], *files[-1:])}
+    for worker, problem in _problems(client, _cannot_see, sample).items():
+        raise ClusterError(
+            f"The worker at {worker} cannot see the input: {problem}\n"
+            "Workers read for themselves, so the files need the same path or URL on every machine."
+        )
+
+
+def check_shared(client: Any, folder: Location, what: str) -> None:
+    """That what one machine writes there, the others read."""
+    if problems := unshared(client, folder):
+        worker, problem = next(iter(problems.items()))
+        raise ClusterError(
+            f"The worker at {worker} does not share {what} with this machine: {problem}\n"
+            "Use a folder or bucket that every machine can read and write, under one name."
+        )
+
+
+def unshared(client: Any, folder: Location) -> dict[str, str]:
+    folder.make_folder()
+    (probe := folder / f"probe-{uuid.uuid4().hex}").write(b"?")
+    try:
+        return _problems(client, _cannot_share, probe)
+    finally:
+        probe.remove()
+
+
+def all_see(client: Any, file: Location) -> bool:
+    return not _problems(client, _cannot_see, {file: file.size()})
+
+
+def _problems(client: Any, check: Callable[[Any], str | None], argument: Any) -> dict[str, str]:
+    answers = ask(client, _beside_the_loop, check, argument, seconds=STORAGE_SECONDS)
+    return {worker: str(answer) for worker, answer in sorted(answers.items()) if answer}
+
+
+async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) -> str | None:
+    try:
+        with storage_errors():
+            return await asyncio.to_thread(check, argument)
+    except DataError as error:
+        return str(error)
+
+
+def _cannot_see(files: Mapping[Location, int]) -> str | None:
+    for file, size in files.items():
+        if (found := file.size()) != size:
+            name = file.path if file.is_local else file
+            return f"{name} is not there." if found is None else f"{name} has {found:,} bytes there, and {size:,} here."
+    return None
+
+
+def _cannot_share(probe: Location) -> str | None:
+    if not probe.exists():
+        return f"it does not see what is written in {probe.parent.path if probe.is_local else probe.parent}."
+    (own := probe.parent / f"probe-{uuid.uuid4().hex}").write(b"!")
+    own.remove()
+    return None

@@ -1,0 +1,107 @@
+"""The first stage of a fit: runs of partitions are read, for all of a pass's statistics at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Engine, Frame, frame_rows
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import Partition, ReadType, RowFault
+from gpu_etl.io.scratch import Scratch
+from gpu_etl.plan.binding import Gathering
+from gpu_etl.plan.expressions import Evaluator
+from gpu_etl.runtime import exchange
+from gpu_etl.runtime.exchange import Bucketed, Outbox, Parcel
+from gpu_etl.runtime.pieces import Piece, Reading, on_device_or_host
+from gpu_etl.runtime.resources import power_of_two
+from gpu_etl.runtime.stage import Context, Run
+from gpu_etl.stats.base import Accumulator, KeyedStatistic, Totals
+
+LEAST_BUCKET_ROWS = 16
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    gatherings: Sequence[Gathering]
+    columns: Mapping[str, ReadType]
+    weight: int  # of the whole source
+    budget: int
+    shard_bytes: int
+    allowance: int
+    scratch: Scratch | None
+
+
+@dataclass
+class Scanned:
+    """Statistics are known by their numbers in the pass."""
+
+    totals: dict[int, Totals] = field(default_factory=dict)
+    sent: dict[int, int] = field(default_factory=dict)  # bytes of keyed rows
+    rows: list[int] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+
+
+def scan(context: Context, settings: ScanSettings, run: Run) -> tuple[list[Parcel], Scanned]:
+    task = _Scan(context, settings)
+    for partition in run.partitions:
+        task.read(partition)
+    task.flush()
+    task.report.totals = {number: accumulator.totals for number, accumulator in enumerate(task.accumulators)}
+    return task.outbox.parcels, task.report
+
+
+class _Scan:
+    def __init__(self, context: Context, settings: ScanSettings) -> None:
+        self._context, self._settings, self.report = context, settings, Scanned()
+        self.outbox = Outbox(settings.scratch, settings.allowance)
+        self.accumulators: list[Accumulator] = [
+            item.statistic.accumulator(context.engine) for item in settings.gatherings
+        ]
+        pairs = zip(settings.gatherings, self.accumulators, strict=True)
+        self._inputs = [(expression, accumulator) for item, accumulator in pairs for expression in item.inputs]
+        self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
+        self._weight = 0  # read since the last flush
+
+    def read(self, partition: Partition) -> None:
+        engine = self._context.engine
+        reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
+
+        def count(piece: Piece) -> None:
+            if self._weight and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
+                self.flush()
+            evaluator = Evaluator(engine, piece.frame)
+            try:
+                for number, (expression, accumulator) in enumerate(self._inputs):
+                    if reached[number] < piece.stop:
+                        accumulator.add(evaluator.column(expression))
+                        reached[number] = piece.stop
+            except RowFault as fault:
+                raise piece.locate(fault, partition) from None
+
+        def advance(rows: int, weight: int) -> None:
+            self._weight += weight
+            self._context.channel.advance(rows, weight)
+
+        reading = Reading(engine, partition, self._settings.columns, self.report.findings, advance)
+        self.report.rows.append(reading.run(count, relieve=partial(self.flush, host_engine())))
+
+    def flush(self, engine: Engine | None = None) -> None:
+        for number, accumulator in enumerate(self.accumulators):
+            if frames := accumulator.flush():
+                self._drained.setdefault(number, []).extend(frames)
+        sizes = {number: sum(map(exchange.frame_bytes, frames)) for number, frames in self._drained.items()}
+        on_engine = partial(on_device_or_host, engine or self._context.engine, self.report.findings)
+        if sizes:
+            bundles = ((number, on_engine(partial(self._bucketed, number, size))) for number, size in sizes.items())
+            self.outbox.send(bundles, sum(sizes.values()))
+        self.report.sent = {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
+        self._drained, self._weight = {}, 0
+
+    def _bucketed(self, number: int, size: int, engine: Engine) -> Bucketed:
+        """In enough buckets for the shards that there will be, if the rest of the source is like this part."""
+        settings, statistic = self._settings, self._settings.gatherings[number].statistic
+        assert isinstance(statistic, KeyedStatistic)
+        combined = statistic.combine_rows(engine, [moved(frame, engine) for frame in self._drained[number]])
+        shards = 1.5 * size * settings.weight / max(1, self._weight) / settings.shard_bytes
+        return exchange.by_hash(engine, combined, power_of_two(min(shards, frame_rows(combined) / LEAST_BUCKET_ROWS)))
