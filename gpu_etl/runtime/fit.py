@@ -92,8 +92,9 @@ def _gather(
     gatherings = [replace(item, inputs=tuple(rewritten[e] for e in item.inputs)) for item in gatherings]
     resources, weight = runner.resources, passes.total_weight(partitions)
     runs = passes.long_runs(partitions, runner) or [Run(0, [])]
-    # A scan of several rounds is long enough to be worth resuming, and so leaves nothing in memory.
-    hold = runner.scratch is None or runner.remembered("one round", lambda: len(runs) <= resources.threads)
+    # A pass that is not small is worth resuming, and so leaves nothing in memory.
+    is_small = len(runs) <= resources.threads and weight <= resources.process_memory // 4
+    hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
     settings = ScanSettings(
         gatherings,
         {**also_read, **reads(rewritten.values())},

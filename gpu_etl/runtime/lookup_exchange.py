@@ -25,7 +25,7 @@ from gpu_etl.plan.expressions import Evaluator, Expression, reads
 from gpu_etl.runtime import exchange, passes
 from gpu_etl.runtime.exchange import Stored
 from gpu_etl.runtime.pieces import Piece, Reading
-from gpu_etl.runtime.resources import power_of_two
+from gpu_etl.runtime.resources import power_of_two, release_freed
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.stats.table import Chunk, Table, lookup_of
@@ -170,6 +170,7 @@ def _deal_keys(
         if waiting:
             lots.append(_Lot(list(waiting), exchange.store(scratch, bundles())))
             waiting.clear()
+            release_freed()
 
     for number, partition in enumerate(run.partitions, run.first):
 
@@ -199,16 +200,18 @@ def _reply(
 ) -> dict[Hashable, Stored]:
     """For each question, a bundle with a bucket for each lot."""
     questions, bundles, shards = jobs[table]
-    lookup = lookup_of(exchange.receive(host_engine(), bundles, shard, shards))
+    lookup, asked = lookup_of(exchange.receive(host_engine(), bundles, shard, shards)), 0
 
     def ids(name: str, rule: IdRule) -> Iterator[Frame]:
+        nonlocal asked
         for lot in lots:
             [keys] = exchange.receive(host_engine(), [lot.parcel[name]], shard, shards)
             context.channel.check()
+            asked += frame_rows(keys)
             yield {"id": lookup.probe(keys["value"], rule)}
 
     parcel = exchange.store(scratch, ((name, ids(name, rule)) for name, rule in questions))
-    context.channel.advance(0, 1)
+    context.channel.advance(asked, 1)
     return parcel
 
 

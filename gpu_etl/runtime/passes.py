@@ -45,11 +45,12 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
     reasons: list[str] = []
     for number in count():
         inner = runner and runner.within(number)
-        restart = inner.recall("restart") if inner else MISSING
+        earlier = inner.recall("restart") if inner else MISSING
         try:
             with storage_errors():
-                if restart is MISSING:
+                if earlier is MISSING:
                     return attempt(inner)
+                raise earlier[0](*earlier[1])
         except Restart as found:
             restart = found
         except WorkflowError as error:
@@ -57,7 +58,7 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
                 raise
             raise DataError(f"{error}\n{reasons[-1].partition(' Starting again')[0]}") from None
         if inner:
-            inner.record("restart", restart)
+            inner.record("restart", (type(restart), restart.args))
             inner.clear()
         reasons += (learnt := source.learn(restart))
         warn(*learnt)

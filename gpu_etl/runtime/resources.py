@@ -1,7 +1,7 @@
 """The memory policy: how sizes and task counts follow from the memory and the threads at hand.
 
 A process's limit, less what Python and the libraries take, is shared out like this. While counting, each thread has a
-partition and its counters. While merging, it has one shard. While transforming, the look-up tables get nearly half,
+partition and its counters. While merging, it has one shard. While transforming, the look-up tables get half,
 and the threads' partitions the rest.
 """
 
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 DEFAULT_PART_SIZE = 64_000_000
 DEVICE_PART_SIZE = 1_000_000_000
@@ -34,6 +35,11 @@ def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/s
                 with suppress(OSError, ValueError):
                     limits.append(int((root / mount / group / name).read_text()))
     return min(limits)
+
+
+def release_freed() -> None:
+    """Arrow's allocator keeps what is freed for a second or so, which would count against the limit."""
+    pa.default_memory_pool().release_unused()
 
 
 def usable(limit: int) -> int:
@@ -84,7 +90,7 @@ class Resources:
     @property
     def table_budget(self) -> int:
         """What the look-up tables that stay in a process may take together."""
-        return self.process_memory * 45 // 100
+        return self.process_memory // 2
 
     def shard_bytes(self, total: int = 0) -> int:
         """How much of an exchange one task takes. Merging or sorting it needs about eight times as much."""

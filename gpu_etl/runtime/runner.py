@@ -5,14 +5,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-import pyarrow as pa
-
 from gpu_etl.engines.base import Engine
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.records import MISSING, Encoded, Records, digest_of
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.runtime import clusters
 from gpu_etl.runtime.reporting import reporter
+from gpu_etl.runtime.resources import release_freed
 from gpu_etl.runtime.signals import Message
 from gpu_etl.runtime.stage import Held, Stage
 
@@ -170,4 +169,4 @@ class Runner:
             raise
         finally:
             root._stage = None
-            pa.default_memory_pool().release_unused()
+            release_freed()

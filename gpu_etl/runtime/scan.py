@@ -14,7 +14,7 @@ from gpu_etl.plan.expressions import Evaluator
 from gpu_etl.runtime import exchange
 from gpu_etl.runtime.exchange import Bucketed, Outbox, Parcel
 from gpu_etl.runtime.pieces import Piece, Reading, on_device_or_host
-from gpu_etl.runtime.resources import power_of_two
+from gpu_etl.runtime.resources import power_of_two, release_freed
 from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.stats.base import Accumulator, KeyedStatistic, Totals
 
@@ -87,16 +87,19 @@ class _Scan:
         self.report.rows.append(reading.run(count, relieve=partial(self.flush, host_engine())))
 
     def flush(self, engine: Engine | None = None) -> None:
+        release_freed()
         for number, accumulator in enumerate(self.accumulators):
             if frames := accumulator.flush():
                 self._drained.setdefault(number, []).extend(frames)
+        release_freed()
         sizes = {number: sum(map(exchange.frame_bytes, frames)) for number, frames in self._drained.items()}
         on_engine = partial(on_device_or_host, engine or self._context.engine, self.report.findings)
         if sizes:
             bundles = ((number, on_engine(partial(self._bucketed, number, size))) for number, size in sizes.items())
             self.outbox.send(bundles, sum(sizes.values()))
         self.report.sent = {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
-        self._drained, self._weight = {}, 0
+        self._drained, self._weight, frames = {}, 0, []
+        release_freed()
 
     def _bucketed(self, number: int, size: int, engine: Engine) -> Bucketed:
         """In enough buckets for the shards that there will be, if the rest of the source is like this part."""

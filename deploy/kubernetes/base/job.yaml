@@ -1,0 +1,26 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: gpu-etl
+spec:
+  backoffLimit: 6
+  podFailurePolicy:
+    rules:
+      - action: Ignore  # pre-emption is no failure: the next pod resumes
+        onPodConditions: [{type: DisruptionTarget}]
+      - action: FailJob  # a wrong workflow file will be wrong again
+        onExitCodes: {operator: In, values: [2]}
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: gpu-etl
+          args: [submit, /mnt/workflow/workflow.yaml, --engine=cpu]
+          resources:
+            requests: {cpu: "8", memory: 32Gi}
+            limits: {cpu: "8", memory: 32Gi}
+          volumeMounts:
+            - {name: workflow, mountPath: /mnt/workflow, readOnly: true}
+      volumes:
+        - name: workflow
+          configMap: {name: gpu-etl-workflow}
