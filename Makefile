@@ -3,11 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RAPIDS_VENV ?= .venv-rapids
 RAPIDS := $(RAPIDS_VENV)/bin
+TOOLS ?= $(abspath .venv-tools)
 ROWS ?= 10000000
+PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-slow test-rapids test-gpu lint bench bench-scale
+.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-scale
 
 demo: $(VENV)/.has-test
 	test -d examples/data || $(BIN)/python benchmarks/make_data.py examples/data 500000 --files 4 --kinds tsv
@@ -15,16 +17,19 @@ demo: $(VENV)/.has-test
 	$(BIN)/gpu-etl verify examples/out
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q $(PARALLEL)
 
 test-slow: $(VENV)/.has-test $(VENV)/.has-bench
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
+
+# It needs Linux, with unshare, ip, openssl and micromamba; and root, or else user namespaces.
+test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(TOOLS)/.installed
+	GPU_ETL_TOOLS=$(TOOLS) PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q $(PARALLEL) -m system tests/system
 
 # The core suite on the versions that RAPIDS pins, with each GPU call bound against the real library. Full coverage
 # of the GPU engine shows that no call was missed.
 test-rapids: $(RAPIDS_VENV)/.installed
-	$(RAPIDS)/coverage run -m pytest -q -m 'not slow and not gpu'
-	$(RAPIDS)/coverage report
+	$(RAPIDS)/pytest -q $(PARALLEL) --cov -m 'not slow and not gpu and not system'
 	$(RAPIDS)/mypy --python-version 3.12 --cache-dir $(RAPIDS_VENV)/mypy gpu_etl/engines/gpu
 
 test-gpu: $(RAPIDS_VENV)/.installed
@@ -48,6 +53,12 @@ $(BIN)/python:
 $(RAPIDS_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(RAPIDS_VENV)
 	$(RAPIDS)/python -m pip install -q -e '.[gpu,test,lint]'
+	touch $@
+
+# A Kubernetes API server, an S3 server, and the Dask operator's definitions of its resources.
+$(TOOLS)/.installed: | $(BIN)/python
+	micromamba create -q -y -p $(TOOLS) -c conda-forge kubernetes-server kubernetes-client etcd seaweedfs
+	$(BIN)/python -m pip install -q --no-deps --target $(TOOLS)/operator dask-kubernetes==2026.3.0
 	touch $@
 
 # The package with one of its extras, at the versions in constraints.txt.

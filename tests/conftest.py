@@ -23,6 +23,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "tests/rapids/" in item.nodeid:
             item.add_marker(pytest.mark.rapids)
+        if "tests/system/" in item.nodeid:
+            item.add_marker(pytest.mark.system)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import posixpath
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -44,6 +45,10 @@ class Location:
         if "://" not in str(url):
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(os.path.abspath(os.path.expanduser(url))))
         protocol = str(url).partition("://")[0]
+        if protocol in _OBJECT_STORES and re.match(r"\w+://[^/]*:.*@", str(url)):
+            raise WorkflowError(
+                f"{protocol}:// takes credentials from the environment or storage_options, not the URL."
+            )
         fresh = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}  # other machines write there too
         try:
             fs, path = fsspec.core.url_to_fs(str(url), **{**(storage_options or {}), **fresh})

@@ -53,7 +53,8 @@ class Cluster:
         with self._exit:
             if options.scheduler:
                 security = tls.security_of(options)
-                self._connect(tls.scheduler_address(options.scheduler, security), security)
+                preflight.reach(address := tls.scheduler_address(options.scheduler, security), security, self._timeout)
+                self._connect(address, security)
             self._choice = choice or (self._start_here() if self.client is None else self._ask())
             self._exit = self._exit.pop_all()
         if self._choice.fallback:
@@ -115,12 +116,9 @@ class Cluster:
         from distributed import Client
 
         try:
-            self.client = Client(address, timeout=self._timeout, security=security)
-        except (OSError, ValueError, TypeError) as error:
-            hint = "the certificates" if security else "whether it needs TLS"
-            raise ClusterError(
-                f"No Dask scheduler answers at {address} ({error.__cause__ or error}). Check the address and {hint}."
-            ) from None
+            self.client = Client(address, timeout=CONNECT_SECONDS, security=security)
+        except OSError as error:
+            raise ClusterError(f"The scheduler at {address} stopped answering: {error}") from None
         self._exit.callback(disconnect, self.client)
 
     def _workers(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dask.system import CPU_COUNT
 from gpu_etl.engines.gpu import trial
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.errors import ClusterError, WorkflowError
-from gpu_etl.runtime import local_workers, tls
+from gpu_etl.runtime import local_workers, preflight, tls
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.engine_choice import HERE, choose, wanted_engine
 from gpu_etl.runtime.reporting import notify, warn
@@ -50,7 +50,10 @@ def serve(node: Node, ready: Callable[[dict[str, Any]], None]) -> None:
             f"The cluster listens on {host or 'the network'} without TLS, so anyone who can reach it can run code "
             "here. Give --tls-ca-file, --tls-cert and --tls-key, or let only trusted machines reach it."
         )
-    asyncio.run(_serve(node, address, host, security, _cards(node.options) if node.has_workers else (), ready))
+    cards = _cards(node.options) if node.has_workers else ()
+    if address:
+        preflight.reach(address, security, node.options.timeout or JOIN_SECONDS, "worker")
+    asyncio.run(_serve(node, address, host, security, cards, ready))
 
 
 def _is_loopback(host: str) -> bool:
@@ -83,11 +86,12 @@ async def _serve(
 
     task, loop, servers = asyncio.current_task(), asyncio.get_running_loop(), []
     assert task is not None
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *received: loop.call_soon_threadsafe(task.cancel))
     http = node.http_address or f"{LOOPBACK}:0"
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handler = signal.signal(number, lambda *received: loop.call_soon_threadsafe(task.cancel))
+                stack.callback(signal.signal, number, handler)
             if address is None:
                 protocol = "tls" if security else "tcp"
                 scheduler = Scheduler(
@@ -110,8 +114,7 @@ async def _serve(
                 await asyncio.gather(*nannies)
             except (OSError, RuntimeError) as error:
                 raise ClusterError(
-                    f"The workers could not join {address} ({error.__cause__ or error}). Check that the scheduler "
-                    "is up, and that the address and any certificates are right."
+                    f"The workers could not start and join {address}: {error.__cause__ or error}"
                 ) from None
             threads = sum(nanny.nthreads for nanny in nannies)
             ready(

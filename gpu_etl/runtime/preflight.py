@@ -5,6 +5,7 @@ import pkgutil
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpu_etl.errors import ClusterError, DataError
@@ -26,6 +27,28 @@ def bounded(client: Any, call: Callable[[], Any], seconds: float | None = None) 
         return await call()
 
     return client.sync(wait, callback_timeout=seconds or ANSWER_SECONDS)
+
+
+def reach(address: str, security: Any, seconds: float, role: str = "client") -> None:
+    """Dask's own connecting waits for ever on a port that is open but silent."""
+    from distributed import Security, rpc
+
+    async def identify() -> Any:
+        arguments = (security or Security()).get_connection_args(role)
+        async with rpc(address, connection_args=arguments, timeout=seconds) as scheduler:
+            return await asyncio.wait_for(scheduler.identity(), seconds + 1)
+
+    try:
+        with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
+            kind = apart.submit(asyncio.run, identify()).result()["type"]
+    except (OSError, ValueError, TypeError) as error:
+        cause = str(error.__cause__ or error).rpartition(">: ")[2] or f"no reply in {seconds:g} s"
+        hint = "the certificates" if security else "whether it needs TLS"
+        raise ClusterError(
+            f"No Dask scheduler answers at {address} ({cause}). Check the address, and {hint}."
+        ) from None
+    if kind != "Scheduler":
+        raise ClusterError(f"{address} is a Dask {kind.lower()}. Give the scheduler's address.")
 
 
 def is_lost_connection(error: BaseException) -> bool:

@@ -186,7 +186,7 @@ def test_a_large_gzip_file_is_unpacked_once_and_cleared_away(here):
         assert dataset.num_rows == 3000
         (here / "big.gz").unlink()
         assert dataset.to_arrow()["n"].to_pylist() == list(range(3000))
-        assert len(list(here.glob("scratch/*/*"))) == 7  # 13,890 bytes of rows
+        assert len(list(here.glob("scratch/**/text-*"))) == 7  # 13,890 bytes of rows
     del dataset
     gc.collect()
     assert list(here.glob("scratch/*")) == []

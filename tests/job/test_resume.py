@@ -168,7 +168,7 @@ def test_a_commit_that_replaces_an_output_resumes_from_any_step(here, tasks, mon
 
         def dying(step, steps=steps, allowed=allowed):
             def call(self, *target, **options):
-                touches_output = "_work" not in (target or [self])[0].path or options
+                touches_output = "/_work/" not in (target or [self])[0].path or options
                 if touches_output and folder.holds(self) and next(steps) >= allowed:
                     raise KeyboardInterrupt
                 step(self, *target, **options)

@@ -2,8 +2,11 @@
 
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +17,7 @@ from distributed import Client, LocalCluster
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines.gpu import hardware, survey, trial
-from gpu_etl.runtime import local_workers
+from gpu_etl.runtime import local_workers, node
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.schema import Schema
 from gpu_etl.selftest import on_gpu
@@ -84,8 +87,6 @@ def two_cards(monkeypatch):
 @pytest.mark.parametrize("protocol", ["tcp", "tls"])
 def test_our_code_starts_a_real_cuda_cluster(two_cards, here, protocol):
     def state(dask_worker):
-        import os
-
         card_names = os.environ["CUDA_VISIBLE_DEVICES"]
         return card_names, "dask_cudf" in sys.modules, Path(dask_worker.local_directory).is_relative_to(here / "spill")
 
@@ -102,6 +103,23 @@ def test_our_code_starts_a_real_cuda_cluster(two_cards, here, protocol):
         ]
         with ge.cluster(engine="auto"):  # as with a user's own cluster
             assert categorified("out")["engine_reason"] == "on the workers, there is no NVIDIA driver"
+
+
+@no_driver
+def test_the_cluster_command_starts_a_dask_cuda_worker_for_each_card(two_cards, monkeypatch):
+    seen = {}
+
+    def look(found):
+        with Client(found["scheduler"]) as client:
+            seen.update(found, cards=sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()))
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(trial, "verdict_apart", lambda verdict: verdict)
+    node.serve(
+        node.Node(ClusterOptions(engine="gpu"), port=0),
+        lambda found: threading.Thread(target=look, args=[found]).start(),
+    )
+    assert (seen["engine"], seen["cards"]) == ("gpu", ["GPU-00000000,GPU-00000001", "GPU-00000001,GPU-00000000"])
 
 
 @no_driver

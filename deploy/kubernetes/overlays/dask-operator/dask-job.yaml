@@ -53,9 +53,9 @@ spec:
               ports:
                 - {name: tcp-comm, containerPort: 8786}
                 - {name: http-dashboard, containerPort: 8787}
-              readinessProbe: {httpGet: {path: /health, port: 8787}, timeoutSeconds: 10, failureThreshold: 6}
+              readinessProbe: {httpGet: {path: /health, port: http-dashboard}, timeoutSeconds: 10, failureThreshold: 6}
               livenessProbe: &liveness
-                httpGet: {path: /health, port: 8787}
+                httpGet: {path: /health, port: http-dashboard}
                 initialDelaySeconds: 600
                 timeoutSeconds: 30
                 periodSeconds: 30
@@ -78,6 +78,7 @@ spec:
                 - --name=$(DASK_WORKER_NAME)
                 - --http-address=0.0.0.0:8787
                 - --timeout=600
+              ports: [{name: http-dashboard, containerPort: 8787}]
               livenessProbe: *liveness
               resources:
                 limits: {cpu: "8", memory: 32Gi}
