@@ -12,6 +12,7 @@ _PATTERNS = [
         r"(https?://)[^/\s]+(?=@)",  # or its token
         rf"([?&](?:{_SECRET}|sig|key)=)[^&\s'\"]+",  # a signed URL
         rf"('(?:{_SECRET}|authorization|connection_string|key)': ['\"]?)[^'\",}}]+",  # storage options, quoted back
+        r"(\b\w*(?:secret|password|access_key)\w*[:=])[^\s'\",}&]+",  # or mistyped
     )
 ]
 

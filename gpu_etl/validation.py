@@ -58,6 +58,13 @@ def _dtypes(value: Any) -> Any:
     return _by_column(value)
 
 
+def as_storage_options(value: Any) -> Any:
+    """The message quotes nothing, since a slip of the pen may have put a secret anywhere."""
+    if value is not None and not (isinstance(value, Mapping) and all(str(key).isidentifier() for key in value)):
+        raise WorkflowError("expected a mapping from plain names to values. In YAML, put a space after each colon.")
+    return value
+
+
 by_column = checked_by(_by_column)
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]
@@ -65,6 +72,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Size = Annotated[int | float, checked_by(parse_size)]
 DType = Annotated[str, checked_by(parse_dtype)]
 DTypes = Annotated[dict[str, DType], checked_by(_dtypes)]
+StorageOptions = Annotated[dict[str, Any] | None, checked_by(as_storage_options)]
 Words = Annotated[tuple[str, ...], checked_by(as_words)]
 Names = Annotated[tuple[str, ...], checked_by(lambda value: expand(as_words(value)))]
 

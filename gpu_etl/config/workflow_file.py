@@ -15,7 +15,7 @@ from gpu_etl.names import repeated, suggest
 from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.write import WriteOptions
-from gpu_etl.validation import Options, Words, as_words, checked_by, one_of
+from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
 
 VERSION = 1
 WORKFLOW_FOLDER = "workflow"
@@ -45,7 +45,7 @@ class _InputEntry(Options):
 class OutputOptions(WriteOptions):
     path: _Path | None = None
     format: Annotated[str, one_of("parquet")] = "parquet"
-    storage_options: dict[str, Any] | None = field(default=None, repr=False)
+    storage_options: StorageOptions = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

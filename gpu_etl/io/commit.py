@@ -10,8 +10,9 @@ Object storage has no rename, so a commit takes time and may be cut short anywhe
 import json
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from gpu_etl.errors import DataError, OutputError
@@ -21,6 +22,7 @@ MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
 JOURNAL = "_unfinished.json"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
+Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(r"[\w-][\w.-]*")
 
 
@@ -133,21 +135,21 @@ class Destination:
         markers = (self.folder / name for name in (self._marker, JOURNAL))
         return {name for file in markers if (found := read_marker(file)) for name in listed_files(found, file)}
 
-    def _retract(self) -> None:
+    def _retract(self, guard: Guard) -> None:
         waiting = {child.name for child in self.staging.children()}
         moved = {name for name, staged in self._moves.items() if staged.name not in waiting}
         if moved and not self._has_begun(self._document):
             raise DataError(f"Files have gone from {self.staging} while the job ran. Run it again.")
         self._moves = {name: staged for name, staged in self._moves.items() if name not in moved}
         self._old = self._owned() - moved
-        (self.staging / ("cleared" if moved else "journal")).move_to(self.folder / JOURNAL)
-        (self.folder / self._marker).remove()
+        _move(guard, self.staging / ("cleared" if moved else "journal"), self.folder / JOURNAL)
+        _remove(guard, self.folder / self._marker)
 
-    def _move_in(self) -> None:
-        at_once(Location.remove, [c for c in self.folder.children() if c.name in self._old], self.folder)
+    def _move_in(self, guard: Guard) -> None:
+        at_once(partial(_remove, guard), [c for c in self.folder.children() if c.name in self._old], self.folder)
         if (self.staging / "cleared").exists():
-            (self.staging / "cleared").move_to(self.folder / JOURNAL)
-        at_once(lambda name: self._moves[name].move_to(self.folder / name), self._moves, self.folder)
+            _move(guard, self.staging / "cleared", self.folder / JOURNAL)
+        at_once(lambda name: _move(guard, self._moves[name], self.folder / name), self._moves, self.folder)
 
     def tidy(self) -> None:
         (self.folder / JOURNAL).remove()
@@ -157,17 +159,31 @@ class Destination:
         self.folder.remove_if_empty()
 
 
-def commit(contents: Mapping[Destination, Contents], retired: Sequence[Destination] = ()) -> None:
+def commit(
+    contents: Mapping[Destination, Contents], retired: Sequence[Destination] = (), guard: Guard = lambda: None
+) -> None:
     """Commit folders together, and empty the retired ones. No old marker outlives the first new one."""
     everything = {**contents, **dict.fromkeys(retired, Contents({"files": []}, []))}
     for destination, new in everything.items():
         destination.check(overwrite=True)
+        guard()
         destination._prepare(new)
     for destination in reversed(everything):
-        destination._retract()
+        destination._retract(guard)
     for destination in everything:
-        destination._move_in()
+        destination._move_in(guard)
     for destination in contents:
-        (destination.staging / "marker").move_to(destination.folder / destination._marker)
+        _move(guard, destination.staging / "marker", destination.folder / destination._marker)
     for destination in everything:
+        guard()
         destination.tidy()
+
+
+def _move(guard: Guard, file: Location, target: Location) -> None:
+    guard()
+    file.move_to(target)
+
+
+def _remove(guard: Guard, file: Location) -> None:
+    guard()
+    file.remove()

@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_etl.errors import DataError, OutputError, WorkflowError
-from gpu_etl.io.commit import MANIFEST, read_marker, refuse_unfinished
+from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, listed_files, read_marker, refuse_unfinished
 from gpu_etl.io.location import SEEKING_BYTES, Location, at_once
+from gpu_etl.io.scratch import SCRATCH_FOLDER
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
 
@@ -33,16 +34,27 @@ class InputFile:
             return file.read(8)
 
     def check_unchanged(self) -> None:
-        if self.location.size() != self.size:
+        if self.difference():
             raise DataError(f"{self.name} has changed or gone since the dataset was opened. Start again.")
 
+    def difference(self) -> str | None:
+        """How the file differs here and now. Times go by whole seconds, since a node's copy may keep no more."""
+        try:
+            size, version = _state(self.location)
+        except (FileNotFoundError, NotADirectoryError):
+            return "is not there."
+        if size != self.size:
+            return f"has {size:,} bytes there, and {self.size:,} here."
+        is_same = version.partition(".")[0] == self.version.partition(".")[0]
+        return None if is_same else "has another modification time there. Copy it with its times, as rsync -a does."
 
-def list_files(locations: Sequence[Location], outputs: Sequence[Location] = ()) -> list[InputFile]:
+
+def list_files(locations: Sequence[Location], output: Location | None = None) -> list[InputFile]:
     """A list is taken as given, and the files of each glob or folder in natural order.
 
-    A search never leads into one of `outputs` from outside it.
+    A search passes over the files that gpu-etl wrote in a job's `output`.
     """
-    found = [match for location in locations for match in _matches(location, outputs)]
+    found = [match for location in locations for match in _matches(location, output)]
     folder = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found])
     skip = folder.rfind("/") + 1
     states = at_once(_state, [file for file, _ in found], locations[0])
@@ -79,7 +91,7 @@ def foreign_output(files: Sequence[InputFile]) -> Location | None:
     return written[0] if 0 < len(written) < len(folders) else None
 
 
-def _matches(location: Location, outputs: Sequence[Location]) -> list[tuple[Location, Location]]:
+def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
     fs, path, fixed = location.fs, location.path, location
     fs.invalidate_cache()
     if not glob.has_magic(path):
@@ -88,15 +100,16 @@ def _matches(location: Location, outputs: Sequence[Location]) -> list[tuple[Loca
         return [(location, location)]
     while glob.has_magic(fixed.path) and not fixed.is_folder():
         fixed = fixed.parent
-    avoided = [real for output in outputs if not (real := output.real()).holds(fixed.real())]
     paths = []
     if location.is_folder():
         refuse_unfinished(location)
-        paths = _walk(location, avoided)
+        paths = _walk(location)
     elif pattern := path[len(fixed.path) :]:
         for match in fs.glob(glob.escape(fixed.path) + pattern):
             if _is_hidden(pattern) or not _is_hidden(match[len(fixed.path) :]):
-                paths += _walk(replace(location, path=match), avoided)
+                paths += _walk(replace(location, path=match))
+    if output and paths and (written := _written_in(output.real(), fixed.real())):
+        paths = [path for path in paths if replace(location, path=path).real().path not in written]
     if not paths:
         raise WorkflowError(f"No file matches {location}. Check the path.")
     for folder in {posixpath.dirname(p) for p in paths}:
@@ -104,9 +117,23 @@ def _matches(location: Location, outputs: Sequence[Location]) -> list[tuple[Loca
     return [(replace(location, path=p), fixed) for p in sorted(set(paths), key=natural_key)]
 
 
-def _walk(location: Location, avoided: Sequence[Location], is_folder: bool | None = None) -> list[str]:
-    if avoided and any(map(Location.holds, avoided, [location.real()] * len(avoided))):
-        return []
+def _written_in(output: Location, searched: Location) -> set[str]:
+    """By the markers of the output and of its folders. A search that starts in one of those is meant for its files."""
+    inner = [
+        output / name for name, entry in output.listing().items() if entry["type"] != "file" or entry.get("islink")
+    ]
+    folders = [output, *(folder for folder in map(Location.real, inner) if not folder.holds(searched))]
+    markers = [folder / name for folder in folders for name in (MANIFEST, WORKFLOW, JOURNAL)]
+    documents = zip(markers, at_once(read_marker, markers, output), strict=True)
+    return {
+        (file.parent / name).path
+        for file, found in documents
+        if found
+        for name in (file.name, *listed_files(found, file))
+    }
+
+
+def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
     if not (location.is_folder() if is_folder is None else is_folder):
         return [location.path]
     kinds = {"file": False, "directory": True}
@@ -114,7 +141,7 @@ def _walk(location: Location, avoided: Sequence[Location], is_folder: bool | Non
         path
         for name, entry in location.listing().items()
         if not _is_hidden(name)
-        for path in _walk(location / name, avoided, None if entry.get("islink") else kinds.get(entry["type"]))
+        for path in _walk(location / name, None if entry.get("islink") else kinds.get(entry["type"]))
     ]
 
 
@@ -127,8 +154,8 @@ def _state(location: Location) -> tuple[int, str]:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Manifests, markers and checksum files, which Spark and pandas skip too."""
-    return any(part.startswith(("_", ".")) for part in relative.split("/"))
+    """Manifests, markers and checksum files, which Spark and pandas skip too; and scratch space."""
+    return any(part.startswith(("_", ".")) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
 
 
 def is_parquet(file: InputFile) -> bool:

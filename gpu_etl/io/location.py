@@ -18,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from gpu_etl.errors import DataError, WorkflowError
 from gpu_etl.redaction import redacted
+from gpu_etl.validation import StorageOptions, validate
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -44,6 +45,7 @@ class Location:
             raise WorkflowError(f"Expected a path or a URL, but got {url!r:.80}.")
         if "://" not in str(url):
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(os.path.abspath(os.path.expanduser(url))))
+        storage_options = validate(StorageOptions, storage_options, "storage_options")
         protocol = str(url).partition("://")[0]
         if protocol in _OBJECT_STORES and re.match(r"\w+://[^/]*:.*@", str(url)):
             raise WorkflowError(
@@ -248,8 +250,17 @@ def storage_errors() -> Iterator[None]:
                 f"No space left on the disk{place}. Any earlier output is as it was.\n"
                 "Free some space, or put the output or work_dir on a larger disk, and run the job again."
             ) from error
-        raise DataError(f"Storage failed: {error.strerror or error}{place}.") from error
+        advice = (
+            " Check the credentials, and what they allow."
+            if isinstance(error, PermissionError) and not error.errno
+            else ""
+        )
+        raise DataError(f"Storage failed: {str(error.strerror or error).rstrip('.')}{place}.{advice}") from error
     except Exception as error:
+        if isinstance(error, TypeError) and (
+            option := re.search(r"Session\.__init__.* keyword argument (.*)", str(error))
+        ):
+            raise WorkflowError(f"storage_options: s3fs has no option {option[1]}.") from None
         if not type(error).__module__.startswith(("botocore.", "aiobotocore.", "aiohttp.")):
             raise
-        raise DataError(f"Storage failed: {error}. Check the endpoint and the credentials.") from error
+        raise DataError(f"Storage failed: {str(error).rstrip('.')}. Check the endpoint and the credentials.") from error

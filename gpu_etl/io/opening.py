@@ -1,7 +1,6 @@
 """Choosing the source for what the user gave."""
 
 import os
-from collections.abc import Sequence
 
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.io.files import foreign_output, is_parquet, list_files
@@ -13,15 +12,15 @@ from gpu_etl.io.source import Source
 from gpu_etl.io.text_source import TextSource
 
 
-def open_source(data: object, options: ReadOptions, outputs: Sequence[Location] = ()) -> Source:
-    """`outputs` are folders that the job writes."""
+def open_source(data: object, options: ReadOptions, output: Location | None = None) -> Source:
+    """`output` is the folder that the job writes."""
     if kind := frame_kind(data):
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
         raise WorkflowError(f"A dataset is made from paths or from a pandas, Arrow or Dask frame, not {data!r:.80}.")
     with storage_errors():
-        files = list_files([Location.of(path, options.storage_options) for path in paths], outputs)
+        files = list_files([Location.of(path, options.storage_options) for path in paths], output)
         filled = [file for file in files if file.size]
         formats = list(zip(filled, at_once(is_parquet, filled, files[0].location), strict=True))
         parquet, other = [file for file, yes in formats if yes], [file for file, yes in formats if not yes]

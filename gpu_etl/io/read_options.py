@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.names import repeated
-from gpu_etl.validation import DTypes, Names, Options, Size, Words, by_column, checked_by, one_of
+from gpu_etl.validation import DTypes, Names, Options, Size, StorageOptions, Words, by_column, checked_by, one_of
 
 _SEP_ALIASES = ("separator", "delimiter")
 
@@ -37,7 +37,7 @@ class ReadOptions(Options):
     quote: Annotated[str, checked_by(lambda value: _mark(value) if value else "")] = '"'
     null_values: Annotated[dict[str, Words], by_column] | Words | None = None
     part_size: Size | None = None
-    storage_options: dict[str, Any] | None = field(default=None, repr=False)
+    storage_options: StorageOptions = field(default=None, repr=False)
 
     @classmethod
     def from_mapping(cls, given: object, owner: str) -> Self:

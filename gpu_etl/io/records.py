@@ -70,16 +70,17 @@ class Records:
         folder.make_folder()
         self._folder, self._roots = folder, tuple(roots)
         self._inputs = {_input_name(file): file for file in inputs}
-        self._earlier = {child.name for child in folder.children()}
+        self._names = {child.name for child in folder.children()}  # of the records that may exist
         self._sizes = Sizes()
 
     def slot(self, name: object) -> Slot:
+        self._names.add(digest_of(name))
         return Slot(self._folder / digest_of(name), self._roots)
 
     def recall(self, names: Sequence[object], *, with_files: bool = True) -> list[Any]:
-        """What earlier runs recorded, or MISSING. A record is dropped if a file that it names is gone or cut short."""
-        slots = list(map(self.slot, names))
-        earlier = [slot for slot in slots if slot.file.name in self._earlier]
+        """What has been recorded, or MISSING. A record is dropped if a file that it names is gone or cut short."""
+        slots = [Slot(self._folder / digest_of(name), self._roots) for name in names]
+        earlier = [slot for slot in slots if slot.file.name in self._names]
         values = {}
         for slot, found in zip(earlier, at_once(Slot.read, earlier, self._folder), strict=True):
             try:

@@ -1,6 +1,7 @@
 """Scratch space that the client and all workers see."""
 
 import os
+import re
 import tempfile
 import uuid
 import weakref
@@ -9,6 +10,8 @@ from typing import Any
 
 from gpu_etl.errors import DataError
 from gpu_etl.io.location import Location, storage_errors
+
+SCRATCH_FOLDER = re.compile(r"gpu-etl-[0-9a-f]{32}")
 
 
 class Scratch:

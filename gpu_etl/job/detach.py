@@ -10,14 +10,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.errors import ClusterError, GpuEtlError
+from gpu_etl.errors import ClusterError, DataError, GpuEtlError
 from gpu_etl.io.location import storage_errors
 from gpu_etl.job import lease
 from gpu_etl.job.execution import Job
@@ -32,14 +31,17 @@ PATIENCE_SECONDS = 10
 @dataclass(frozen=True)
 class _Order:
     file: WorkflowFile = field(repr=False)  # Dask logs a task's arguments, and this may hold credentials
+    job: str
     overwrite: bool
     run: str
 
-    def carry_out(self, connect: Callable[[], clusters.Cluster]) -> GpuEtlError | None:
+    def carry_out(self, connect: Callable[[], clusters.Cluster], is_revived: bool = False) -> GpuEtlError | None:
         """An error is returned, for a client that is still there. `status` has it too."""
         try:
             with collected_warnings(), storage_errors():
-                Job(self.file).run(self.overwrite, self.run, connect)
+                if (job := Job(self.file)).id != self.job:
+                    raise DataError("The input files have changed since the job was submitted. Submit it again.")
+                job.run(self.overwrite, self.run, connect, is_revived)
         except GpuEtlError as error:
             return error
         return None
@@ -52,7 +54,7 @@ def detach(job: Job, overwrite: bool) -> dict[str, Any]:
     job.check_output(overwrite)
     lease.refuse_if_running(job.file.out, reporter().note)
     options = replace(job.file.cluster, engine=wanted_engine(job.file.cluster.engine))
-    order = _Order(replace(job.file, cluster=options), overwrite, uuid.uuid4().hex)
+    order = _Order(replace(job.file, cluster=options), job.id, overwrite, uuid.uuid4().hex)
     if options.scheduler or (not options.local_settings and clusters.current_client()):
         with clusters.start(options, None) as cluster:
             job.check_cluster(cluster)
@@ -77,14 +79,14 @@ def _drive(order: _Order) -> GpuEtlError | None:
 
     secede()  # it gives up the worker's thread, which may be the only one
     worker, options = get_worker(), order.file.cluster
-    with ExitStack() as stack:
-
-        def connect() -> clusters.Cluster:
-            client = Client(worker.scheduler.address, security=worker.security, name="worker", set_as_default=False)
-            stack.callback(clusters.disconnect, client)
-            return clusters.Cluster(ClusterOptions(engine=options.engine, timeout=options.timeout), client=client)
-
-        return order.carry_out(connect)
+    shape = ClusterOptions(engine=options.engine, timeout=options.timeout)
+    client = Client(worker.scheduler.address, security=worker.security, name="worker", set_as_default=False)
+    try:
+        is_revived = client.get_metadata(["gpu-etl", order.run], False)
+        client.set_metadata(["gpu-etl", order.run], True)
+        return order.carry_out(lambda: clusters.Cluster(shape, client=client), is_revived)
+    finally:
+        clusters.disconnect(client)
 
 
 def _start_here(order: _Order) -> int:

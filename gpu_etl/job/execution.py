@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_etl import saved
 from gpu_etl.config.workflow_file import WORKFLOW_FOLDER, WorkflowFile
-from gpu_etl.errors import OutputError
+from gpu_etl.errors import DataError, OutputError
 from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.io.files import refuse_changed
 from gpu_etl.io.location import Sizes
@@ -31,7 +31,7 @@ from gpu_etl.runtime.write import write
 class Job:
     def __init__(self, file: WorkflowFile) -> None:
         self.file, self.inputs = file, open_inputs(file)
-        self._id = job_id(file, self.inputs)
+        self.id = job_id(file, self.inputs)
         self._files = [found for view in self.inputs.views.values() for found in view.source.files]
         self._markers = {WORKFLOW_FOLDER: WORKFLOW, **dict.fromkeys(self.inputs.views, MANIFEST)}
 
@@ -44,7 +44,7 @@ class Job:
         sizes = Sizes()
         for destination in map(self._destination, self._markers):
             document = destination.existing() or {}
-            if document.get("job") != self._id or any(
+            if document.get("job") != self.id or any(
                 sizes.of(destination.folder / entry["path"]) != entry["bytes"] for entry in document["files"]
             ):
                 return False
@@ -61,14 +61,14 @@ class Job:
             for folder in out.children()
             if folder.name not in self._markers and folder.name != WORK_FOLDER and folder.is_folder()
             if (overwrite and folder.name in written and "job" in (read_marker(folder / MANIFEST) or {}))
-            or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self._id))
+            or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self.id))
         ]
         read = {folder.real().path for folder in {found.location.parent for found in self._files}}
         for destination in map(self._destination, [*self._markers, *retired]):
             if destination.folder.real().path in read:
                 raise OutputError(f"{destination.folder} holds this job's input, so it cannot be part of its output.")
             earlier = destination.existing()
-            if earlier and earlier.get("job") != self._id and not overwrite:
+            if earlier and earlier.get("job") != self.id and not overwrite:
                 raise OutputError(
                     f"{out} holds the output of a different job: the workflow or its input files are not the same. "
                     "Pass --overwrite to replace it once the new one is complete, or choose another --output."
@@ -86,47 +86,57 @@ class Job:
             if self.file.work_dir:
                 preflight.check_shared(cluster.client, self.file.work_dir, "work_dir")
 
-    def run(self, overwrite: bool, run: str, connect: Callable[[], Cluster]) -> dict[str, Any]:
+    def run(
+        self, overwrite: bool, run: str, connect: Callable[[], Cluster], is_revived: bool = False
+    ) -> dict[str, Any]:
         out = self.file.out
         if not overwrite and self.is_done():
             # A run that was killed just after its commit has left its work behind. Another job's is not ours to clear.
-            if not (out / WORK_FOLDER).children() or unfinished_job(out) not in (None, self._id):
+            if not (out / WORK_FOLDER).children() or unfinished_job(out) not in (None, self.id):
                 return self.summary("already done", None)
         else:
             self.check_output(overwrite)
-        with Lease(out, run, reporter().note) as lease, reporting_to(Publishing(reporter(), lease.state)):
+        with Lease(out, run, reporter().note, is_revived) as lease, reporting_to(Publishing(reporter(), lease)):
+            lease.check()
             if not overwrite and self.is_done():
                 for name in self._markers:
                     self._destination(name).tidy()
-                if unfinished_job(out) == self._id:
-                    Workspace(out, self.file.work_dir, self._id, self._files).remove()
+                if unfinished_job(out) == self.id:
+                    Workspace(out, self.file.work_dir, self.id, self._files).remove()
                 return self.summary("already done", None)
             where = self._produce_and_commit(overwrite, lease, connect)
         return self.summary("done", where)
 
     def _produce_and_commit(self, overwrite: bool, lease: Lease, connect: Callable[[], Cluster]) -> str:
         retired, work = self.check_output(overwrite), None
-        if unfinished_job(self.file.out) == self._id:
-            work = Workspace(self.file.out, self.file.work_dir, self._id, self._files)
+        if unfinished_job(self.file.out) == self.id:
+            work = Workspace(self.file.out, self.file.work_dir, self.id, self._files)
         [ready] = work.records.recall(["commit"], with_files=False) if work else [MISSING]
         if ready is MISSING or not all(self._destination(n, work).can_finish(c) for n, c in ready[0].items()):
             with connect() as cluster:
                 lease.state["cluster"] = where = repr(cluster)
                 self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
-                work = work or Workspace(self.file.out, self.file.work_dir, self._id, self._files)
+                work = work or Workspace(self.file.out, self.file.work_dir, self.id, self._files)
                 runner = Runner(cluster, work.records, work.scratch)
                 lease.on_interrupt = runner.interrupt
                 lease.state["phase"] = "planning"
                 lease.publish()
                 ready = self._produce(runner, work), where
-            refuse_changed(self._files)
+            try:
+                refuse_changed(self._files)
+            except DataError:  # the file may be put back as it was, and the work would then look like this job's
+                lease.guard()
+                work.remove()
+                raise
             work.records.slot("commit").write(ready)
         assert work is not None
         lease.check()
         lease.state.update(phase="commit", progress=None, rows=None)
+        lease.publish()
         with _signals_deferred():
             contents = {self._destination(name, work): new for name, new in ready[0].items()}
-            commit(contents, [self._destination(name, work) for name in retired])
+            commit(contents, [self._destination(name, work) for name in retired], lease.guard)
+            lease.guard()
             work.remove()
         return ready[1]
 
@@ -141,12 +151,12 @@ class Job:
                 warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
             staging = work.staging(WORKFLOW_FOLDER)
             fitted = fit(self.file.graph, self.inputs.fit_view, runner, TableStore(Scratch(staging), -1))
-        contents = {WORKFLOW_FOLDER: saved.save(fitted, staging, runner, {"job": self._id, "outputs": list(views)})}
+        contents = {WORKFLOW_FOLDER: saved.save(fitted, staging, runner, {"job": self.id, "outputs": list(views)})}
         for name, view in views.items():
             view = replace(view, transforms=(fitted,))
             present, options = view.columns(), self.file.output  # a target may be absent
             options = replace(options, dtypes={c: dtype for c, dtype in options.dtypes.items() if c in present})
-            manifest, parts = write(view, work.staging(name), options, runner, {"job": self._id})
+            manifest, parts = write(view, work.staging(name), options, runner, {"job": self.id})
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
             contents[name] = Contents({**manifest, "warnings": warnings}, parts)
         return contents

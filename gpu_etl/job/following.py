@@ -67,8 +67,12 @@ def _timestamp(seconds: float) -> str:
 class Publishing(Reporter):
     """Passes everything on, and keeps the lease's state up to date."""
 
-    def __init__(self, inner: Reporter, state: dict[str, Any]) -> None:
-        self._inner, self._state, self.notified = inner, state, inner.notified
+    def __init__(self, inner: Reporter, held: lease.Lease) -> None:
+        self._inner, self._lease, self._state, self.notified = inner, held, held.state, inner.notified
+
+    def check(self) -> None:
+        if self._lease.interruption:
+            raise self._lease.interruption
 
     @contextmanager
     def phase(self, title: str, weight: int) -> Iterator[Advance]:

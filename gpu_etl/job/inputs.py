@@ -5,12 +5,11 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
-from gpu_etl.config.workflow_file import WORKFLOW_FOLDER, WorkflowFile
+from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.graph import input_names
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
-from gpu_etl.io.location import Location
 from gpu_etl.io.opening import open_source
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph
@@ -53,7 +52,7 @@ def _open(file: WorkflowFile, name: str) -> View:
     read = given.read
     while True:
         try:
-            source = open_source(given.locations, read, _written(file))
+            source = open_source(given.locations, read, file.out)
             break
         except OptionError as error:
             if lenient and error.path[0] == "dtypes":
@@ -65,11 +64,6 @@ def _open(file: WorkflowFile, name: str) -> View:
             raise document.error(("inputs", name), str(error)) from None
     warn(*source.warnings)
     return View(source, name)
-
-
-def _written(file: WorkflowFile) -> list[Location]:
-    """The output's own folders are listed too, for an input that lies beside them."""
-    return [file.out, *(file.out / name for name in (WORKFLOW_FOLDER, *file.inputs)), *filter(None, [file.work_dir])]
 
 
 def _ends(file: InputFile) -> str:

@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from gpu_etl.errors import Cancelled, GpuEtlError, OutputError
+from gpu_etl.errors import Cancelled, DataError, GpuEtlError, OutputError
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.redaction import redacted
 
 WORK_FOLDER = "_work"
 BEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0  # without a beat, after which a run on another machine counts as dead
+ATTEMPTS = 5
 _RUN_FILE = re.compile(r"run-(\d+)\.json")
 _ROOM = 4096  # the file is padded, so that even on a full disk there is room for the error
 
@@ -101,11 +102,14 @@ def _is_process_alive(state: dict[str, Any]) -> bool | None:
 class Lease:
     """Held inside the `with` block. A run that fails leaves its file, with the error, for `status` to find."""
 
-    def __init__(self, out: Location, run: str, note: Callable[[str], None]) -> None:
-        self._out, self._folder, self._note = out, out / WORK_FOLDER, note
+    def __init__(self, out: Location, run: str, note: Callable[[str], None], is_revived: bool = False) -> None:
+        """A revived run takes the folder only from its own earlier self."""
+        self._out, self._folder, self._note, self._is_revived = out, out / WORK_FOLDER, note, is_revived
         self._over, self._lock = threading.Event(), threading.Lock()
         self._heart = threading.Thread(target=self._beat, name="gpu-etl-lease", daemon=True)
         self._number, self._lost = 0, False
+        self._renewed = 0.0
+        self.interruption: BaseException | None = None
         self.on_interrupt: Callable[[BaseException], None] = lambda error: None
         self.state: dict[str, Any] = {
             "run": run,
@@ -123,13 +127,17 @@ class Lease:
         return self._folder / f"run-{self._number}.json"
 
     def __enter__(self) -> "Lease":
-        while True:
+        for _ in range(ATTEMPTS):
             seen = refuse_if_running(self._out, self._note)
+            if self._is_revived and not (seen and seen.state.get("run") == self.state["run"]):
+                raise OutputError(f"The job's driver was lost, and another run has had {self._out} since.")
             self._number = seen.number + 1 if seen else 0
             with suppress(FileNotFoundError):  # a run that has just finished may take the folder with it
                 self._folder.make_folder()
                 if self._file.create(self._encoded()) and (latest(self._out) or (-1,))[0] == self._number:
                     break
+        else:
+            raise DataError(f"Nothing can be written in {self._out}. Check that its bucket or its disk is there.")
         self._remove_files(keep=(self._file.name, f"cancel-{self.state['run']}"))
         self._heart.start()
         return self
@@ -138,8 +146,10 @@ class Lease:
         self._over.set()
         self._heart.join()
         if error is None:
-            self._remove_files()
-            self._folder.remove_if_empty()
+            with suppress(OutputError):  # the job is done, and the folder has become another run's
+                self._check_owner()
+                self._remove_files()
+                self._folder.remove_if_empty()
             return
         ending = (
             "cancelled" if isinstance(error, Cancelled) else "failed" if isinstance(error, Exception) else "stopped"
@@ -147,8 +157,7 @@ class Lease:
         message = str(error) if isinstance(error, GpuEtlError) else redacted(f"{type(error).__name__}: {error}")
         self.state |= {"state": ending, "error": message[:2000] if ending == "failed" else None}
         with suppress(GpuEtlError), storage_errors():
-            with suppress(Cancelled):
-                self.check()
+            self._check_owner()
             try:
                 self.publish()
             except OSError:
@@ -157,16 +166,27 @@ class Lease:
 
     def check(self) -> None:
         """Raises if the folder is no longer this run's, or the run has been cancelled."""
+        self._check_owner()
+        if (self._folder / f"cancel-{self.state['run']}").exists():
+            raise Cancelled("The job was cancelled. The same command resumes it.")
+
+    def guard(self) -> None:
+        """For before each change to the output. It costs nothing while the last beat is too recent for a takeover."""
+        if self._lost or not 0 <= time.time() - self._renewed < 2 * BEAT_SECONDS:
+            self.publish()
+
+    def _check_owner(self) -> None:
         seen = latest(self._out)
         if self._lost or seen is None or (seen.number, seen.state.get("run")) != (self._number, self.state["run"]):
             self._lost = True
             raise OutputError(f"Another run has taken over {self._out}, or {self._folder} was deleted. This one stops.")
-        if (self._folder / f"cancel-{self.state['run']}").exists():
-            raise Cancelled("The job was cancelled. The same command resumes it.")
 
     def publish(self) -> None:
         with self._lock:
+            checked = time.time()
+            self._check_owner()
             self._file.write(self._encoded())
+            self._renewed = checked
 
     def _beat(self) -> None:
         while not self._over.wait(BEAT_SECONDS) and not self._lost:
@@ -174,9 +194,9 @@ class Lease:
                 try:
                     self.check()
                 except (Cancelled, OutputError) as error:
+                    self.interruption = error
                     self.on_interrupt(error)
-                if not self._lost:
-                    self.publish()
+                self.publish()
 
     def _encoded(self) -> bytes:
         return json.dumps(self.state | {"updated": time.time()}).encode().ljust(_ROOM)

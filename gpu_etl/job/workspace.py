@@ -7,7 +7,6 @@
 Each fresh start has a new token, so that nothing a stray task of an older run writes can be taken for new work.
 """
 
-import re
 import uuid
 from collections.abc import Sequence
 
@@ -15,12 +14,10 @@ from gpu_etl.io.commit import read_marker
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.location import Location
 from gpu_etl.io.records import Records, digest_of
-from gpu_etl.io.scratch import Scratch
+from gpu_etl.io.scratch import SCRATCH_FOLDER, Scratch
 from gpu_etl.job.lease import WORK_FOLDER
 from gpu_etl.runtime.reporting import reporter, warn
 from gpu_etl.version import __version__
-
-_FOLDER = re.compile(r"gpu-etl-[0-9a-f]{32}")
 
 
 def unfinished_job(out: Location) -> str | None:
@@ -34,7 +31,7 @@ class Workspace:
         self._root = out / WORK_FOLDER
         self._work_dir, self._file = work_dir or self._root, self._root / "job.json"
         earlier, identity = read_marker(self._file) or {}, {"job": job, "version": __version__}
-        is_ours = earlier.items() >= identity.items() and _FOLDER.fullmatch(str(earlier.get("folder")))
+        is_ours = earlier.items() >= identity.items() and SCRATCH_FOLDER.fullmatch(str(earlier.get("folder")))
         self._name = earlier["folder"] if is_ours else f"gpu-etl-{uuid.uuid4().hex}"
         if is_ours:
             reporter().note(f"Resuming the job in {out}.")
@@ -54,7 +51,7 @@ class Workspace:
 
     def _discard(self, earlier: dict[str, str], job: str) -> None:
         name = str(earlier.get("folder"))
-        if not _FOLDER.fullmatch(name):
+        if not SCRATCH_FOLDER.fullmatch(name):
             return
         if (self._root / name / "records").children():
             cause = "gpu-etl's version has" if earlier.get("job") == job else "The workflow or its input files have"
@@ -63,7 +60,7 @@ class Workspace:
             Scratch(folder).clear()
 
     def remove(self) -> None:
-        strays = [child for child in self._root.children() if _FOLDER.fullmatch(child.name)]
+        strays = [child for child in self._root.children() if SCRATCH_FOLDER.fullmatch(child.name)]
         for folder in (self._work_dir / self._name, *strays):
             Scratch(folder).clear()
         self._file.remove()

@@ -24,6 +24,7 @@ from gpu_etl.runtime.resources import threads_within
 
 LOOPBACK = "127.0.0.1"
 JOIN_SECONDS = 60
+LOST_WORKERS = 10  # that one task, such as a detached job's driver, outlives. Dask's 3 is few under pre-emption
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ async def _serve(
                     host=host,
                     port=node.port,
                     protocol=protocol,
+                    allowed_failures=LOST_WORKERS,
                     security=security,
                     dashboard_address=http,
                     dashboard=bool(node.http_address),

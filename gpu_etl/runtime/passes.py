@@ -97,9 +97,13 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
             f"{files[0].file.input.name} has to be cut into chunks in scratch space that all workers see. "
             "Name a shared folder or bucket with ge.cluster(work_dir=...)."
         )
-    work = {(name, file.file_index, file.part_size): (file,) for file in files}
-    staged = runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_weight(files))
-    return [[file.staged(chunk, scratch) for chunk in chunks] for file, chunks in zip(files, staged, strict=True)]
+    # A file's chunks serve every input that reads it the same way.
+    keys = [(f.file.input.location.path, f.file.dialect, f.start, f.part_size) for f in files]
+    work = {key: (file,) for key, file in zip(keys, files, strict=True)}
+    staged = dict(
+        zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_weight(files)), strict=True)
+    )
+    return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
 
 
 def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:

@@ -2,15 +2,17 @@
 
 import asyncio
 import pkgutil
+import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 from gpu_etl.errors import ClusterError, DataError
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.runtime.reporting import reporter
 from gpu_etl.version import __version__
 
 ANSWER_SECONDS = 15
@@ -23,10 +25,10 @@ _checked: set[tuple[str, str]] = set()  # the workers known to have our version,
 def bounded(client: Any, call: Callable[[], Any], seconds: float | None = None) -> Any:
     """The result of a call of the client's, or TimeoutError."""
 
-    async def wait() -> Any:
+    async def answer() -> Any:
         return await call()
 
-    return client.sync(wait, callback_timeout=seconds or ANSWER_SECONDS)
+    return client.sync(answer, callback_timeout=seconds or ANSWER_SECONDS)
 
 
 def reach(address: str, security: Any, seconds: float, role: str = "client") -> None:
@@ -39,8 +41,7 @@ def reach(address: str, security: Any, seconds: float, role: str = "client") -> 
             return await asyncio.wait_for(scheduler.identity(), seconds + 1)
 
     try:
-        with ThreadPoolExecutor(1) as apart:  # in a notebook, this thread has an event loop already
-            kind = apart.submit(asyncio.run, identify()).result()["type"]
+        kind = _apart(identify)["type"]
     except (OSError, ValueError, TypeError) as error:
         cause = str(error.__cause__ or error).rpartition(">: ")[2] or f"no reply in {seconds:g} s"
         hint = "the certificates" if security else "whether it needs TLS"
@@ -49,6 +50,22 @@ def reach(address: str, security: Any, seconds: float, role: str = "client") -> 
         ) from None
     if kind != "Scheduler":
         raise ClusterError(f"{address} is a Dask {kind.lower()}. Give the scheduler's address.")
+
+
+def _apart(question: Callable[[], Any]) -> Any:
+    """On a thread of its own: in a notebook this one has an event loop already, and it has to heed a cancel."""
+    answer: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(asyncio.run(question()))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while wait([answer], 0.1).not_done:
+        reporter().check()
+    return answer.result()
 
 
 def is_lost_connection(error: BaseException) -> bool:
@@ -89,7 +106,9 @@ def wait_for_workers(client: Any, seconds: float) -> dict[str, Any]:
             address = client.scheduler.address
             raise ClusterError(
                 f"The scheduler at {address} has no workers. Start some with: gpu-etl cluster --scheduler {address}"
+                + (", and the TLS flags" if address.startswith("tls:") else "")
             )
+        reporter().check()
         time.sleep(0.1)
     if new := {(client.id, address) for address in workers} - _checked:
         _check_versions(client)
@@ -111,8 +130,8 @@ def _check_versions(client: Any) -> None:
 
 
 def check_inputs(client: Any, files: Sequence[InputFile]) -> None:
-    sample = {file.location: file.size for file in (*files[:: max(1, len(files) // SAMPLED_FILES)], *files[-1:])}
-    for worker, problem in _problems(client, _cannot_see, sample).items():
+    sample = [*files[:: max(1, len(files) // SAMPLED_FILES)], *files[-1:]]
+    for worker, problem in _problems(client, _differing, sample).items():
         raise ClusterError(
             f"The worker at {worker} cannot see the input: {problem}\n"
             "Workers read for themselves, so the files need the same path or URL on every machine."
@@ -139,7 +158,7 @@ def unshared(client: Any, folder: Location) -> dict[str, str]:
 
 
 def all_see(client: Any, file: Location) -> bool:
-    return not _problems(client, _cannot_see, {file: file.size()})
+    return not _problems(client, _cannot_see, file)
 
 
 def _problems(client: Any, check: Callable[[Any], str | None], argument: Any) -> dict[str, str]:
@@ -155,12 +174,15 @@ async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) ->
         return str(error)
 
 
-def _cannot_see(files: Mapping[Location, int]) -> str | None:
-    for file, size in files.items():
-        if (found := file.size()) != size:
-            name = file.path if file.is_local else file
-            return f"{name} is not there." if found is None else f"{name} has {found:,} bytes there, and {size:,} here."
+def _differing(files: Sequence[InputFile]) -> str | None:
+    for file in files:
+        if difference := file.difference():
+            return f"{file.location.path if file.location.is_local else file.location} {difference}"
     return None
+
+
+def _cannot_see(file: Location) -> str | None:
+    return None if file.exists() else "it is not there"
 
 
 def _cannot_share(probe: Location) -> str | None:

@@ -39,6 +39,9 @@ class Reporter:
             level, frame = level + 1, frame.f_back
         warnings.warn(message, GpuEtlWarning, stacklevel=level)
 
+    def check(self) -> None:
+        """Called during a long wait. It raises if the job is to stop."""
+
     def compiling(self) -> None:
         """A kernel was not in the cache."""
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -12,10 +13,12 @@ from contextlib import contextmanager, suppress
 import pytest
 
 import gpu_etl as ge
+from gpu_etl.io.commit import Destination
 from gpu_etl.io.location import Location
 from gpu_etl.job import lease
 from gpu_etl.runtime.signals import Channel
 from tests.jobs import TIGHT, WORKFLOW, digests, make_job
+from tests.shortcuts import committed
 
 
 @pytest.fixture(autouse=True)
@@ -147,6 +150,53 @@ def test_a_run_that_was_taken_for_dead_stops_and_commits_nothing(here, monkeypat
         (here / "out/_work/run-1.json").write_text('{"run": "other"}')
         assert "Another run has taken over" in str(job.exception())
     assert os.listdir("out") == ["_work"]
+
+
+def test_a_run_that_froze_in_its_commit_leaves_its_successors_files_alone(here, monkeypatch, expected):
+    ge.submit("job.yaml")
+    move_in, successor = Destination._move_in, []
+
+    def frozen(destination, guard):
+        if not successor:
+            (here / "out/_work/run-1.json").write_text('{"run": "other"}')
+            time.sleep(3 * lease.BEAT_SECONDS)
+            successor.append(committed(here / "out"))
+        move_in(destination, guard)
+
+    monkeypatch.setattr(Destination, "_move_in", frozen)
+    with pytest.raises(ge.OutputError, match="Another run has taken over"):
+        ge.submit("job.yaml", overwrite=True)
+    assert [committed(here / "out")] == successor
+
+
+def test_a_revived_driver_gives_way_to_any_later_run(here):
+    out = Location.of("out")
+    with pytest.raises(ge.OutputError, match="another run has had"), lease.Lease(out, "0" * 32, print, is_revived=True):
+        pass
+    leave_a_run(here, machine="elsewhere", updated=0)
+    with lease.Lease(out, "0" * 32, print, is_revived=True):
+        assert lease.latest(out).number == 8
+
+
+def test_an_output_that_cannot_be_made_is_an_error(here):
+    (here / "out").symlink_to(here / "unmounted/out")
+    with pytest.raises(ge.DataError, match="Check that its bucket or its disk is there"):
+        ge.submit("job.yaml")
+
+
+def test_a_job_that_waits_for_its_cluster_can_be_cancelled():
+    with socket.socket() as deaf, ThreadPoolExecutor() as pool:
+        deaf.bind(("127.0.0.1", 0))
+        job = pool.submit(ge.submit, "job.yaml", scheduler=f"127.0.0.1:{deaf.getsockname()[1]}", timeout=20)
+        wait_for(lambda: (lease.latest(Location.of("out")) or lease.Sighting(0, {})).state)
+        assert (ge.cancel("out")["state"], "was cancelled" in str(job.exception())) == ("cancelled", True)
+
+
+@pytest.mark.parametrize("options", ["{secret:hunter2}", "'key=a secret=hunter2'", "[{secret: hunter2}]"])
+def test_mistyped_storage_options_are_not_echoed(cli, here, options):
+    (here / "job.yaml").write_text(WORKFLOW.replace("3000", f"3000, storage_options: {options}"))
+    result = cli("submit", "job.yaml")
+    assert (result.exit_code, "storage_options" in result.stderr, "hunter2" in result.output) == (2, True, False)
 
 
 def test_a_detached_job_runs_in_a_process_of_its_own(cli, expected):

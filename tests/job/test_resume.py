@@ -16,6 +16,7 @@ import gpu_etl as ge
 from gpu_etl.io import part_writer
 from gpu_etl.io.location import Location
 from gpu_etl.io.records import MISSING, Records
+from gpu_etl.job.execution import Job
 from gpu_etl.runtime import stage
 from gpu_etl.verification import verify_path
 from tests.jobs import TIGHT, WORKFLOW, digests, make_job
@@ -142,7 +143,19 @@ def test_an_input_that_changes_during_the_run_is_never_committed(expected, here,
     monkeypatch.setattr(part_writer.PartWriter, "finish", lambda self: os.utime("data/day_0") or finish(self))
     with pytest.raises(ge.DataError, match="day_0 changed while the job ran"):
         ge.submit("job.yaml")
-    assert committed(here / "out") == {}
+    assert list(snapshot(here / "out")) == ["_work/run-0.json"]  # no work is kept, in case the file is put back
+
+
+def test_no_task_records_work_on_a_file_that_has_been_swapped(expected, tasks, here, monkeypatch):
+    monkeypatch.setattr(Job, "check_cluster", lambda job, cluster: os.utime("data/day_0", (1, 1)))
+    with pytest.raises(ge.DataError, match="day_0 has changed"):
+        ge.submit("job.yaml")
+    assert tasks.finished == []
+
+
+def test_a_file_that_two_inputs_share_is_unpacked_once(expected, tasks, here):
+    (here / "job.yaml").write_text(WORKFLOW + "fit_on: [train, valid]\n")
+    assert tasks.of_a_whole_run().count("_stage_file") == 1
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -245,6 +258,15 @@ def test_output_inside_the_input_is_not_read_back(here, source, out):
     (here / "job.yaml").write_text(f"inputs: {{train: {source}}}\nfeatures: [{{columns: [n]}}]\noutput: {out}")
     assert [ge.submit("job.yaml")["status"] for _ in range(2)] == ["done", "already done"]
     assert ge.submit("job.yaml", overwrite=True)["outputs"]["train"]["rows"] == 2
+
+
+@pytest.mark.parametrize("setting", ["output: data/2025", "output: out\nwork_dir: data/2025"])
+def test_the_users_own_files_in_there_are_still_read(here, setting):
+    for year in ("2024", "2025"):
+        (here / "data" / year).mkdir(parents=True)
+        (here / "data" / year / "x.csv").write_text("n\n1\n2\n")
+    (here / "job.yaml").write_text(f"inputs: {{train: data}}\nfeatures: [{{columns: [n]}}]\n{setting}")
+    assert [ge.submit("job.yaml", overwrite=True)["outputs"]["train"]["rows"] for _ in range(2)] == [4, 4]
 
 
 def test_python_refuses_to_write_over_what_its_search_took_in(here):
