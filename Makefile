@@ -9,7 +9,7 @@ PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-scale
+.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-loader bench-scale
 
 demo: $(VENV)/.has-test
 	test -d examples/data || $(BIN)/python benchmarks/make_data.py examples/data 500000 --files 4 --kinds tsv
@@ -19,7 +19,7 @@ demo: $(VENV)/.has-test
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q $(PARALLEL)
 
-test-slow: $(VENV)/.has-test $(VENV)/.has-bench
+test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch
 	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
 
 # It needs Linux, with unshare, ip, openssl and micromamba; and root, or else user namespaces.
@@ -43,6 +43,9 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/criteo.py --rows $(ROWS)
+
+bench-loader: $(VENV)/.has-torch
+	$(BIN)/python benchmarks/loader.py
 
 bench-scale: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/scale.py

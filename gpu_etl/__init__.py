@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpu_etl import ops
     from gpu_etl.dataset import Dataset
     from gpu_etl.engines.gpu.hardware import device_mem_size, pynvml_mem_size
+    from gpu_etl.exports import export
     from gpu_etl.job import cancel, status, submit
     from gpu_etl.runtime.clusters import cluster
     from gpu_etl.runtime.write import Shuffle
@@ -36,6 +37,7 @@ __all__ = [
     "cancel",
     "cluster",
     "device_mem_size",
+    "export",
     "ops",
     "pynvml_mem_size",
     "status",
@@ -53,6 +55,7 @@ _HOMES = {
     "cancel": "job",
     "cluster": "runtime.clusters",
     "device_mem_size": "engines.gpu.hardware",
+    "export": "exports",
     "pynvml_mem_size": "engines.gpu.hardware",
     "status": "job",
     "submit": "job",

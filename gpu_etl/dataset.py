@@ -19,6 +19,8 @@ from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.split_rules import SplitOptions
+from gpu_etl.runtime.splits import Split
 from gpu_etl.runtime.write import Shuffle, WriteOptions, write
 from gpu_etl.schema import Schema
 from gpu_etl.validation import Count, validate
@@ -79,6 +81,30 @@ class Dataset:
         """A lazy Dask DataFrame."""
         return collect.to_dask_frame(self._view, Runner())
 
+    def split(
+        self,
+        fractions: Mapping[str, float] | None = None,
+        *,
+        seed: int = 0,
+        key: str | None = None,
+        column: str | None = None,
+        boundaries: Mapping[str, Any] | None = None,
+        last: Mapping[str, int] | None = None,
+    ) -> dict[str, "Dataset"]:
+        """Lazy parts by name, which share no row. `key` and `column` name raw columns. See docs/splits.md.
+
+        >>> import pyarrow as pa
+        >>> parts = Dataset(pa.table({"day": [1, 2, 3]})).split(column="day", boundaries={"valid": 3})
+        >>> {name: part.num_rows for name, part in parts.items()}
+        {'train': 2, 'valid': 1}
+        """
+        given: list[Any] = [fractions, seed, key, column, boundaries, last]
+        split = Split(self._view, SplitOptions(*given))
+        parts = {name: Dataset(self) for name in split.options.parts}
+        for name, part in parts.items():
+            part._view = split.part(name)
+        return parts
+
     def to_parquet(
         self,
         output_path: str | os.PathLike[str],
@@ -92,7 +118,8 @@ class Dataset:
     ) -> dict[str, Any]:
         """Write a folder of Parquet files, and return its manifest.
 
-        With `output_files`, row counts differ by at most one; without it, each partition is a file.
+        With `output_files`, row counts differ by at most one; without it, each partition is a file (after a full
+        shuffle, files are always equal).
         An earlier output is replaced only under `overwrite`, and only once the new one is complete.
         """
         given: dict[str, Any] = {

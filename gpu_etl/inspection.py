@@ -4,17 +4,21 @@ from typing import Any
 
 from gpu_etl import saved
 from gpu_etl.dtypes import is_supported
+from gpu_etl.exports.checking import needed_sizes
+from gpu_etl.exports.formats import TRAINERS
 from gpu_etl.graph import as_node
+from gpu_etl.io.array_survey import survey_arrays
 from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
+from gpu_etl.io.files import list_files
 from gpu_etl.io.location import Location, storage_errors
-from gpu_etl.io.manifest import damage_in, read_manifest
+from gpu_etl.io.manifest import damage_in, read_export, read_manifest
 from gpu_etl.io.opening import open_source
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.collect import head
 from gpu_etl.runtime.passes import View
-from gpu_etl.schema import schema_to_json
+from gpu_etl.schema import Schema, schema_to_json
 from gpu_etl.stats.moments import mean_and_std
 
 SAMPLE_ROWS = 10_000
@@ -27,14 +31,16 @@ def inspect_path(path: str | Location) -> list[dict[str, Any]]:
         if location.name in (MANIFEST, WORKFLOW):
             location = location.parent
         found = [_written(location)] if location.is_folder() else []
+        if found and found[0] and found[0]["kind"] == "export":
+            found.append(_written(location / "workflow"))
         if not any(found):
             found = [_written(child) for child in location.children() if child.is_folder()]
-        return list(filter(None, found)) or [_raw(location)]
+        return list(filter(None, found)) or _arrays(location) or [_raw(location)]
 
 
 def _written(folder: Location) -> dict[str, Any] | None:
     if (folder / MANIFEST).exists():
-        return _output(folder)
+        return _export(folder, *found) if (found := read_export(folder)) else _output(folder)
     return _workflow(folder) if read_marker(folder / WORKFLOW) else None
 
 
@@ -50,6 +56,25 @@ def _output(folder: Location) -> dict[str, Any]:
             "bytes": sum(entry["bytes"] for entry in manifest["files"]),
             "columns": schema_to_json(schema),
         }
+
+
+def _export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    with damage_in(folder / MANIFEST):
+        return {
+            "kind": "export",
+            "path": str(folder),
+            **{key: manifest[key] for key in ("trainer", "splits", "shuffle", "engine", "engine_reason", "warnings")},
+            "files": len(manifest["files"]),
+            "bytes": sum(entry["bytes"] for entry in manifest["files"]),
+            "table_sizes": needed_sizes(manifest, schema),
+            "flags": TRAINERS[manifest["trainer"]].flags(manifest, folder.full_name),
+            "columns": schema_to_json(schema),
+        }
+
+
+def _arrays(location: Location) -> list[dict[str, Any]]:
+    files = [file.location for file in list_files([location]) if file.name.endswith((".npy", ".npz"))]
+    return [{"kind": "arrays", "path": str(file), "arrays": survey_arrays(file)} for file in files]
 
 
 def _workflow(folder: Location) -> dict[str, Any]:

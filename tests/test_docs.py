@@ -27,10 +27,14 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page.name != "loader.md"], ids=lambda page: page.name
+)
 def test_the_examples_run(page, data, here, cli):
+    """The loader's page needs PyTorch, and runs in test_torch.py."""
     shutil.copytree(data, here / "data")
-    shutil.copy(ROOT / "examples/criteo.yaml", here)
+    for file in ROOT.glob("examples/*.yaml"):
+        shutil.copy(file, here)
     names = {}
     for language, code in examples(page):
         if language == "python":

@@ -41,7 +41,7 @@ def inspect(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Describe raw data, an output or a saved workflow."""
+    """Describe raw data, an output, a saved workflow, or .npy and .npz files."""
     with running(debug or context.obj):
         from gpu_etl.cli import render
         from gpu_etl.inspection import inspect_path
@@ -55,6 +55,7 @@ def inspect(
 def verify(
     context: typer.Context,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A job's folder, or one output in it.")],
+    table_sizes: Annotated[str | None, typer.Option(metavar="N,N,...", help="A trainer's, to check too.")] = None,
     storage_option: flags.StorageOptions = None,
     as_json: Json = False,
     debug: Debug = False,
@@ -65,7 +66,8 @@ def verify(
         from gpu_etl.io.location import Location
         from gpu_etl.verification import verify_path
 
-        verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)))
+        sizes = flags.numbers("--table-sizes", table_sizes)
+        verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)), sizes)
     print(json.dumps(verdicts, indent=1) if as_json else render.verdicts(verdicts))
     raise typer.Exit(int(any(verdict["problems"] for verdict in verdicts)))
 

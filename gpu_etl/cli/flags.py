@@ -1,6 +1,7 @@
 """The flags that several commands share, and the frame that each runs in."""
 
 import logging
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,15 @@ def pairs(flag: str, settings: Sequence[str] | None) -> dict[str, str]:
     if any("=" not in setting for setting in settings or ()):
         raise WorkflowError(f"{flag} takes NAME=VALUE, and one has no '='.")
     return dict(setting.split("=", 1) for setting in settings or ())
+
+
+def numbers(flag: str, text: str | None) -> list[int]:
+    """As trainers write them: between commas or dashes, perhaps in brackets."""
+    if text is None:
+        return []
+    if not re.fullmatch(r"\[?\s*\d+((\s*[,-]\s*|\s+)\d+)*\s*]?", text.strip()):
+        raise WorkflowError(f"{flag} takes whole numbers between commas, but got '{text}'.")
+    return list(map(int, re.findall(r"\d+", text)))
 
 
 def storage_options(settings: Sequence[str] | None) -> dict[str, Any]:

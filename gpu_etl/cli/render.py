@@ -20,6 +20,15 @@ def summary(result: Document) -> str:
         lines = [f"Done in {result['seconds']:.1f} s on the {result['cluster']}."]
         lines += [f"No GPU was used: {result['engine_reason']}."] if result["engine_reason"] else []
     rows = [(out["path"], f"{_extent(out)}, fingerprint {out['fingerprint']}") for out in result["outputs"].values()]
+    if result["format"] != "parquet":
+        first = next(iter(result["outputs"].values()))
+        rows = [
+            (name, f"{counted(out['rows'], 'row')}, fingerprint {out['fingerprint']}")
+            for name, out in result["outputs"].items()
+        ]
+        rows += [
+            (first["path"], f"{_extent({**first, 'rows': None})}; `gpu-etl inspect` prints {result['format']}'s flags")
+        ]
     sizes = next(iter(result["outputs"].values()))["table_sizes"]
     tables = f": {counted(len(sizes), 'table')}, {counted(sum(sizes.values()), 'id')} in all" if sizes else ""
     lines += table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
@@ -43,8 +52,16 @@ def plan(result: Document) -> str:
         lines += table((item["statistic"], item["columns"]) for item in statistics)
     lines += ["Transform (the steps in brackets run as one kernel)"]
     lines += table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
-    files = counted(details["files"], "file") if details["files"] else "a file a partition"
-    lines += [f"Write Parquet to {result['output']}: {files} for each input, shuffle {details['shuffle']}"]
+    files = (
+        counted(details["files"], "file")
+        if details["files"]
+        else "equal files"
+        if details["shuffle"] == "full"
+        else "a file a partition"
+    )
+    form = f"Parquet, {files}" if details["format"] == "parquet" else f"the {details['format']} format"
+    names = ", ".join(details["split"] or details["inputs"])
+    lines += [f"Write {names} to {result['output']}: {form}, shuffle {details['shuffle']}"]
     lines += [f"Run on: {details['cluster']}", f"Tasks: up to about {details['tasks']:,}"]
     lines += [f"Scratch space: up to about {format_size(details['scratch_bytes'])} in {details['work_dir']}"]
     return "\n".join([*lines, "This was a dry run: nothing was written."])
@@ -69,7 +86,9 @@ def node(found: Document) -> str:
 
 
 def description(found: Document) -> str:
-    lines = {"output": _output, "workflow": _workflow, "data": _data}[found["kind"]](found)
+    lines = {"output": _output, "export": _export, "arrays": _arrays, "workflow": _workflow, "data": _data}[
+        found["kind"]
+    ](found)
     return "\n".join(lines)
 
 
@@ -79,7 +98,7 @@ def verdicts(found: Sequence[Document]) -> str:
         rows = "" if verdict["rows"] is None else f", {counted(verdict['rows'], 'row')}"
         lines.append(f"{verdict['path']}: {'FAILED' if verdict['problems'] else 'ok' + rows}")
         lines += [f"  {problem}" for problem in verdict["problems"]]
-    if any(verdict["problems"] for verdict in found):
+    if any("table" not in problem or "outside" in problem for verdict in found for problem in verdict["problems"]):
         lines.append("To write a damaged output again, run its job with --overwrite.")
     return "\n".join(lines)
 
@@ -93,6 +112,32 @@ def _output(found: Document) -> list[str]:
         *(f"  warning: {warning}" for warning in found["warnings"]),
         *_schema(found["columns"]),
     ]
+
+
+def _export(found: Document) -> list[str]:
+    splits = [
+        (name, counted(split["rows"], "row"), f"fingerprint {split['fingerprint']}")
+        for name, split in found["splits"].items()
+    ]
+    return [
+        f"{found['path']}: an export for {found['trainer']}, in {_extent(found)}",
+        *table(splits),
+        *(f"  warning: {warning}" for warning in found["warnings"]),
+        *("", "For the trainer:", found["flags"]),
+        *_schema(found["columns"]),
+    ]
+
+
+def _arrays(found: Document) -> list[str]:
+    lines = [f"{found['path']}: NumPy"]
+    for array in found["arrays"]:
+        bounds = [value for value in (*array.get("min", ()), *array.get("max", ())) if value is not None]
+        span = f", from {min(bounds):,.10g} to {max(bounds):,.10g}" if bounds else ""
+        lines.append(f"  {array['key'] or 'array'}: {array['dtype']} {tuple(array['shape'])}{span}")
+        if len(sizes := array.get("table_sizes") or ()) > 1:
+            lines.append(f"    as ids, it needs tables of {','.join(map(str, sizes))}")
+        lines += [f"    PROBLEM: {problem}" for problem in array["problems"]]
+    return lines
 
 
 def _workflow(found: Document) -> list[str]:

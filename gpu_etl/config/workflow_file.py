@@ -8,18 +8,19 @@ from typing import Annotated, Any
 from gpu_etl.config.document import Document
 from gpu_etl.config.features import build_graph
 from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.exports.formats import ExportOptions
+from gpu_etl.exports.marius import Marius
+from gpu_etl.exports.output import check_folder_name
 from gpu_etl.graph import Node
 from gpu_etl.io.location import Location
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import repeated, suggest
 from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.write import WriteOptions
-from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
+from gpu_etl.runtime.split_rules import FIRST_PART, SplitOptions
+from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by
 
 VERSION = 1
-WORKFLOW_FOLDER = "workflow"
-_INPUT_NAME = re.compile(r"[^\W_][\w.-]*")
 _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]
 
 
@@ -29,6 +30,7 @@ class _Sections(Options):
     inputs: dict[str, Any]
     fit_on: Words | None = None
     read: dict[str, Any] | None = None
+    split: dict[str, Any] | None = None
     features: Any
     output: Any = None
     cluster: dict[str, Any] | None = None
@@ -42,9 +44,8 @@ class _InputEntry(Options):
 
 
 @dataclass(frozen=True)
-class OutputOptions(WriteOptions):
+class OutputOptions(ExportOptions):
     path: _Path | None = None
-    format: Annotated[str, one_of("parquet")] = "parquet"
     storage_options: StorageOptions = field(default=None, repr=False)
 
 
@@ -64,6 +65,11 @@ class WorkflowFile:
     out: Location
     work_dir: Location | None
     cluster: ClusterOptions
+    split: SplitOptions | None
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.split.parts if self.split else list(self.inputs)
 
 
 def read_workflow_file(path: object, variables: Mapping[str, str], output: object = None) -> WorkflowFile:
@@ -91,26 +97,38 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
     inputs = {}
     for name, given in sections.inputs.items():
         with document.at("inputs", name):
-            if not _INPUT_NAME.fullmatch(name) or name.casefold() in (WORKFLOW_FOLDER, "report.html", "report.json"):
-                raise WorkflowError(f"an input's name becomes a folder of the output, and '{name}' cannot be one.")
+            check_folder_name(name)
             entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
             with document.at("inputs", name, "read"):
                 read = ReadOptions.from_mapping({**(sections.read or {}), **(entry.read or {})}, "read")
             inputs[name] = Input(tuple(resolve(url, read.storage_options) for url in entry.path), read)
     if not inputs or repeated(name.casefold() for name in inputs):
         raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
-    fit_on = tuple(dict.fromkeys(sections.fit_on or list(inputs)[:1]))
-    for name in fit_on:
-        if name not in inputs:
-            raise document.error(("fit_on",), f"fit_on names '{name}', which is not an input. {suggest(name, inputs)}")
+    with document.at("split"):
+        split = None if sections.split is None else SplitOptions.from_mapping(sections.split, "split")
+        if split and len(inputs) > 1:
+            raise WorkflowError("split cuts the one input, and there are several. List their paths under one name.")
+        outputs = list(map(check_folder_name, split.parts)) if split else list(inputs)
 
     graph = build_graph(document, sections.features)
     with document.at("output"):
         given = {"path": sections.output} if isinstance(sections.output, str) else sections.output or {}
-        options = OutputOptions.from_mapping(given, "output")
+        options = OutputOptions.with_default_shuffle(given, "output")
         options = replace(options, storage_options=options.storage_options or shared.storage_options)
         if not (output or options.path):
             raise WorkflowError("output needs the key 'path'. Add it, or pass --output.")
+    # Marius has no id for a node that the fit has not seen.
+    is_graph, first = (
+        options.format == Marius.name,
+        [FIRST_PART] if (split or options.trainer) and FIRST_PART in outputs else outputs[:1],
+    )
+    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else first)))
+    for name in fit_on:
+        if name not in outputs:
+            what = "a part of the split" if split else "an input"
+            raise document.error(("fit_on",), f"fit_on names '{name}', which is not {what}. {suggest(name, outputs)}")
+    if is_graph and len(fit_on) < len(outputs):
+        raise document.error(("fit_on",), "Marius numbers its nodes over all the splits, so leave out fit_on.")
     out = (
         Location.of(output, options.storage_options) if output else resolve(options.path or "", options.storage_options)
     )
@@ -119,4 +137,4 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
     paths: dict[str, Any] = {name: resolve(url, None).path for name in PATHS if (url := getattr(cluster, name))}
     cluster = replace(cluster, **paths)
     work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
-    return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster)
+    return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster, split)

@@ -10,7 +10,7 @@ Object storage has no rename, so a commit takes time and may be cut short anywhe
 import json
 import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ WORKFLOW = "workflow.json"
 JOURNAL = "_unfinished.json"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
-_FILE_NAME = re.compile(r"[\w-][\w.-]*")
+_FILE_NAME = re.compile(r"([\w-]+/)?[\w-][\w.-]*")
 
 
 def refuse_unfinished(folder: Location) -> None:
@@ -58,6 +58,11 @@ def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
     return [str(name) for name in names]
 
 
+def _folder_in(name: str) -> str:
+    """With its slash, or empty."""
+    return name[: name.rfind("/") + 1]
+
+
 class Contents(NamedTuple):
     """What a folder is to hold: its marker, and the staged file for each of the marker's `files`."""
 
@@ -68,7 +73,8 @@ class Contents(NamedTuple):
 class Destination:
     """One folder to write. As a context manager, it clears away what is not committed."""
 
-    def __init__(self, folder: Location, marker: str, staging: Location | None = None) -> None:
+    def __init__(self, folder: Location, marker: str, staging: Location | None = None, is_parquet: bool = True) -> None:
+        self._is_parquet = is_parquet
         self.folder, self._marker = folder, marker
         self.staging = staging or folder / f"_staging-{uuid.uuid4().hex}"
         self._made: list[Location] = []
@@ -79,15 +85,21 @@ class Destination:
     def existing(self) -> dict[str, Any] | None:
         return read_marker(self.folder / self._marker)
 
-    def check(self, overwrite: bool, option: str = "overwrite=True") -> None:
+    def check(self, overwrite: bool, new: Collection[str] = ()) -> None:
         """Refuse, before any work, to replace a finished output unasked, or to touch or mix with others' files."""
         if self.folder.exists() and not self.folder.is_folder():
             raise OutputError(f"{self.folder} is a file, and the output is a folder. Choose another path.")
         if self.existing() and not overwrite:
-            raise OutputError(f"{self.folder} already holds an output. Choose another folder, or pass {option}.")
+            raise OutputError(f"{self.folder} already holds an output. Choose another folder, or pass overwrite=True.")
         ours = {*self._owned(), *([self._marker] if self.existing() else [])}
-        for child in self.folder.children():
-            if child.name not in ours and (child.name.endswith(".parquet") or child.name in (MANIFEST, WORKFLOW)):
+        # Readers take every Parquet file in a folder that has some, and trainers every file with one of their names.
+        mixing = {_folder_in(name) for name in new if name.endswith(".parquet")} | ({""} if self._is_parquet else set())
+        for name, child in self._present(new).items():
+            if name not in ours and (
+                name in new
+                or name in (MANIFEST, WORKFLOW)
+                or (name.endswith(".parquet") and _folder_in(name) in mixing)
+            ):
                 raise OutputError(
                     f"{child} is not part of an output that gpu-etl wrote here, so it will be neither deleted nor "
                     "mixed with a new one. Move it, or choose another folder."
@@ -131,6 +143,13 @@ class Destination:
         journal = read_marker(self.folder / JOURNAL) or {}
         return journal.get("cleared_for") == self.staging.name or self.existing() == json.loads(json.dumps(document))
 
+    def _present(self, names: Collection[str]) -> dict[str, Location]:
+        """What is in the folder, and in those of its own that these names lead into."""
+        folders = {"", *map(_folder_in, names)}
+        return {
+            f + child.name: child for f in folders for child in (self.folder / f[:-1] if f else self.folder).children()
+        }
+
     def _owned(self) -> set[str]:
         markers = (self.folder / name for name in (self._marker, JOURNAL))
         return {name for file in markers if (found := read_marker(file)) for name in listed_files(found, file)}
@@ -146,7 +165,15 @@ class Destination:
         _remove(guard, self.folder / self._marker)
 
     def _move_in(self, guard: Guard) -> None:
-        at_once(partial(_remove, guard), [c for c in self.folder.children() if c.name in self._old], self.folder)
+        at_once(
+            partial(_remove, guard),
+            [c for name, c in self._present(self._old).items() if name in self._old],
+            self.folder,
+        )
+        for folder in set(map(_folder_in, self._old)) - {""}:
+            (self.folder / folder).remove_if_empty()
+        for folder in set(map(_folder_in, self._moves)) - {""}:
+            (self.folder / folder).make_folder()
         if (self.staging / "cleared").exists():
             _move(guard, self.staging / "cleared", self.folder / JOURNAL)
         at_once(lambda name: _move(guard, self._moves[name], self.folder / name), self._moves, self.folder)
@@ -165,7 +192,7 @@ def commit(
     """Commit folders together, and empty the retired ones. No old marker outlives the first new one."""
     everything = {**contents, **dict.fromkeys(retired, Contents({"files": []}, []))}
     for destination, new in everything.items():
-        destination.check(overwrite=True)
+        destination.check(True, set(listed_files(new.document, destination.folder)))
         guard()
         destination._prepare(new)
     for destination in reversed(everything):

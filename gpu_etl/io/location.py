@@ -78,9 +78,14 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return replace(self, path=posixpath.join(self.path, name))
 
+    @property
+    def full_name(self) -> str:
+        """The absolute path, or the URL."""
+        return self.path if self.is_local else redacted(self.fs.unstrip_protocol(self.path))
+
     def __str__(self) -> str:
         if not self.is_local:
-            return redacted(self.fs.unstrip_protocol(self.path))
+            return self.full_name
         return self.path.removeprefix(LocalFileSystem._strip_protocol(os.getcwd()).rstrip("/") + "/")
 
     def __repr__(self) -> str:

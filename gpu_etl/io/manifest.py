@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 FORMAT = "gpu-etl manifest"
 FORMAT_VERSION = 1
+EXPORT_FORMAT = "gpu-etl export"
+EXPORT_VERSION = 1
 
 
 def header(kind: str, version: int) -> dict[str, Any]:
@@ -65,10 +67,22 @@ def read_manifest(folder: Location) -> tuple[dict[str, Any], Schema]:
         return document, schema_from_json(document["schema"])
 
 
+def read_export(folder: Location) -> tuple[dict[str, Any], Schema] | None:
+    """The manifest of a trainer's format, if the folder has one."""
+    if (read_marker(folder / MANIFEST) or {}).get("format") != EXPORT_FORMAT:
+        return None
+    document = read_document(folder / MANIFEST, EXPORT_FORMAT, EXPORT_VERSION)
+    with damage_in(folder / MANIFEST):
+        return document, schema_from_json(document["schema"])
+
+
 def schema_beside(files: Sequence["InputFile"]) -> Schema:
     """The tags and table sizes of files that all belong to one of our outputs."""
     folder = files[0].location.parent
-    if any(file.location.parent != folder for file in files) or not read_marker(folder / MANIFEST):
+    if (
+        any(file.location.parent != folder for file in files)
+        or (read_marker(folder / MANIFEST) or {}).get("format") != FORMAT
+    ):
         return Schema()
     document, schema = read_manifest(folder)
     listed = set(listed_files(document, folder))

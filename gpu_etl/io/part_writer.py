@@ -3,9 +3,10 @@
 import hashlib
 import io
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.digest import Digest
@@ -83,6 +84,18 @@ class PartWriter:
                 self.finish()
             with suppress(Exception):
                 self._location.remove()
+
+
+def write_file(staging: Location, write: Callable[[BinaryIO], None]) -> Part:
+    """Any other kind of file."""
+    location = staging / staged_name()
+    try:
+        with location.open("wb") as file:
+            write(sink := _ChecksummedFile(file))  # type: ignore[arg-type]
+    except BaseException:
+        location.remove()
+        raise
+    return Part(location, sink.size, sink.sha256.hexdigest(), Digest())
 
 
 def sha256_of(location: Location) -> str:

@@ -16,7 +16,7 @@ from gpu_etl.runtime.projection import with_dtypes
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
     resources, where = planned(file.cluster)
-    extents = {name: extent_of(view, resources) for name, view in inputs.views.items()}
+    extents = {name: extent_of(view, resources) for name, view in inputs.opened.items()}
     described = {
         name: {
             "format": view.source.format,
@@ -24,10 +24,12 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
             "bytes": sum(found.size for found in view.source.files),
             "partitions": extents[name].partitions,
         }
-        for name, view in inputs.views.items()
+        for name, view in inputs.opened.items()
     }
-    fitted = Extent(*map(sum, zip(*(astuple(extents[name]) for name in file.fit_on), strict=True)))
-    tasks, scratch = forecast(inputs, list(extents.values()), fitted, resources, file.output.files)
+    fitted = Extent(
+        *map(sum, zip(*(astuple(extents[name]) for name in (extents if file.split else file.fit_on)), strict=True))
+    )
+    tasks, scratch = forecast(inputs, list(extents.values()), fitted, resources, file.output)
     passes = [
         [
             {"statistic": kind, "columns": abbreviate(" + ".join(item.key.columns) for item in items)}
@@ -45,6 +47,8 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
             {"columns": abbreviate(c.schema.name for c in group), "dtype": dtype, "tags": tags, "work": work}
             for (work, dtype, tags), group in alike
         ],
+        "split": file.split and file.split.parts,
+        "format": file.output.format,
         "files": file.output.files,
         "shuffle": str(file.output.shuffle),
         "cluster": where,

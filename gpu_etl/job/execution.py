@@ -2,15 +2,15 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-from gpu_etl import saved
-from gpu_etl.config.workflow_file import WORKFLOW_FOLDER, WorkflowFile
+from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import DataError, OutputError
-from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Contents, Destination, commit, read_marker
+from gpu_etl.exports import output
+from gpu_etl.exports.writing import WORKFLOW_FOLDER, folders_of, write_outputs
+from gpu_etl.io.commit import JOURNAL, MANIFEST, Contents, Destination, commit, read_marker
 from gpu_etl.io.files import refuse_changed
 from gpu_etl.io.location import Sizes
 from gpu_etl.io.records import MISSING
@@ -25,24 +25,21 @@ from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore
-from gpu_etl.runtime.write import write
 
 
 class Job:
     def __init__(self, file: WorkflowFile) -> None:
         self.file, self.inputs = file, open_inputs(file)
         self.id = job_id(file, self.inputs)
-        self._files = [found for view in self.inputs.views.values() for found in view.source.files]
-        self._markers = {WORKFLOW_FOLDER: WORKFLOW, **dict.fromkeys(self.inputs.views, MANIFEST)}
+        self._files = [found for view in self.inputs.opened.values() for found in view.source.files]
+        self._folders = [WORKFLOW_FOLDER, *folders_of(file.output, file.outputs)]
 
     def _destination(self, name: str, work: Workspace | None = None) -> Destination:
-        return Destination(
-            self.file.out / name, self._markers.get(name, MANIFEST), work.staging(name) if work else None
-        )
+        return output.destination(self.file.out, name, work.staging(name) if work else None)
 
     def is_done(self) -> bool:
         sizes = Sizes()
-        for destination in map(self._destination, self._markers):
+        for destination in map(self._destination, self._folders):
             document = destination.existing() or {}
             if document.get("job") != self.id or any(
                 sizes.of(destination.folder / entry["path"]) != entry["bytes"] for entry in document["files"]
@@ -55,16 +52,17 @@ class Job:
         out = self.file.out
         if out.exists() and not out.is_folder():
             raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
+        output.check_layout(out, self._folders)
         written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
         retired = [
             folder.name
             for folder in out.children()
-            if folder.name not in self._markers and folder.name != WORK_FOLDER and folder.is_folder()
+            if folder.name not in self._folders and folder.name != WORK_FOLDER and folder.is_folder()
             if (overwrite and folder.name in written and "job" in (read_marker(folder / MANIFEST) or {}))
             or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self.id))
         ]
         read = {folder.real().path for folder in {found.location.parent for found in self._files}}
-        for destination in map(self._destination, [*self._markers, *retired]):
+        for destination in map(self._destination, [*self._folders, *retired]):
             if destination.folder.real().path in read:
                 raise OutputError(f"{destination.folder} holds this job's input, so it cannot be part of its output.")
             earlier = destination.existing()
@@ -99,7 +97,7 @@ class Job:
         with Lease(out, run, reporter().note, is_revived) as lease, reporting_to(Publishing(reporter(), lease)):
             lease.check()
             if not overwrite and self.is_done():
-                for name in self._markers:
+                for name in self._folders:
                     self._destination(name).tidy()
                 if unfinished_job(out) == self.id:
                     Workspace(out, self.file.work_dir, self.id, self._files).remove()
@@ -142,44 +140,35 @@ class Job:
 
     def _produce(self, runner: Runner, work: Workspace) -> dict[str, Contents]:
         views = self.inputs.views
-        for name in self._markers:
+        for name in self._folders:
             work.staging(name).make_folder()
-        for view in (self.inputs.fit_view, *views.values()):
+        for view in (self.inputs.fit_view, *self.inputs.opened.values(), *views.values()):
             passes.job_part_size(view, runner)
         with collected_warnings() as shared_warnings:
             if (first := runner.remembered("engine", lambda: runner.engine.name)) != runner.engine.name:
                 warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
             staging = work.staging(WORKFLOW_FOLDER)
             fitted = fit(self.file.graph, self.inputs.fit_view, runner, TableStore(Scratch(staging), -1))
-        contents = {WORKFLOW_FOLDER: saved.save(fitted, staging, runner, {"job": self.id, "outputs": list(views)})}
-        for name, view in views.items():
-            view = replace(view, transforms=(fitted,))
-            present, options = view.columns(), self.file.output  # a target may be absent
-            options = replace(options, dtypes={c: dtype for c, dtype in options.dtypes.items() if c in present})
-            manifest, parts = write(view, work.staging(name), options, runner, {"job": self.id})
+        options, out = self.file.output, self.file.out
+        contents = write_outputs(views, fitted, options, out, work.staging, runner, {"job": self.id})
+        for name in self._folders[1:]:
+            manifest, parts = contents[name]
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
             contents[name] = Contents({**manifest, "warnings": warnings}, parts)
         return contents
 
     def summary(self, status: str, cluster: str | None) -> dict[str, Any]:
-        manifests: Mapping[str, Any] = {name: self._destination(name).existing() for name in self.inputs.views}
-        outputs = {
-            name: {
-                "path": str(self.file.out / name),
-                **{key: manifest[key] for key in ("rows", "fingerprint", "order_digest", "table_sizes")},
-                "files": len(manifest["files"]),
-                "bytes": sum(entry["bytes"] for entry in manifest["files"]),
-            }
-            for name, manifest in manifests.items()
-        }
+        manifests = {name: self._destination(name).existing() or {} for name in self._folders[1:]}
+        first = next(iter(manifests.values()))
         return {
             "status": status,
             "output": str(self.file.out),
+            "format": self.file.output.format,
             "workflow": str(self.file.out / WORKFLOW_FOLDER),
-            "engine": next(iter(manifests.values()))["engine"],
-            "engine_reason": next(iter(manifests.values())).get("engine_reason"),
+            "engine": first["engine"],
+            "engine_reason": first.get("engine_reason"),
             "cluster": cluster,
-            "outputs": outputs,
+            "outputs": output.summary_of(self.file.out, manifests),
         }
 
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_etl.config.workflow_file import WORKFLOW_FOLDER
 from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.exports.output import folder_of
+from gpu_etl.exports.writing import WORKFLOW_FOLDER
 from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.job import lease
@@ -50,14 +51,19 @@ def cancel(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
 
 def _finished(out: Location) -> dict[str, Any]:
     workflow = read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}
-    manifests = [read_marker(out / name / MANIFEST) or {} for name in workflow.get("outputs", ())]
+    manifests = [read_marker(folder_of(out, name) / MANIFEST) or {} for name in workflow.get("outputs", ())]
     if not manifests:
         hint = f" Did you mean {out.parent}?" if (out / MANIFEST).exists() or (out / WORKFLOW).exists() else ""
         raise WorkflowError(f"No job has run in {out}. Give the folder that `output.path` names.{hint}")
-    if any(manifest.get("job") != workflow["job"] for manifest in manifests):
+    if any(manifest.get("job") != workflow.get("job") or not manifest for manifest in manifests):
         return {"state": "failed", "error": "An output of the job is missing or has been replaced. Run the job again."}
     warnings = list(dict.fromkeys(message for manifest in manifests for message in manifest["warnings"]))
-    return {"state": "done", "progress": 1.0, "rows": sum(m["rows"] for m in manifests), "warnings": warnings}
+    return {
+        "state": "done",
+        "progress": 1.0,
+        "rows": sum(split["rows"] for m in manifests for split in m.get("splits", {"": m}).values()),
+        "warnings": warnings,
+    }
 
 
 def _timestamp(seconds: float) -> str:

@@ -12,14 +12,16 @@ import pyarrow as pa
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import frame_rows
 from gpu_etl.errors import DataError
+from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Restart, RowFault
 from gpu_etl.io.text_partition import CHUNK_CODEC, WholeText
 from gpu_etl.job.inputs import Inputs
-from gpu_etl.plan.binding import Gathering
+from gpu_etl.plan.binding import Gathering, schema_of
 from gpu_etl.plan.expressions import Evaluator, reads
 from gpu_etl.runtime.exchange import frame_bytes
 from gpu_etl.runtime.passes import View, part_size_of
+from gpu_etl.runtime.reorder import row_bytes
 from gpu_etl.runtime.resources import Resources, power_of_two
 from gpu_etl.stats.base import KeyedStatistic
 from gpu_etl.stats.table import lookup_bytes
@@ -78,13 +80,15 @@ def extent_of(view: View, resources: Resources) -> Extent:
 
 
 def forecast(
-    inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources, files: int | None
+    inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources, output: ExportOptions
 ) -> tuple[int, int]:
     """Tasks, and bytes of scratch space at the peak."""
-    unpacked = [*extents, *([] if inputs.fit_view in inputs.views.values() else [fitted])]
+    is_split, files = inputs.views is not inputs.opened, output.files
+    sampled = next(iter(inputs.opened.values())) if is_split else inputs.fit_view
+    unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
     tasks, passing, tables = sum(extent.unpacked_files for extent in unpacked), 0.0, []
     for gatherings in inputs.plan.passes() or [[]]:
-        keyed = [_sampled(item, inputs.fit_view) for item in gatherings if isinstance(item.statistic, KeyedStatistic)]
+        keyed = [_sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)]
         sent = [fitted.rows * keys.distinct * keys.width for keys in keyed]
         shards = [power_of_two(size / resources.shard_bytes(int(sum(sent)))) for size in sent]
         # Scans, their reports, merges and theirs, and as many ranges as shards.
@@ -103,7 +107,15 @@ def forecast(
     for table in sorted(tables, key=lambda table: table[0]):
         if (room := room - table[0]) < 0:
             large.append(table)
-    for extent in extents:
+    dealt = (
+        row_bytes(schema_of(inputs.plan.outputs)) + 8
+        if output.shuffle == "full" or (output.options or {}).get("partitions")
+        else 0
+    )
+    for extent in [*extents] * (len(inputs.views) if is_split else 1):
+        tasks += (
+            3 * resources.scan_tasks(extent.weight) * bool(dealt) + 2 * extent.rows * dealt // resources.sorting_budget
+        )
         short = min(extent.partitions, resources.short_tasks(extent.weight))
         tasks += short + (min(files, extent.partitions) if files else short)  # with a pass that counts rows
         if large:
@@ -116,7 +128,8 @@ def forecast(
             passing = max(
                 passing, sum(rows * k.width + extent.rows * k.per_row * (k.width + 12) for _, rows, k, _ in large)
             )
-    return tasks, sum(extent.unpacked_bytes for extent in unpacked) + int(passing)
+    shuffled = dealt * max(extent.rows for extent in extents)
+    return tasks, sum(extent.unpacked_bytes for extent in unpacked) + int(passing) + shuffled
 
 
 def _sampled(item: Gathering, view: View) -> _Keys:

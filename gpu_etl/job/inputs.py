@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.exports.writing import check_export
 from gpu_etl.graph import input_names
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
@@ -17,6 +18,7 @@ from gpu_etl.runtime.fit import plan_fit
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import Projection, with_dtypes
 from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.splits import Split
 from gpu_etl.saved import graph_to_json
 from gpu_etl.schema import Schema
 
@@ -25,15 +27,21 @@ END_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Inputs:
-    views: Mapping[str, View]
+    opened: Mapping[str, View]  # by input
+    views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
 
 
 def open_inputs(file: WorkflowFile) -> Inputs:
-    views = {name: _open(file, name) for name in file.inputs}
-    fit_view = views[file.fit_on[0]]
-    if file.fit_on[1:]:
+    views = opened = {name: _open(file, name) for name in file.inputs}
+    if file.split:
+        with file.document.at("split"):
+            split = Split(next(iter(opened.values())), file.split)
+        views, fit_view = {name: split.part(name) for name in file.outputs}, split.part(*file.fit_on)
+    elif not file.fit_on[1:]:
+        fit_view = views[file.fit_on[0]]
+    else:
         fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
     plan = plan_fit(file.graph, fit_view, {})
     with file.document.at("output"):
@@ -42,13 +50,18 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     for name, view in views.items():
         with file.document.at("inputs", name):
             Projection.of(replace(view, transforms=(unfitted,)))
-    return Inputs(views, fit_view, plan)
+    if trainer := file.output.trainer:
+        with file.document.at("output", "format"):
+            check_export(
+                trainer, {name: replace(view, transforms=(unfitted,)).columns() for name, view in views.items()}
+            )
+    return Inputs(opened, views, fit_view, plan)
 
 
 def _open(file: WorkflowFile, name: str) -> View:
     given, document = file.inputs[name], file.document
     # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
-    lenient = name not in file.fit_on and not document.has("inputs", name, "read", "dtypes")
+    lenient = not file.split and name not in file.fit_on and not document.has("inputs", name, "read", "dtypes")
     read = given.read
     while True:
         try:
@@ -83,8 +96,9 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
                 "files": [(f.location.path, f.size, f.version, _ends(f)) for f in view.source.files],
                 "read": asdict(replace(view.source.options, storage_options=None)),
             }
-            for name, view in inputs.views.items()
+            for name, view in inputs.opened.items()
         },
+        "split": file.split and repr(file.split),
         "fit_on": file.fit_on,
         "nodes": graph_to_json(file.graph, inputs.plan),
         "output": asdict(replace(file.output, path=None, storage_options=None)),

@@ -62,10 +62,10 @@ class Categorify(Operator):
                 f"Categorify needs {size:,} ids for {abbreviate(names)}, more than {self.dtype} holds. "
                 "Choose a wider dtype, or set max_size."
             )
+        probe = Probe(table, rule, is_plain=min_count <= 1 and not max_size and rule.buckets == 1)
         schemas = [replace(column, dtype=self.dtype, table_size=size if table else None) for column in group]
         return [
-            Output(ids.with_tags(Tags.CATEGORICAL), ids.name, vocabulary.steps(), Probe(table, rule), vocabulary)
-            for ids in schemas
+            Output(ids.with_tags(Tags.CATEGORICAL), ids.name, vocabulary.steps(), probe, vocabulary) for ids in schemas
         ]
 
     def _limit(self, option: str, names: tuple[str, ...]) -> int:

@@ -1,7 +1,8 @@
 """What every pass over a source shares: its partitions, and its restarts."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, count, groupby
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.resources import Resources
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Run
+from gpu_etl.schema import Schema
 from gpu_etl.sizes import in_bytes
 
 T = TypeVar("T")
@@ -38,6 +40,40 @@ class View:
         for number, transform in enumerate(self.transforms):
             columns = transform.apply(columns, raw=not number, missing_hint="" if number else self.source.missing_hint)
         return columns
+
+
+class DerivedSource(Source):
+    """Some of another source's rows, which it takes a pass to find. Its columns are that source's."""
+
+    def __init__(self, whole: Source) -> None:
+        self._whole, self.format, self.files, self.options = whole, whole.format, whole.files, whole.options
+        self.missing_hint, self.partitions, self.partitioned_for, self.part_size = whole.missing_hint, [], None, 0
+
+    @abstractmethod
+    def derive(self, runner: Runner) -> list[Partition]: ...
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self._whole.schema
+
+    def read_type(self, name: str) -> ReadType:
+        return self._whole.read_type(name)
+
+    def check(self, names: Iterable[str]) -> None:
+        self._whole.check(names)
+
+    def learn(self, restart: Restart) -> list[str]:
+        self.partitioned_for = None
+        return self._whole.learn(restart)
+
+    def cut(self, part_size: int) -> list[Partition]:
+        return self.derive(Runner())
+
+    def stream(self, part_size: int) -> Iterator[Partition]:
+        return (
+            replace(p, dependency=p.dependency.compute()) if p.dependency is not None else p
+            for p in self.cut(part_size)
+        )
 
 
 def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T]) -> T:
@@ -80,7 +116,7 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
     source, part_size = view.source, job_part_size(view, runner)
     settings = part_size, runner.cluster.client and runner.cluster.client.id
     if source.partitioned_for != settings:
-        partitions = source.cut(part_size)
+        partitions = source.derive(runner) if isinstance(source, DerivedSource) else source.cut(part_size)
         whole = [p for p in partitions if isinstance(p, WholeText) and p.weight > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
         source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]

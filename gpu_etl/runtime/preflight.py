@@ -177,7 +177,7 @@ async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) ->
 def _differing(files: Sequence[InputFile]) -> str | None:
     for file in files:
         if difference := file.difference():
-            return f"{file.location.path if file.location.is_local else file.location} {difference}"
+            return f"{file.location.full_name} {difference}"
     return None
 
 
@@ -187,7 +187,7 @@ def _cannot_see(file: Location) -> str | None:
 
 def _cannot_share(probe: Location) -> str | None:
     if not probe.exists():
-        return f"it does not see what is written in {probe.parent.path if probe.is_local else probe.parent}."
+        return f"it does not see what is written in {probe.parent.full_name}."
     (own := probe.parent / f"probe-{uuid.uuid4().hex}").write(b"!")
     own.remove()
     return None

@@ -1,6 +1,6 @@
 """The columns that a pass gives out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_etl.engines.base import Engine, Frame
@@ -23,8 +23,10 @@ class Projection:
     expressions: Mapping[str, Expression]
 
     @classmethod
-    def of(cls, view: View, dtypes: Mapping[str, str] | None = None) -> "Projection":
-        columns = with_dtypes({name: usable(column) for name, column in view.columns().items()}, dtypes or {})
+    def of(
+        cls, view: View, dtypes: Mapping[str, str] | None = None, shape: Callable[[Columns], Columns] = dict
+    ) -> "Projection":
+        columns = with_dtypes({name: usable(column) for name, column in shape(view.columns()).items()}, dtypes or {})
         expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
         projection = cls(schema_of(columns), reads(expressions.values()), expressions)
         view.source.check(projection.reads)

@@ -96,6 +96,11 @@ class Resources:
         """How much of an exchange one task takes. Merging or sorting it needs about eight times as much."""
         return max(256, min(self.thread_memory // 12, max(self._efficient_size, total // (4 * self.threads))))
 
+    @property
+    def sorting_budget(self) -> int:
+        """How many bytes of whole rows one task deals or sorts at a time. That needs about three times as much."""
+        return max(1024, self.thread_memory // 8)
+
     def table_shards(self, table_bytes: int) -> int:
         """For a look-up table that does not stay in memory."""
         return power_of_two(table_bytes / max(1024, self.thread_memory // 4))

@@ -8,6 +8,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from gpu_etl.engines.jit import on_compile
@@ -19,6 +20,7 @@ Message = tuple[int, int] | str
 _lock = threading.Lock()
 _active: Counter["Channel"] = Counter()
 _stopped: set["Channel"] = set()
+_running: ContextVar["Channel | None"] = ContextVar("channel", default=None)
 listeners: dict["Channel", Callable[[Message], None]] = {}
 
 
@@ -36,10 +38,12 @@ class Channel:
     def task(self) -> Iterator[None]:
         with _lock:
             _active[self] += 1
+        token = _running.set(self)
         try:
             self.check()
             yield
         finally:
+            _running.reset(token)
             with _lock:
                 _active[self] -= 1
                 if not _active[self]:
@@ -72,6 +76,12 @@ class Channel:
         with _lock:
             _stopped.add(self)
             return _active[self]
+
+
+def check_running() -> None:
+    """For a long loop that has no channel at hand: raises if its task has been told to stop."""
+    if channel := _running.get():
+        channel.check()
 
 
 def _is_cancelled() -> bool:

@@ -1,7 +1,7 @@
 """Transforming and writing. Workers write parts to the staging folder; the client only renames them."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from itertools import accumulate, groupby, repeat
@@ -14,10 +14,12 @@ from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, RowFault
+from gpu_etl.plan.binding import Columns
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
 from gpu_etl.runtime.projection import Projection
+from gpu_etl.runtime.reorder import Grouping, reordered, row_bytes
 from gpu_etl.runtime.reporting import collected_warnings, report
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Run
@@ -25,9 +27,11 @@ from gpu_etl.runtime.tables import shipped
 from gpu_etl.schema import Schema
 from gpu_etl.validation import DTypes, Options, Positive, Seed, checked_by, one_of
 
+EQUAL_FILE_BYTES = 64_000_000  # in memory, where files have to be equal and their number is not given
+
 
 class Shuffle(StrEnum):
-    """How `to_parquet` orders rows. PER_PARTITION is a seeded shuffle within each partition.
+    """How `to_parquet` orders rows. PER_PARTITION is a seeded shuffle within each partition, and FULL over them all.
 
     >>> Shuffle.PER_PARTITION == "per_partition"
     True
@@ -35,6 +39,7 @@ class Shuffle(StrEnum):
 
     NONE = auto()
     PER_PARTITION = auto()
+    FULL = auto()
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,15 @@ class WriteOptions(Options):
     shuffle: Annotated[Shuffle, one_of(*Shuffle), checked_by(lambda value: value or Shuffle.NONE)] = Shuffle.NONE
     seed: Seed = 0
     dtypes: DTypes = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a trainer's format adds to the user's options."""
+
+    shape: Callable[[Columns], Columns] = dict
+    grouping: Grouping | None = None
+    least_files: int = 0  # of equal size
 
 
 @dataclass(frozen=True)
@@ -55,14 +69,26 @@ class _Job:
 _Written = tuple[list[Part], list[int], Findings]
 
 
-def write(view: View, staging: Location, options: WriteOptions, runner: Runner, details: Mapping[str, Any]) -> Contents:
+_NO_DEMANDS = Demands()
+
+
+def write(
+    view: View,
+    staging: Location,
+    options: WriteOptions,
+    runner: Runner,
+    details: Mapping[str, Any],
+    demands: Demands = _NO_DEMANDS,
+) -> Contents:
     """Write the parts into the staging folder, and make their manifest."""
     view = shipped(view, runner)
 
     def attempt(runner: Runner) -> tuple[Schema, list[Part]]:
-        projection = Projection.of(view, options.dtypes)
+        projection = Projection.of(view, options.dtypes, demands.shape)
         runner = runner.within(passes.job_part_size(view, runner))
-        parts, findings = runner.remembered("parts", lambda: _write_parts(view, projection, staging, options, runner))
+        parts, findings = runner.remembered(
+            "parts", lambda: _write_parts(view, projection, staging, options, demands, runner)
+        )
         runner.clear()
         for found in findings:
             report(found)
@@ -76,15 +102,23 @@ def write(view: View, staging: Location, options: WriteOptions, runner: Runner, 
 
 
 def _write_parts(
-    view: View, projection: Projection, staging: Location, options: WriteOptions, runner: Runner
+    view: View, projection: Projection, staging: Location, options: WriteOptions, demands: Demands, runner: Runner
 ) -> tuple[list[Part], list[Findings]]:
-    shuffled = options.shuffle != Shuffle.NONE
-    counted = passes.measure(view, runner, {}) if options.files or shuffled else passes.partitions_of(view, runner)
+    seed, files = None if options.shuffle == Shuffle.NONE else options.seed, options.files
+    is_reordered = options.shuffle == Shuffle.FULL or demands.grouping
+    needs_rows = files or seed is not None or is_reordered or demands.least_files
+    counted = passes.measure(view, runner, {}) if needs_rows else passes.partitions_of(view, runner)
     projection, partitions, earlier = projection.within_memory(view, counted, runner)
-    job = (_Job(projection, staging, options.seed if shuffled else None),)
+    rows, dealt = sum(partition.rows or 0 for partition in partitions), Findings()
+    if not files and (is_reordered or demands.least_files):
+        step = max(1, demands.least_files)
+        files = max(1, min(rows, step * -(-rows * row_bytes(projection.schema) // (step * EQUAL_FILE_BYTES))))
+    if is_reordered:
+        projection, partitions, dealt = reordered(projection, partitions, seed, demands.grouping, runner, view.name)
+    job = (_Job(projection, staging, None if is_reordered else seed),)
     title, weight = f"write {view.name}", passes.total_weight(partitions)
-    if options.files:
-        shares = {number: share for number, *share in _shares(partitions, options.files)}
+    if files:
+        shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
         results = runner.map(_write_files, job, shares, title, weight)
     else:
         runs = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
@@ -94,7 +128,7 @@ def _write_parts(
     for _, _, found in results:
         findings.update(found)
     # A folder with no file would have no schema for its readers.
-    return parts or [_empty_part(staging, projection.schema)], [earlier, findings]
+    return parts or [_empty_part(staging, projection.schema)], [earlier, dealt, findings]
 
 
 def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:

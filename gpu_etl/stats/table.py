@@ -80,6 +80,7 @@ class Probe:
 
     table: Table | None
     rule: IdRule
+    is_plain: bool = False  # every fitted value has an id of its own, and they start after three reserved ones
 
     def __call__(self, engine: Engine, column: Column) -> Column:
         assert self.table is not None, "the plan runs no column before its statistics are fitted"

@@ -21,6 +21,11 @@ def each(function):
     return lambda _, values: [None if v is None else function(v) for v in values]
 
 
+def spread_in_two(fitted, values):
+    half = (len(set(fitted) - {None}) + 1) // 2
+    return [None if id < 3 else (id - 3) % 2 * half + (id - 3) // 2 for id in ref.categorify(fitted, values)]
+
+
 # An operator, its options, the columns that it is tried on, and its definition as f(fitted values, values).
 CASES = [
     (ops.Categorify, {}, [INTS, FLOATS, WORDS], ref.categorify),
@@ -37,7 +42,10 @@ CASES = [
     (ops.Normalize, {}, [INTS, FLOATS], ref.normalize),
     (ops.AddMetadata, {"tags": ["item"], "properties": {"unit": "s"}}, [INTS, WORDS], each(lambda v: v)),
     (ops.Rename, {"postfix": "_new"}, [FLOATS, WORDS], each(lambda v: v)),
+    (ops.OffsetIds, {}, [WORDS], ref.categorify),
+    (ops.SpreadIds, {"partitions": 2}, [INTS], spread_in_two),
 ]
+ON_IDS = ops.OffsetIds, ops.SpreadIds  # a Categorify goes first
 
 
 class Case:
@@ -47,7 +55,7 @@ class Case:
         self.expected = definition(self.values, self.values)
 
     def workflow(self):
-        return ge.Workflow(["x"] >> self.kind(**self.options))
+        return ge.Workflow((["x"] >> ops.Categorify() if self.kind in ON_IDS else ["x"]) >> self.kind(**self.options))
 
 
 ALL = [Case(kind, options, values, definition) for kind, options, columns, definition in CASES for values in columns]
@@ -106,7 +114,7 @@ def test_save_and_load(case, tmp_path):
 
 def test_the_workflow_file_says_the_same(case, here):
     ge.Dataset(case.table).to_parquet("data")
-    features = [{"columns": ["x"], "ops": [{key_of(case.kind): case.options}]}]
+    features = [{"columns": ["x"], "ops": [*["categorify"] * (case.kind in ON_IDS), {key_of(case.kind): case.options}]}]
     (here / "job.yaml").write_text(json.dumps({"inputs": {"a": "data"}, "features": features, "output": "out"}))
     ge.submit("job.yaml")
     assert written("out/a")[0].to_pylist() == case.expected

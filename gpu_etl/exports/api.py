@@ -1,0 +1,95 @@
+"""`ge.export`."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from gpu_etl.dataset import Dataset
+from gpu_etl.errors import OutputError, WorkflowError
+from gpu_etl.exports.formats import ExportOptions
+from gpu_etl.exports.output import check_folder_name, check_layout, destination, summary_of
+from gpu_etl.exports.writing import WORKFLOW_FOLDER, check_export, folders_of, write_outputs
+from gpu_etl.graph import Node
+from gpu_etl.io.commit import commit
+from gpu_etl.io.files import refuse_reading_back
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.runtime.fit import fit
+from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.projection import with_dtypes
+from gpu_etl.runtime.reporting import collected_warnings
+from gpu_etl.runtime.runner import Runner
+
+
+def export(
+    datasets: Mapping[str, Any] | Any,
+    path: str | os.PathLike[str],
+    format: str = "parquet",
+    *,
+    shuffle: str | None = None,
+    seed: int = 0,
+    files: int | None = None,
+    dtypes: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write transformed datasets, by the name of their split, as a job would, with their workflow beside them.
+
+    `options` are the format's own: see docs/trainers.md. Returns each split's rows, digests and table sizes.
+
+    >>> import gpu_etl as ge, pyarrow as pa, tempfile
+    >>> edges = ge.Dataset(pa.table({"src": ["a", "b"], "dst": ["b", "c"]}))
+    >>> numbered = ge.Workflow([["src", "dst"]] >> ge.ops.Categorify()).fit_transform(edges)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ge.export({"train": numbered}, folder, "marius")["train"]["table_sizes"]
+    {'src': 3, 'dst': 3}
+    """
+    given = {"format": format, "shuffle": shuffle, "seed": seed, "files": files, "dtypes": dtypes or {}}
+    settings = ExportOptions.with_default_shuffle(given | {"options": options.pop("options", {}) | options}, "export")
+    named = datasets if isinstance(datasets, Mapping) else {"train": datasets}
+    views = {check_folder_name(name): replace(Dataset(data)._view, name=name) for name, data in named.items()}
+    if not views:
+        raise WorkflowError("export needs at least one dataset.")
+    out, folders = Location.of(path, storage_options), folders_of(settings, list(views))
+    with storage_errors(), collected_warnings(), ExitStack() as stack:
+        if settings.trainer:
+            check_export(settings.trainer, {name: view.columns() for name, view in views.items()})
+        with_dtypes(next(iter(views.values())).columns(), settings.dtypes)
+        destinations = {name: destination(out, name) for name in (*folders, WORKFLOW_FOLDER)}
+        check_layout(out, folders)
+        earlier = (destinations[WORKFLOW_FOLDER].existing() or {}).get("outputs", ())
+        if stale := [name for name in earlier if name not in folders and destination(out, name).existing()]:
+            raise OutputError(f"{out / stale[0]} has the ids of the workflow that this would replace. Delete it first.")
+        for target in destinations.values():
+            target.check(overwrite)
+            refuse_reading_back([file for view in views.values() for file in view.source.files], target.folder)
+        for target in destinations.values():
+            stack.enter_context(target)
+        runner = Runner()
+        views, fitted = _before_last_workflow(views, runner)
+        contents = write_outputs(views, fitted, settings, out, lambda name: destinations[name].staging, runner, {})
+        commit({destinations[name]: new for name, new in contents.items()})
+    return summary_of(out, {name: contents[name].document for name in folders})
+
+
+def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[dict[str, View], FittedGraph]:
+    """Datasets that have been through none get one that passes their columns on."""
+    first, *others = views.values()
+    for view in others:
+        if list(map(id, view.transforms)) != list(map(id, first.transforms)):
+            raise WorkflowError(
+                f"{first.name} and {view.name} went through different fits, so their ids would disagree."
+            )
+        sizes = [{name: column.schema.table_size for name, column in v.columns().items()} for v in (first, view)]
+        if any(sizes[0].get(name, size) != size for name, size in sizes[1].items()):
+            raise WorkflowError(f"{first.name} and {view.name} have different table sizes, so their ids disagree.")
+    earlier = {name: replace(view, transforms=view.transforms[:-1]) for name, view in views.items()}
+    if first.transforms and first.transforms[-1].input_schema:
+        return earlier, first.transforms[-1]
+    graph = (
+        first.transforms[-1].graph if first.transforms else Node("columns", groups=tuple((n,) for n in first.columns()))
+    )
+    return earlier, fit(graph, earlier[first.name], runner)

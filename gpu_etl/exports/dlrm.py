@@ -1,0 +1,91 @@
+"""facebookresearch/dlrm's CriteoDataset. Every id is below its entry of `counts`, so any --max-ind-range works."""
+
+import math
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, BinaryIO, NamedTuple
+
+from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
+from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
+from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, require_counts, require_raw
+from gpu_etl.exports.rows import Matrix, Rows
+from gpu_etl.io.arrays import Streamed, write_npz
+from gpu_etl.plan.binding import Columns
+from gpu_etl.validation import one_of
+
+
+class _DataSet(NamedTuple):
+    days: int
+    raw_file: str  # it need not exist: the other names derive from it
+    stem: str
+    day_stem: str
+    processed: str
+
+
+_DATA_SETS = {
+    "kaggle": _DataSet(7, "train.txt", "train", "train_day", "kaggleAdDisplayChallenge_processed.npz"),
+    "terabyte": _DataSet(24, "day", "day", "day", "terabyte_processed.npz"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dlrm(ClickTrainer):
+    name = "dlrm"
+    shuffle = "full"  # under --memory-map, the trainer reads each day in order
+
+    data_set: Annotated[str, one_of(*_DATA_SETS)] = "kaggle"
+    memory_map: bool | None = None  # None: the files for both ways
+
+    def fields(self, columns: Columns) -> list[Field]:
+        require_counts(self.name, roles := self.roles(columns), CRITEO_DENSE, CRITEO_SPARSE)
+        require_raw(self.name, roles.dense, columns)
+        return click_fields(roles, ("int32", "int32", "int32"), (0, math.inf))
+
+    def check_splits(self, splits: Collection[str], fields: Sequence[Field]) -> None:
+        if len(splits) == 1:
+            raise self.refuse("keeps its last day for evaluation. Add a split, or an input named valid or test.")
+
+    def lay_out(self, written: Written) -> Layout:
+        names, (held_out, last) = _DATA_SETS[self.data_set], self.last_day(written, (TEST, VALID))
+        days, counts = [*written.splits[TRAIN].days(names.days - 1), last], written.table_sizes(SPARSE)
+        layout = Layout(details={"data_set": self.data_set, "memory_map": self.memory_map, "sizes": counts})
+
+        def block(path: str, rows: Rows, **constants: Sequence[int]) -> dict[str, Any]:
+            matrices = {
+                "X_int": Matrix(rows, written.names(DENSE), "int32"),
+                "X_cat": Matrix(rows, written.names(SPARSE), "int32"),
+                "y": Matrix(rows, written.names(LABEL), "int32", is_flat=True),
+            }
+            layout.built[path] = partial(_write, matrices, constants)
+            return {"rows": len(rows), "arrays": [matrix.entry(path, key=key) for key, matrix in matrices.items()]}
+
+        layout.built[f"{names.stem}_day_count.npz"] = partial(_write, {}, {"total_per_file": list(map(len, days))})
+        layout.built[f"{names.stem}_fea_count.npz"] = partial(_write, {}, {"counts": counts})
+        if not self.memory_map:
+            whole = block(names.processed, sum(days, Rows()), counts=counts)
+            layout.contents.append({"splits": [TRAIN, *held_out], "blocks": [whole]})
+        if self.memory_map is not False:
+            blocks = [block(f"{names.day_stem}_{n}_reordered.npz", rows) for n, rows in enumerate(days)]
+            layout.contents.append({"splits": [TRAIN, *held_out], "blocks": blocks})
+        return layout
+
+    @staticmethod
+    def flags(manifest: Document, folder: str) -> str:
+        details = manifest["details"]
+        names = _DATA_SETS[details["data_set"]]
+        data = (
+            "--memory-map"
+            if details["memory_map"]
+            else f"--processed-data-file {shlex.quote(f'{folder}/{names.processed}')}"
+        )
+        return (
+            f"--data-generation dataset --data-set {details['data_set']} "
+            f"--raw-data-file {shlex.quote(f'{folder}/{names.raw_file}')} {data}"
+        )
+
+
+def _write(matrices: Mapping[str, Matrix], constants: Mapping[str, Sequence[int]], file: BinaryIO) -> None:
+    arrays = {key: matrix.streamed() for key, matrix in matrices.items()}
+    write_npz(file, arrays | {key: Streamed.of(values, "int64") for key, values in constants.items()})

@@ -1,0 +1,54 @@
+"""An output folder as a whole, whichever format it holds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpu_etl.errors import OutputError, WorkflowError
+from gpu_etl.exports.writing import ROOT, WORKFLOW_FOLDER
+from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Destination, read_marker
+from gpu_etl.io.location import Location
+from gpu_etl.io.manifest import EXPORT_FORMAT
+
+_NAME = re.compile(r"[^\W_][\w.-]*")
+
+
+def check_folder_name(name: str) -> str:
+    if not _NAME.fullmatch(str(name)) or name.casefold() in (WORKFLOW_FOLDER, "report.html", "report.json"):
+        raise WorkflowError(f"an input's or a split's name becomes a folder of the output, and '{name}' cannot be one.")
+    return name
+
+
+def folder_of(out: Location, name: str) -> Location:
+    return out if name == ROOT else out / name
+
+
+def destination(out: Location, name: str, staging: Location | None = None) -> Destination:
+    return Destination(folder_of(out, name), WORKFLOW if name == WORKFLOW_FOLDER else MANIFEST, staging, name != ROOT)
+
+
+def check_layout(out: Location, folders: Sequence[str]) -> None:
+    """The two kinds of output own the same paths in different ways, so one never replaces the other."""
+    own = read_marker(out / MANIFEST) or {}
+    if ROOT in folders:
+        earlier = (read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}).get("outputs", ())
+        clashes = any(read_marker(out / name / MANIFEST) for name in earlier if name != ROOT)
+    else:
+        clashes = own.get("format") == EXPORT_FORMAT or bool(read_marker(out / JOURNAL))
+    if clashes:
+        raise OutputError(f"{out} holds an output in another format's layout. Choose another folder, or delete it.")
+
+
+def summary_of(out: Location, manifests: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """For each split. A trainer's splits share their files, so each has the whole folder's count and size."""
+    return {
+        name: {
+            "path": str(folder_of(out, folder)),
+            **{key: split[key] for key in ("rows", "fingerprint", "order_digest")},
+            "table_sizes": manifest["table_sizes"],
+            "files": len(manifest["files"]),
+            "bytes": sum(entry["bytes"] for entry in manifest["files"]),
+        }
+        for folder, manifest in manifests.items()
+        for name, split in manifest.get("splits", {folder: manifest}).items()
+    }

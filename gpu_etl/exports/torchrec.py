@@ -1,0 +1,71 @@
+"""TorchRec's Criteo reader, as torchrec_dlrm uses it: three .npy files a day."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, BinaryIO
+
+from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
+from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
+from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field, require_counts
+from gpu_etl.exports.rows import Matrix
+from gpu_etl.io.arrays import write_npy
+from gpu_etl.plan.binding import Columns
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.validation import one_of
+
+DAYS = 24
+_FILES = {"dense": DENSE, "sparse": SPARSE, "labels": LABEL}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchRec(ClickTrainer):
+    name = "torchrec"
+
+    dataset_name: Annotated[str, one_of("criteo_1t", "criteo_kaggle")] | None = None
+
+    def fields(self, columns: Columns) -> list[Field]:
+        require_counts(self.name, roles := self.roles(columns), CRITEO_DENSE, CRITEO_SPARSE)
+        is_wide = any((columns[name].schema.table_size or 0) >= 2**31 for name in roles.sparse)
+        return click_fields(roles, ("int32", "float32", "int64" if is_wide else "int32"), ANY)
+
+    def check_splits(self, splits: Collection[str], fields: Sequence[Field]) -> None:
+        if self.dataset_name == "criteo_kaggle" and len(splits) > 1:
+            raise self.refuse("has one file as criteo_kaggle, and would train on the held-out rows. Use criteo_1t.")
+        if self.dataset_name == "criteo_1t" and len(splits) == 1:
+            raise self.refuse("keeps day 23 of criteo_1t for evaluation. Add a split, or an input named valid.")
+        if len(splits) == 1:
+            warn("With no held-out rows this is criteo_kaggle, which the trainer evaluates on rows that it trains on.")
+
+    def lay_out(self, written: Written) -> Layout:
+        train, (held_out, last) = written.splits[TRAIN], self.last_day(written, (VALID, TEST))
+        days = (
+            {f"day_{n}": rows for n, rows in enumerate([*train.days(DAYS - 1), last])} if held_out else {"train": train}
+        )
+        layout, blocks = Layout(), []
+        for stem, rows in days.items():
+            matrices = {
+                f"{stem}_{suffix}.npy": Matrix(rows, written.names(role), written.schema[written.names(role)[0]].dtype)
+                for suffix, role in _FILES.items()
+            }
+            layout.built |= {path: partial(_write, matrix) for path, matrix in matrices.items()}
+            blocks.append({"rows": len(rows), "arrays": [matrix.entry(path) for path, matrix in matrices.items()]})
+        layout.contents = [{"splits": [TRAIN, *held_out], "blocks": blocks}]
+        layout.details = {
+            "dataset_name": "criteo_1t" if held_out else "criteo_kaggle",
+            "sizes": written.table_sizes(SPARSE),
+        }
+        return layout
+
+    @staticmethod
+    def flags(manifest: Document, folder: str) -> str:
+        details = manifest["details"]
+        return (
+            f"--in_memory_binary_criteo_path {shlex.quote(folder)} --dataset_name {details['dataset_name']} "
+            f"--num_embeddings_per_feature {joined(details['sizes'])}"
+        )
+
+
+def _write(matrix: Matrix, file: BinaryIO) -> None:
+    write_npy(file, matrix.streamed())

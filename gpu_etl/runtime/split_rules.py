@@ -1,0 +1,129 @@
+"""The ways to split a dataset, and which part each gives a row to. The host decides, for either engine."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from gpu_etl.dtypes import NUMBERS, in_memory
+from gpu_etl.engines.arrow_types import arrow_type
+from gpu_etl.engines.base import Frame
+from gpu_etl.engines.cpu import hashes
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.errors import OptionError
+from gpu_etl.io.partition import Partition, RowFault
+from gpu_etl.validation import Options, Positive, Seed
+
+FIRST_PART = "train"
+_SALT = 0x73706C6974  # so that a split and a shuffle with one seed are independent
+
+
+@dataclass(frozen=True)
+class SplitOptions(Options):
+    fractions: dict[str, Annotated[float, Field(gt=0)]] | None = None
+    seed: Seed = 0
+    key: str | None = None
+    column: str | None = None
+    boundaries: dict[str, Any] | None = None
+    last: dict[str, Positive] | None = None
+
+    def check(self) -> None:
+        ways = [name for name in ("fractions", "boundaries", "last") if getattr(self, name)]
+        if len(ways) != 1:
+            raise OptionError("a split takes exactly one of fractions, boundaries and last.")
+        needed, refused = {"fractions": ("", "column"), "boundaries": ("column", "key"), "last": ("key", "")}[ways[0]]
+        if needed and not getattr(self, needed):
+            raise OptionError(f"a split by {ways[0]} needs `{needed}`.", (ways[0],))
+        if refused and getattr(self, refused):
+            raise OptionError(f"a split by {ways[0]} has no use for `{refused}`.", (refused,))
+        if self.fractions and not math.isclose(total := sum(self.fractions.values()), 1):
+            raise OptionError(f"the fractions add up to {total:g}, and must add up to 1.", ("fractions",))
+        if not self.fractions and FIRST_PART in self.parts[1:]:
+            raise OptionError(f"`{FIRST_PART}` is the rest of the rows, so leave it out of {ways[0]}.", (ways[0],))
+
+    @property
+    def parts(self) -> list[str]:
+        return list(self.fractions) if self.fractions else [FIRST_PART, *(self.boundaries or self.last or ())]
+
+
+class Rule(Protocol):
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+        """The part's number for each of these rows, from the rule's columns. Raises RowFault."""
+
+
+@dataclass(frozen=True)
+class ByHash:
+    """Of a key's value; or, with no columns, of the row's own key."""
+
+    columns: Sequence[str]
+    fractions: Sequence[float]
+    seed: int
+
+    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+        if self.columns:
+            words = hashes.seeded_words(self.seed ^ _SALT, frame[self.columns[0]])
+        else:
+            words = hashes.random_words(
+                self.seed ^ _SALT, partition.file_index, (partition.first_row or 0) + start, rows
+            )
+        return np.searchsorted(np.cumsum(self.fractions)[:-1], (words >> np.uint64(11)) / 2.0**53, side="right")
+
+
+@dataclass(frozen=True)
+class ByBoundary:
+    columns: Sequence[str]
+    boundaries: Sequence[pa.Scalar]
+
+    @classmethod
+    def of(cls, column: str, dtype: str, given: Mapping[str, Any]) -> "ByBoundary":
+        boundaries = [_boundary(column, in_memory(dtype), value) for value in given.values()]
+        if any(pc.greater_equal(a, b).as_py() for a, b in zip(boundaries, boundaries[1:], strict=False)):  # noqa: RUF007
+            raise OptionError("each boundary must lie after the one before it.", ("boundaries",))
+        return cls([column], boundaries)
+
+    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+        values = without_nulls(frame, self.columns[0])
+        later = [pc.greater_equal(values, edge).to_numpy(zero_copy_only=False) for edge in self.boundaries]
+        return np.sum(later, axis=0)
+
+
+def without_nulls(frame: Frame, name: str) -> pa.Array:
+    if frame[name].null_count:
+        row = frame[name].is_null().index(True).as_py()
+        raise RowFault(row, f"Column {name} is null", ", so the split cannot place that row. Correct it, or drop it.")
+    return frame[name]
+
+
+def _boundary(column: str, dtype: str, value: Any) -> pa.Scalar:
+    kind, is_number = arrow_type(dtype), isinstance(value, int | float)
+    if dtype in NUMBERS and is_number:
+        attempts = [[kind], []]  # a fraction, or a number beyond the type, is compared as it is
+    elif dtype in NUMBERS or is_number or (dtype == "string" and isinstance(value, date)):
+        attempts = []
+    else:  # a time with no offset is UTC, as it is in text
+        attempts, value = (
+            [[kind], *([pa.timestamp("us", zone), kind] for zone in (None, "UTC") if dtype != "date")],
+            value.isoformat() if isinstance(value, date) else value,
+        )
+    for types in attempts:
+        try:
+            scalar = pa.scalar(value, pa.uint64() if is_number and dtype == "uint64" and value >= 2**63 else None)
+            for step in types:
+                scalar = scalar.cast(step)
+            return scalar
+        except (pa.ArrowException, OverflowError):
+            continue
+    raise OptionError(
+        f"the boundary {value!r} cannot be compared with column {column}, which is {dtype}. "
+        "If the column holds times, declare it `timestamp` in `dtypes`.",
+        ("boundaries",),
+    )

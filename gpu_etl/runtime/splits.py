@@ -1,0 +1,165 @@
+"""The parts of a split, as sources. Each reads the whole's partitions, and keeps its own rows."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Engine, Frame, take_frame
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.errors import OptionError
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import Batch, Partition, ReadType, RowFault
+from gpu_etl.names import suggest
+from gpu_etl.plan.binding import usable
+from gpu_etl.plan.fitted import source_columns
+from gpu_etl.runtime import last_rows, passes
+from gpu_etl.runtime.passes import DerivedSource, View
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.split_rules import ByBoundary, ByHash, Rule, SplitOptions
+from gpu_etl.runtime.stage import Context, Run
+
+BLOCK_ROWS = 1 << 20
+
+
+class Split:
+    """What its parts share: one pass counts the rows that each gets from each partition."""
+
+    def __init__(self, whole: View, options: SplitOptions) -> None:
+        self.whole, self.options = View(whole.source, whole.name), options
+        self._transforms, columns = whole.transforms, source_columns(whole.source)
+        for option in ("key", "column"):
+            name = getattr(options, option)
+            if name and name not in columns:
+                hint = whole.source.missing_hint or suggest(name, columns)
+                raise OptionError(f"The split's {option} is '{name}', which the input lacks. {hint}", (option,))
+            if name and usable(columns[name]).schema.is_list:
+                raise OptionError(f"The split's {option}, {name}, is a list. It needs one value a row.", (option,))
+        whole.source.check(self._columns())
+        self._rule()
+        self._tallied: tuple[object, Rule, list[list[int]]] | None = None
+
+    def part(self, *names: str) -> View:
+        numbers = [self.options.parts.index(name) for name in names]
+        return View(_Part(self, numbers), " + ".join(names), self._transforms)
+
+    def _columns(self) -> dict[str, ReadType]:
+        return {name: self.whole.source.read_type(name) for name in (self.options.key, self.options.column) if name}
+
+    def _rule(self) -> Rule:
+        options = self.options
+        if options.boundaries and options.column:
+            return ByBoundary.of(options.column, self._columns()[options.column].dtype, options.boundaries)
+        return ByHash(list(self._columns()), list((options.fractions or {}).values()), options.seed)
+
+    def partitions(self, parts: Collection[int], runner: Runner) -> list[Partition]:
+        source = self.whole.source
+        passes.partitions_of(self.whole, runner)
+        if self._tallied is None or self._tallied[0] is not source.partitions:
+            rule, tallies = passes.restarting(source, runner.root.within("split", source.part_size), self._tally)
+            self._tallied = source.partitions, rule, tallies
+            totals = zip(self.options.parts, map(sum, zip(*tallies, strict=True)), strict=False)
+            warn(*(f"The split leaves no rows for {name}." for name, rows in totals if not rows))
+        (_, rule, tallies), kept, next_row = self._tallied, list[Partition](), dict[int, int]()
+        types = {name: source.read_type(name) for name in rule.columns}
+        for partition, tally in zip(source.partitions, tallies, strict=True):
+            if rows := sum(tally[part] for part in parts):
+                first = next_row.get(partition.file_index, 0)
+                next_row[partition.file_index] = first + rows
+                place: dict[str, Any] = {
+                    "file_index": partition.file_index,
+                    "weight": partition.weight,
+                    "rows": rows,
+                    "first_row": first,
+                }
+                kept.append(
+                    _Kept(
+                        replace(partition, dependency=None),
+                        rule,
+                        types,
+                        parts,
+                        dependency=partition.dependency,
+                        **place,
+                    )
+                )
+        return kept
+
+    def _tally(self, runner: Runner) -> tuple[Rule, list[list[int]]]:
+        rule, name = self._rule(), self.whole.name
+        if self.options.last or not rule.columns:
+            passes.measure(self.whole, runner, {})
+        partitions = passes.partitions_of(self.whole, runner)
+        if self.options.last:
+            rule = last_rows.find(self.options, self._columns(), partitions, runner, name)
+        shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
+        work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
+        found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))
+        tallies = [tally for run in found for tally in run]
+        self.whole.source.record_rows(list(map(sum, tallies)))
+        return rule, tallies
+
+
+def _assigned(rule: Rule, types: Mapping[str, ReadType], partition: Partition) -> Iterator[Array]:
+    """The part of each row, batch by batch. A rule with no columns reads nothing."""
+    total, start = partition.rows or 0, 0
+    unread = (Batch({}, min(BLOCK_ROWS, total - first)) for first in range(0, total, BLOCK_ROWS))
+    for frame, rows in partition.batches(host_engine(), types, Findings()) if types else unread:
+        yield _parts_of(rule, partition, start, rows, frame)
+        start += rows
+
+
+def _parts_of(rule: Rule, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+    try:
+        return rule.parts_of(partition, start, rows, frame)
+    except RowFault as fault:
+        raise fault.at(partition.place(start + fault.row)) from None
+
+
+def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> list[list[int]]:
+    tallies = []
+    for partition in run.partitions:
+        counts = (np.bincount(found, minlength=parts) for found in _assigned(rule, types, partition))
+        tallies.append(sum(counts, np.zeros(parts, np.int64)).tolist())
+        context.channel.advance(sum(tallies[-1]), partition.weight)
+    return tallies
+
+
+@dataclass
+class _Kept(Partition):
+    """Its rows are numbered among those that their part keeps of their file."""
+
+    whole: Partition
+    rule: Rule
+    types: Mapping[str, ReadType]  # of the rule's columns
+    parts: Collection[int]
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        whole, start = replace(self.whole, dependency=self.dependency), 0
+        # A workflow that was fitted elsewhere may read the rule's column as another type.
+        clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
+        apart = _assigned(self.rule, self.types, whole) if clashes else None
+        for frame, rows in whole.batches(engine, {**self.types, **columns}, findings):
+            own = {} if apart else moved({name: frame[name] for name in self.types}, host_engine())
+            parts = next(apart) if apart else _parts_of(self.rule, whole, start, rows, own)
+            if len(kept := np.flatnonzero(np.isin(parts, list(self.parts)))):
+                wanted = {name: frame[name] for name in columns}
+                yield Batch(take_frame(engine, wanted, engine.from_arrow(pa.array(kept))), len(kept))
+            start += rows
+
+    def place(self, row: int) -> str:
+        whole = replace(self.whole, dependency=self.dependency)
+        parts = np.concatenate(list(_assigned(self.rule, self.types, whole)))
+        return whole.place(int(np.flatnonzero(np.isin(parts, list(self.parts)))[row]))
+
+
+class _Part(DerivedSource):
+    def __init__(self, split: Split, parts: Sequence[int]) -> None:
+        super().__init__(split.whole.source)
+        self._split, self._parts = split, parts
+
+    def derive(self, runner: Runner) -> list[Partition]:
+        return self._split.partitions(self._parts, runner)

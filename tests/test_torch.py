@@ -1,0 +1,82 @@
+"""The loader's tensors, and the example model."""
+
+import math
+import os
+import re
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import gpu_etl as ge
+from tests.test_batches import ROWS, order, write_output
+from tests.test_docs import examples
+from tests.test_install import ROOT, call
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_each_pass_is_the_next_epoch(prefetch):
+    import torch
+
+    from gpu_etl.torch import Loader
+
+    write_output()
+    loader = Loader("out", 100, shuffle=True, prefetch=prefetch)
+    first, second = order(loader), order(loader)
+    loader.set_epoch(0)
+    assert (order(loader) == first != second, sorted(second), len(loader)) == (True, list(range(ROWS)), 11)
+    batch = next(iter(loader))
+    assert (batch.sparse.dtype, batch.lists["seen"][1].shape, batch.vectors["v"].dtype) == (
+        torch.int64,
+        (101,),
+        torch.float32,
+    )
+    while any(
+        thread.name == "gpu-etl-loader" for thread in threading.enumerate()
+    ):  # a loop that is left ends its thread
+        time.sleep(0.01)
+    Path("out/part-00003.parquet").unlink()
+    with pytest.raises(ge.DataError, match="has changed or gone"):
+        order(loader)
+
+
+def test_ranks_come_from_the_process_group(monkeypatch):
+    import torch
+
+    from gpu_etl.torch import Loader
+
+    write_output()
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    assert order(Loader("out", 100)) == list(range(500, 1000))
+
+
+@pytest.mark.parametrize("rows", ["generated", "real"])
+def test_the_example_trains_under_two_ranges_from_one_output(here, rows):
+    workflow = (ROOT / "examples/pytorch.yaml").read_text()
+    if rows == "generated":
+        call(sys.executable, ROOT / "benchmarks/make_data.py", "data", 2000, "--kinds", "tsv")
+    elif samples := os.environ.get("GPU_ETL_SAMPLES"):
+        workflow = workflow.replace("data/tsv/day_*.tsv", f"{samples}/criteo/kaggle_train_1k.tsv")
+    else:
+        pytest.skip("GPU_ETL_SAMPLES is not set")
+    (here / "job.yaml").write_text(workflow)
+    sizes = ge.submit("job.yaml")["outputs"]["train"]["table_sizes"].values()
+    for most in (50, 10**6):
+        printed = call(sys.executable, ROOT / "examples/train_dlrm.py", "out-pytorch", "--max-ind-range", most)
+        losses = list(map(float, re.findall(r"train loss ([^,]+)", printed)))
+        assert math.inf > losses[0] > losses[1] > losses[2] > 0
+        assert printed.startswith(f"{sum(min(size, most) for size in sizes):,} rows")
+
+
+def test_the_manuals_example_runs(here):
+    call(sys.executable, ROOT / "benchmarks/make_data.py", "data", 2000, "--kinds", "tsv")
+    (here / "job.yaml").write_text((ROOT / "examples/pytorch.yaml").read_text())
+    ge.submit("job.yaml")
+    [(_, code)], names = examples(ROOT / "docs/loader.md"), {}
+    exec(code, names)
+    assert names["batch"].sparse.shape[1] == 26
