@@ -4,6 +4,7 @@ An epoch puts the row groups in a seeded order, and gives each rank an equal str
 stretch a window at a time, and shuffles within the window.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.errors import DataError, WorkflowError
 from gpu_etl.exports.columns import picked
+from gpu_etl.io.commit import MANIFEST, read_marker
 from gpu_etl.io.files import InputFile
-from gpu_etl.io.location import storage_errors
+from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import counted
@@ -66,6 +68,8 @@ class _Stretch(NamedTuple):
 
 class Batches:
     def __init__(self, path: Any, options: BatchOptions, storage_options: Any = None) -> None:
+        if isinstance(path, str | os.PathLike):
+            _refuse_several_outputs(Location.of(path, storage_options))
         source, self.options = open_source(path, ReadOptions("parquet", storage_options=storage_options)), options
         if source.format != "parquet":
             raise WorkflowError("A loader reads Parquet files. Write the rows with to_parquet first.")
@@ -174,6 +178,16 @@ class Batches:
         }
         vectors = {name: vector(name) for name in self.columns["vectors"]}
         return Batch(matrix("dense", "float32"), matrix("sparse", "int64"), matrix("labels", "float32"), lists, vectors)
+
+
+def _refuse_several_outputs(folder: Location) -> None:
+    """Held-out rows would be trained on."""
+    with storage_errors():
+        inner = [name for name, entry in folder.listing().items() if entry["type"] != "file"]
+        outputs = [name for name in inner if name == "train" or read_marker(folder / name / MANIFEST)]
+    if outputs:
+        example = folder / max(outputs, key="train".__eq__)
+        raise WorkflowError(f"{folder} holds whole outputs. Load one of them, such as {example}.")
 
 
 def _kind(column: ColumnSchema) -> str | None:

@@ -63,6 +63,13 @@ def test_each_row_comes_once_and_every_rank_has_as_many_batches(ranks, shuffle):
     }
 
 
+def test_a_folder_of_outputs_is_refused():
+    write_output("both/valid")
+    write_output("both/train")
+    with pytest.raises(ge.WorkflowError, match="such as both/train"):
+        batches(path="both")
+
+
 def test_epochs_differ_and_repeat_and_leave_out_other_rows():
     def epoch(number, seed=0):
         return [

@@ -33,6 +33,14 @@ def test_every_released_format_still_opens(folder, cli):
     assert ge.Dataset(folder / "out/train").schema == workflow.output_schema
 
 
+@pytest.mark.parametrize("folder", sorted(VERSIONS[0].parent.glob("export-*")), ids=lambda folder: folder.name)
+def test_every_released_export_still_opens(folder, cli):
+    served = ge.Workflow.load(folder / "out/workflow").transform(pa.table({"src": ["b", "a"], "dst": ["c", "?"]}))
+    assert served.to_pydict() == {"src": [0, 2], "dst": [1, None]}  # b, a and c are dealt into two ranges of two
+    assert "out: ok, 3 rows" in cli("verify", folder / "out").stdout
+    assert "num_partitions: 2" in cli("inspect", folder / "out").stdout
+
+
 @pytest.fixture
 def saved(tmp_path):
     ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": list("bab")})).save(tmp_path / "saved")

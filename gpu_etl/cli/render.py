@@ -30,7 +30,11 @@ def summary(result: Document) -> str:
             (first["path"], f"{_extent({**first, 'rows': None})}; `gpu-etl inspect` prints {result['format']}'s flags")
         ]
     sizes = next(iter(result["outputs"].values()))["table_sizes"]
-    tables = f": {counted(len(sizes), 'table')}, {counted(sum(sizes.values()), 'id')} in all" if sizes else ""
+    tables = (
+        f": {counted(len(sizes), 'table')}, {counted(sum(sizes.values()), 'id')} in all"
+        if sizes and result["format"] == "parquet"
+        else ""
+    )
     lines += table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
     if result["warnings"]:
         lines.append(f"{counted(len(result['warnings']), 'warning')}: see above.")
@@ -124,7 +128,7 @@ def _export(found: Document) -> list[str]:
         *table(splits),
         *(f"  warning: {warning}" for warning in found["warnings"]),
         *("", "For the trainer:", found["flags"]),
-        *_schema(found["columns"]),
+        *_schema([c | {"table_size": found["table_sizes"].get(c["name"], c["table_size"])} for c in found["columns"]]),
     ]
 
 

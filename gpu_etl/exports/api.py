@@ -9,10 +9,10 @@ from typing import Any
 from gpu_etl.dataset import Dataset
 from gpu_etl.errors import OutputError, WorkflowError
 from gpu_etl.exports.formats import ExportOptions
-from gpu_etl.exports.output import check_folder_name, check_layout, destination, summary_of
+from gpu_etl.exports.output import check_folder_name, check_layout, check_names, destination, summary_of
 from gpu_etl.exports.writing import WORKFLOW_FOLDER, check_export, folders_of, write_outputs
 from gpu_etl.graph import Node
-from gpu_etl.io.commit import commit
+from gpu_etl.io.commit import MANIFEST, commit, read_marker
 from gpu_etl.io.files import refuse_reading_back
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.plan.fitted import FittedGraph
@@ -56,13 +56,15 @@ def export(
     out, folders = Location.of(path, storage_options), folders_of(settings, list(views))
     with storage_errors(), collected_warnings(), ExitStack() as stack:
         if settings.trainer:
-            check_export(settings.trainer, {name: view.columns() for name, view in views.items()})
+            check_export(settings.trainer, views)
         with_dtypes(next(iter(views.values())).columns(), settings.dtypes)
         destinations = {name: destination(out, name) for name in (*folders, WORKFLOW_FOLDER)}
         check_layout(out, folders)
         earlier = (destinations[WORKFLOW_FOLDER].existing() or {}).get("outputs", ())
         if stale := [name for name in earlier if name not in folders and destination(out, name).existing()]:
             raise OutputError(f"{out / stale[0]} has the ids of the workflow that this would replace. Delete it first.")
+        _refuse_own_output(views, out)
+        check_names(out, settings.trainer)
         for target in destinations.values():
             target.check(overwrite)
             refuse_reading_back([file for view in views.values() for file in view.source.files], target.folder)
@@ -75,9 +77,25 @@ def export(
     return summary_of(out, {name: contents[name].document for name in folders})
 
 
+def _refuse_own_output(views: Mapping[str, View], out: Location) -> None:
+    folders = {file.location.parent.real() for view in views.values() for file in view.source.files}
+    outputs = (destination(out, WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
+    written = {entry["path"].partition("/")[0] for entry in (read_marker(out / MANIFEST) or {}).get("files", ())}
+    for folder in folders:
+        if folder.parent == out.real() and folder.name in {*outputs, *written}:
+            raise OutputError(
+                f"{folder} is part of the output in {out}, whose workflow this would replace. Export elsewhere."
+            )
+
+
 def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[dict[str, View], FittedGraph]:
     """Datasets that have been through none get one that passes their columns on."""
     first, *others = views.values()
+    if first.transforms[1:]:
+        raise WorkflowError(
+            f"{first.name} went through {len(first.transforms)} workflows, and an export saves one for serving. "
+            "Chain their operators with >> in a single workflow."
+        )
     for view in others:
         if list(map(id, view.transforms)) != list(map(id, first.transforms)):
             raise WorkflowError(

@@ -63,6 +63,7 @@ class Trainer(Options, ABC):
     """Its fields are the format's options."""
 
     name: ClassVar[str]
+    paths: ClassVar[str]  # a pattern for those that it may write
     is_parquet: ClassVar[bool] = False
     shuffle: ClassVar[str] = "none"  # unless told otherwise
 
@@ -95,6 +96,11 @@ class Trainer(Options, ABC):
     @abstractmethod
     def flags(manifest: Document, folder: str) -> str:
         """What to paste into the trainer's command or configuration."""
+
+    @staticmethod
+    def problems(manifest: Document, folder: Location) -> list[str]:
+        """What `verify` should know of, although every file is as it was written."""
+        return []
 
     def refuse(self, problem: str) -> WorkflowError:
         return WorkflowError(f"The {self.name} format {problem}")

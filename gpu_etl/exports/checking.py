@@ -9,6 +9,7 @@ import pyarrow as pa
 from gpu_etl.engines.digest import Digest
 from gpu_etl.errors import DataError
 from gpu_etl.exports.base import Document
+from gpu_etl.exports.formats import TRAINERS
 from gpu_etl.io.arrays import read_array
 from gpu_etl.io.checks import Examination, file_problem, parquet_batches
 from gpu_etl.io.location import Location
@@ -36,7 +37,7 @@ def export_problems(folder: Location, manifest: Document, schema: Schema, runner
         expected = sum((_digest(manifest["splits"][name]) for name in series["splits"]), Digest())
         if not found and sum((digest for digest, _ in results), Digest()) != expected:
             problems.append(f"The rows of {names} are not those that the manifest's digests describe.")
-    return problems
+    return problems or TRAINERS[manifest["trainer"]].problems(manifest, folder)
 
 
 def _digest(split: Document) -> Digest:

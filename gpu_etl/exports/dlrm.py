@@ -33,6 +33,7 @@ _DATA_SETS = {
 @dataclass(frozen=True, kw_only=True)
 class Dlrm(ClickTrainer):
     name = "dlrm"
+    paths = r"(train|day)_(day_count|fea_count|(day_)?\d+_reordered)\.npz|\w+_processed\.npz"
     shuffle = "full"  # under --memory-map, the trainer reads each day in order
 
     data_set: Annotated[str, one_of(*_DATA_SETS)] = "kaggle"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
 from gpu_etl.exports.clicks import ClickTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field
+from gpu_etl.io.location import Location
 from gpu_etl.plan.binding import Columns
 from gpu_etl.validation import Positive
 
@@ -15,6 +16,7 @@ FILE_LIST = "_file_list.txt"
 @dataclass(frozen=True, kw_only=True)
 class HugeCtr(ClickTrainer):
     name = "hugectr"
+    paths = r"(train|valid|test)/(.*\.parquet|_metadata\.json|_file_list\.txt)"
     is_parquet = True
 
     gpus: Positive = 8
@@ -47,6 +49,16 @@ class HugeCtr(ClickTrainer):
             listed = [str(len(paths)), *((written.out / path).full_name for path in paths)]
             layout.texts[f"{split}/{FILE_LIST}"] = "\n".join(listed) + "\n"
         return layout
+
+    @staticmethod
+    def problems(manifest: Document, folder: Location) -> list[str]:
+        lists = [folder / split / FILE_LIST for split in manifest["splits"]]
+        return [
+            f"{file} names files in {listed}, where this folder was written. Export it again."
+            for file in lists
+            if file.is_local
+            and (listed := Location.of(file.read().decode().splitlines()[1]).parent).real() != file.parent.real()
+        ]
 
     @staticmethod
     def flags(manifest: Document, folder: str) -> str:

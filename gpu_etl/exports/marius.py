@@ -37,6 +37,7 @@ _SHARE = "Put them in one inner list, as in columns: [[src, dst]], with a plain 
 @dataclass(frozen=True, kw_only=True)
 class Marius(Trainer):
     name = "marius"
+    paths = r"dataset\.yaml|(edges|nodes)/\w+_(edges\.bin|partition_offsets\.txt|mapping\.txt)"
 
     source: str | None = None
     relation: str | None = None

@@ -24,6 +24,7 @@ DLRM_BATCH = 55_296  # that trainer's default
 @dataclass(frozen=True, kw_only=True)
 class OneFlow(ClickTrainer):
     name = "oneflow"
+    paths = r"(train|val|test)/.*\.parquet"
     is_parquet = True
 
     ranks: Positive = 8

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpu_etl.errors import OutputError, WorkflowError
+from gpu_etl.exports.base import Trainer
 from gpu_etl.exports.writing import ROOT, WORKFLOW_FOLDER
 from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Destination, read_marker
 from gpu_etl.io.location import Location
@@ -37,6 +38,14 @@ def check_layout(out: Location, folders: Sequence[str]) -> None:
         clashes = own.get("format") == EXPORT_FORMAT or bool(read_marker(out / JOURNAL))
     if clashes:
         raise OutputError(f"{out} holds an output in another format's layout. Choose another folder, or delete it.")
+
+
+def check_names(out: Location, trainer: Trainer | None) -> None:
+    """Before any work, refuse others' files under the trainer's names, such as those of its own script."""
+    if trainer:
+        inner = [name for name, entry in out.listing().items() if entry["type"] != "file" and name[0] not in "_."]
+        paths = [*out.listing(), *(f"{name}/{child.name}" for name in inner for child in (out / name).children())]
+        destination(out, ROOT).check(True, {path for path in paths if re.fullmatch(trainer.paths, path)})
 
 
 def summary_of(out: Location, manifests: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

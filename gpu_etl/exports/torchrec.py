@@ -22,6 +22,7 @@ _FILES = {"dense": DENSE, "sparse": SPARSE, "labels": LABEL}
 @dataclass(frozen=True, kw_only=True)
 class TorchRec(ClickTrainer):
     name = "torchrec"
+    paths = r"(day_\d+|train)_(dense|sparse|labels)\.npy"
 
     dataset_name: Annotated[str, one_of("criteo_1t", "criteo_kaggle")] | None = None
 

@@ -16,9 +16,9 @@ from gpu_etl.io.commit import Contents
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
 from gpu_etl.io.part_writer import Part, write_file
-from gpu_etl.plan.binding import Columns
+from gpu_etl.io.source import Source
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.passes import DerivedSource, View
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context
@@ -36,13 +36,19 @@ def folders_of(options: ExportOptions, names: Sequence[str]) -> list[str]:
     return [ROOT] if options.trainer else list(names)
 
 
-def check_export(trainer: Trainer, columns: Mapping[str, Columns]) -> list[Field]:
-    """From the columns of each split, fitted or not."""
+def check_export(trainer: Trainer, views: Mapping[str, View]) -> list[Field]:
+    """From each split as it comes out of the workflow, fitted or not."""
+    columns = {name: view.columns() for name, view in views.items()}
     roles = {_SPLITS.get(name): name for name in columns}
     if None in roles or TRAIN not in roles or len(roles) < len(columns):
         raise trainer.refuse(
             f"knows the splits train, valid and test, and needs train. There are: {', '.join(columns)}."
         )
+    for name, view in views.items():
+        if name != roles[TRAIN] and _overlap(view.source, views[roles[TRAIN]].source):
+            raise WorkflowError(
+                f"{name} has rows that train has too. Hold them out with a split, or give it other files."
+            )
     fields = trainer.fields(columns[roles[TRAIN]])
     for name, own in columns.items():
         for field in fields:
@@ -68,7 +74,7 @@ def write_outputs(
     """By folder, with the workflow first. The views are the data before `fitted`."""
     contents, trainer = {}, options.trainer
     if trainer:
-        fields = check_export(trainer, {name: _through(view, fitted).columns() for name, view in views.items()})
+        fields = check_export(trainer, {name: _through(view, fitted) for name, view in views.items()})
         fitted = _renumbered(fitted, trainer, fields)
         contents[ROOT] = _export(trainer, fields, views, fitted, options, out, staging(ROOT), runner, details)
     for name, view in {} if trainer else views.items():
@@ -77,6 +83,13 @@ def write_outputs(
         contents[name] = write(view, staging(name), own, runner, details)
     workflow = saved.save(fitted, staging(WORKFLOW_FOLDER), runner, {**details, "outputs": list(contents)})
     return {WORKFLOW_FOLDER: workflow, **contents}
+
+
+def _overlap(one: Source, other: Source) -> bool:
+    """The parts of a split share their files, and no row."""
+    if one is other or isinstance(one, DerivedSource) or isinstance(other, DerivedSource):
+        return one is other
+    return not {file.location.path for file in one.files}.isdisjoint(file.location.path for file in other.files)
 
 
 def _through(view: View, fitted: FittedGraph) -> View:

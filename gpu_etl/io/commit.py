@@ -89,6 +89,8 @@ class Destination:
         """Refuse, before any work, to replace a finished output unasked, or to touch or mix with others' files."""
         if self.folder.exists() and not self.folder.is_folder():
             raise OutputError(f"{self.folder} is a file, and the output is a folder. Choose another path.")
+        if self._is_parquet and "trainer" in (self.existing() or {}):
+            raise OutputError(f"{self.folder} holds a trainer's format. Choose another folder, or delete it.")
         if self.existing() and not overwrite:
             raise OutputError(f"{self.folder} already holds an output. Choose another folder, or pass overwrite=True.")
         ours = {*self._owned(), *([self._marker] if self.existing() else [])}

@@ -1,7 +1,7 @@
 """The manifest of an output folder. docs/formats.md describes it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from gpu_etl.engines.digest import Digest
@@ -76,14 +76,22 @@ def read_export(folder: Location) -> tuple[dict[str, Any], Schema] | None:
         return document, schema_from_json(document["schema"])
 
 
+def _export_above(folder: Location) -> tuple[dict[str, Any], Schema] | None:
+    with suppress(PermissionError):  # the reader may have been given this folder alone
+        return read_export(folder.parent)
+    return None
+
+
 def schema_beside(files: Sequence["InputFile"]) -> Schema:
     """The tags and table sizes of files that all belong to one of our outputs."""
     folder = files[0].location.parent
-    if (
-        any(file.location.parent != folder for file in files)
-        or (read_marker(folder / MANIFEST) or {}).get("format") != FORMAT
-    ):
+    if any(file.location.parent != folder for file in files):
         return Schema()
-    document, schema = read_manifest(folder)
+    if (read_marker(folder / MANIFEST) or {}).get("format") == FORMAT:
+        (document, schema), prefix = read_manifest(folder), ""
+    elif folder.name in ("train", "val", "valid", "test") and (found := _export_above(folder)):
+        (document, schema), prefix = found, f"{folder.name}/"
+    else:
+        return Schema()
     listed = set(listed_files(document, folder))
-    return schema if all(file.location.name in listed for file in files) else Schema()
+    return schema if all(prefix + file.location.name in listed for file in files) else Schema()

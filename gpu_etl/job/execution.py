@@ -53,6 +53,7 @@ class Job:
         if out.exists() and not out.is_folder():
             raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
         output.check_layout(out, self._folders)
+        output.check_names(out, self.file.output.trainer)
         written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
         retired = [
             folder.name

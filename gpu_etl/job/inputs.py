@@ -52,9 +52,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
             Projection.of(replace(view, transforms=(unfitted,)))
     if trainer := file.output.trainer:
         with file.document.at("output", "format"):
-            check_export(
-                trainer, {name: replace(view, transforms=(unfitted,)).columns() for name, view in views.items()}
-            )
+            check_export(trainer, {name: replace(view, transforms=(unfitted,)) for name, view in views.items()})
     return Inputs(opened, views, fit_view, plan)
 
 

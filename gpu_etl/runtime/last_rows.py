@@ -78,7 +78,7 @@ def find(
 ) -> HeldOut:
     """The partitions must have their rows counted."""
     starts, budget = [0, *accumulate(p.rows or 0 for p in partitions)], runner.resources.shard_bytes(2**63)
-    shards = power_of_two(starts[-1] * ROW_BYTES / budget)
+    shards = runner.shard_count("shards", power_of_two(starts[-1] * ROW_BYTES / budget))
     if (runner := runner.within(shards)).scratch is None:
         raise ClusterError(
             "This split takes scratch space that all workers see. Name it with ge.cluster(work_dir=...)."

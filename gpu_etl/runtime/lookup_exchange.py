@@ -83,7 +83,7 @@ def answer(
     questions: Sequence[Question], partitions: Sequence[Partition], runner: Runner, name: str, findings: Findings
 ) -> list[Partition]:
     resources, tables = runner.resources, list(dict.fromkeys(question.table for question in questions))
-    least = tuple(resources.table_shards(table.nbytes) for table in tables)
+    least = [runner.shard_count(("table", n), resources.table_shards(table.nbytes)) for n, table in enumerate(tables)]
     spare = runner.remembered("shards", lambda: power_of_two(min(resources.threads / len(tables), MOST_SPARE_SHARDS)))
     shards = {table: max(count, spare) for table, count in zip(tables, least, strict=True)}
     runner = runner.within(*shards.values())

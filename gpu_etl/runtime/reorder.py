@@ -120,7 +120,7 @@ def reordered(
     size = starts[-1] * (row_bytes(schema) + 8) + 2 * weight * has_long_values
     spare = runner.remembered("buckets", lambda: min(4 * resources.threads, size // LEAST_BUCKET_BYTES))
     buckets = power_of_two(max(size / resources.sorting_budget, spare) * (grouping.skew if grouping else 1))
-    runner = runner.within("reorder", buckets)
+    runner = runner.within("reorder", buckets := runner.shard_count("all buckets", buckets))
     assert runner.scratch is not None
     dealing = _Dealing(projection, seed, grouping, starts, buckets, resources.sorting_budget, runner.scratch)
     work = {run.key: (run,) for run in passes.long_runs(partitions, runner)}

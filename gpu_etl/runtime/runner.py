@@ -90,6 +90,10 @@ class Runner:
             self.record(name, value := compute())
         return value
 
+    def shard_count(self, name: Hashable, needed: int) -> int:
+        """An earlier run's, whose work then counts; unless there is less memory now, and more are needed."""
+        return max(needed, self.remembered(name, lambda: needed))
+
     def map(
         self,
         function: Callable[..., T],

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import reduce
 from typing import Annotated, Any, Protocol
 
 import numpy as np
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from gpu_etl.dtypes import NUMBERS, in_memory
+from gpu_etl.dtypes import FLOATS, NUMBERS, in_memory
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import hashes
@@ -70,7 +72,7 @@ class ByHash:
 
     def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
         if self.columns:
-            words = hashes.seeded_words(self.seed ^ _SALT, frame[self.columns[0]])
+            words = hashes.seeded_words(self.seed ^ _SALT, _spelt(frame[self.columns[0]]))
         else:
             words = hashes.random_words(
                 self.seed ^ _SALT, partition.file_index, (partition.first_row or 0) + start, rows
@@ -96,6 +98,14 @@ class ByBoundary:
         return np.sum(later, axis=0)
 
 
+def _spelt(keys: pa.Array) -> pa.Array:
+    """Numbers as text, so that 7, 7.0 and "7" are one key, whatever type a day's files give their column."""
+    if pa.types.is_floating(keys.type):
+        is_whole = pc.and_(pc.equal(pc.floor(keys), keys), pc.less(pc.abs(keys), 2.0**63))
+        return pc.if_else(is_whole, _spelt(keys.cast(pa.int64(), safe=False)), keys.cast(pa.string()))
+    return keys.cast(pa.string()) if pa.types.is_integer(keys.type) else keys
+
+
 def without_nulls(frame: Frame, name: str) -> pa.Array:
     if frame[name].null_count:
         row = frame[name].is_null().index(True).as_py()
@@ -104,26 +114,18 @@ def without_nulls(frame: Frame, name: str) -> pa.Array:
 
 
 def _boundary(column: str, dtype: str, value: Any) -> pa.Scalar:
-    kind, is_number = arrow_type(dtype), isinstance(value, int | float)
-    if dtype in NUMBERS and is_number:
-        attempts = [[kind], []]  # a fraction, or a number beyond the type, is compared as it is
-    elif dtype in NUMBERS or is_number or (dtype == "string" and isinstance(value, date)):
-        attempts = []
-    else:  # a time with no offset is UTC, as it is in text
-        attempts, value = (
-            [[kind], *([pa.timestamp("us", zone), kind] for zone in (None, "UTC") if dtype != "date")],
-            value.isoformat() if isinstance(value, date) else value,
-        )
-    for types in attempts:
-        try:
-            scalar = pa.scalar(value, pa.uint64() if is_number and dtype == "uint64" and value >= 2**63 else None)
-            for step in types:
-                scalar = scalar.cast(step)
-            return scalar
-        except (pa.ArrowException, OverflowError):
-            continue
+    """In the column's own type. A time with no offset is UTC, as it is in text."""
+    kind, value = arrow_type(dtype), value.item() if isinstance(value, np.number) else value
+    given, routes = value, list[list[pa.DataType]]()
+    if dtype in NUMBERS and isinstance(value, int | float) and math.isfinite(value):
+        value, routes = (value if dtype in FLOATS else math.ceil(value)), [[]]
+    elif dtype not in NUMBERS and (isinstance(value, str) or (isinstance(value, date) and dtype != "string")):
+        value = value if isinstance(value, str) else value.isoformat()
+        routes = [[kind], *([pa.timestamp("us", zone), kind] for zone in (None, "UTC") if dtype != "date")]
+    for route in routes:
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return reduce(pa.Scalar.cast, route, pa.scalar(value, None if route else kind))
+    hint = " If it holds times, declare it `timestamp` in `dtypes`." if isinstance(given, str | date) else ""
     raise OptionError(
-        f"the boundary {value!r} cannot be compared with column {column}, which is {dtype}. "
-        "If the column holds times, declare it `timestamp` in `dtypes`.",
-        ("boundaries",),
+        f"the boundary {given!r} cannot be compared with column {column}, which is {dtype}.{hint}", ("boundaries",)
     )

@@ -32,6 +32,7 @@ class Split:
     def __init__(self, whole: View, options: SplitOptions) -> None:
         self.whole, self.options = View(whole.source, whole.name), options
         self._transforms, columns = whole.transforms, source_columns(whole.source)
+        self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, _Part) else 0
         for option in ("key", "column"):
             name = getattr(options, option)
             if name and name not in columns:
@@ -54,7 +55,8 @@ class Split:
         options = self.options
         if options.boundaries and options.column:
             return ByBoundary.of(options.column, self._columns()[options.column].dtype, options.boundaries)
-        return ByHash(list(self._columns()), list((options.fractions or {}).values()), options.seed)
+        seed = (options.seed + (self.depth << 40)) % 2**64  # or a part of a part would go by the same hashes again
+        return ByHash(list(self._columns()), list((options.fractions or {}).values()), seed)
 
     def partitions(self, parts: Collection[int], runner: Runner) -> list[Partition]:
         source = self.whole.source
@@ -159,7 +161,7 @@ class _Kept(Partition):
 class _Part(DerivedSource):
     def __init__(self, split: Split, parts: Sequence[int]) -> None:
         super().__init__(split.whole.source)
-        self._split, self._parts = split, parts
+        self.split, self._parts = split, parts
 
     def derive(self, runner: Runner) -> list[Partition]:
-        return self._split.partitions(self._parts, runner)
+        return self.split.partitions(self._parts, runner)

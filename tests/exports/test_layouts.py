@@ -306,6 +306,29 @@ def test_datasets_from_two_fits_are_refused():
         ge.export({"train": one, "test": other}, "out", "hugectr")
 
 
+def test_an_export_that_would_serve_other_ids_or_leak_rows_is_refused():
+    ids = ge.Workflow(IDS + "label").fit_transform(ge.Dataset(pa.table(DATA["train"])))
+    with pytest.raises(ge.WorkflowError, match="went through 2 workflows"):
+        ge.export(ge.Workflow(LABEL + SPARSE).fit_transform(ids), "out", "hugectr")
+    with pytest.raises(ge.WorkflowError, match="valid has rows that train has too"):
+        ge.export({"train": ids, "valid": ids}, "out", "hugectr", label="label")
+
+
+@pytest.mark.parametrize("format", ["parquet", "hugectr"])
+def test_an_output_is_not_exported_over_its_own_workflow(format):
+    export(LABEL + IDS, format, ["train"])
+    with pytest.raises(ge.OutputError, match="whose workflow this would replace"):
+        ge.export({"train": "out/train"}, "out", format, overwrite=True)
+
+
+def test_a_trainers_folder_has_its_schema_and_notices_a_move(cli, here):
+    export(LABEL + IDS, "hugectr", ["train"])
+    assert list(ge.Dataset("out/train").schema.table_sizes.values()) == sizes()
+    with pytest.raises(ge.OutputError, match="holds a trainer's format"):
+        ge.Dataset(pa.table({"x": [1]})).to_parquet("out", overwrite=True)
+    assert "where this folder was written" in cli("verify", (here / "out").rename("moved")).stdout
+
+
 def test_a_stored_output_can_be_exported_and_columns_picked_by_name(here):
     export(LABEL + IDS + RAW, "parquet")
     (here / "out").rename("stored")
@@ -314,11 +337,12 @@ def test_a_stored_output_can_be_exported_and_columns_picked_by_name(here):
     assert written("out/train").column_names == ["label", "I1", "C1"]
 
 
-def test_files_of_others_and_other_layouts_are_never_replaced(here):
+def test_files_of_others_and_other_layouts_are_never_replaced(here, stages):
     (here / "out").mkdir()
     (here / "out/day_3_dense.npy").write_text("mine")
     with pytest.raises(ge.OutputError, match=r"day_3_dense\.npy is not part of an output"):
         export(LABEL + IDS + RAW, "torchrec")
+    assert [stage._function.__name__ for stage in stages] == ["scan", "_merge"]  # the fit, and no more
     export(LABEL + IDS + RAW, "hugectr")
     export(LABEL + IDS + RAW, "dlrm", overwrite=True)
     assert ((here / "out/day_3_dense.npy").read_text(), (here / "out/train").exists()) == ("mine", False)

@@ -84,6 +84,22 @@ def test_another_cluster_finishes_it(expected, tasks, stage_name, later):
     assert [verdict["problems"] for verdict in verify_path("out")] == [[]] * 3
 
 
+def test_a_split_and_shuffled_export_resumes_in_any_stage(here, tasks):
+    (here / "data").write_text("src,dst\n" + "".join(f"{n % 37},{n * n % 101}\n" for n in range(900)))
+    (here / "job.yaml").write_text(
+        "inputs: {all: data}\nread: {part_size: 900}\nsplit: {key: src, last: {test: 2}}\n"
+        "features: [{columns: [[src, dst]], ops: [categorify]}]\n"
+        "output: {path: out, format: marius, shuffle: full, options: {partitions: 3}}"
+    )
+    whole = tasks.of_a_whole_run()
+    for name in ("_hold_out", "_count_parts", "_deal_rows", "_write_files", "_build"):
+        tasks.stop_after(whole.index(name) + 1)
+        ge.submit("job.yaml", workers=2)
+        assert snapshot(here / "out/edges") == snapshot(here / "whole/edges")
+        assert "_deal_last_rows" not in tasks.finished or name == "_hold_out"
+        shutil.rmtree("out")
+
+
 def test_partitions_stay_as_they_were_first_cut(here, tasks, scheduler):
     """They decide the order under `per_partition`, and by default they follow the memory."""
     pq.write_table(pa.table({"n": range(40_000)}), "data", row_group_size=1000)

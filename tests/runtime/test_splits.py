@@ -6,6 +6,7 @@ from collections import Counter
 from datetime import datetime
 
 import dask.dataframe as dd
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
@@ -67,7 +68,29 @@ def test_by_fraction(dataset):
 
 def test_by_key(dataset):
     found = numbers(dataset.split({"train": 0.5, "test": 0.5}, key="ts", seed=1))
-    assert found == grouped(lambda row: ["train", "test"][ref.absorb(1 ^ 0x73706C6974, row["ts"]) >> 63], found)
+    assert found == grouped(
+        lambda row: ["train", "test"][ref.absorb(1 ^ 0x73706C6974, ref.word_of(str(row["ts"]))) >> 63], found
+    )
+
+
+def test_a_key_keeps_its_part_whatever_its_type():
+    keys = list(range(-50, 50))
+    tables = [pa.table({"n": keys, "k": spelt}) for spelt in (keys, list(map(float, keys)), list(map(str, keys)))]
+    first, *others = (numbers(ge.Dataset(table).split({"a": 0.5, "b": 0.5}, key="k")) for table in tables)
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize("key", ["n", None])
+def test_a_part_of_a_part_has_its_own_fractions(key):
+    train = ge.Dataset(pa.table({"n": range(10_000)})).split({"train": 0.9, "test": 0.1}, key=key)["train"]
+    assert train.split({"train": 0.85, "valid": 0.15}, key=key)["valid"].num_rows == pytest.approx(1350, abs=120)
+
+
+def test_a_boundary_among_large_integers():
+    found = ge.Dataset(pa.table({"n": [1, 2, 2**60 + 1]})).split(
+        column="n", boundaries={"a": 1.5, "b": np.int64(2**60 + 1)}
+    )
+    assert numbers(found) == {"train": [1], "a": [2], "b": [2**60 + 1]}
 
 
 def test_by_boundary(dataset):
@@ -160,6 +183,7 @@ def test_errors_name_the_row_in_its_file(here):
         ({"fractions": {"a": 1}, "key": "usr"}, "Did you mean 'user'"),
         ({"boundaries": {"a": 2, "b": 1}, "column": "ts"}, "after the one before"),
         ({"boundaries": {"a": "2026-03-02"}, "column": "ts"}, "cannot be compared"),
+        ({"boundaries": {"a": None}, "column": "user"}, "cannot be compared"),
     ],
 )
 def test_a_wrong_split_is_refused(options, message):

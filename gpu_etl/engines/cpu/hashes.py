@@ -39,8 +39,7 @@ def random_words(seed: int, file: int, first_row: int, rows: int) -> Array:
 def seeded_words(seed: int, array: pa.Array) -> Array:
     """A random number for each value: the seed, having absorbed the value's word in a digest."""
     states = np.full(len(array), seed, np.uint64)
-    words = key_words(array) if pa.types.is_floating(array.type) else _digest_words(array)
-    _absorb_column(states, words, buffers.validity(array))
+    _absorb_column(states, _digest_words(array), buffers.validity(array))
     return states
 
 
