@@ -38,7 +38,7 @@ def epoch(batches: Iterable) -> tuple[float, int, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--batch-size", type=int, default=4096)
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench", help="for data and outputs")
     args = parser.parse_args()
