@@ -25,7 +25,7 @@ from gpu_etl.io.partition import Batch, Partition, ReadType, RowFault
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.expressions import Read
 from gpu_etl.runtime import exchange, passes
-from gpu_etl.runtime.exchange import Stored
+from gpu_etl.runtime.exchange import Bucketed, Stored
 from gpu_etl.runtime.pieces import Piece, Reading
 from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.resources import power_of_two, release_freed
@@ -158,37 +158,40 @@ def _coalesced(counts: Sequence[int], most: int) -> Iterator[range]:
         yield range(start, len(counts))
 
 
+def _bucketed(frame: Frame, buckets: int) -> Bucketed:
+    """It empties the frame as it goes, so that the rows are never held twice."""
+    bucket = (buffers.values(frame[KEY]) >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
+    order, sizes = pa.array(sorting.radix_order(bucket)), np.bincount(bucket.view(np.int64), minlength=buckets)
+    return {name: frame.pop(name).take(order) for name in list(frame)}, list(pairwise([0, *np.cumsum(sizes).tolist()]))
+
+
 def _deal_rows(context: Context, dealing: _Dealing, run: Run) -> tuple[list[Stored], pa.Array, Findings]:
-    lots, waiting, findings = list[Stored](), list[Frame](), Findings()
+    lots, waiting, findings = list[Stored](), list[Bucketed](), Findings()
     counts, projection = np.zeros(dealing.buckets, np.int64), dealing.projection
 
     def flush() -> None:
         if waiting:
-            frame = concat_frames(host_engine(), waiting)
-            bucket = (buffers.values(frame[KEY]) >> np.uint64(32)) * np.uint64(dealing.buckets) >> np.uint64(32)
-            sizes, order = (
-                np.bincount(bucket.view(np.int64), minlength=dealing.buckets),
-                pa.array(sorting.radix_order(bucket)),
+            buckets = (
+                concat_frames(host_engine(), parts) for parts in zip(*map(exchange.slices, waiting), strict=True)
             )
-            edges = pairwise([0, *np.cumsum(sizes).tolist()])
-            buckets = (take_frame(host_engine(), frame, order[start:stop]) for start, stop in edges)
             lots.append(exchange.store(dealing.scratch, [(0, buckets)])[0])
-            counts[:] += sizes
+            counts[:] += sum(np.diff(ranges)[:, 0] for _, ranges in waiting)
             waiting.clear()
 
     for number, partition in enumerate(run.partitions, run.first):
 
         def deal(piece: Piece, number: int = number, partition: Partition = partition) -> None:
-            if sum(map(exchange.frame_bytes, waiting)) > dealing.budget:
+            if sum(exchange.frame_bytes(frame) for frame, _ in waiting) > dealing.budget:
                 flush()
-                release_freed()
+            release_freed()
             found = Findings()
             try:
                 frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
             except RowFault as fault:
                 raise piece.locate(fault, partition) from None
             if frame_rows(frame):
-                waiting.append(frame | {KEY: pa.array(dealing.keys(frame, number, partition, piece))})
+                frame[KEY] = pa.array(dealing.keys(frame, number, partition, piece))
+                waiting.append(_bucketed(frame, dealing.buckets))
             findings.update(found)
 
         Reading(context.engine, partition, projection.reads, findings, context.channel.advance).run(deal)
