@@ -12,7 +12,7 @@ from gpu_etl.engines.base import Engine
 from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.findings import Findings
 from gpu_etl.io.frame_source import frame_kind, to_pandas
-from gpu_etl.io.partition import Partition, RowFault
+from gpu_etl.io.partition import Partition
 from gpu_etl.runtime import lookups, passes
 from gpu_etl.runtime.clusters import own_memory
 from gpu_etl.runtime.passes import View
@@ -125,10 +125,8 @@ def _tables(
 
     def work(piece: Piece) -> None:
         found = Findings()
-        try:
+        with piece.locating(partition):
             frame = projection.compute(engine, piece.frame, found)
-        except RowFault as fault:
-            raise piece.locate(fault, partition) from None
         tables.append(pa.table([engine.to_arrow(column) for column in frame.values()], schema=schema))
         findings.update(found)
         if piece.stop == most:

@@ -17,7 +17,7 @@ from gpu_etl.engines.base import Frame, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.errors import ClusterError
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Partition, ReadType, RowFault
+from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.runtime import exchange, passes
 from gpu_etl.runtime.exchange import Stored
@@ -77,7 +77,7 @@ def find(
     options: SplitOptions, columns: Mapping[str, ReadType], partitions: Sequence[Partition], runner: Runner, name: str
 ) -> HeldOut:
     """The partitions must have their rows counted."""
-    starts, budget = [0, *accumulate(p.rows or 0 for p in partitions)], runner.resources.shard_bytes(2**63)
+    starts, budget = [0, *accumulate(p.rows or 0 for p in partitions)], runner.resources.largest_shard
     shards = runner.shard_count("shards", power_of_two(starts[-1] * ROW_BYTES / budget))
     if (runner := runner.within(shards)).scratch is None:
         raise ClusterError(
@@ -87,8 +87,8 @@ def find(
     work = {run.key: (run,) for run in passes.long_runs(partitions, runner)}
     dealt = runner.map(_deal_last_rows, (search,), work, f"find last rows of {name}", passes.total_weight(partitions))
     bundles = [bundle for some in dealt for bundle in some]
-    work = {shard: (shard,) for shard in range(shards) if bundles}  # type: ignore[misc]
-    found = runner.map(_hold_out, (search, bundles), work, f"hold out from {name}", shards)
+    numbers = {shard: (shard,) for shard in range(shards) if bundles}
+    found = runner.map(_hold_out, (search, bundles), numbers, f"hold out from {name}", shards)
     file_starts = {p.file_index: start for p, start in zip(partitions, starts, strict=False) if not p.first_row}
     return HeldOut(file_starts, search.bucket_rows, found, runner.scratch)
 
@@ -119,10 +119,8 @@ def _deal_last_rows(context: Context, search: _Search, run: Run) -> list[Stored]
     for number, partition in enumerate(run.partitions, run.first):
 
         def take(piece: Piece, number: int = number, partition: Partition = partition) -> None:
-            try:
+            with piece.locating(partition):
                 order = {"order": without_nulls(piece.frame, options.column)} if options.column else {}
-            except RowFault as fault:
-                raise piece.locate(fault, partition) from None
             keys = piece.frame[str(options.key)]
             places = host_engine().sequence(search.starts[number] + piece.start, frame_rows(piece.frame))
             waiting.append(

@@ -18,7 +18,7 @@ from gpu_etl.engines.arrow_types import elements, with_elements
 from gpu_etl.engines.base import Column, Engine, Frame, IdRule, concat_frames, frame_rows, slice_frame
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Batch, Partition, ReadType, RowFault
+from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.records import digest_of
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
@@ -87,7 +87,7 @@ def answer(
     spare = runner.remembered("shards", lambda: power_of_two(min(resources.threads / len(tables), MOST_SPARE_SHARDS)))
     shards = {table: max(count, spare) for table, count in zip(tables, least, strict=True)}
     runner = runner.within(*shards.values())
-    scratch, budget = runner.scratch, resources.shard_bytes(2**63)
+    scratch, budget = runner.scratch, resources.largest_shard
     assert scratch is not None
 
     chunks = {
@@ -178,10 +178,8 @@ def _deal_keys(
             if sum(map(exchange.frame_bytes, waiting.values())) > budget:
                 flush()
             found = Findings()
-            try:
+            with piece.locating(partition):
                 frame = Evaluator(context.engine, piece.frame).frame(keys, found)
-            except RowFault as fault:
-                raise piece.locate(fault, partition) from None
             waiting[_Segment(number, piece.start, piece.stop)] = moved(frame, host_engine())
             findings.update(found)
 

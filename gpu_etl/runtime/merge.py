@@ -83,7 +83,7 @@ def merge(
     resources, total = runner.resources, sum(sizes.values())
     limit = resources.shard_bytes(total)
     # An earlier run's shards are kept to, unless they no longer fit.
-    limit = min(runner.remembered("shard bytes", lambda: limit), resources.shard_bytes(2**63))
+    limit = min(runner.remembered("shard bytes", lambda: limit), resources.largest_shard)
     counts = {number: power_of_two(sizes[number] / limit) for number in sorted(sizes, key=lambda n: -sizes[n])}
     small = [_Shard(number, 0, 1, 0) for number, count in counts.items() if count == 1]
     large = [_Shard(number, n, count, limit) for number, count in counts.items() if count > 1 for n in range(count)]

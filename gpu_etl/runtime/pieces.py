@@ -4,7 +4,7 @@ The engines give the same values, so the host can always stand in for the part o
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -43,7 +43,15 @@ class Piece:
         order = None if self.order is None else self.order[low:high]
         return Piece(start, stop, slice_frame(self.frame, low, high), self.batch_start, order)
 
-    def locate(self, fault: RowFault, partition: Partition) -> DataError:
+    @contextmanager
+    def locating(self, partition: Partition) -> Iterator[None]:
+        """A fault at one of these rows becomes an error that names its place."""
+        try:
+            yield
+        except RowFault as fault:
+            raise self._locate(fault, partition) from None
+
+    def _locate(self, fault: RowFault, partition: Partition) -> DataError:
         if self.order is None:
             return fault.at(partition.place(self.start + fault.row))
         return fault.at(

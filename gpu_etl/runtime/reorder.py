@@ -21,7 +21,7 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.errors import ClusterError
 from gpu_etl.findings import Findings
 from gpu_etl.io.location import Location
-from gpu_etl.io.partition import Batch, Partition, ReadType, RowFault
+from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.expressions import Read
 from gpu_etl.runtime import exchange, passes
@@ -185,10 +185,8 @@ def _deal_rows(context: Context, dealing: _Dealing, run: Run) -> tuple[list[Stor
                 flush()
             release_freed()
             found = Findings()
-            try:
+            with piece.locating(partition):
                 frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
-            except RowFault as fault:
-                raise piece.locate(fault, partition) from None
             if frame_rows(frame):
                 frame[KEY] = pa.array(dealing.keys(frame, number, partition, piece))
                 waiting.append(_bucketed(frame, dealing.buckets))

@@ -92,9 +92,14 @@ class Resources:
         """What the look-up tables that stay in a process may take together."""
         return self.process_memory // 2
 
+    @property
+    def largest_shard(self) -> int:
+        """The most of an exchange that one task can take. Merging or sorting it needs about eight times as much."""
+        return max(256, self.thread_memory // 12)
+
     def shard_bytes(self, total: int = 0) -> int:
-        """How much of an exchange one task takes. Merging or sorting it needs about eight times as much."""
-        return max(256, min(self.thread_memory // 12, max(self._efficient_size, total // (4 * self.threads))))
+        """Less than the largest, where that keeps the threads busy."""
+        return min(self.largest_shard, max(self._efficient_size, total // (4 * self.threads)))
 
     @property
     def sorting_budget(self) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Partition, ReadType, RowFault
+from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.binding import Gathering
 from gpu_etl.plan.expressions import Evaluator
@@ -71,13 +71,11 @@ class _Scan:
             if self._weight and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
                 self.flush()
             evaluator = Evaluator(engine, piece.frame)
-            try:
+            with piece.locating(partition):
                 for number, (expression, accumulator) in enumerate(self._inputs):
                     if reached[number] < piece.stop:
                         accumulator.add(evaluator.column(expression))
                         reached[number] = piece.stop
-            except RowFault as fault:
-                raise piece.locate(fault, partition) from None
 
         def advance(rows: int, weight: int) -> None:
             self._weight += weight

@@ -13,7 +13,7 @@ from gpu_etl.io.commit import Contents
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
-from gpu_etl.io.partition import Partition, RowFault
+from gpu_etl.io.partition import Partition
 from gpu_etl.plan.binding import Columns
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
@@ -166,10 +166,8 @@ class _Files:
             while reached < piece.stop:
                 writer = self._writer or self._open()
                 part, found = piece.cut(reached, min(piece.stop, reached + self._room)), Findings()
-                try:
+                with part.locating(partition):
                     writer.write(projection.compute(engine, part.frame, found))
-                except RowFault as fault:
-                    raise part.locate(fault, partition) from None
                 self.findings.update(found)
                 self._room, reached = self._room - (part.stop - reached), part.stop
                 if not self._room:
