@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpu_etl.dataset import Dataset
     from gpu_etl.engines.gpu.hardware import device_mem_size, pynvml_mem_size
     from gpu_etl.exports import export
+    from gpu_etl.graph import ColumnSelector
     from gpu_etl.job import cancel, status, submit
     from gpu_etl.runtime.clusters import cluster
     from gpu_etl.runtime.write import Shuffle
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ClusterError",
     "ColumnSchema",
+    "ColumnSelector",
     "DataError",
     "Dataset",
     "GpuEtlError",
@@ -47,6 +49,7 @@ __all__ = [
 # Imported on first use, so that `gpu-etl --help` loads neither pandas, Dask nor numba.
 _HOMES = {
     "ColumnSchema": "schema",
+    "ColumnSelector": "graph",
     "Dataset": "dataset",
     "Schema": "schema",
     "Shuffle": "runtime.write",

@@ -1,29 +1,39 @@
 """Dataset: rows that are read, and transformed, only when they are needed."""
 
+import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from gpu_etl.io.commit import MANIFEST, Destination, commit
+from gpu_etl.engines.host.functions import to_pandas
+from gpu_etl.errors import WorkflowError
+from gpu_etl.io.commit import MANIFEST, Contents, Destination, commit
 from gpu_etl.io.files import refuse_reading_back
-from gpu_etl.io.frame_source import to_pandas
+from gpu_etl.io.frame_source import FrameSource, frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
+from gpu_etl.io.partition import ReadType
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import abbreviate, counted
-from gpu_etl.plan.binding import schema_of
+from gpu_etl.plan.columns import Bound, rows_of, schema_of
+from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime import collect, passes
+from gpu_etl.runtime import collect
+from gpu_etl.runtime.clusters import engine_here, own_memory
+from gpu_etl.runtime.inline import InlineRunner
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.split_rules import SplitOptions
 from gpu_etl.runtime.splits import Split
-from gpu_etl.runtime.write import Shuffle, WriteOptions, write
-from gpu_etl.schema import Schema
+from gpu_etl.runtime.write import NO_DEMANDS, Demands, Shuffle, WriteOptions, write
+from gpu_etl.schema import ColumnSchema, Schema
 from gpu_etl.validation import Count, validate
+
+SMALL_BYTES = 1 << 22  # a frame of up to this size is transformed in the calling thread
+_ROW = "__gpu_etl_row__"
 
 
 class Dataset:
@@ -47,10 +57,14 @@ class Dataset:
             self._view = View(open_source(source, options))
             warn(*self._view.source.warnings)
 
-    def _through(self, transform: FittedGraph) -> "Dataset":
-        dataset = Dataset(self)
-        dataset._view = replace(self._view, transforms=(*self._view.transforms, transform))
+    def _through(self, transform: FittedGraph) -> Self:
+        dataset = self._of(replace(self._view, transforms=(*self._view.transforms, transform)))
         dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
+        return dataset
+
+    def _of(self, view: View) -> Self:
+        dataset = copy.copy(self)
+        dataset._view = view
         return dataset
 
     @property
@@ -60,11 +74,8 @@ class Dataset:
 
     @property
     def num_rows(self) -> int:
-        """For text, this takes a pass unless one has already been made."""
-        partitions = passes.restarting(
-            self._view.source, Runner(), lambda runner: passes.measure(self._view, runner, {})
-        )
-        return sum(partition.rows or 0 for partition in partitions)
+        """It takes a pass if rows are filtered or grouped; and for text, unless one has already been made."""
+        return collect.count_rows(self._view, Runner())
 
     def head(self, n: int = 5) -> Any:
         """The first rows as a pandas frame."""
@@ -99,11 +110,12 @@ class Dataset:
         {'train': 2, 'valid': 1}
         """
         given: list[Any] = [fractions, seed, key, column, boundaries, last]
+        if late := [stage.work.label for stage in rows_of(self._view.columns()).stages if stage.needs_all_rows]:
+            raise WorkflowError(
+                f"A split cuts the raw rows, which would change what {late[0]} gives. Split first, and then transform."
+            )
         split = Split(self._view, SplitOptions(*given))
-        parts = {name: Dataset(self) for name in split.options.parts}
-        for name, part in parts.items():
-            part._view = split.part(name)
-        return parts
+        return {name: self._of(split.part(name)) for name in split.options.parts}
 
     def to_parquet(
         self,
@@ -128,15 +140,24 @@ class Dataset:
             "seed": seed,
             "dtypes": dtypes or {},
         }
-        options = WriteOptions(**given)
+        return self._write(Location.of(output_path, storage_options), WriteOptions(**given), overwrite)
+
+    def _write(
+        self,
+        folder: Location,
+        options: WriteOptions,
+        overwrite: bool,
+        demands: Demands = NO_DEMANDS,
+        finish: Callable[[Contents, Location], Contents] = lambda contents, staging: contents,
+    ) -> dict[str, Any]:
         Projection.of(self._view, options.dtypes)
-        destination = Destination(Location.of(output_path, storage_options), MANIFEST)
+        destination = Destination(folder, MANIFEST)
         with storage_errors():
             destination.check(overwrite)
             refuse_reading_back(self._view.source.files, destination.folder)
             with destination:
-                contents = write(self._view, destination.staging, options, Runner(), {})
-                commit({destination: contents})
+                written = write(self._view, destination.staging, options, Runner(), {}, demands)
+                commit({destination: (contents := finish(written, destination.staging))})
         return dict(contents.document)
 
     def __repr__(self) -> str:
@@ -144,3 +165,27 @@ class Dataset:
         origin = counted(len(source.files), f"{source.format} file") if source.files else "a frame"
         state = ", transformed" if self._view.transforms else ""
         return f"Dataset({origin}{state}: {abbreviate(self.schema.column_names)})"
+
+
+def applied(fitted: FittedGraph, data: Any) -> Any:
+    """As the same kind of thing as `data`. Rows keep their index, unless they are grouped."""
+    kind, dataset = frame_kind(data), (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
+    view = dataset._view
+    if not isinstance(view.source, FrameSource) or kind is None:
+        return collect.to_dask_frame(view, Runner(), like=data) if kind else dataset
+    tables = [result.table for result in fitted.results.values() if result.table]
+    is_small = view.source.nbytes <= SMALL_BYTES and sum(table.nbytes for table in tables) <= own_memory() // 4
+    runner, rows = InlineRunner(engine_here()) if is_small else Runner(), rows_of(view.columns())
+    if kind == "arrow" or rows.grouping:
+        table, index = collect.collect(view, runner), None
+    elif any(stage.changes_rows for stage in rows.stages):
+        view.source.number_rows(_ROW)
+        numbers = Bound(ColumnSchema(_ROW, "int64"), Read(_ROW, ReadType("int64", "stored")))
+        table = collect.collect(view, runner, lambda columns: columns | {_ROW: numbers})
+        table, index = table.drop_columns(_ROW), data.index[table[_ROW].to_numpy()]
+    else:
+        table, index = collect.collect(view, runner), data.index
+    if kind == "arrow":
+        return table
+    frame = to_pandas(table) if kind == "pandas" else type(data).from_arrow(table)
+    return frame if index is None else frame.set_axis(index) if kind == "pandas" else frame.set_index(index)

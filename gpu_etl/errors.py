@@ -52,3 +52,14 @@ class OptionError(WorkflowError):
     def __init__(self, message: str, path: tuple[str | int, ...] = ()) -> None:
         super().__init__(message)
         self.path = path
+
+
+class RowFault(Exception):
+    """An error at a row of a batch. The place goes between `before` and `after`, once it is known."""
+
+    def __init__(self, row: int, before: str, after: str) -> None:
+        super().__init__(row, before, after)
+        self.row, self.before, self.after = row, before, after
+
+    def at(self, place: str) -> DataError:
+        return DataError(f"{self.before} ({place}){self.after}")

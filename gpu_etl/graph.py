@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Literal
 
 from gpu_etl.errors import WorkflowError
@@ -24,13 +25,15 @@ class Node:
     parents: tuple["Node", ...] = ()
     groups: Groups = ()
     op: Any = None
+    tags: tuple[str, ...] = field(default=(), kw_only=True)  # it also takes the columns that have any of these
     origin: str = field(default="", kw_only=True)  # the place in a workflow file, for messages
 
     def __rshift__(self, op: Any) -> "Node":
-        applied = type(op).__rrshift__(op, self) if hasattr(op, "outputs") else None
-        if applied is None:
-            raise WorkflowError(f"The right of >> must be an operator from gpu_etl.ops, not {op!r:.80}.")
-        return applied
+        if hasattr(type(op), "__rrshift__") and (callable(op) or hasattr(op, "transform") or hasattr(op, "outputs")):
+            return type(op).__rrshift__(op, self)
+        if not callable(op):
+            raise WorkflowError(f"The right of >> must be an operator or a function, not {op!r:.80}.")
+        return import_module("gpu_etl.ops").LambdaOp(op).__rrshift__(self)  # operators are built on this module
 
     def __add__(self, other: object) -> "Node":
         return join([self, as_node(other)])
@@ -39,16 +42,26 @@ class Node:
         return self if other in (0, []) else join([as_node(other), self])  # so that sum() works
 
     def __sub__(self, other: object) -> "Node":
+        if isinstance(other, Node) and other.kind == "columns" and other.tags:
+            return Node("drop", (self,), other.groups, tags=other.tags)
         return Node("drop", (self, other)) if isinstance(other, Node) else Node("drop", (self,), as_groups(other))
 
     def __rsub__(self, other: object) -> "Node":
         return as_node(other) - self
 
     def __getitem__(self, columns: object) -> "Node":
+        if isinstance(columns, Node) and columns.kind == "columns":
+            return Node("pick", (self,), columns.groups, tags=columns.tags)
         return Node("pick", (self,), as_groups(columns))
 
+    @property
+    def graph(self) -> "Node":
+        """NVTabular's scripts show this."""
+        return self
+
     def __repr__(self) -> str:
-        names = abbreviate(group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups)
+        named = [group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups]
+        names = abbreviate([*named, *(f"#{tag}" for tag in self.tags)])
         match self.kind:
             case "columns":
                 return f"[{names}]"
@@ -60,6 +73,17 @@ class Node:
                 return f"{self.parents[0]}[{names}]"
             case "drop":
                 return f"({self.parents[0]} - {self.parents[1] if self.parents[1:] else f'[{names}]'})"
+
+
+def ColumnSelector(names: object = (), *, tags: str | Iterable[str] | None = None) -> Node:
+    """The columns with these names ("*" is all of them), and then those that have any of these tags.
+
+    Left of `>>`, it chooses among the dataset's columns; in `node[...]` and `node - ...`, among the node's.
+
+    >>> ColumnSelector(["price"], tags=["user"])
+    [price, #user]
+    """
+    return Node("columns", groups=as_groups(names or ()), tags=tuple(map(str, _items(tags or ()))))
 
 
 def as_groups(columns: object) -> Groups:
@@ -102,9 +126,3 @@ def in_order(output: Node) -> list[Node]:
         else:
             stack.append((parent, iter(parent.parents)))
     return list(ordered)
-
-
-def input_names(output: Node) -> list[str]:
-    """The dataset's columns that the graph names."""
-    leaves = [node for node in in_order(output) if node.kind == "columns"]
-    return list(dict.fromkeys(name for node in leaves for group in node.groups for name in group))

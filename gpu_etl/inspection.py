@@ -18,6 +18,7 @@ from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.collect import head
 from gpu_etl.runtime.passes import View
+from gpu_etl.saved_graph import outline
 from gpu_etl.schema import Schema, schema_to_json
 from gpu_etl.stats.moments import mean_and_std
 
@@ -82,10 +83,10 @@ def _workflow(folder: Location) -> dict[str, Any]:
     with damage_in(folder / WORKFLOW):
         rows = {entry["path"]: entry["rows"] for entry in document["files"]}
         statistics = []
-        for item in document["statistics"]:
+        for item in (item for item in document["statistics"] if item["kind"] != "content"):
             totals = saved.totals_from_json(item["totals"])
             figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
-            if item["table"]:
+            if item["table"] and item["kind"] == "vocabulary":
                 figures["kept"] = sum(rows[name] for name in item["table"])
             if item["kind"] == "moments":
                 figures["mean"], figures["std"] = mean_and_std(totals)
@@ -93,7 +94,7 @@ def _workflow(folder: Location) -> dict[str, Any]:
         return {
             "kind": "workflow",
             "path": str(folder),
-            "graph": repr(saved.graph_from_json(document["nodes"])),
+            "graph": outline(document["nodes"]),
             "inputs": document["input_schema"] or [],
             "columns": document["output_schema"] or [],
             "statistics": statistics,

@@ -76,6 +76,12 @@ class ColumnSchema:
     def __post_init__(self) -> None:
         object.__setattr__(self, "tags", _tag_set(self.tags))
 
+    @property
+    def is_ragged(self) -> bool:
+        """Whether it holds lists that are not known to have one length."""
+        lengths = self.properties.get("value_count") or {}
+        return self.is_list and (not lengths.get("max") or lengths.get("min") != lengths["max"])
+
     def with_tags(self, tags: str | Iterable[str]) -> "ColumnSchema":
         """A copy with these tags added, and those that contradict them removed."""
         added = _tag_set(tags)
@@ -106,10 +112,10 @@ class Schema:
     def select_by_tag(self, tags: str | Iterable[str]) -> "Schema":
         """The columns that have any of these tags."""
         wanted = [_tag_set(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
-        return Schema(column for column in self if any(parts <= column.tags for parts in wanted))
+        return type(self)(column for column in self if any(parts <= column.tags for parts in wanted))
 
     def select_by_name(self, names: str | Iterable[str]) -> "Schema":
-        return Schema(self[name] for name in ([names] if isinstance(names, str) else names))
+        return type(self)(self[name] for name in ([names] if isinstance(names, str) else names))
 
     def __getitem__(self, name: str) -> ColumnSchema:
         if name not in self._columns:
@@ -132,11 +138,16 @@ class Schema:
         return "Schema(" + ", ".join(f"{column.name}: {type_label(column)}" for column in self) + ")"
 
 
+def described(columns: Iterable[ColumnSchema], others: Mapping[str, ColumnSchema]) -> list[ColumnSchema]:
+    """With their own types, and the tags, properties and table sizes of the others."""
+    return [replace(others.get(own.name, own), dtype=own.dtype, is_list=own.is_list) for own in columns]
+
+
 def type_label(column: ColumnSchema) -> str:
     return f"list<{column.dtype}>" if column.is_list else column.dtype
 
 
-def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
+def schema_to_json(schema: Iterable[ColumnSchema]) -> list[dict[str, Any]]:
     return [
         {
             "name": column.name,

@@ -54,7 +54,7 @@ def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]
     rows, problems = None, []
     try:
         if (folder / WORKFLOW).exists():
-            saved.load(folder)
+            saved.check(folder)
         elif (folder / MANIFEST).exists():
             manifest, schema = read_export(folder) or read_manifest(folder)
             check = export_problems if "trainer" in manifest else _output_problems
@@ -73,7 +73,8 @@ def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]
 
 def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Schema, runner: Runner) -> Iterator[str]:
     entries = manifest["files"]
-    listed = {entry["path"] for entry in entries}
+    listed = {entry["path"] for entry in (*entries, *manifest.get("sidecars", ()))}
+    yield from filter(None, (file_problem(folder / entry["path"], entry) for entry in manifest.get("sidecars", ())))
     for child in folder.children():
         if child.name not in listed and not child.name.startswith(("_", ".")):
             yield f"{child.name} is not in the manifest, yet readers of the folder would take it for data."

@@ -1,24 +1,34 @@
 """Workflow: a graph of operators, and what fitting it has learnt."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import pyarrow as pa
 
 from gpu_etl import saved
-from gpu_etl.dataset import Dataset
+from gpu_etl.dataset import Dataset, applied
+from gpu_etl.engines.host.functions import to_pandas
+from gpu_etl.errors import UnknownName, WorkflowError
 from gpu_etl.graph import as_node
 from gpu_etl.io.commit import WORKFLOW, Destination, commit
 from gpu_etl.io.frame_source import frame_kind
 from gpu_etl.io.location import Location, storage_errors
-from gpu_etl.plan.binding import schema_of
+from gpu_etl.names import suggest
+from gpu_etl.ops.ids import Decode
+from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.clusters import Cluster, own_memory
-from gpu_etl.runtime.collect import to_dask_frame
 from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import settled
+from gpu_etl.runtime.update import UPDATES
+from gpu_etl.runtime.update import update as updated
 from gpu_etl.schema import Schema
+from gpu_etl.serving import Serving
+from gpu_etl.validation import one_of, validate
 
 
 class Workflow:
@@ -39,28 +49,83 @@ class Workflow:
 
     def __init__(self, output_node: Any) -> None:
         self._state = FittedGraph(as_node(output_node))
+        self._served: Serving | None = None
 
-    def fit(self, dataset: Any) -> "Workflow":
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_served": None}
+
+    def fit(self, dataset: Any) -> Self:
         """Learn the statistics afresh. If it fails, the workflow stays as it was."""
         self._state = settled(fit(self._state.graph, Dataset(dataset)._view, Runner()), own_memory())
         return self
 
-    def transform(self, data: Any) -> Any:
-        """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame."""
-        dataset = Dataset(data)._through(self._state)
-        match frame_kind(data):
-            case "pandas":
-                return dataset.to_pandas().set_axis(data.index)
-            case "arrow":
-                return dataset.to_arrow()
-            case "cudf":
-                return type(data).from_arrow(dataset.to_arrow()).set_index(data.index)
-            case "dask":
-                return to_dask_frame(dataset._view, Runner(), like=data)
-        return dataset
+    def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
+        """Add new data. Every id stays as it is, and data that was added before is skipped.
+
+        `update="all"` also moves scaling and the figures by key. An unfitted workflow is simply fitted.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> workflow.partial_fit(pa.table({"item": ["a", "a", "b"]})).vocabulary("item").values.tolist()
+        [['b', 3, 2], ['a', 4, 2]]
+        """
+        mode = validate(Annotated[str, one_of(*UPDATES)], update, "update")
+        if self._state.input_schema is None or self._state.plan().passes():
+            return self.fit(dataset)
+        self._state = settled(updated(self._state, Dataset(dataset)._view, Runner(), mode), own_memory())
+        return self
+
+    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
+        """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
+
+        `out_of_fold` overrides TargetEncoding's own test of whether this is the fitted data.
+        """
+        choice = validate(bool | None, out_of_fold, "out_of_fold")
+        return applied(self._state if choice is None else replace(self._state, out_of_fold=choice), data)
+
+    def transform_row(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The values that `transform` gives, or None if the row is filtered out. It is safe across threads.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]})).transform_row({"item": "b"})
+        {'item': 3}
+        """
+        return self._serving().row(row)
+
+    def transform_rows(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """The rows that `transform` gives for these rows together, such as one user's history."""
+        return self._serving().rows(rows)
+
+    def _serving(self) -> Serving:
+        if (serving := self._served) is None or serving.fitted is not self._state:
+            serving = self._served = Serving(self._state)
+        return serving
+
+    def vocabulary(self, column: str) -> Any:
+        """For an output column of ids: a pandas frame of `value`, `id` and `count`. A combo has its members' values."""
+        outputs = self._state.plan().outputs
+        decoders = {name: bound.decoder for name, bound in outputs.items() if bound.decoder}
+        if column not in decoders:
+            raise UnknownName(f"No output column '{column}' holds Categorify's ids. {suggest(str(column), decoders)}")
+        return to_pandas(pa.table(decoders[column].vocabulary()))
+
+    def inverse_transform(self, data: Any) -> Any:
+        """Turn ids back into their values. Padding, null and unknown ids give null, and other columns pass through.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> workflow.inverse_transform(pa.table({"item": [3, 2]})).to_pydict()
+        {'item': ['b', None]}
+        """
+        outputs = self._state.plan().outputs
+        decoders = {name: (bound.schema, bound.decoder) for name, bound in outputs.items() if bound.decoder}
+        return applied(FittedGraph(as_node("*") >> Decode(decoders)), data)
 
     def fit_transform(self, data: Any) -> Any:
-        data = data if frame_kind(data) else Dataset(data)
+        data = data if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
         return self.fit(data).transform(data)
 
     @property
@@ -77,18 +142,31 @@ class Workflow:
         self, path: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> None:
         """Write a folder of JSON and Parquet, which can be moved, and which every later release opens."""
+        if self._state.input_schema is not None and (passes := self._state.plan().passes()):
+            raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before save().")
         destination = Destination(Location.of(path, storage_options), WORKFLOW)
         with storage_errors():
             destination.check(overwrite)
             with destination:
                 runner = Runner(Cluster(ClusterOptions(engine="cpu")))
-                commit({destination: saved.save(self._state, destination.staging, runner, {})})
+                commit({destination: (contents := saved.save(self._state, destination.staging, runner, {}))})
+        saved.warn_of_unsaved_code(contents)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> "Workflow":
-        """Open a saved workflow. It runs no code from the folder."""
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        functions: Mapping[str, Any] | None = None,
+        trust_code: bool = False,
+    ) -> Self:
+        """Open a saved workflow. It runs no code, but for the import paths in it under `trust_code`.
+
+        `functions` gives functions and classes by the names that they were saved under.
+        """
         with storage_errors():
-            state = settled(saved.load(Location.of(path, storage_options)), own_memory())
+            state = settled(saved.load(Location.of(path, storage_options), functions, trust_code), own_memory())
         workflow = cls(state.graph)
         workflow._state = state
         return workflow

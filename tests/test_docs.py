@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from gpu_etl import ops
+from gpu_etl.ops.registry import OPERATORS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,9 +50,12 @@ def test_the_examples_run(page, data, here, cli):
             assert (program, result.exit_code) == ("gpu-etl", 0), result.output
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", sorted({kind.__name__ for kind in OPERATORS.values()}))
 def test_every_option_of_an_operator_is_documented(name):
-    section = (ROOT / "docs/operators.md").read_text().split(f"\n## {name}\n")[1].split("\n## ")[0]
+    sections = (ROOT / "docs/operators.md").read_text().split("\n## ")
+    [section] = [text for text in sections if name in text.partition("\n")[0].split(", ")]
+    assert f"ops.{name}(" in section, "it has no example"
+    assert "null" in section.lower()
     assert [field.name for field in fields(getattr(ops, name)) if f"`{field.name}`" not in section] == []
 
 

@@ -46,3 +46,7 @@ def test_an_installed_copy_runs_the_main_job(source, here):
 def test_the_benchmark_agrees_with_polars(here):
     options = "--rows", 100_000, "--repeats", 1, "--kinds", "parquet,tsv,strings", "--folder", here
     assert "the outputs agree" in call(sys.executable, ROOT / "benchmarks/criteo.py", *options)
+
+
+def test_the_serving_benchmark_agrees_with_scikit_learn():
+    assert "| 300 |" in call(sys.executable, ROOT / "benchmarks/serving.py", "--fitted-rows", 300, "--rows", 50)

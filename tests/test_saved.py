@@ -1,5 +1,7 @@
 import json
+import math
 import shutil
+import statistics
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,15 +10,16 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.saved import FORMAT_VERSION
 from tests import reference
 from tests.shortcuts import snapshot
 
 # Each folder holds what `gpu-etl submit workflow.yaml` wrote in that format version. Never write one again.
-VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_every_released_format_still_opens(folder, cli):
+def test_the_first_format_still_opens(cli):
+    folder = FIXTURES / "format-1"
     workflow = ge.Workflow.load(folder / "out/workflow")
     new = pa.table({"key": ["ff", "0a", "77"], "src": ["b", None, "a"], "dst": ["é", "a", "?"], "n": [None, 4, 9]})
     assert workflow.transform(new).to_pydict() == {
@@ -31,9 +34,34 @@ def test_every_released_format_still_opens(folder, cli):
     assert workflow.output_schema["y"].properties == {"unit": "click"}
     assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0
     assert ge.Dataset(folder / "out/train").schema == workflow.output_schema
+    assert workflow.partial_fit(new).vocabulary("key")["value"].tolist() == [0xFF, 0x0A, 0x77]
 
 
-@pytest.mark.parametrize("folder", sorted(VERSIONS[0].parent.glob("export-*")), ids=lambda folder: folder.name)
+def test_the_second_format_still_opens(cli):
+    folder = FIXTURES / "format-2"
+    workflow = ge.Workflow.load(folder / "out/workflow", trust_code=True)
+    assert workflow.transform_row({"a": "x", "b": 2, "n": None}) == {
+        "a_b": 4,
+        "n": pytest.approx(math.sqrt(4)),
+        "name": "two",
+        "a_n_std": pytest.approx(statistics.stdev([1, 9, 4])),
+        "TE_a_y": pytest.approx(2 / 3),
+    }
+    data = ge.Dataset(folder / "data.csv")
+    assert workflow.transform(data).to_arrow()["TE_a_y"].to_pylist() == [0, 1, 0, 0.5]  # the folds take turns
+    assert workflow.partial_fit(data).vocabulary("a_b").values.tolist() == [
+        ["x", 1, 3, 2],
+        ["x", 2, 4, 1],
+        ["y", 2, 5, 1],
+    ]
+    assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0
+
+
+def test_each_format_version_has_its_fixture():
+    assert len(list(FIXTURES.glob("format-*"))) == FORMAT_VERSION
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("export-*")), ids=lambda folder: folder.name)
 def test_every_released_export_still_opens(folder, cli):
     served = ge.Workflow.load(folder / "out/workflow").transform(pa.table({"src": ["b", "a"], "dst": ["c", "?"]}))
     assert served.to_pydict() == {"src": [0, 2], "dst": [1, None]}  # b, a and c are dealt into two ranges of two

@@ -28,6 +28,7 @@ def submit(
     detach: Annotated[
         bool, typer.Option("--detach", help="Return once the job has begun, and leave it running.")
     ] = False,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Import the code that the workflow names.")] = False,
     timeout: flags.Timeout = None,
     tls_ca_file: flags.TlsAuthority = None,
     tls_cert: flags.TlsCert = None,
@@ -56,6 +57,7 @@ def submit(
             overwrite=overwrite,
             dry_run=dry_run,
             detach=detach,
+            trust_code=trust_code,
         )
     if as_json or log_format == "json":
         print(json.dumps(summary, indent=None if log_format == "json" else 1))

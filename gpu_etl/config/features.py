@@ -1,25 +1,39 @@
 """The `features:` of a workflow file, as a graph."""
 
-from dataclasses import replace
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_etl.config.document import Document, Path
 from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.graph import Groups, Node, as_groups, join
+from gpu_etl.graph import Groups, Node, as_groups, in_order, join
+from gpu_etl.io.location import Location
+from gpu_etl.io.whole import is_path
 from gpu_etl.names import suggest
-from gpu_etl.ops import AddMetadata
+from gpu_etl.ops import AddMetadata, Dropna, Filter, JoinExternal
 from gpu_etl.ops.base import Operator
-from gpu_etl.ops.registry import OPERATORS, make_operator
+from gpu_etl.ops.code import imported
+from gpu_etl.ops.registry import OPERATORS, operator_named, option_mapping
 from gpu_etl.validation import Words, as_words, refuse_unknown, validate
 
-BRANCH_KEYS = ("name", "from", "columns", "ops", "tags", "keep")
+_IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
+BRANCH_KEYS = ("name", "from", "columns", "tagged", "ops", "tags", "keep")
 
 
-def build_graph(document: Document, branches: Any) -> Node:
+@dataclass(frozen=True)
+class Surroundings:
+    """What a workflow file's operators may reach for."""
+
+    resolve: Callable[[str], Location]
+    trust_code: bool
+
+
+def build_graph(document: Document, branches: Any, around: Surroundings) -> Node:
     if not isinstance(branches, list) or not branches:
         raise document.error(("features",), "features takes a list of branches, each with `columns` and `ops`.")
     named: dict[str, Node] = {}
-    kept = []
+    kept, unkept = list[Node](), list[Node]()
     for index, branch in enumerate(branches):
         with document.at("features", index):
             if not isinstance(branch, dict):
@@ -27,35 +41,42 @@ def build_graph(document: Document, branches: Any) -> Node:
                     f"a branch is a mapping with the keys {', '.join(BRANCH_KEYS)}; got {branch!r:.80}."
                 )
             refuse_unknown(branch, BRANCH_KEYS, "A branch")
-            node = _branch(document, ("features", index), branch, named)
+            node = _branch(document, ("features", index), branch, named, around)
             if (name := branch.get("name")) is not None:
                 if str(name) in named:
                     raise OptionError(f"two branches are named '{name}'.", ("name",))
                 named[str(name)] = node
-            if validate(bool, branch.get("keep", True), "keep"):
-                kept.append(node)
+            (kept if validate(bool, branch.get("keep", True), "keep") else unkept).append(node)
     if not kept:
         raise document.error(("features",), "every branch has `keep: false`, so there is no output.")
+    # A branch that is there only for its filter gives no column, and still decides the rows.
+    used = {part for node in kept for part in in_order(node)}
+    for node in unkept:
+        if any(isinstance(p.op, Filter | Dropna | JoinExternal) and p not in used for p in in_order(node)):
+            kept.append(Node("drop", (node, node)))
     return join(kept, document.place(("features",)))
 
 
-def _branch(document: Document, path: Path, branch: dict[str, Any], named: dict[str, Node]) -> Node:
+def _branch(
+    document: Document, path: Path, branch: dict[str, Any], named: dict[str, Node], around: Surroundings
+) -> Node:
     parents = validate(Words, branch.get("from") or [], "from")
     for parent in parents:
         if parent not in named:
             raise OptionError(f"no earlier branch is named '{parent}'. {suggest(parent, named)}", ("from",))
-    if not parents and not branch.get("columns"):
-        raise WorkflowError("a branch needs `columns`, `from` or both.")
+    tags = validate(Words, branch.get("tagged") or [], "tagged")
+    if not parents and not branch.get("columns") and not tags:
+        raise WorkflowError("a branch needs `columns`, `tagged` or `from`.")
     node = join((named[parent] for parent in parents), document.place((*path, "from")))
-    if branch.get("columns"):
+    if branch.get("columns") or tags:
         with document.at(*path, "columns"):
-            groups, origin = _groups(branch["columns"]), document.place((*path, "columns"))
-        node = Node("pick", (node,), groups, origin=origin) if parents else Node("columns", (), groups, origin=origin)
+            groups, origin = _groups(branch.get("columns") or []), document.place((*path, "columns"))
+        node = Node("pick" if parents else "columns", (node,) if parents else (), groups, tags=tags, origin=origin)
 
     entries = branch.get("ops") or []
     for index, entry in enumerate(entries if isinstance(entries, list) else [entries]):
         where = (*path, "ops", index) if isinstance(entries, list) else (*path, "ops")
-        node = replace(node >> _operator(document, where, entry), origin=document.place(where))
+        node = replace(node >> _operator(document, where, entry, around), origin=document.place(where))
     return node >> AddMetadata(validate(Words, branch["tags"], "tags")) if branch.get("tags") else node
 
 
@@ -64,7 +85,7 @@ def _groups(columns: Any) -> Groups:
     return as_groups([as_words(item) if isinstance(item, list) else as_words(item)[0] for item in items])
 
 
-def _operator(document: Document, path: Path, entry: Any) -> Operator:
+def _operator(document: Document, path: Path, entry: Any, around: Surroundings) -> Operator:
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, dict) or len(entry) != 1:
@@ -73,4 +94,24 @@ def _operator(document: Document, path: Path, entry: Any) -> Operator:
         raise document.error(path, f"each item of ops is one operator, as `- name` or `- name: {{options}}`.{hint}")
     [(key, options)] = entry.items()
     with document.at(*path, key):
-        return make_operator(key, options)
+        kind = imported(key, around.trust_code) if ":" in key else operator_named(key)
+        if not (isinstance(kind, type) and issubclass(kind, Operator)):
+            raise WorkflowError(f"{key} is not an operator. For a function, write `- lambda_op: {key}`.")
+        options = option_mapping(kind, options)
+        for name, value in options.items() if isinstance(options, dict) else ():
+            if name in kind.path_options:
+                options[name] = _with_paths(value, around, by_column=name == "vocabs")
+            elif name == "f" and isinstance(value, str) and (kind is not Filter or _IMPORT_PATH.fullmatch(value)):
+                options[name] = imported(value, around.trust_code)
+        return kind.from_mapping(options, key)
+
+
+def _with_paths(value: Any, around: Surroundings, by_column: bool = False) -> Any:
+    """With paths that start from the file's folder."""
+    if by_column and isinstance(value, dict):  # a list there holds values
+        return {name: own if isinstance(own, list) else _with_paths(own, around) for name, own in value.items()}
+    if isinstance(value, dict):
+        return value | {"path": _with_paths(value["path"], around)} if is_path(value) else value
+    if isinstance(value, list):
+        return [around.resolve(path) for path in value] if is_path(value) else value
+    return around.resolve(value) if isinstance(value, str) else value

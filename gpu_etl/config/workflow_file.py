@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+from gpu_etl import saved
 from gpu_etl.config.document import Document
-from gpu_etl.config.features import build_graph
+from gpu_etl.config.features import Surroundings, build_graph
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.exports.marius import Marius
@@ -15,10 +16,12 @@ from gpu_etl.graph import Node
 from gpu_etl.io.location import Location
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import repeated, suggest
+from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.split_rules import FIRST_PART, SplitOptions
-from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by
+from gpu_etl.runtime.update import UPDATES
+from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
 
 VERSION = 1
 _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]
@@ -31,7 +34,9 @@ class _Sections(Options):
     fit_on: Words | None = None
     read: dict[str, Any] | None = None
     split: dict[str, Any] | None = None
-    features: Any
+    features: Any = None
+    fitted: _Path | None = None
+    update: Annotated[str, one_of(*UPDATES), checked_by(lambda value: value or "none")] = "none"
     output: Any = None
     cluster: dict[str, Any] | None = None
     work_dir: _Path | None = None
@@ -66,13 +71,18 @@ class WorkflowFile:
     work_dir: Location | None
     cluster: ClusterOptions
     split: SplitOptions | None
+    fitted: FittedGraph | None = None
+    fitted_from: Location | None = None
+    update: str = "none"
 
     @property
     def outputs(self) -> list[str]:
         return self.split.parts if self.split else list(self.inputs)
 
 
-def read_workflow_file(path: object, variables: Mapping[str, str], output: object = None) -> WorkflowFile:
+def read_workflow_file(
+    path: object, variables: Mapping[str, str], output: object = None, trust_code: bool = False
+) -> WorkflowFile:
     """`output` replaces the file's own path. Unlike the paths in the file, it starts from the current folder."""
     location = Location.of(path)
     document = Document(location, variables)
@@ -110,7 +120,19 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
             raise WorkflowError("split cuts the one input, and there are several. List their paths under one name.")
         outputs = list(map(check_folder_name, split.parts)) if split else list(inputs)
 
-    graph = build_graph(document, sections.features)
+    fitted_from = resolve(sections.fitted, shared.storage_options) if sections.fitted else None
+    if fitted_from and document.has("features"):
+        raise document.error(("fitted",), "give `features` to fit, or `fitted` to use a saved workflow, and not both.")
+    if not fitted_from and not document.has("features"):
+        raise document.error((), "A workflow file needs the key 'features', or else 'fitted'.")
+    if not fitted_from and document.has("update"):
+        raise document.error(("update",), "update needs `fitted`: the saved workflow to start from.")
+    with document.at("fitted"):
+        fitted = saved.load(fitted_from, None, trust_code) if fitted_from else None
+        if fitted and fitted.input_schema is None:
+            raise WorkflowError(f"{fitted_from} was saved before it was fitted.")
+    around = Surroundings(lambda url: resolve(url, shared.storage_options), trust_code)
+    graph = fitted.graph if fitted else build_graph(document, sections.features, around)
     with document.at("output"):
         given = {"path": sections.output} if isinstance(sections.output, str) else sections.output or {}
         options = OutputOptions.with_default_shuffle(given, "output")
@@ -127,14 +149,20 @@ def read_workflow_file(path: object, variables: Mapping[str, str], output: objec
         if name not in outputs:
             what = "a part of the split" if split else "an input"
             raise document.error(("fit_on",), f"fit_on names '{name}', which is not {what}. {suggest(name, outputs)}")
+    if is_graph and fitted:
+        raise document.error(("fitted",), "Marius numbers its nodes over all the splits, so it takes a fresh fit.")
     if is_graph and len(fit_on) < len(outputs):
         raise document.error(("fit_on",), "Marius numbers its nodes over all the splits, so leave out fit_on.")
     out = (
         Location.of(output, options.storage_options) if output else resolve(options.path or "", options.storage_options)
     )
+    if fitted_from and out.real().holds(fitted_from.real()):
+        raise document.error(("fitted",), f"{fitted_from} lies in the output, and is never modified. Write elsewhere.")
     with document.at("cluster"):
         cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
     paths: dict[str, Any] = {name: resolve(url, None).path for name in PATHS if (url := getattr(cluster, name))}
     cluster = replace(cluster, **paths)
     work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
-    return WorkflowFile(document, inputs, fit_on, graph, options, out, work_dir, cluster, split)
+    return WorkflowFile(
+        document, inputs, fit_on, graph, options, out, work_dir, cluster, split, fitted, fitted_from, sections.update
+    )

@@ -1,9 +1,9 @@
 """The Engine protocol: the few primitives from which every operator and statistic is built."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from gpu_etl.engines.digest import Digest
 from gpu_etl.engines.steps import Step
@@ -15,6 +15,17 @@ from gpu_etl.schema import Schema
 Column = Any
 # A plain dict, because Dask can size, send and spill a dict of arrays but not a class that holds one.
 Frame = dict[str, Column]
+# One of `Engine.arrays`. It holds integers or booleans: CuPy flushes subnormal floats to zero.
+Integers = Any
+# Takes the engine and one or more columns of a batch, and gives a column of as many rows. Raises RowFault.
+Compute = Callable[..., Any]
+
+
+class Counted(NamedTuple):
+    """What a computation gives in place of its column, if it has made non-finite values null."""
+
+    column: Column
+    nonfinite: int
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,8 @@ class Engine(Protocol):
     # What a failed allocation raises, if the call that fails has then changed nothing and may be made again.
     out_of_memory: tuple[type[Exception], ...]
 
+    arrays: Any  # NumPy or CuPy
+
     def from_arrow(self, array: Any) -> Column:
         """Take a host array, in the types of `arrow_types`, making NaN null."""
 
@@ -86,6 +99,23 @@ class Engine(Protocol):
         """The result, and for each step the number of values that it counted. Raises StepFault."""
 
     def is_null(self, column: Column) -> Column: ...
+
+    def validity(self, column: Column) -> Integers:
+        """True for each row that is not null."""
+
+    def words(self, column: Column) -> Integers:
+        """Of a column of fixed width, as int64: an integer widened, a uint64 or a float64 as its bits."""
+
+    def from_words(self, words: Integers, dtype: str, valid: Integers | None = None) -> Column:
+        """An integer column, from int64 words that fit its type."""
+
+    def hashes(self, column: Column) -> Integers:
+        """Each value's MurmurHash3, as int64. A null's is arbitrary."""
+
+    def unlisted(self, column: Column) -> tuple[Column, Integers | None]:
+        """The elements of a list column, and the int64 edges of its rows; or any other column, and None."""
+
+    def listed(self, elements: Column, edges: Integers, valid: Integers) -> Column: ...
 
     def count_nulls(self, column: Column) -> tuple[int, int]:
         """How many values are present, and how many are null."""

@@ -66,7 +66,7 @@ def encode(dtype: str, steps: Sequence[Step]) -> Chain:
     for index, step in enumerate(steps):
         after = dtype_after(dtype, [step])
         flip = _SIGN_BIT if (after if dtype in FLOATS else dtype) == "uint64" else 0
-        for code, a, b, x, y in _instructions(dtype, step):
+        for code, a, b, x, y in instructions(dtype, step):
             ints.append((code, _bits(a), _bits(b), flip))
             floats.append((x, y))
             origins.append(index)
@@ -74,7 +74,7 @@ def encode(dtype: str, steps: Sequence[Step]) -> Chain:
     return Chain(np.array(ints, np.int64).reshape(-1, 4), np.array(floats, np.float64).reshape(-1, 2), origins)
 
 
-def _instructions(dtype: str, step: Step) -> Iterator[Instruction]:
+def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
     is_float = dtype in FLOATS
     match step:
         case Fill(value) if is_float:

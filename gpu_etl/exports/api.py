@@ -21,6 +21,7 @@ from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import with_dtypes
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
+from gpu_etl.saved import warn_of_unsaved_code
 
 
 def export(
@@ -74,6 +75,7 @@ def export(
         views, fitted = _before_last_workflow(views, runner)
         contents = write_outputs(views, fitted, settings, out, lambda name: destinations[name].staging, runner, {})
         commit({destinations[name]: new for name, new in contents.items()})
+    warn_of_unsaved_code(contents[WORKFLOW_FOLDER])
     return summary_of(out, {name: contents[name].document for name in folders})
 
 

@@ -10,7 +10,7 @@ from gpu_etl.exports.columns import Field
 from gpu_etl.exports.rows import Rows
 from gpu_etl.io.location import Location
 from gpu_etl.ops.base import Operator
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.runtime.reorder import Grouping
 from gpu_etl.schema import Schema
 from gpu_etl.validation import Options

@@ -6,7 +6,7 @@ from gpu_etl.exports.base import Trainer, Written
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, Roles, roles_of
 from gpu_etl.exports.rows import Rows
 from gpu_etl.names import counted
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.validation import Names
 

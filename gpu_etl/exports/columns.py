@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from gpu_etl.dtypes import FLOATS, INTEGERS, NUMBERS
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Log, Scale
-from gpu_etl.errors import WorkflowError
-from gpu_etl.io.partition import RowFault
+from gpu_etl.errors import RowFault, WorkflowError
 from gpu_etl.names import abbreviate, counted, repeated, suggest
-from gpu_etl.plan.binding import Bound, Columns, schema_of
+from gpu_etl.plan.columns import Bound, Columns, schema_of
 from gpu_etl.plan.expressions import Call, Chain, bases
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.schema import Tags
@@ -86,10 +85,11 @@ def probe_of(column: Bound) -> Probe | None:
 
 def require_ids(names: Sequence[str], columns: Columns) -> None:
     for name in names:
-        schema, probe = columns[name].schema, probe_of(columns[name])
+        schema = columns[name].schema
         if schema.is_list:
             raise WorkflowError(f"Column {name} is a list, and the trainer reads one id a row. Use the parquet format.")
-        if schema.table_size is None and not (probe and probe.table is None and schema.dtype in INTEGERS):
+        may_get_one = columns[name].is_pending and Tags.CATEGORICAL in schema.tags and schema.dtype in INTEGERS
+        if schema.table_size is None and not may_get_one:
             raise WorkflowError(
                 f"Column {name} does not hold ids with a table size. Make Categorify its last operator."
             )

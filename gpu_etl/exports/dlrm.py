@@ -12,7 +12,7 @@ from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, cl
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, require_counts, require_raw
 from gpu_etl.exports.rows import Matrix, Rows
 from gpu_etl.io.arrays import Streamed, write_npz
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.validation import one_of
 
 

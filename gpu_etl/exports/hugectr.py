@@ -7,7 +7,7 @@ from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
 from gpu_etl.exports.clicks import ClickTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field
 from gpu_etl.io.location import Location
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.validation import Positive
 
 FILE_LIST = "_file_list.txt"

@@ -22,7 +22,7 @@ from gpu_etl.io.arrays import write_raw
 from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import SpreadIds
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.plan.expressions import Call
 from gpu_etl.runtime.reorder import Grouping
 from gpu_etl.stats.table import Probe, Table

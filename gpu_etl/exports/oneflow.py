@@ -12,7 +12,7 @@ from gpu_etl.exports.columns import DENSE, SPARSE, Field, require_counts, requir
 from gpu_etl.names import counted, expand
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import OFFSET, OffsetIds
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.validation import Positive
 
 _FEATURES = expand([f"I1..I{CRITEO_DENSE}", f"C1..C{CRITEO_SPARSE}"])

@@ -11,7 +11,7 @@ from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, cl
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field, require_counts
 from gpu_etl.exports.rows import Matrix
 from gpu_etl.io.arrays import write_npy
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.validation import one_of
 

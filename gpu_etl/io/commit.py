@@ -23,7 +23,7 @@ WORKFLOW = "workflow.json"
 JOURNAL = "_unfinished.json"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
-_FILE_NAME = re.compile(r"([\w-]+/)?[\w-][\w.-]*")
+_FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
 
 
 def refuse_unfinished(folder: Location) -> None:
@@ -47,10 +47,10 @@ def read_marker(file: Location) -> dict[str, Any] | None:
 
 def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
     """The names in a marker. One that leads out of the folder is never followed."""
-    files = document.get("files")
+    files, sidecars = document.get("files"), document.get("sidecars", [])
     names = (
-        [entry.get("path") if isinstance(entry, dict) else None for entry in files]
-        if isinstance(files, list)
+        [entry.get("path") if isinstance(entry, dict) else None for entry in files + sidecars]
+        if isinstance(files, list) and isinstance(sidecars, list)
         else [None]
     )
     if not all(isinstance(name, str) and _FILE_NAME.fullmatch(name) for name in names):
@@ -64,7 +64,7 @@ def _folder_in(name: str) -> str:
 
 
 class Contents(NamedTuple):
-    """What a folder is to hold: its marker, and the staged file for each of the marker's `files`."""
+    """What a folder is to hold: its marker, and the staged file for each of its `files` and `sidecars`."""
 
     document: Mapping[str, Any]
     staged: Sequence[Location]

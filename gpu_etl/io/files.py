@@ -16,6 +16,7 @@ from gpu_etl.io.scratch import SCRATCH_FOLDER
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
 
+MERLIN_SCHEMA = "schema.pbtxt"  # it lies beside the data
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY" % n: "bz2" for n in range(1, 10)}
 _FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xfd7zXZ": "xz-compressed", b"ARROW1": "an Arrow file"}
 
@@ -140,7 +141,7 @@ def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
     return [
         path
         for name, entry in location.listing().items()
-        if not _is_hidden(name)
+        if not _is_hidden(name) and name != MERLIN_SCHEMA
         for path in _walk(location / name, None if entry.get("islink") else kinds.get(entry["type"]))
     ]
 

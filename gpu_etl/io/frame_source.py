@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_etl.dtypes import NULL, is_supported
 from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Engine
+from gpu_etl.engines.host.functions import from_series
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Batch, Partition, ReadType
@@ -29,12 +31,6 @@ def frame_kind(value: object) -> str | None:
     return None
 
 
-def to_pandas(table: pa.Table) -> Any:
-    import pandas as pd
-
-    return table.to_pandas(types_mapper=pd.ArrowDtype)
-
-
 def _as_table(frame: Any) -> tuple[pa.Table, dict[str, str]]:
     """The frame in Arrow, and what is wrong with each column that Arrow cannot hold."""
     names = [str(name) for name in (frame.column_names if frame_kind(frame) == "arrow" else frame.columns)]
@@ -45,18 +41,11 @@ def _as_table(frame: Any) -> tuple[pa.Table, dict[str, str]]:
     columns, problems = {}, {}
     for name, (_, series) in zip(names, frame.items(), strict=True):
         try:
-            columns[name] = _from_series(series)
+            columns[name] = from_series(series)
         except (pa.ArrowException, OverflowError) as error:
             columns[name] = pa.nulls(len(frame))
             problems[name] = f"Column {name} of the frame does not have one type ({error}). Convert it with astype."
     return pa.table(columns), problems
-
-
-def _from_series(series: Any) -> Any:
-    try:
-        return pa.array(series, from_pandas=True)
-    except OverflowError:  # Python integers at or above 2 ** 63
-        return pa.array(series, pa.uint64(), from_pandas=True)
 
 
 def _schema(table: pa.Table) -> Schema:
@@ -66,9 +55,10 @@ def _schema(table: pa.Table) -> Schema:
 
 class FrameSource(Source):
     format = "frame"
+    count = 0  # of partitions, if the user has named it
 
-    def __init__(self, frame: Any, options: ReadOptions) -> None:
-        self._table, self._problems = _as_table(frame)
+    def __init__(self, frame: Any, options: ReadOptions, label: str = "the frame") -> None:
+        (self._table, self._problems), self._label = _as_table(frame), label
         super().__init__(_schema(self._table), options)
 
     def check(self, names: Iterable[str]) -> None:
@@ -76,13 +66,23 @@ class FrameSource(Source):
             if name in self._problems:
                 raise DataError(self._problems[name])
 
+    def number_rows(self, name: str) -> None:
+        """Add a column that can be read, and that the schema does not show."""
+        self._table = self._table.append_column(name, pa.array(np.arange(len(self._table))))
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
     def cut(self, part_size: int) -> list[Partition]:
         rows, size = self._table.num_rows, max(1, self._table.nbytes)
-        step = max(1, rows * part_size // size)
+        step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)
         tables = {start: self._table.slice(start, step) for start in range(0, rows, step)}
         return [
-            FramePartition(table, file_index=0, weight=size * len(table) // rows, rows=len(table), first_row=start)
-            for start, table in tables.items()
+            FramePartition(
+                part, self._label, file_index=0, weight=size * len(part) // rows, rows=len(part), first_row=start
+            )
+            for start, part in tables.items()
         ]
 
 

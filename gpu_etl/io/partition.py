@@ -1,7 +1,7 @@
 """A partition: a run of one file's rows that a task reads by itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -22,17 +22,6 @@ class ReadType(NamedTuple):
 class Batch(NamedTuple):
     frame: Frame
     rows: int
-
-
-class RowFault(Exception):
-    """An error at a row of a batch. The place goes between `before` and `after`, once it is known."""
-
-    def __init__(self, row: int, before: str, after: str) -> None:
-        super().__init__(row, before, after)
-        self.row, self.before, self.after = row, before, after
-
-    def at(self, place: str) -> DataError:
-        return DataError(f"{self.before} ({place}){self.after}")
 
 
 class Restart(Exception):
@@ -77,6 +66,14 @@ class Partition(ABC):
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
         except StepFault as fault:
             raise misfit_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
+
+
+def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
+    """Give each partition its row keys."""
+    next_row: dict[int, int] = {}
+    for partition, rows in zip(partitions, counts, strict=True):
+        partition.first_row, partition.rows = next_row.get(partition.file_index, 0), rows
+        next_row[partition.file_index] = partition.first_row + rows
 
 
 def misfit_error(name: str, wanted: ReadType, value: str, place: str) -> DataError:

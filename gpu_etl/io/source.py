@@ -1,7 +1,7 @@
 """A source: rows with one schema, cut into partitions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_etl.errors import OptionError
@@ -9,7 +9,9 @@ from gpu_etl.io.files import InputFile
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import suggest
-from gpu_etl.schema import Schema
+from gpu_etl.schema import ColumnSchema, Schema, described
+
+SAMPLE_BYTES = 1 << 20
 
 
 class Source(ABC):
@@ -31,6 +33,9 @@ class Source(ABC):
         self.partitioned_for: object = None
         self.part_size = 0
 
+    def describe(self, columns: Mapping[str, ColumnSchema]) -> None:
+        self.schema = Schema(described(self.schema, columns))
+
     def read_type(self, name: str) -> ReadType:
         return ReadType(self.schema[name].dtype, "declared" if name in self.options.dtypes else "stored")
 
@@ -45,13 +50,10 @@ class Source(ABC):
         """Partitions to read one after another in this process, with no scratch space."""
         return iter(self.cut(part_size))
 
+    def sample(self) -> Partition | None:
+        """The first rows."""
+        return next(self.stream(SAMPLE_BYTES), None)
+
     def learn(self, restart: Restart) -> list[str]:
         """Take in what a task found, and return the warnings that it deserves."""
         raise restart
-
-    def record_rows(self, counts: Sequence[int]) -> None:
-        """Give each partition its row keys."""
-        next_row: dict[int, int] = {}
-        for partition, rows in zip(self.partitions, counts, strict=True):
-            partition.first_row, partition.rows = next_row.get(partition.file_index, 0), rows
-            next_row[partition.file_index] = partition.first_row + rows

@@ -62,7 +62,7 @@ class TableFile:
 
 def held_chunk(frame: Frame) -> HeldChunk:
     frame = moved(frame, host_engine())
-    is_text = column_schema("", frame["value"].type).dtype == "string"
+    is_text = "value" in frame and column_schema("", frame["value"].type).dtype == "string"
     return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
 
 

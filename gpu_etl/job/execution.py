@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.errors import DataError, OutputError
+from gpu_etl.errors import ClusterError, DataError, OutputError
 from gpu_etl.exports import output
 from gpu_etl.exports.writing import WORKFLOW_FOLDER, folders_of, write_outputs
-from gpu_etl.io.commit import JOURNAL, MANIFEST, Contents, Destination, commit, read_marker
+from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.io.files import refuse_changed
 from gpu_etl.io.location import Sizes
 from gpu_etl.io.records import MISSING
@@ -25,6 +25,7 @@ from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore
+from gpu_etl.runtime.update import update
 
 
 class Job:
@@ -82,6 +83,8 @@ class Job:
             cluster._workers()
             preflight.check_inputs(cluster.client, self._files)
             preflight.check_shared(cluster.client, self.file.out / WORK_FOLDER, "the output folder")
+            if self.file.fitted_from and not preflight.all_see(cluster.client, self.file.fitted_from / WORKFLOW):
+                raise ClusterError(f"The workers cannot all read {self.file.fitted_from}. Put it on shared storage.")
             if self.file.work_dir:
                 preflight.check_shared(cluster.client, self.file.work_dir, "work_dir")
 
@@ -148,8 +151,11 @@ class Job:
         with collected_warnings() as shared_warnings:
             if (first := runner.remembered("engine", lambda: runner.engine.name)) != runner.engine.name:
                 warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
-            staging = work.staging(WORKFLOW_FOLDER)
-            fitted = fit(self.file.graph, self.inputs.fit_view, runner, TableStore(Scratch(staging), -1))
+            store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)
+            if self.file.fitted:
+                fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
+            else:
+                fitted = fit(self.file.graph, self.inputs.fit_view, runner, store)
         options, out = self.file.output, self.file.out
         contents = write_outputs(views, fitted, options, out, work.staging, runner, {"job": self.id})
         for name in self._folders[1:]:

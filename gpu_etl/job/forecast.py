@@ -11,19 +11,21 @@ import pyarrow as pa
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import frame_rows
-from gpu_etl.errors import DataError
+from gpu_etl.errors import DataError, RowFault
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Restart, RowFault
+from gpu_etl.io.partition import Restart
 from gpu_etl.io.text_partition import CHUNK_CODEC, WholeText
 from gpu_etl.job.inputs import Inputs
-from gpu_etl.plan.binding import Gathering, schema_of
+from gpu_etl.ops.row_work import Keyed
+from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.expressions import Evaluator, reads
+from gpu_etl.plan.stages import Gathering
 from gpu_etl.runtime.exchange import frame_bytes
 from gpu_etl.runtime.passes import View, part_size_of
 from gpu_etl.runtime.reorder import row_bytes
 from gpu_etl.runtime.resources import Resources, power_of_two
-from gpu_etl.stats.base import KeyedStatistic
+from gpu_etl.stats.base import KeyedStatistic, Place
 from gpu_etl.stats.table import lookup_bytes
 
 SAMPLE_BYTES = 1 << 22
@@ -87,7 +89,7 @@ def forecast(
     sampled = next(iter(inputs.opened.values())) if is_split else inputs.fit_view
     unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
     tasks, passing, tables = sum(extent.unpacked_files for extent in unpacked), 0.0, []
-    for gatherings in inputs.plan.passes() or [[]]:
+    for gatherings in inputs.passes or [[]]:
         keyed = [_sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)]
         sent = [fitted.rows * keys.distinct * keys.width for keys in keyed]
         shards = [power_of_two(size / resources.shard_bytes(int(sum(sent)))) for size in sent]
@@ -129,20 +131,26 @@ def forecast(
                 passing, sum(rows * k.width + extent.rows * k.per_row * (k.width + 12) for _, rows, k, _ in large)
             )
     shuffled = dealt * max(extent.rows for extent in extents)
+    if keyed_stages := sum(isinstance(stage.work, Keyed) for stage in inputs.plan.stages):  # rows in, and results out
+        weight = max(extent.weight for extent in extents)
+        tasks += (
+            keyed_stages * len(extents) * (resources.scan_tasks(weight) + 2 * weight // resources.sorting_budget + 1)
+        )
+        shuffled += 2 * weight * keyed_stages
     return tasks, sum(extent.unpacked_bytes for extent in unpacked) + int(passing) + shuffled
 
 
 def _sampled(item: Gathering, view: View) -> _Keys:
     assert isinstance(item.statistic, KeyedStatistic)
     engine, most = host_engine(), item.statistic.most_rows
-    partition = None if item.needs else next(view.source.stream(SAMPLE_BYTES), None)
+    partition = None if item.needs or item.stages else next(view.source.stream(SAMPLE_BYTES), None)
     with suppress(DataError, Restart, RowFault, StopIteration):  # the job itself will say what is wrong
         if partition:
             frame, rows = next(partition.batches(engine, reads(item.inputs), Findings()))
             accumulator = item.statistic.accumulator(engine)
             for expression in item.inputs:
-                accumulator.add(Evaluator(engine, frame).column(expression))
-            [counts] = accumulator.flush()
+                accumulator.add(Evaluator(engine, frame).column(expression), Place(0))
+            counts = item.statistic.combine_rows(engine, accumulator.flush())
             values, distinct = accumulator.totals["values"] + accumulator.totals["nulls"], frame_rows(counts)
             return _Keys(
                 float(values / max(1, rows)), distinct / max(1, rows), frame_bytes(counts) / max(1, distinct), most

@@ -2,25 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.exports.writing import check_export
-from gpu_etl.graph import input_names
+from gpu_etl.io.commit import WORKFLOW
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
 from gpu_etl.io.opening import open_source
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.stages import Gathering
+from gpu_etl.plan.trials import Types
 from gpu_etl.runtime.fit import plan_fit
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import Projection, with_dtypes
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.splits import Split
-from gpu_etl.saved import graph_to_json
-from gpu_etl.schema import Schema
+from gpu_etl.runtime.update import to_update
+from gpu_etl.saved_graph import GraphWriter
 
 END_BYTES = 1 << 16
 
@@ -31,6 +33,7 @@ class Inputs:
     views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
+    passes: Sequence[Sequence[Gathering]]
 
 
 def open_inputs(file: WorkflowFile) -> Inputs:
@@ -43,23 +46,30 @@ def open_inputs(file: WorkflowFile) -> Inputs:
         fit_view = views[file.fit_on[0]]
     else:
         fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
-    plan = plan_fit(file.graph, fit_view, {})
+    if file.fitted:
+        with file.document.at("update" if file.document.has("update") else "fitted"):
+            plan, updated = to_update(file.fitted, fit_view, file.update)
+        checked, passes = file.fitted, plan.passes(again={item.key for item in updated})
+    else:
+        plan = plan_fit(file.graph, fit_view, {}, types := Types())
+        checked, passes = FittedGraph(file.graph, plan.input_schema, {}, types, is_pending=True), plan.passes()
     with file.document.at("output"):
         with_dtypes(plan.outputs, file.output.dtypes)
-    unfitted = FittedGraph(file.graph, Schema(fit_view.source.schema[name] for name in input_names(file.graph)))
     for name, view in views.items():
         with file.document.at("inputs", name):
-            Projection.of(replace(view, transforms=(unfitted,)))
+            Projection.of(replace(view, transforms=(checked,)))
     if trainer := file.output.trainer:
         with file.document.at("output", "format"):
-            check_export(trainer, {name: replace(view, transforms=(unfitted,)) for name, view in views.items()})
-    return Inputs(opened, views, fit_view, plan)
+            check_export(trainer, {name: replace(view, transforms=(checked,)) for name, view in views.items()})
+    return Inputs(opened, views, fit_view, plan, passes)
 
 
 def _open(file: WorkflowFile, name: str) -> View:
     given, document = file.inputs[name], file.document
     # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
-    lenient = not file.split and name not in file.fit_on and not document.has("inputs", name, "read", "dtypes")
+    lenient = (file.fitted or (not file.split and name not in file.fit_on)) and not document.has(
+        "inputs", name, "read", "dtypes"
+    )
     read = given.read
     while True:
         try:
@@ -98,7 +108,9 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
         },
         "split": file.split and repr(file.split),
         "fit_on": file.fit_on,
-        "nodes": graph_to_json(file.graph, inputs.plan),
+        "nodes": GraphWriter(file.graph, inputs.plan, {}, for_identity=True).nodes,
         "output": asdict(replace(file.output, path=None, storage_options=None)),
     }
+    if file.fitted_from:
+        described |= {"fitted": hashlib.sha256((file.fitted_from / WORKFLOW).read()).hexdigest(), "update": file.update}
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

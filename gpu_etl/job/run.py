@@ -33,6 +33,7 @@ def submit(
     overwrite: bool = False,
     dry_run: bool = False,
     detach: bool = False,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Fit, transform and write as the workflow file says. The arguments are the flags of `gpu-etl submit`.
 
@@ -42,7 +43,8 @@ def submit(
     flags: dict[str, Any] = {"scheduler": scheduler, "engine": engine, "workers": workers, "memory_limit": memory_limit}
     flags |= {"timeout": timeout, "tls_ca_file": tls_ca_file, "tls_cert": tls_cert, "tls_key": tls_key}
     with collected_warnings() as warnings, storage_errors():
-        config = read_workflow_file(file, {name: str(value) for name, value in (variables or {}).items()}, output)
+        values = {name: str(value) for name, value in (variables or {}).items()}
+        config = read_workflow_file(file, values, output, trust_code)
         shape = replace(config.cluster, **{name: value for name, value in flags.items() if value is not None})
         job = Job(replace(config, cluster=shape))
         if dry_run:

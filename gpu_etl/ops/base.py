@@ -1,45 +1,103 @@
 """What an operator is: frozen options, and a description of each column that it gives."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from gpu_etl.dtypes import NUMBERS
-from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.base import Compute
+from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Step, dtype_after
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, as_node
-from gpu_etl.schema import ColumnSchema
+from gpu_etl.names import expand, suggest
+from gpu_etl.ops.row_work import RowWork
+from gpu_etl.schema import ColumnSchema, type_label
 from gpu_etl.stats.base import Fitted, Statistic
-from gpu_etl.validation import Options, checked_by, one_of, refuse_unknown
+from gpu_etl.stats.decoding import Decoder
+from gpu_etl.validation import Options, as_words, checked_by, one_of, refuse_unknown
 
 # YAML reads a bare `null` as None.
 OnNonfinite = Annotated[
     Literal["error", "null"], one_of("error", "null"), checked_by(lambda value: "null" if value is None else value)
 ]
-# An operator's input: its columns in order, each alone or in a group.
-Inputs = Sequence[Sequence[ColumnSchema]]
 # A statistic's result, or None until it is fitted.
 Results = Callable[[Statistic], Fitted | None]
+WHOLE_OPTIONS = "Use whole numbers in its options"
+# NVTabular's arguments that change no value.
+TUNING = ("out_path", "cat_cache", "on_host", "split_out", "split_every", "tree_width")
+
+
+class Parent(NamedTuple):
+    """An option that was given as a node: the number of that node among its operator's parents."""
+
+    number: int
+
+
+def _named(value: Any) -> Any:
+    if isinstance(value, Parent):
+        return value
+    is_graph = isinstance(value, Node) or (isinstance(value, list) and any(isinstance(v, Node) for v in value))
+    return as_node(value) if is_graph else tuple(expand(as_words(value)))
+
+
+# Columns that an operator uses beside its input. A name is looked for in its input, and then in the dataset.
+Further = Annotated[Any, checked_by(_named)]
+
+
+class Inputs(Protocol):
+    """An operator's input: its columns in order, each alone or in a group."""
+
+    def __iter__(self) -> Iterator[Sequence[ColumnSchema]]: ...
+
+    def further(self, option: Further) -> list[ColumnSchema]:
+        """Outputs may then use them too."""
+
+    def is_absent(self, name: str) -> bool:
+        """Whether the data lacks what the column is made from, as it may a label."""
+
+    def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
+        """The columns that a user's function gives."""
+
+
+def _same(decoder: Decoder | None) -> Decoder | None:
+    return decoder
 
 
 @dataclass(frozen=True)
 class Output:
-    """How one column is made from the input column `source`: by `steps`, and then by `compute`.
+    """How one column is made from the input column `source`: by `steps`, `compute`, `gives` and `then`, in that order.
 
     The plan fuses the steps of neighbouring operators, and leaves out the columns and statistics that nothing uses.
+    Outputs that have one `compute` and the same inputs share its result.
     """
 
     schema: ColumnSchema
     source: str
     steps: Sequence[Step] = ()
-    compute: Callable[[Engine, Column], Column] | None = None
+    compute: Compute | None = None
     statistic: Statistic | None = None
+    _: KW_ONLY
+    others: Sequence[str] = ()  # further arguments of `compute`
+    rows: RowWork | None = None
+    gives: Any = None  # its part in `rows`
+    then: Sequence[Compute] = ()
+    last_steps: tuple[str, Sequence[Step]] = ("", ())  # and the type that they start from
+    decoder: Callable[[Decoder | None], Decoder | None] = _same  # from its source's. It counts if there is a table size
 
 
 class _OperatorType(ABCMeta):
+    ignored: tuple[str, ...]
+    positional: tuple[str, ...]
+    refused: Mapping[str, str]
+
     def __call__(cls, *args: Any, **options: Any) -> Any:
+        if len(args) <= len(cls.positional) and options.keys().isdisjoint(cls.positional[: len(args)]):
+            args, options = (), dict(zip(cls.positional, args, strict=False)) | options
+        for name in options.keys() & cls.refused.keys():
+            raise WorkflowError(f"{cls.__name__} has no option '{name}'. {cls.refused[name]}")
+        options = {name: value for name, value in options.items() if name not in cls.ignored}
         refuse_unknown(options, (field.name for field in fields(cls)), cls.__name__)  # type: ignore[arg-type]
         try:
             return super().__call__(*args, **options)
@@ -55,6 +113,15 @@ class _OperatorType(ABCMeta):
 class Operator(Options, metaclass=_OperatorType):
     """The base of all operators. Its fields are its options: in Python, in YAML and in a saved workflow."""
 
+    # For NVTabular's calls: arguments that change nothing, the order where it has those, and what to do without others.
+    ignored: ClassVar[tuple[str, ...]] = ()
+    positional: ClassVar[tuple[str, ...]] = ()
+    refused: ClassVar[Mapping[str, str]] = {}
+    saved_if_set: ClassVar[tuple[str, ...]] = ()  # later options, which must not change the id of an earlier job
+    path_options: ClassVar[tuple[str, ...]] = ()  # those that a workflow file may give paths in
+    cast_advice: ClassVar[str] = "Choose a type that holds it"
+    fixes_table_sizes: ClassVar[bool] = False  # a vocabulary before it cannot grow
+
     def __post_init__(self) -> None:
         try:
             super().__post_init__()
@@ -63,7 +130,9 @@ class Operator(Options, metaclass=_OperatorType):
             raise
 
     def __rrshift__(self, columns: object) -> Node:
-        return Node("apply", (as_node(columns),), op=self)
+        nodes = {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
+        numbered: dict[str, Any] = {name: Parent(number) for number, name in enumerate(nodes, 1)}
+        return Node("apply", (as_node(columns), *nodes.values()), op=replace(self, **numbered) if nodes else self)
 
     def __add__(self, other: object) -> Node:
         raise WorkflowError("+ binds tighter than >>, so put each branch in brackets: (a >> op) + (b >> op).")
@@ -86,6 +155,7 @@ class ElementwiseOp(Operator):
     """An operator that turns each number into a number, by steps."""
 
     tags: ClassVar[tuple[str, ...]] = ()
+    cast_advice = WHOLE_OPTIONS
 
     def statistic(self, column: ColumnSchema) -> Statistic | None:
         return None
@@ -95,12 +165,7 @@ class ElementwiseOp(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         outputs = []
-        for column in flatten(inputs):
-            if column.dtype not in NUMBERS:
-                raise WorkflowError(
-                    f"{type(self).__name__} needs numbers, but column {column.name} is {column.dtype}. "
-                    "If it should hold numbers, declare its type in `dtypes`, and the first bad value will be named."
-                )
+        for column in require_numbers(self, flatten(inputs)):
             statistic = self.statistic(column)
             steps = self.steps(column, results(statistic) if statistic else None)
             schema = replace(column, dtype=dtype_after(column.dtype, steps), table_size=None).with_tags(self.tags)
@@ -108,5 +173,49 @@ class ElementwiseOp(Operator):
         return outputs
 
 
-def flatten(inputs: Inputs) -> list[ColumnSchema]:
+def flatten(inputs: Iterable[Sequence[ColumnSchema]]) -> list[ColumnSchema]:
     return [column for group in inputs for column in group]
+
+
+def passed_on(columns: Iterable[ColumnSchema], rows: RowWork | None = None) -> list[Output]:
+    return [Output(column, column.name, rows=rows) for column in columns]
+
+
+def new_column(source: ColumnSchema, name: str, dtype: str, *tags: str) -> ColumnSchema:
+    """One number a row. It keeps what its source's tags say about its subject, but not about its form."""
+    kept = source.tags - {"categorical", "id", "list", "text", "tokenized", "embedding"}
+    return ColumnSchema(name, dtype, tags=kept).with_tags(tags)
+
+
+def require_numbers(op: Operator, columns: list[ColumnSchema]) -> list[ColumnSchema]:
+    for column in columns:
+        if column.dtype not in NUMBERS:
+            raise WorkflowError(
+                f"{type(op).__name__} needs numbers, but column {column.name} is {column.dtype}. "
+                "If it should hold numbers, declare its type in `dtypes`, and the first bad value will be named."
+            )
+    return columns
+
+
+def require_single(op: Operator, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    for column in columns:
+        if column.is_list:
+            raise WorkflowError(
+                f"{type(op).__name__} needs one value a row, but {column.name} is {type_label(column)}."
+            )
+    return list(columns)
+
+
+def refuse_strangers(op: Operator, option: str, names: Sequence[str]) -> None:
+    """For an option that may be a mapping by column."""
+    for name in given if isinstance(given := getattr(op, option), Mapping) else ():
+        if name not in names:
+            raise WorkflowError(f"{type(op).__name__}'s {option} names '{name}', not its input. {suggest(name, names)}")
+
+
+def for_column(op: Operator, option: str, name: str) -> Any:
+    if not isinstance(given := getattr(op, option), Mapping):
+        return given
+    if name not in given:
+        raise WorkflowError(f"{type(op).__name__}'s {option} has no entry for column {name}.")
+    return given[name]

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.dtypes import FLOATS, parse_dtype
 from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.errors import WorkflowError
-from gpu_etl.validation import checked_by
+from gpu_etl.validation import checked_by, one_of
 
 
 def _finite(value: object) -> object:
@@ -17,6 +17,9 @@ def _finite(value: object) -> object:
 
 finite = checked_by(_finite)
 Number = Annotated[int | float, finite]
+# A float type, named for what None stands for.
+Float32 = Annotated[str, one_of(*FLOATS), checked_by(lambda spec: parse_dtype(spec or "float32"))]
+Float64 = Annotated[str, one_of(*FLOATS), checked_by(lambda spec: parse_dtype(spec or "float64"))]
 
 
 def room_for(dtype: str, *constants: float | None) -> list[Step]:

@@ -3,12 +3,16 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from operator import add
+from typing import Any
 
-from gpu_etl.dtypes import INTEGERS
+from gpu_etl.dtypes import FLOATS, INTEGERS
 from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.steps import Cast
 from gpu_etl.errors import WorkflowError
+from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
 from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.stats.decoding import Decoder
 from gpu_etl.validation import Count, Positive
 
 OFFSET = "id_offset"
@@ -24,15 +28,24 @@ class OffsetIds(Operator):
     {'a': [3], 'b': [7]}
     """
 
+    fixes_table_sizes = True
+
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         outputs, offset = [], 0
         for column in _ids(self, inputs):
-            end = offset + (column.table_size or 0)
-            properties = {**column.properties, OFFSET: offset}
-            schema = replace(column, dtype="int64", table_size=column.table_size and end, properties=properties)
-            outputs.append(Output(schema, column.name, compute=_Renumbering(column, 0, offset, 0)))
-            offset = end
+            outputs.append(moved_up(Output(column, column.name), offset))
+            offset += column.table_size or 0
         return outputs
+
+
+def moved_up(output: Output, offset: int) -> Output:
+    """With `offset` added to its ids, as int64."""
+    ids, change = output.schema, _Renumbering(output.schema, 0, offset, 0)
+    size, properties = ids.table_size and offset + ids.table_size, {**ids.properties, OFFSET: offset}
+    schema = replace(ids, dtype="int64", table_size=size, properties=properties)
+    return replace(
+        output, schema=schema, then=[*output.then, change], decoder=lambda own: change.decoder(output.decoder(own))
+    )
 
 
 @dataclass(frozen=True)
@@ -45,19 +58,45 @@ class SpreadIds(Operator):
     {'node': [0, 2, 1, 3, None]}
     """
 
+    fixes_table_sizes = True
+
     partitions: Positive = 1
     _: KW_ONLY
     reserved: Count = 3
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return [
-            Output(
-                replace(column, dtype="int64", table_size=column.table_size and column.table_size - self.reserved),
-                column.name,
-                compute=_Renumbering(column, self.reserved, 0, self.partitions),
-            )
-            for column in _ids(self, inputs)
-        ]
+        outputs = []
+        for column in _ids(self, inputs):
+            change = _Renumbering(column, self.reserved, 0, self.partitions)
+            schema = replace(column, dtype="int64", table_size=column.table_size and column.table_size - self.reserved)
+            outputs.append(Output(schema, column.name, compute=change, decoder=change.decoder))
+        return outputs
+
+
+@dataclass(frozen=True)
+class Decode(Operator):
+    """The private operator of `inverse_transform`."""
+
+    decoders: Any  # by name: the schema that a column of ids was given, and its decoder
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        if self.decoders.keys().isdisjoint(names := [column.name for column in flatten(inputs)]):
+            raise WorkflowError(f"The data has none of the workflow's columns of ids ({abbreviate(self.decoders)}).")
+        outputs = []
+        for column in flatten(inputs):
+            if column.name not in self.decoders:
+                outputs.append(Output(column, column.name))
+                continue
+            ids, decoder = self.decoders[column.name]
+            if column.dtype not in INTEGERS + FLOATS:
+                raise WorkflowError(f"Column {column.name} is {column.dtype}, so it does not hold ids.")
+            for number, member in enumerate(decoder.members):
+                name = member.name if decoder.members[1:] else column.name
+                name = f"{column.name}.{name}" if decoder.members[1:] and name in names else name
+                names.append(name)
+                schema = ColumnSchema(name, member.dtype, is_list=column.is_list)
+                outputs.append(Output(schema, column.name, [Cast("int64")], decoder.compute(ids, number)))
+        return outputs
 
 
 def _ids(op: Operator, inputs: Inputs) -> list[ColumnSchema]:
@@ -75,6 +114,9 @@ class _Renumbering:
     reserved: int
     offset: int
     partitions: int  # 0: they stay in order
+
+    def decoder(self, earlier: Decoder | None) -> Decoder | None:
+        return earlier and replace(earlier, changes=(*earlier.changes, self))
 
     def __call__(self, engine: Engine, column: Column) -> Column:
         from gpu_etl.engines.renumbering import dealt, renumbered

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.names import abbreviate, suggest
-from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
-from gpu_etl.validation import Words
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on
+from gpu_etl.schema import Tags
+from gpu_etl.validation import Count, Words
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,105 @@ class AddMetadata(Operator):
     properties: dict[str, Any] | None = None
 
     def check(self) -> None:
-        try:
-            json.dumps(self.properties, allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise OptionError(f"properties must be plain JSON values, so that they can be saved: {error}.") from None
+        check_properties(self.properties)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        tagged = [column.with_tags(self.tags or ()) for column in flatten(inputs)]
-        return [Output(replace(c, properties={**c.properties, **(self.properties or {})}), c.name) for c in tagged]
+        return _described(inputs, self.tags or (), self.properties)
+
+
+def check_properties(properties: object) -> None:
+    try:
+        json.dumps(properties, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"properties must be plain JSON values, so that they can be saved: {error}.") from None
+
+
+def _described(inputs: Inputs, tags: Sequence[str], properties: dict[str, Any] | None = None) -> list[Output]:
+    tagged = [column.with_tags(tags) for column in flatten(inputs)]
+    return passed_on(replace(column, properties={**column.properties, **(properties or {})}) for column in tagged)
+
+
+@dataclass(frozen=True)
+class AddTags(Operator):
+    """Add tags to columns.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["y"] >> AddTags("target")).fit(pa.table({"y": [0]})).output_schema["y"].tags
+    frozenset({'target'})
+    """
+
+    tags: Words | None = None
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return _described(inputs, self.tags or ())
+
+
+@dataclass(frozen=True)
+class AddProperties(Operator):
+    """Add properties to columns.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["t"] >> AddProperties({"unit": "s"})).fit(pa.table({"t": [0]})).output_schema["t"].properties
+    {'unit': 's'}
+    """
+
+    properties: dict[str, Any] | None = None
+
+    def check(self) -> None:
+        check_properties(self.properties)
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return _described(inputs, (), self.properties)
+
+
+@dataclass(frozen=True)
+class _TagAs(Operator):
+    tag: ClassVar[str]
+
+    tags: Words | None = None
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return _described(inputs, [self.tag, *(self.tags or ())])
+
+
+class TagAsUserID(_TagAs):
+    """Add the tags `user` and `id`."""
+
+    tag = Tags.USER_ID
+
+
+class TagAsItemID(_TagAs):
+    """Add the tags `item` and `id`."""
+
+    tag = Tags.ITEM_ID
+
+
+class TagAsUserFeatures(_TagAs):
+    """Add the tag `user`."""
+
+    tag = Tags.USER
+
+
+class TagAsItemFeatures(_TagAs):
+    """Add the tag `item`."""
+
+    tag = Tags.ITEM
+
+
+@dataclass(frozen=True)
+class DropLowCardinality(Operator):
+    """Drop the columns of ids whose highest id is below `min_cardinality`: by default, those with under two values.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> graph = ["a", "b"] >> ge.ops.Categorify() >> DropLowCardinality()
+    >>> ge.Workflow(graph).fit(pa.table({"a": [1, 1], "b": [1, 2]})).output_schema.column_names
+    ['b']
+    """
+
+    min_cardinality: Count = 4
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return passed_on(c for c in flatten(inputs) if c.table_size is None or c.table_size > self.min_cardinality)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
 """Filling in nulls."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated
+from typing import Annotated, cast
 
-from gpu_etl.dtypes import NUMBERS, value_range
+from gpu_etl.dtypes import FLOATS, NUMBERS, value_range
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Fill, Finite, Step, dtype_after
 from gpu_etl.errors import WorkflowError
-from gpu_etl.ops.base import Inputs, OnNonfinite, Operator, Output, Results, flatten
+from gpu_etl.ops.base import WHOLE_OPTIONS, Inputs, OnNonfinite, Operator, Output, Results, flatten, require_numbers
 from gpu_etl.ops.constants import finite, room_for
 from gpu_etl.schema import ColumnSchema
+from gpu_etl.stats.base import Statistic
+from gpu_etl.stats.quantiles import Quantiles
+
+_Fill = tuple[ColumnSchema, list[Step], Statistic | None]
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,15 @@ class FillMissing(Operator):
     {'n': [5, 0]}
     """
 
+    cast_advice = WHOLE_OPTIONS
+
     fill_val: Annotated[int | float | str, finite] = 0
     add_binary_cols: bool = False
     _: KW_ONLY
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        drop_nonfinite: list[Step] = [Finite("null")] if self.on_nonfinite == "null" else []
-        filled, flags = [], []
-        for column in flatten(inputs):
-            steps = drop_nonfinite + self._steps(column)
-            schema = replace(column, dtype=dtype_after(column.dtype, steps))
-            if column.table_size and not (schema == column and 0 <= int(self.fill_val) < column.table_size):
-                schema = replace(schema, table_size=None)
-            filled.append(Output(schema, column.name, steps))
-            flag = ColumnSchema(f"{column.name}_filled", "bool", is_list=column.is_list, tags=column.tags & {"target"})
-            flags.append(Output(flag, column.name, drop_nonfinite, compute=_is_null))
-        return filled + flags if self.add_binary_cols else filled
+        return _filled(self, [(column, self._steps(column), None) for column in flatten(inputs)])
 
     def _steps(self, column: ColumnSchema) -> list[Step]:
         value, refusal = self.fill_val, f"FillMissing cannot put {self.fill_val!r} into column {column.name}"
@@ -49,11 +46,50 @@ class FillMissing(Operator):
             raise WorkflowError(f"{refusal}, which is {column.dtype}. It fills numbers, booleans and text.")
         if isinstance(value, str):
             raise WorkflowError(f"{refusal}, which is {column.dtype}. Give a number, or declare the column a string.")
-        cast = room_for(column.dtype, value)
-        low, high = value_range(dtype_after(column.dtype, cast))
+        widening = room_for(column.dtype, value)
+        low, high = value_range(dtype_after(column.dtype, widening))
         if not low <= value <= high:
             raise WorkflowError(f"{refusal}: {column.dtype} holds {low} to {high}. Choose a value in that range.")
-        return [*cast, Fill(value)]
+        return [*widening, Fill(value)]
+
+
+@dataclass(frozen=True)
+class FillMedian(Operator):
+    """Replace nulls with the exact median of the fitted data. Integers keep their type, by the lower middle value.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["n"] >> FillMedian()).fit_transform(pa.table({"n": [1, None, 4, 9, 20]})).to_pydict()
+    {'n': [1, 4, 4, 9, 20]}
+    """
+
+    add_binary_cols: bool = False
+    _: KW_ONLY
+    on_nonfinite: OnNonfinite = "error"
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        fills: list[_Fill] = []
+        for column in require_numbers(self, flatten(inputs)):
+            middles = Quantiles((column.name,), column.dtype, 2, self.on_nonfinite)
+            totals = fitted.totals if (fitted := results(middles)) else {}
+            lower, upper = totals.get("middle", 0), totals.get("cut 1", 0)
+            fills.append(
+                (column, [Fill(float((lower + upper) / 2) if column.dtype in FLOATS else int(lower))], middles)
+            )
+        return _filled(self, fills)
+
+
+def _filled(op: FillMissing | FillMedian, fills: Sequence[_Fill]) -> list[Output]:
+    """A column's steps end with its Fill."""
+    drop_nonfinite: list[Step] = [Finite("null")] if op.on_nonfinite == "null" else []
+    filled, flags = [], []
+    for column, steps, statistic in fills:
+        schema, value = replace(column, dtype=dtype_after(column.dtype, steps)), cast(Fill, steps[-1]).value
+        if column.table_size and not (schema == column and 0 <= int(value) < column.table_size):
+            schema = replace(schema, table_size=None)
+        filled.append(Output(schema, column.name, drop_nonfinite + steps, statistic=statistic))
+        flag = ColumnSchema(f"{column.name}_filled", "bool", is_list=column.is_list, tags=column.tags & {"target"})
+        flags.append(Output(flag, column.name, drop_nonfinite, compute=_is_null))
+    return filled + flags if op.add_binary_cols else filled
 
 
 def _is_null(engine: Engine, column: Column) -> Column:

@@ -1,18 +1,18 @@
-"""Arithmetic on each value: Clip, LogOp and Normalize."""
+"""Arithmetic on each value: Clip, LogOp, Normalize and NormalizeMinMax."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any
+from typing import Any
 
-from gpu_etl.dtypes import FLOATS, parse_dtype, value_range
+from gpu_etl.dtypes import value_range
 from gpu_etl.engines.steps import Clamp, Finite, Log, Round, Scale, Step, dtype_after
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.ops.base import ElementwiseOp, OnNonfinite
-from gpu_etl.ops.constants import Number, room_for
+from gpu_etl.ops.constants import Float64, Number, room_for
 from gpu_etl.schema import ColumnSchema, Tags
-from gpu_etl.stats.base import Fitted
+from gpu_etl.stats.base import Fitted, Statistic
+from gpu_etl.stats.extremes import Extremes
 from gpu_etl.stats.moments import Moments, mean_and_std
-from gpu_etl.validation import checked_by, one_of
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,11 @@ class Normalize(ElementwiseOp):
 
     tags = (Tags.CONTINUOUS,)
 
-    out_dtype: Annotated[str, one_of(*FLOATS), checked_by(lambda spec: parse_dtype(spec or "float64"))] = "float64"
+    out_dtype: Float64 = "float64"
     _: KW_ONLY
     on_nonfinite: OnNonfinite = "error"
 
-    def statistic(self, column: ColumnSchema) -> Moments:
+    def statistic(self, column: ColumnSchema) -> Statistic:
         return Moments((column.name,), column.dtype, self.on_nonfinite)
 
     def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
@@ -102,3 +102,25 @@ class Normalize(ElementwiseOp):
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         reason, advice = super().explain(value, result)
         return f"which overflows {self.out_dtype} once it is scaled" if math.isfinite(value) else reason, advice
+
+
+@dataclass(frozen=True)
+class NormalizeMinMax(Normalize):
+    """(x - min) / (max - min), by the fitted range, which new values may leave. A constant column gives 0.5.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["n"] >> NormalizeMinMax()).fit_transform(pa.table({"n": [10, 15, None, 30]})).to_pydict()
+    {'n': [0.0, 0.25, None, 1.0]}
+    """
+
+    def statistic(self, column: ColumnSchema) -> Statistic:
+        return Extremes((column.name,), column.dtype, self.on_nonfinite)
+
+    def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
+        totals = fitted.totals if fitted else {}
+        low, high = float(totals.get("min", 0)), float(totals.get("max", 1))
+        if math.isinf(high - low):
+            raise DataError(f"The range of column {column.name} overflows float64. Put a Clip before NormalizeMinMax.")
+        if low == high:
+            return [Scale(0, 1), Finite(self.on_nonfinite), Clamp(0.5, 0.5), Round(self.out_dtype)]
+        return [Scale(low, high - low), Round(self.out_dtype), Finite(self.on_nonfinite)]

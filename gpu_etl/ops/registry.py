@@ -1,6 +1,8 @@
 """Operators by the key that workflow files and saved workflows use."""
 
+import inspect
 import re
+from dataclasses import MISSING, fields
 from typing import Any
 
 from gpu_etl import ops
@@ -13,11 +15,20 @@ def key_of(kind: type[Operator]) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
 
-OPERATORS: dict[str, type[Operator]] = {key_of(getattr(ops, name)): getattr(ops, name) for name in ops.__all__}
+_CLASSES = [kind for name in ops.__all__ if isinstance(kind := getattr(ops, name), type)]
+OPERATORS: dict[str, type[Operator]] = {key_of(kind): kind for kind in _CLASSES if not inspect.isabstract(kind)}
 OPERATORS["log"] = ops.LogOp
 
 
-def make_operator(key: str, options: Any) -> Operator:
+def operator_named(key: str) -> type[Operator]:
     if key not in OPERATORS:
         raise OptionError(f"There is no operator '{key}'. {suggest(key, OPERATORS)}")
-    return OPERATORS[key].from_mapping({} if options is None else options, key)
+    return OPERATORS[key]
+
+
+def option_mapping(kind: type[Operator], options: Any) -> Any:
+    """Text or a list is the first option, as in `filter: x > 0`. So is a number, if that option is required."""
+    if options is None or isinstance(options, dict):
+        return {name: value for name, value in (options or {}).items() if name not in kind.ignored}
+    firsts = [first for first in fields(kind)[:1] if isinstance(options, str | list) or first.default is MISSING]
+    return {first.name: options for first in firsts if not first.kw_only} or options

@@ -1,163 +1,135 @@
-"""Binding a graph to columns: every name and type is checked here, before any data is read."""
+"""Binding a graph to columns: every name and type is checked here, before any pass over the data."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
-from gpu_etl.dtypes import can_cast, in_memory, is_supported
-from gpu_etl.engines.steps import Cast
-from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.graph import Groups, Node, in_order
+from gpu_etl.errors import WorkflowError
+from gpu_etl.graph import Node, in_order
 from gpu_etl.names import repeated, suggest
-from gpu_etl.ops.base import Operator
-from gpu_etl.plan.expressions import Call, Expression, extend
-from gpu_etl.plan.faults import Blame
-from gpu_etl.schema import ColumnSchema, Schema
-from gpu_etl.stats.base import Fitted, Statistic
-
-
-class StatisticKey(NamedTuple):
-    node: int
-    kind: str
-    columns: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A column: its schema, how it is computed, and the statistics that this takes."""
-
-    schema: ColumnSchema
-    expression: Expression
-    needs: frozenset[StatisticKey] = frozenset()
-
-    def cast(self, dtype: str) -> "Bound":
-        name, current = self.schema.name, in_memory(self.schema.dtype)
-        if in_memory(dtype) == current:
-            return self
-        if not can_cast(current, dtype):
-            raise WorkflowError(f"Column {name} is {self.schema.dtype}, which cannot be turned into {dtype}.")
-        table_size = self.schema.table_size if "int" in dtype else None
-        schema = replace(self.schema, dtype=in_memory(dtype), table_size=table_size)
-        return Bound(schema, extend(self.expression, current, [Cast(dtype)], Blame(name)), self.needs)
-
-
-Columns = dict[str, Bound]
-
-
-@dataclass(frozen=True)
-class Gathering:
-    """A statistic to gather, and the expressions that feed it."""
-
-    key: StatisticKey
-    statistic: Statistic
-    inputs: tuple[Expression, ...]
-    needs: frozenset[StatisticKey]
-    operator: str
+from gpu_etl.plan.application import Application, Setting
+from gpu_etl.plan.columns import ALL_ROWS, Bound, Columns, Given, rows_of, schema_of, usable
+from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, scheduled
+from gpu_etl.plan.trials import Types
+from gpu_etl.schema import Schema, Tags
+from gpu_etl.stats.base import Fitted
 
 
 class Plan:
+    """`types` holds what users' functions were found to give, and the plan adds to it."""
+
     def __init__(
-        self, graph: Node, inputs: Columns, fitted: Mapping[StatisticKey, Fitted], missing_hint: str = ""
+        self,
+        graph: Node,
+        given: Given,
+        fitted: Mapping[StatisticKey, Fitted],
+        types: Types,
+        out_of_fold: bool | None = None,
     ) -> None:
-        self._inputs, self._fitted, self._missing_hint = inputs, fitted, missing_hint
-        self._gatherings: dict[StatisticKey, Gathering] = {}
+        self._given, self._has_selector = given, False
+        self._setting = Setting(given, self._input, dict(fitted), types, out_of_fold)
+        self.inputs: Columns = {}
+        self.gatherings: dict[StatisticKey, Gathering] = {}
         self._groups: dict[Node, list[list[Bound]]] = {}
+        self._rows: dict[Node, Rows] = {}
+        stages = rows_of(given.columns).stages
+        self._first_rows = Rows(stages) if stages else ALL_ROWS
         for number, node in enumerate(in_order(graph)):
             try:
-                self._groups[node] = self._bind(node, number)
+                self._bind(node, number)
             except WorkflowError as error:
                 raise WorkflowError(f"{node.origin}: {error}" if node.origin else str(error)) from None
-        self.outputs = self.columns(graph)
+        self.rows, self.outputs = self._rows[graph], self.columns(graph)
         if not self.outputs:
             raise WorkflowError("The workflow has no output columns.")
+        if self.rows is not ALL_ROWS:
+            self.outputs = {name: replace(column, rows=self.rows) for name, column in self.outputs.items()}
+        self.stages = scheduled(self.rows.stages, (column.expression for column in self.outputs.values()))
 
     def columns(self, node: Node) -> Columns:
         return {column.schema.name: column for group in self._groups[node] for column in group}
 
-    def passes(self) -> list[list[Gathering]]:
-        """The statistics still to fit. Those in one list are independent, and share a pass over the data."""
-        needed = {key for column in self.outputs.values() for key in column.needs}
-        waiting = [item for key, item in self._gatherings.items() if key in needed and key not in self._fitted]
-        passes, done = [], set(self._fitted)
-        while waiting:
-            passes.append([item for item in waiting if item.needs <= done])
+    @property
+    def results(self) -> Mapping[StatisticKey, Fitted]:
+        """Those that were supplied too."""
+        return self._setting.fitted
+
+    @property
+    def input_schema(self) -> Schema:
+        """A selector goes by the dataset's order, which then has to be kept."""
+        names = [name for name in self._given.columns if name in self.inputs] if self._has_selector else self.inputs
+        return Schema(self._given.columns[name].schema for name in names)
+
+    def needed(self) -> list[Gathering]:
+        """The statistics that the outputs take."""
+        keys = self.rows.needs.union(*(column.needs for column in self.outputs.values()))
+        return [item for key, item in self.gatherings.items() if key in keys]
+
+    def passes(self, again: Collection[StatisticKey] = ()) -> list[list[Gathering]]:
+        """The statistics still to fit. Those in one list are independent, and share a pass over the same rows."""
+        passes, done = [], set(self.results).difference(again)
+        while waiting := [item for item in self.needed() if item.key not in done]:
+            ready = [item for item in waiting if item.needs <= done]
+            passes.append([item for item in ready if item.stages == ready[0].stages])
             done |= {item.key for item in passes[-1]}
-            waiting = [item for item in waiting if item.key not in done]
         return passes
 
-    def _bind(self, node: Node, number: int) -> list[list[Bound]]:
+    def _input(self, name: str) -> Bound:
+        if name not in self.inputs:
+            column = usable(_named(self._given.columns, name, self._given.missing_hint))
+            self.inputs[name] = replace(column, needs=frozenset(), sources=frozenset([name]))
+        return self.inputs[name]
+
+    def _bind(self, node: Node, number: int) -> None:
+        rows = self._rows[node.parents[0]] if node.parents else self._first_rows
         match node.kind:
             case "columns":
-                groups = [list(map(usable, group)) for group in _pick(self._inputs, node.groups, self._missing_hint)]
+                groups = [list(map(self._input, group)) for group in self._chosen(self._given.columns, node)]
             case "pick":
-                groups = _pick(self.columns(node.parents[0]), node.groups)
+                columns = self.columns(node.parents[0])
+                groups = [[_named(columns, name) for name in group] for group in self._chosen(columns, node)]
             case "join":
                 groups = [group for parent in node.parents for group in self._groups[parent]]
+                rows = reduce(or_, (self._rows[parent] for parent in node.parents), rows)
             case "drop":
-                named = _pick(self.columns(node.parents[0]), node.groups)
-                gone = set(_names(named if len(node.parents) == 1 else self._groups[node.parents[1]]))
+                columns = self.columns(node.parents[0])
+                gone = {_named(columns, name).schema.name for group in self._chosen(columns, node) for name in group}
+                gone |= {name for other in node.parents[1:] for name in self.columns(other)}
                 kept = ([c for c in group if c.schema.name not in gone] for group in self._groups[node.parents[0]])
                 groups = [group for group in kept if group]
             case "apply":
-                groups = self._apply(node.op, node.parents[0], number)
-        if name := repeated(_names(groups)):
+                parents = [(self._groups[parent], self._rows[parent]) for parent in node.parents]
+                applied = Application(node.op, number, parents, self._first_rows, self._setting)
+                groups, rows = applied.groups, applied.rows
+                self.gatherings |= applied.gatherings
+        # A column may be in several groups, as in ["ad", ["ad", "slot"]].
+        distinct = {id(column): column for group in groups for column in group}.values()
+        if name := repeated(_names([list(distinct)])) or repeated(", ".join(_names([group])) for group in groups):
             raise WorkflowError(f"Two columns would be named '{name}'. Put a Rename on one of them, or drop one.")
-        return groups
+        self._groups[node], self._rows[node] = groups, rows
 
-    def _apply(self, op: Operator, parent: Node, number: int) -> list[list[Bound]]:
-        inputs, groups = self.columns(parent), self._groups[parent]
-        group_of = {column.schema.name: i for i, group in enumerate(groups) for column in group}
-
-        def key(statistic: Statistic) -> StatisticKey:
-            return StatisticKey(number, statistic.kind, statistic.columns)
-
-        # A source's first output takes its place in its group; any further ones follow, each alone.
-        regrouped: list[list[Bound]] = [[] for _ in groups]
-        schemas = [[column.schema for column in group] for group in groups]
-        for output in op.outputs(schemas, lambda statistic: self._fitted.get(key(statistic))):
-            source = inputs[output.source]
-            expression = extend(source.expression, source.schema.dtype, output.steps, Blame(output.source, op))
-            needs = source.needs
-            if output.statistic:
-                item = _gathering(key(output.statistic), output.statistic, op, inputs)
-                self._gatherings[item.key] = item
-                needs |= item.needs | {item.key}
-            column = Bound(output.schema, Call(expression, output.compute) if output.compute else expression, needs)
-            if output.source in group_of:
-                regrouped[group_of.pop(output.source)].append(column)
-            else:
-                regrouped.append([column])
-        return [group for group in regrouped if group]
-
-
-def schema_of(columns: Columns) -> Schema:
-    return Schema(column.schema for column in columns.values())
-
-
-def _gathering(key: StatisticKey, statistic: Statistic, op: Operator, inputs: Columns) -> Gathering:
-    columns = [inputs[name] for name in statistic.columns]
-    expressions = tuple(
-        extend(c.expression, c.schema.dtype, statistic.steps(), Blame(c.schema.name, op, fitting=True)) for c in columns
-    )
-    return Gathering(key, statistic, expressions, frozenset().union(*(c.needs for c in columns)), type(op).__name__)
+    def _chosen(self, columns: Columns, node: Node) -> Sequence[Sequence[str]]:
+        has_star = ("*",) in node.groups and "*" not in columns
+        if not (node.tags or has_star):
+            return node.groups
+        self._has_selector = True
+        named = [group for group in node.groups if not (has_star and group == ("*",))]
+        found = list(columns) if has_star else schema_of(columns).select_by_tag(node.tags).column_names
+        if not found and not named and node.kind != "drop":
+            tags = {tag for column in columns.values() for tag in column.schema.tags}
+            hint = suggest(node.tags[0], sorted(tags)) if tags and node.tags else "None of them has any tag."
+            raise WorkflowError(f"No column has the tag {' or '.join(node.tags)}. {hint}")
+        taken = {name for group in named for name in group}
+        return [*named, *((name,) for name in found if name not in taken)]
 
 
 def _names(groups: Sequence[Sequence[Bound]]) -> Iterable[str]:
     return (column.schema.name for group in groups for column in group)
 
 
-def _pick(columns: Columns, groups: Groups, hint: str = "") -> list[list[Bound]]:
-    for name in (name for group in groups for name in group):
-        if name not in columns:
-            raise WorkflowError(f"There is no column '{name}'. {hint or suggest(name, columns)}")
-    return [[columns[name] for name in group] for group in groups]
-
-
-def usable(column: Bound) -> Bound:
-    schema = column.schema
-    if not is_supported(schema.dtype):
-        raise DataError(
-            f"Column {schema.name} is stored as {schema.dtype}, which gpu-etl cannot read. "
-            "Leave it out, or store it as a number, text, a time, or a list of one of those."
-        )
-    return replace(column, schema=replace(schema, dtype=in_memory(schema.dtype)))
+def _named(columns: Columns, name: str, hint: str = "") -> Bound:
+    if name not in columns:
+        by_tag = f" To choose by that tag, write ColumnSelector(tags=['{name}'])." if name in list(Tags) else ""
+        raise WorkflowError(f"There is no column '{name}'. {hint or suggest(name, columns)}{by_tag}")
+    return columns[name]

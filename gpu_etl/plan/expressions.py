@@ -1,11 +1,11 @@
 """How a column is computed from a partition's columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_etl.dtypes import FLOATS
-from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.base import Column, Compute, Counted, Engine, Frame
 from gpu_etl.engines.steps import Finite, Step, StepFault, dtype_after
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import ReadType
@@ -31,7 +31,9 @@ class Chain:
 @dataclass(frozen=True, eq=False)
 class Call:
     base: "Expression"
-    function: Callable[[Engine, Column], Column]
+    function: Compute
+    others: tuple["Expression", ...] = ()  # its further arguments
+    blame: Blame | None = None
 
 
 Expression = Read | Chain | Call
@@ -58,11 +60,20 @@ def guard(expression: Expression, dtype: str, name: str) -> Expression:
     return extend(expression, dtype, [Finite("count")], Blame(name))
 
 
-def bases(expression: Expression) -> Iterator[Expression]:
-    """The expression, and all that it is computed from."""
-    yield expression
-    if not isinstance(expression, Read):
-        yield from bases(expression.base)
+def arguments(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Read):
+        return ()
+    return (expression.base, *expression.others) if isinstance(expression, Call) else (expression.base,)
+
+
+def bases(*expressions: Expression) -> Iterator[Expression]:
+    """The expressions, and all that they are computed from, each once."""
+    seen, waiting = set[Expression](), list(reversed(expressions))
+    while waiting:
+        if (part := waiting.pop()) not in seen:
+            seen.add(part)
+            waiting += reversed(arguments(part))
+            yield part
 
 
 def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Expression]) -> list[Expression]:
@@ -70,21 +81,17 @@ def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Express
     known = dict(changes)
 
     def change(part: Expression) -> Expression:
-        if part not in known:
+        if part not in known and isinstance(part, Call):
+            known[part] = replace(part, base=change(part.base), others=tuple(map(change, part.others)))
+        elif part not in known:
             known[part] = part if isinstance(part, Read) else replace(part, base=change(part.base))
         return known[part]
 
     return list(map(change, expressions))
 
 
-def read_of(expression: Expression) -> Read:
-    while not isinstance(expression, Read):
-        expression = expression.base
-    return expression
-
-
 def reads(expressions: Iterable[Expression]) -> dict[str, ReadType]:
-    return {read.name: read.type for read in map(read_of, expressions)}
+    return {part.name: part.type for part in bases(*expressions) if isinstance(part, Read)}
 
 
 class Evaluator:
@@ -105,11 +112,16 @@ class Evaluator:
     def column(self, expression: Expression) -> Column:
         if isinstance(expression, Read):
             return self._frame[expression.name]
-        if expression.base not in self._bases:
-            self._bases[expression.base] = self.column(expression.base)
-        base = self._bases[expression.base]
+        if expression in self._bases:
+            return self._bases[expression]
+        self._bases.update((argument, self.column(argument)) for argument in arguments(expression))
+        base, *others = (self._bases[argument] for argument in arguments(expression))
         if isinstance(expression, Call):
-            return expression.function(self._engine, base)
+            if not isinstance(result := expression.function(self._engine, base, *others), Counted):
+                return result
+            if result.nonfinite and expression.blame:
+                self._counted[NonFinite(expression.blame.column, expression.blame.operator)] = result.nonfinite
+            return result.column
         try:
             column, counts = self._engine.apply_steps(base, expression.dtype, expression.steps)
         except StepFault as fault:
@@ -123,7 +135,7 @@ class Evaluator:
 def describe(expression: Expression) -> str:
     """For `--dry-run`: the kernels that a column goes through, with fused steps in brackets."""
     if isinstance(expression, Read):
-        return f"read {expression.type.dtype}"
+        return expression.name.split("\0")[-1] if "\0" in expression.name else f"read {expression.type.dtype}"
     if isinstance(expression, Call):
         return f"{describe(expression.base)} > {getattr(expression.function, 'label', 'compute')}"
     steps = ", ".join(type(step).__name__.lower() for step in expression.steps)

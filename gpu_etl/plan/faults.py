@@ -7,7 +7,7 @@ from typing import Any
 
 from gpu_etl.engines.steps import Cast, Step, StepFault
 from gpu_etl.engines.trace import value_after
-from gpu_etl.io.partition import RowFault
+from gpu_etl.errors import RowFault
 from gpu_etl.names import counted
 from gpu_etl.ops.base import Operator
 
@@ -49,14 +49,15 @@ def explain_fault(fault: StepFault, dtype: str, steps: Sequence[Step], blames: S
     value = _shown(value_after(fault.value, dtype, steps[: blames.index(blame)]))
     if isinstance(step, Cast):
         before = f"{blame.operator or 'A cast'} would damage column {blame.column}: it holds {value!r}"
-        fix = "Use whole numbers in its options" if blame.op else "Choose a type that holds it"
+        fix = blame.op.cast_advice if blame.op else "Choose a type that holds it"
         return RowFault(fault.row, before, f", which {step.dtype} cannot hold as it is.\n{fix}.")
     assert blame.op is not None
     result = value_after(fault.value, dtype, steps[: fault.step])
     reason, advice = blame.op.explain(value, result)
     what = "cannot be fitted to" if blame.fitting else f"would write {'NaN' if math.isnan(result) else result} to"
     before = f"{blame.operator} {what} column {blame.column}: it holds {value}"
-    return RowFault(fault.row, before, f', {reason}.\n{advice}, or set on_nonfinite="null".')
+    option = ', or set on_nonfinite="null"' if hasattr(blame.op, "on_nonfinite") else ""
+    return RowFault(fault.row, before, f", {reason}.\n{advice}{option}.")
 
 
 def _shown(value: Any) -> Any:

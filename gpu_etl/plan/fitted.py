@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.graph import Node
+from gpu_etl.graph import Node, in_order
 from gpu_etl.io.partition import ReadType
 from gpu_etl.io.source import Source
 from gpu_etl.names import suggest
-from gpu_etl.plan.binding import Bound, Columns, Plan, StatisticKey
-from gpu_etl.plan.expressions import Read, read_of
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
+from gpu_etl.plan.expressions import Read
+from gpu_etl.plan.stages import StatisticKey
+from gpu_etl.plan.trials import Types
 from gpu_etl.schema import ColumnSchema, Schema, Tags, type_label
 from gpu_etl.stats.base import Fitted
+
+WHOLE_GRAPH = -1  # in place of a node's number, for the digests of the data that the workflow has absorbed
 
 
 def source_columns(source: Source) -> Columns:
@@ -30,6 +35,9 @@ class FittedGraph:
     graph: Node
     input_schema: Schema | None = None
     results: Mapping[StatisticKey, Fitted] = field(default_factory=dict)
+    types: Types = field(default_factory=dict)
+    out_of_fold: bool | None = None
+    is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
 
     def schema(self) -> Schema:
         if self.input_schema is None:
@@ -37,41 +45,63 @@ class FittedGraph:
         return self.input_schema
 
     def plan(self) -> Plan:
-        return Plan(self.graph, {column.name: placeholder(column) for column in self.schema()}, self.results)
+        return self._plan(Given({column.name: placeholder(column) for column in self.schema()}))
 
-    def apply(self, columns: Columns, *, raw: bool, missing_hint: str) -> Columns:
-        """The output columns. `raw` says that `columns` come straight from their source."""
+    def _plan(self, given: Given) -> Plan:
+        return Plan(self.graph, given, self.results, self.types, self.out_of_fold)
+
+    def plan_on(self, given: Given) -> tuple[Plan, frozenset[str]]:
+        """With the data read as the fitted types. Also the columns that it lacks."""
         if self.input_schema is None:
-            plan = Plan(self.graph, columns, {}, missing_hint)
-            if passes := plan.passes():
-                raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
-            return plan.outputs
+            return self._plan(given), frozenset()
+        rows, columns = rows_of(given.columns), {}
+        for own in self.input_schema:
+            found = given.columns.get(own.name)
+            columns[own.name] = replace(
+                _as_fitted(found, own, not given.level) if found else placeholder(own), rows=rows
+            )
+        absent = frozenset(columns.keys() - given.columns.keys())
+        return self._plan(replace(given, columns=columns, absent=absent)), absent
 
-        inputs = {c.name: _as_fitted(columns[c.name], c, raw) for c in self.input_schema if c.name in columns}
-        absent = {c.name: placeholder(c) for c in self.input_schema if c.name not in columns}
-        absent_reads = {column.expression for column in absent.values()}
-        outputs = {}
-        for name, column in Plan(self.graph, inputs | absent, self.results).outputs.items():
-            read = read_of(column.expression)
-            if read not in absent_reads:
-                outputs[name] = column
-            elif Tags.TARGET not in column.schema.tags:
-                raise WorkflowError(
-                    f"The data has no column '{read.name}', which the workflow was fitted with. "
-                    f"{missing_hint or suggest(read.name, set(columns) - set(inputs) or columns)} "
-                    "Only columns tagged 'target' may be absent."
-                )
-        if not outputs:
+    def apply(self, given: Given) -> Columns:
+        """The output columns."""
+        plan, absent = self.plan_on(given)
+        if not self.is_pending and (passes := plan.passes()):
+            raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
+        if not absent:
+            return plan.outputs
+        labels = {name: column for name, column in plan.outputs.items() if Tags.TARGET in column.schema.tags}
+        needed = plan.rows.sources.union(*(c.sources for name, c in plan.outputs.items() if name not in labels))
+        tagged = self.schema().select_by_tag(Tags.TARGET).column_names
+        needed |= plan.rows.skipped.difference(tagged, *(column.sources for column in labels.values()))
+        for name in (name for name in self.schema().column_names if name in absent and name in needed):
+            others = set(given.columns) - set(self.schema().column_names) or given.columns
+            raise WorkflowError(
+                f"The data has no column '{name}', which the workflow was fitted with. "
+                f"{given.missing_hint or suggest(name, others)} "
+                "Only columns tagged 'target' may be absent, and only if no other output needs them."
+            )
+        if not (outputs := {name: c for name, c in plan.outputs.items() if c.sources.isdisjoint(absent)}):
             raise WorkflowError("The data has none of the columns that the workflow was fitted with.")
         return outputs
 
+    def with_graph(self, graph: Node) -> "FittedGraph":
+        """For a graph that has some of this one's nodes, which keep what they have learnt."""
+        new = {node: number for number, node in enumerate(in_order(graph))}
+        numbers = {old: new[node] for old, node in enumerate(in_order(self.graph)) if node in new}
+        numbers[WHOLE_GRAPH] = WHOLE_GRAPH
+        results = {key._replace(node=numbers[key.node]): r for key, r in self.results.items() if key.node in numbers}
+        types = {numbers[old]: found for old, found in self.types.items() if old in numbers}
+        return replace(self, graph=graph, results=results, types=types)
+
 
 def _as_fitted(given: Bound, fitted: ColumnSchema, raw: bool) -> Bound:
+    """`raw` says that it comes straight from its source."""
     if given.schema.is_list != fitted.is_list:
         raise DataError(
             f"Column {fitted.name} is {type_label(given.schema)}, but the workflow was fitted on {type_label(fitted)}."
         )
-    if raw and read_of(given.expression).type.origin != "declared":
+    if raw and isinstance(given.expression, Read) and given.expression.type.origin != "declared":
         return placeholder(fitted)
     if fitted.dtype == "string" and given.schema.dtype != "string":
         raise WorkflowError(f"Column {fitted.name} is {given.schema.dtype}, but the workflow was fitted on text.")

@@ -209,6 +209,12 @@ def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
     return _open[-1]
 
 
+def adopt(client: Any) -> Cluster:
+    """A client that need not be Dask's current one. Closing the result leaves it open."""
+    _open.append(Cluster(ClusterOptions(), client=client))
+    return _open[-1]
+
+
 def planned(options: ClusterOptions) -> tuple[Resources, str]:
     """What a cluster of this shape would have, and its description, as far as can be told without starting it."""
     wanted, threads = (
@@ -241,6 +247,11 @@ def own_memory() -> int:
     if _open and _open[-1].client is None:
         return _open[-1]._resources().process_memory
     return usable(machine_memory())
+
+
+def engine_here() -> Engine:
+    """The open cluster's, if it computes in this process."""
+    return _open[-1]._engine if _open and _open[-1].client is None else host_engine()
 
 
 def disconnect(client: Any) -> None:

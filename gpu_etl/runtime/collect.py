@@ -1,6 +1,6 @@
 """Bringing transformed rows to the caller, as an Arrow table or as a lazy Dask frame."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,53 +10,78 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.gpu.trial import verdict_here
+from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.findings import Findings
-from gpu_etl.io.frame_source import frame_kind, to_pandas
+from gpu_etl.io.frame_source import frame_kind
 from gpu_etl.io.partition import Partition
-from gpu_etl.runtime import lookups, passes
+from gpu_etl.plan.columns import Columns, rows_of
+from gpu_etl.plan.stages import scheduled
+from gpu_etl.runtime import lookups, passes, row_stages
 from gpu_etl.runtime.clusters import own_memory
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.passes import View, computed
 from gpu_etl.runtime.pieces import ALL_ROWS, Enough, Piece, Reading
 from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.reporting import collected_warnings, report
 from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.selected import selected
 from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.runtime.tables import shipped
 
 HEAD_BYTES = 1 << 20
 
 
-def collect(view: View, runner: Runner) -> pa.Table:
+def collect(view: View, runner: Runner, shape: Callable[[Columns], Columns] = dict) -> pa.Table:
+    view = shipped(view, runner)
+    return passes.restarting(view.source, runner, lambda inner: gathered(Projection.of(view, None, shape), view, inner))
+
+
+def gathered(projection: Projection, view: View, runner: Runner) -> pa.Table:
+    projection, partitions, earlier = _prepared(projection, view, runner)
+    work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
+    results = runner.map(_collect, (projection,), work, f"transform {view.name}", passes.total_weight(partitions))
+    runner.clear()
+    with collected_warnings():
+        report(earlier)
+        report(*(found for _, found in results))
+    return _concat(projection, [table for table, _ in results])
+
+
+def _prepared(projection: Projection, view: View, runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
+    partitions, findings = projection.partitions(view, runner)
+    projection, partitions, more = projection.within_memory(view, partitions, runner)
+    findings.update(more)
+    return replace(projection, stages=()), partitions, findings
+
+
+def count_rows(view: View, runner: Runner) -> int:
     view = shipped(view, runner)
 
-    def attempt(runner: Runner) -> pa.Table:
-        projection, partitions, earlier = Projection.of(view).within_memory(
-            view, passes.partitions_of(view, runner), runner
-        )
-        work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
-        results = runner.map(_collect, (projection,), work, f"transform {view.name}", passes.total_weight(partitions))
-        runner.clear()
-        with collected_warnings():
-            report(earlier)
-            report(*(found for _, found in results))
-        return _concat(projection, [table for table, _ in results])
+    def attempt(runner: Runner) -> int:
+        stages = scheduled(rows_of(view.columns()).stages, ())
+        partitions = passes.counted(row_stages.prepared(stages, {}, view, runner)[0], runner, view.name)
+        return sum(partition.rows or 0 for partition in partitions)
 
     return passes.restarting(view.source, runner, attempt)
 
 
 def head(view: View, rows: int) -> pa.Table:
-    """Read in this process, and no further than it takes."""
+    """Read in this process, and no further than it takes; but what needs the whole dataset comes first."""
+    needs_all = any(stage.needs_all_rows for stage in Projection.of(view).stages)
 
-    def attempt(_: None) -> pa.Table:
+    def attempt(runner: Runner | None) -> pa.Table:
         projection, tables, missing = Projection.of(view), [], rows
+        if runner:
+            partitions = (computed(partition) for partition in projection.partitions(view, runner)[0])
+        else:
+            partitions = (selected(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
         projection = projection.rewritten(lookups.for_few_rows(projection.expressions.values(), own_memory() // 4))
-        for partition in view.source.stream(HEAD_BYTES):
+        for partition in partitions:
             tables += _tables(host_engine(), projection, partition, Findings(), missing)
             if not (missing := rows - sum(map(len, tables))):
                 break
         return _concat(projection, tables)
 
-    return passes.restarting(view.source, None, attempt)
+    return passes.restarting(view.source, Runner() if needs_all else None, attempt)
 
 
 def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
@@ -68,9 +93,10 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
         """A lazy frame cannot start again, so text is checked to the end now."""
         projection = Projection.of(view)
         if view.source.format == "text":
-            passes.measure(view, runner, passes.guessed(projection.reads))
-        return projection.within_memory(view, passes.partitions_of(view, runner), runner)
+            passes.measure(view, runner, passes.guessed(projection.source_reads))
+        return _prepared(projection, view, runner)
 
+    like = None if any(stage.changes_rows for stage in Projection.of(view).stages) else like
     projection, partitions, findings = passes.restarting(view.source, runner, settle)
     report(findings)
     meta = to_pandas(_concat(projection, []))
@@ -81,7 +107,8 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
     ]
     if like is not None:
         meta = _with_index(meta, like._meta)
-        parts = [dask.delayed(_with_index)(part, p.dependency) for part, p in zip(parts, partitions, strict=True)]
+        pairs = zip(parts, view.source.partitions, strict=True)
+        parts = [dask.delayed(_with_index)(part, given.dependency) for part, given in pairs]
     divisions = like.divisions if like is not None and like.known_divisions else None
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(parts, meta, divisions, verify_meta=False) if parts else dd.from_pandas(meta, 1)

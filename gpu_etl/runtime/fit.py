@@ -1,40 +1,31 @@
-"""Fitting. A pass over the data is a scan, and then a merge of the statistics that have a row for each value."""
+"""Fitting: as many passes as the statistics that depend on each other take."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
-from gpu_etl.findings import Findings
-from gpu_etl.graph import Node, input_names
-from gpu_etl.io.partition import ReadType
+from gpu_etl.graph import Node
+from gpu_etl.io.partition import ReadType, record_rows
 from gpu_etl.names import abbreviate
-from gpu_etl.plan.binding import Gathering, Plan, StatisticKey
+from gpu_etl.plan.application import gathering
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.expressions import reads
-from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime import lookups, passes
-from gpu_etl.runtime.merge import merge
+from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
+from gpu_etl.plan.trials import Types
+from gpu_etl.runtime import passes, row_stages
+from gpu_etl.runtime.gather import Outcome, gather
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import report, warn
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.scan import ScanSettings, scan
-from gpu_etl.runtime.stage import Run
 from gpu_etl.runtime.tables import TableStore, shipped
-from gpu_etl.schema import Schema
-from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
-from gpu_etl.stats.table import Chunk, Table
+from gpu_etl.stats.base import Fitted
+from gpu_etl.stats.content import Content
+from gpu_etl.stats.table import Table
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """Of one pass. Once it is recorded, the pass's scratch files can go."""
-
-    rows: list[int]
-    totals: list[Totals]
-    chunks: dict[int, list[Chunk]]
-    findings: Findings
-
-
-def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted]) -> Plan:
-    plan = Plan(graph, view.columns(), results, "" if view.transforms else view.source.missing_hint)
+def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
+    plan = Plan(graph, view.given(), results, types)
     view.source.check(_all_reads(plan))
     return plan
 
@@ -45,86 +36,69 @@ def fit(graph: Node, view: View, runner: Runner, store: TableStore | None = None
 
 
 def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None) -> FittedGraph:
-    results: dict[StatisticKey, Fitted] = {}
-    plan = plan_fit(graph, view, results)
-    # The first pass also reads the guessed columns that no statistic uses, so that the fitted types hold for them.
-    unsettled = passes.guessed(_all_reads(plan))
-    while (waiting := plan.passes()) or unsettled:
-        gatherings = waiting[0] if waiting else []
-        results |= _run_pass(gatherings, unsettled, view, runner.within(len(results), bool(unsettled)), store)
-        plan, unsettled = plan_fit(graph, view, results), {}
-    columns = view.columns()
-    return FittedGraph(graph, Schema(columns[name].schema for name in input_names(graph)), results)
+    results, types = dict[StatisticKey, Fitted](), Types()
+    plan = plan_fit(graph, view, results, types)
+    # The first pass reads every column in use: for the digests, and so that the fitted types hold for guessed ones.
+    unsettled, first = passes.guessed(_all_reads(plan)), []
+    if plan.needed():
+        used = plan.rows.sources.union(*(c.sources for c in plan.outputs.values()), *(i.sources for i in plan.needed()))
+        first = [absorbing(plan, used)]
+        first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
+    if first or unsettled:
+        results |= run_pass(first, view, runner.within(0, bool(unsettled)), store, unsettled)
+    while waiting := (plan := plan_fit(graph, view, results, types)).passes():
+        results |= run_pass(waiting[0], view, runner.within(len(results)), store)
+    return FittedGraph(graph, plan.input_schema, results, types)
+
+
+def absorbing(plan: Plan, names: Collection[str]) -> Gathering:
+    """The digests by which an update knows this data again."""
+    columns = {name: plan.inputs[name] for name in sorted(names)}
+    content = Content.of([column.schema for column in columns.values()])
+    key = StatisticKey(WHOLE_GRAPH, content.kind, content.columns)
+    return gathering(key, content, list(columns.values()), Rows(rows_of(columns).stages), None)
 
 
 def _all_reads(plan: Plan) -> dict[str, ReadType]:
-    gathered = [expression for items in plan.passes() for item in items for expression in item.inputs]
-    return reads([*gathered, *(column.expression for column in plan.outputs.values())])
+    found = source_reads(plan.stages, (column.expression for column in plan.outputs.values()))
+    for item in (item for items in plan.passes() for item in items):
+        found |= source_reads(item.stages, item.inputs)
+    return found
 
 
-def _run_pass(
+def run_pass(
     gatherings: Sequence[Gathering],
-    also_read: Mapping[str, ReadType],
     view: View,
     runner: Runner,
     store: TableStore | None,
+    also_read: Mapping[str, ReadType] | None = None,
+    earlier: Mapping[int, Table] | None = None,
 ) -> dict[StatisticKey, Fitted]:
-    passes.partitions_of(view, runner)
+    """The statistics are all of the same rows."""
+    whole, stages = passes.partitions_of(view, runner), gatherings[0].stages if gatherings else ()
     runner = runner.within(view.source.part_size)
-    outcome = runner.remembered("outcome", lambda: _gather(gatherings, also_read, view, runner, store))
+
+    def gathered() -> Outcome:
+        wanted = reads(expression for item in gatherings for expression in item.inputs)
+        partitions, findings = row_stages.prepared(stages, wanted, view, runner)
+        outcome = gather(gatherings, partitions, view, runner, store, None if stages else also_read, earlier)
+        findings.update(outcome.findings)
+        return replace(outcome, findings=findings)
+
+    outcome = runner.remembered("outcome", gathered)
     runner.clear()
-    view.source.record_rows(outcome.rows)
+    if not stages:
+        record_rows(whole, outcome.rows)
     report(outcome.findings)
-    warn(*_empty_columns(gatherings, outcome.totals))
-    tables = {number: Table(chunks, runner.root.scratch) for number, chunks in outcome.chunks.items()}
-    return {item.key: Fitted(outcome.totals[n], tables.get(n)) for n, item in enumerate(gatherings)}
+    if earlier is None:
+        warn(*_empty_columns(gatherings, outcome))
+    return {item.key: result for item, result in zip(gatherings, outcome.results(gatherings, runner), strict=True)}
 
 
-def _gather(
-    gatherings: Sequence[Gathering],
-    also_read: Mapping[str, ReadType],
-    view: View,
-    runner: Runner,
-    store: TableStore | None,
-) -> _Outcome:
-    inputs = [expression for item in gatherings for expression in item.inputs]
-    partitions, rewritten, _ = lookups.within_memory(inputs, view, view.source.partitions, runner)
-    gatherings = [replace(item, inputs=tuple(rewritten[e] for e in item.inputs)) for item in gatherings]
-    resources, weight = runner.resources, passes.total_weight(partitions)
-    runs = passes.long_runs(partitions, runner) or [Run(0, [])]
-    # A pass that is not small is worth resuming, and so leaves nothing in memory.
-    is_small = len(runs) <= resources.threads and weight <= resources.process_memory // 4
-    hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
-    settings = ScanSettings(
-        gatherings,
-        {**also_read, **reads(rewritten.values())},
-        weight,
-        resources.counting_budget,
-        resources.shard_bytes(),
-        resources.exchange_allowance(len(runs)) if hold else 0,
-        runner.scratch,
-    )
-    work = {run.key: (run,) for run in runs}
-    parcels, scans = runner.produce(scan, (settings,), work, f"fit {view.name}", weight, hold=hold)
-    keyed = {n: item.statistic for n, item in enumerate(gatherings) if isinstance(item.statistic, KeyedStatistic)}
-    sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
-    merges = merge(keyed, sizes, parcels, runner, store, view.name, hold) if keyed else []
-
-    rows = [rows for scanned in scans for rows in scanned.rows]
-    outcome = _Outcome(rows, [Totals() for _ in gatherings], {number: [] for number in keyed}, Findings())
-    for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
-        outcome.totals[number] = gatherings[number].statistic.merge(outcome.totals[number], more)
-    for number, chunk in (pair for merged in merges for pair in merged.chunks):
-        outcome.chunks[number].append(chunk)
-    for findings in [*(s.findings for s in scans), *(m.findings for m in merges)]:
-        outcome.findings.update(findings)
-    return outcome
-
-
-def _empty_columns(gatherings: Sequence[Gathering], totals: Sequence[Totals]) -> list[str]:
+def _empty_columns(gatherings: Sequence[Gathering], outcome: Outcome) -> list[str]:
     empty: dict[str, list[str]] = {}
-    for item, total in zip(gatherings, totals, strict=True):
-        if not total["values"]:
+    for item, totals in zip(gatherings, outcome.totals, strict=True):
+        if totals.get("values") == 0:
             empty.setdefault(item.operator, []).extend(item.statistic.columns)
     return [
         f"{operator} found only nulls in {abbreviate(names)}, and learnt nothing there."

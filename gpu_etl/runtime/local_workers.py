@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dask.system import CPU_COUNT
-
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.engines.gpu.survey import MODULES, Verdict, is_importable, survey
 from gpu_etl.errors import ClusterError, WorkflowError
@@ -27,6 +25,8 @@ def worker_memory(options: ClusterOptions, workers: int) -> int:
 
 def cpu_shape(options: ClusterOptions) -> tuple[int, int]:
     """The number of CPU workers and the memory of each: by default, one for each core that there is memory for."""
+    from dask.system import CPU_COUNT
+
     cores = threads_within(machine_memory(), CPU_COUNT)
     if options.memory_limit:
         cores = max(1, min(CPU_COUNT, machine_memory() // worker_memory(options, 1)))

@@ -32,7 +32,7 @@ def within_memory(
             Question(f"\0ids {answered + n}", call.base, table, rule) for n, (call, table, rule) in enumerate(calls)
         ]
         # Where each probe lies among the expressions tells this set of questions from any other.
-        order = [part for expression in rewritten.values() for part in bases(expression)]
+        order = list(bases(*rewritten.values()))
         inner = runner.within("look up", answered, *(order.index(call) for call, _, _ in calls))
         partitions = answer(questions, partitions, inner, view.name, findings)
         ids = {c[0]: Read(q.name, ReadType(q.rule.dtype, "stored")) for c, q in zip(calls, questions, strict=True)}
@@ -66,7 +66,7 @@ def _innermost(expressions: Iterable[Expression], tables: set[Table]) -> list[tu
 
 
 def _probes(expressions: Iterable[Expression]) -> Iterator[tuple[Call, Table, IdRule]]:
-    for part in dict.fromkeys(part for expression in expressions for part in bases(expression)):
+    for part in bases(*expressions):
         if isinstance(part, Call) and isinstance(probe := part.function, Probe) and probe.table:
             yield part, probe.table, probe.rule
 

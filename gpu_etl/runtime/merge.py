@@ -134,6 +134,7 @@ def _merged_shard(
     settings: _Settings, bundles: Sequence[exchange.Bundle], shard: _Shard, engine: Engine
 ) -> tuple[Frame, Totals]:
     statistic = settings.statistics[shard.statistic]
+    engine = host_engine() if statistic.on_host else engine
     frame, totals = statistic.merge_rows(engine, exchange.receive(engine, bundles, shard.number, shard.among))
     return statistic.finish_rows(engine, frame, 0) if shard.among == 1 else frame, totals
 
@@ -177,7 +178,7 @@ def _number(context: Context, settings: _Settings, merged: Produced, part: _Rang
             stop = min(stop, start + max(0, statistic.most_rows - part.skipped - before))
         return statistic.finish_rows(engine, take_frame(engine, frame, order[start:stop]), part.skipped + before)
 
-    frame = on_device_or_host(context.engine, result.findings, numbered)
+    frame = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, numbered)
     if frame_rows(frame) or not frame_rows(part.low):  # even an empty table has one chunk
         result.chunks.append((part.statistic, settings.store.keep(frame)))
     context.channel.advance(frame_rows(frame), 1)

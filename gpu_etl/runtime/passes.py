@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
 from gpu_etl.io.location import storage_errors
-from gpu_etl.io.partition import Partition, ReadType, Restart
+from gpu_etl.io.partition import Partition, ReadType, Restart, record_rows
 from gpu_etl.io.records import MISSING
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_partition import StagedText, TextChunk, WholeText
-from gpu_etl.plan.binding import Columns
+from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.fitted import FittedGraph, source_columns
 from gpu_etl.runtime.pieces import Reading
 from gpu_etl.runtime.reporting import warn
@@ -25,6 +25,7 @@ from gpu_etl.schema import Schema
 from gpu_etl.sizes import in_bytes
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Sequence[Partition])
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ class View:
     name: str = "data"
     transforms: tuple[FittedGraph, ...] = ()
 
+    def given(self) -> Given:
+        """To one more workflow."""
+        return Given(self.columns(), self.source, len(self.transforms))
+
     def columns(self) -> Columns:
         columns = source_columns(self.source)
         for number, transform in enumerate(self.transforms):
-            columns = transform.apply(columns, raw=not number, missing_hint="" if number else self.source.missing_hint)
+            columns = transform.apply(Given(columns, self.source, number))
         return columns
 
 
@@ -62,6 +67,9 @@ class DerivedSource(Source):
     def check(self, names: Iterable[str]) -> None:
         self._whole.check(names)
 
+    def sample(self) -> Partition | None:
+        return self._whole.sample()
+
     def learn(self, restart: Restart) -> list[str]:
         self.partitioned_for = None
         return self._whole.learn(restart)
@@ -70,10 +78,12 @@ class DerivedSource(Source):
         return self.derive(Runner())
 
     def stream(self, part_size: int) -> Iterator[Partition]:
-        return (
-            replace(p, dependency=p.dependency.compute()) if p.dependency is not None else p
-            for p in self.cut(part_size)
-        )
+        return map(computed, self.cut(part_size))
+
+
+def computed(partition: Partition) -> Partition:
+    """For reading in this process."""
+    return partition if partition.dependency is None else replace(partition, dependency=partition.dependency.compute())
 
 
 def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T]) -> T:
@@ -181,11 +191,14 @@ def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
 
 def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list[Partition]:
     """The partitions with their rows counted. If that takes a pass, `columns` are checked in it."""
-    partitions = partitions_of(view, runner)
+    return counted(partitions_of(view, runner), runner, view.name, columns)
+
+
+def counted(partitions: P, runner: Runner, name: str, columns: Mapping[str, ReadType] | None = None) -> P:
     if columns or any(partition.rows is None for partition in partitions):
         work = {run.key: (run,) for run in short_runs(partitions, runner)}
-        counts = runner.map(_count_rows, (dict(columns),), work, f"count {view.name}", total_weight(partitions))
-        view.source.record_rows([rows for run in counts for rows in run])
+        counts = runner.map(_count_rows, (dict(columns or {}),), work, f"count {name}", total_weight(partitions))
+        record_rows(partitions, [rows for run in counts for rows in run])
     return partitions
 
 

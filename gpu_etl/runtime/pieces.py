@@ -11,9 +11,9 @@ from typing import TypeVar
 from gpu_etl.engines import engine_of, host_engine, moved
 from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
 from gpu_etl.engines.notes import noting
-from gpu_etl.errors import DataError
+from gpu_etl.errors import DataError, RowFault
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Partition, ReadType, RowFault
+from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.names import counted
 
 T = TypeVar("T")

@@ -8,9 +8,10 @@ from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.names import suggest
-from gpu_etl.plan.binding import Columns, schema_of, usable
+from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
 from gpu_etl.plan.expressions import Evaluator, Expression, guard, reads
-from gpu_etl.runtime import lookups
+from gpu_etl.plan.stages import Stage, scheduled, source_reads
+from gpu_etl.runtime import lookups, row_stages
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.schema import Schema
@@ -21,6 +22,7 @@ class Projection:
     schema: Schema
     reads: Mapping[str, ReadType]
     expressions: Mapping[str, Expression]
+    stages: Sequence[Stage] = ()
 
     @classmethod
     def of(
@@ -28,13 +30,22 @@ class Projection:
     ) -> "Projection":
         columns = with_dtypes({name: usable(column) for name, column in shape(view.columns()).items()}, dtypes or {})
         expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
-        projection = cls(schema_of(columns), reads(expressions.values()), expressions)
-        view.source.check(projection.reads)
+        stages = scheduled(rows_of(columns).stages, expressions.values())
+        projection = cls(schema_of(columns), reads(expressions.values()), expressions, stages)
+        view.source.check(projection.source_reads)
         return projection
+
+    @property
+    def source_reads(self) -> dict[str, ReadType]:
+        return source_reads(self.stages, self.expressions.values())
+
+    def partitions(self, view: View, runner: Runner) -> tuple[Sequence[Partition], Findings]:
+        """Those that have the columns in `reads`."""
+        return row_stages.prepared(self.stages, self.reads, view, runner)
 
     def rewritten(self, changes: Mapping[Expression, Expression]) -> "Projection":
         expressions = {name: changes[expression] for name, expression in self.expressions.items()}
-        return Projection(self.schema, reads(expressions.values()), expressions)
+        return Projection(self.schema, reads(expressions.values()), expressions, self.stages)
 
     def within_memory(
         self, view: View, partitions: Sequence[Partition], runner: Runner

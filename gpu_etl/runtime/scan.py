@@ -9,16 +9,18 @@ from gpu_etl.engines.base import Engine, Frame, frame_rows
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.plan.binding import Gathering
 from gpu_etl.plan.expressions import Evaluator
+from gpu_etl.plan.stages import Gathering
 from gpu_etl.runtime import exchange
 from gpu_etl.runtime.exchange import Bucketed, Outbox, Parcel
 from gpu_etl.runtime.pieces import Piece, Reading, on_device_or_host
 from gpu_etl.runtime.resources import power_of_two, release_freed
 from gpu_etl.runtime.stage import Context, Run
-from gpu_etl.stats.base import Accumulator, KeyedStatistic, Totals
+from gpu_etl.stats.base import Accumulator, KeyedStatistic, Place, Totals
+from gpu_etl.stats.table import BATCH_ROWS, Chunk
 
 LEAST_BUCKET_ROWS = 16
+EARLIER_BUCKETS = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class ScanSettings:
     shard_bytes: int
     allowance: int
     scratch: Scratch | None
+    starts: Sequence[int] = ()  # of each partition among all the rows, if a statistic needs them
 
 
 @dataclass
@@ -42,10 +45,15 @@ class Scanned:
     findings: Findings = field(default_factory=Findings)
 
 
-def scan(context: Context, settings: ScanSettings, run: Run) -> tuple[list[Parcel], Scanned]:
+def scan(
+    context: Context, settings: ScanSettings, run: Run, earlier: Sequence[tuple[int, Chunk]] = ()
+) -> tuple[list[Parcel], Scanned]:
+    """`earlier` has chunks of the tables that statistics continue."""
     task = _Scan(context, settings)
-    for partition in run.partitions:
-        task.read(partition)
+    for number, chunk in earlier:
+        task.pass_on(number, chunk)
+    for number, partition in enumerate(run.partitions, run.first):
+        task.read(partition, settings.starts[number] if settings.starts else 0)
     task.flush()
     task.report.totals = {number: accumulator.totals for number, accumulator in enumerate(task.accumulators)}
     return task.outbox.parcels, task.report
@@ -63,7 +71,16 @@ class _Scan:
         self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
         self._weight = 0  # read since the last flush
 
-    def read(self, partition: Partition) -> None:
+    def pass_on(self, number: int, chunk: Chunk) -> None:
+        statistic = self._settings.gatherings[number].statistic
+        assert isinstance(statistic, KeyedStatistic)
+        for frame in map(statistic.as_partial, chunk.frames(BATCH_ROWS)):
+            size = exchange.frame_bytes(frame)
+            buckets = power_of_two(min(EARLIER_BUCKETS, frame_rows(frame) / LEAST_BUCKET_ROWS))
+            self.outbox.send([(number, exchange.by_hash(host_engine(), frame, buckets))], size)
+            self.report.sent[number] = size + self.report.sent.get(number, 0)
+
+    def read(self, partition: Partition, position: int) -> None:
         engine = self._context.engine
         reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
 
@@ -71,10 +88,11 @@ class _Scan:
             if self._weight and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
                 self.flush()
             evaluator = Evaluator(engine, piece.frame)
+            place = Place(partition.file_index, (partition.first_row or 0) + piece.start, position + piece.start)
             with piece.locating(partition):
                 for number, (expression, accumulator) in enumerate(self._inputs):
                     if reached[number] < piece.stop:
-                        accumulator.add(evaluator.column(expression))
+                        accumulator.add(evaluator.column(expression), place)
                         reached[number] = piece.stop
 
         def advance(rows: int, weight: int) -> None:
@@ -95,7 +113,7 @@ class _Scan:
         if sizes:
             bundles = ((number, on_engine(partial(self._bucketed, number, size))) for number, size in sizes.items())
             self.outbox.send(bundles, sum(sizes.values()))
-        self.report.sent = {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
+        self.report.sent |= {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
         self._drained, self._weight, frames = {}, 0, []
         release_freed()
 
@@ -103,6 +121,7 @@ class _Scan:
         """In enough buckets for the shards that there will be, if the rest of the source is like this part."""
         settings, statistic = self._settings, self._settings.gatherings[number].statistic
         assert isinstance(statistic, KeyedStatistic)
+        engine = host_engine() if statistic.on_host else engine
         combined = statistic.combine_rows(engine, [moved(frame, engine) for frame in self._drained[number]])
         shards = 1.5 * size * settings.weight / max(1, self._weight) / settings.shard_bytes
         return exchange.by_hash(engine, combined, power_of_two(min(shards, frame_rows(combined) / LEAST_BUCKET_ROWS)))

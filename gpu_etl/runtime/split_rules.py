@@ -18,8 +18,8 @@ from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import hashes
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.errors import OptionError
-from gpu_etl.io.partition import Partition, RowFault
+from gpu_etl.errors import OptionError, RowFault
+from gpu_etl.io.partition import Partition
 from gpu_etl.validation import Options, Positive, Seed
 
 FIRST_PART = "train"

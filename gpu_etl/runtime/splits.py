@@ -10,11 +10,11 @@ import pyarrow as pa
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, take_frame
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.errors import OptionError
+from gpu_etl.errors import OptionError, RowFault
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Batch, Partition, ReadType, RowFault
+from gpu_etl.io.partition import Batch, Partition, ReadType, record_rows
 from gpu_etl.names import suggest
-from gpu_etl.plan.binding import usable
+from gpu_etl.plan.columns import usable
 from gpu_etl.plan.fitted import source_columns
 from gpu_etl.runtime import last_rows, passes
 from gpu_etl.runtime.passes import DerivedSource, View
@@ -101,7 +101,7 @@ class Split:
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))
         tallies = [tally for run in found for tally in run]
-        self.whole.source.record_rows(list(map(sum, tallies)))
+        record_rows(partitions, list(map(sum, tallies)))
         return rule, tallies
 
 

@@ -1,4 +1,7 @@
-"""A stage: independent tasks that call one function, as a Dask graph that runs on threads or on a cluster."""
+"""A stage: independent tasks that call one function, as a Dask graph that runs on threads or on a cluster.
+
+Dask is imported only when a stage is made, so that a process that serves rows never loads it.
+"""
 
 import threading
 import time
@@ -7,9 +10,6 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
-
-import dask.threaded
-from dask.task_spec import Task, TaskRef
 
 from gpu_etl.engines.base import Engine
 from gpu_etl.errors import ClusterError, DataError
@@ -69,6 +69,8 @@ class Stage:
             self._shared = sharing.Shared(self._shared, self.channel, scratch)
 
     def add(self, arguments: Sequence[Any], slot: Slot | None) -> None:
+        from dask.task_spec import Task
+
         key = self._key(self._function.__name__)
         own = [self._supplied(value) if isinstance(value, Run) else value for value in arguments]
         held = Task(None, _bulky_halves, *self._held)
@@ -80,6 +82,8 @@ class Stage:
 
     def _supplied(self, run: Run) -> Any:
         """A run of a Dask frame's partitions gets them computed."""
+        from dask.task_spec import Task, TaskRef
+
         waiting = [partition.dependency for partition in run.partitions if partition.dependency is not None]
         if not waiting:
             return run
@@ -96,6 +100,8 @@ class Stage:
 
     def on_threads(self, threads: int, listen: Callable[[Message], None]) -> list[Any]:
         """If this raises, no task is still running."""
+        import dask.threaded
+
         signals.listeners[self.channel] = listen
         pool = ThreadPoolExecutor(threads, "gpu-etl")
         try:
@@ -141,6 +147,8 @@ class Stage:
                     preflight.ask(client, sharing.forget, self.channel, seconds=2 * WATCH_SECONDS)
 
     def _second_half(self, key: Any) -> Any:
+        from dask.task_spec import Task, TaskRef
+
         report = self._key("report")
         self.tasks[report] = Task(report, _second, TaskRef(key))
         return report

@@ -13,8 +13,8 @@ from gpu_etl.io.commit import Contents
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
-from gpu_etl.io.partition import Partition
-from gpu_etl.plan.binding import Columns
+from gpu_etl.io.partition import Partition, record_rows
+from gpu_etl.plan.columns import Columns
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
@@ -57,6 +57,7 @@ class Demands:
     shape: Callable[[Columns], Columns] = dict
     grouping: Grouping | None = None
     least_files: int = 0  # of equal size
+    file_for_file: bool = False  # one for each input file that has a partition
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _Job:
 _Written = tuple[list[Part], list[int], Findings]
 
 
-_NO_DEMANDS = Demands()
+NO_DEMANDS = Demands()
 
 
 def write(
@@ -78,7 +79,7 @@ def write(
     options: WriteOptions,
     runner: Runner,
     details: Mapping[str, Any],
-    demands: Demands = _NO_DEMANDS,
+    demands: Demands = NO_DEMANDS,
 ) -> Contents:
     """Write the parts into the staging folder, and make their manifest."""
     view = shipped(view, runner)
@@ -107,8 +108,10 @@ def _write_parts(
     seed, files = None if options.shuffle == Shuffle.NONE else options.seed, options.files
     is_reordered = options.shuffle == Shuffle.FULL or demands.grouping
     needs_rows = files or seed is not None or is_reordered or demands.least_files
-    counted = passes.measure(view, runner, {}) if needs_rows else passes.partitions_of(view, runner)
-    projection, partitions, earlier = projection.within_memory(view, counted, runner)
+    given, staged = projection.partitions(view, runner)
+    if needs_rows:
+        passes.counted(given, runner, view.name)
+    projection, partitions, earlier = projection.within_memory(view, given, runner)
     rows, dealt = sum(partition.rows or 0 for partition in partitions), Findings()
     if not files and (is_reordered or demands.least_files):
         step = max(1, demands.least_files)
@@ -120,15 +123,18 @@ def _write_parts(
     if files:
         shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
         results = runner.map(_write_files, job, shares, title, weight)
+    elif demands.file_for_file:
+        by_file = [list(own) for _, own in groupby(partitions, lambda partition: partition.file_index)]
+        results = runner.map(_write_one_file, job, {n: (Run(0, own),) for n, own in enumerate(by_file)}, title, weight)
     else:
         runs = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         results = runner.map(_write_partitions, job, runs, title, weight)
-        view.source.record_rows([rows for _, counts, _ in results for rows in counts])
+        record_rows(given, [rows for _, counts, _ in results for rows in counts])
     parts, findings = [part for written, _, _ in results for part in written], Findings()
     for _, _, found in results:
         findings.update(found)
     # A folder with no file would have no schema for its readers.
-    return parts or [_empty_part(staging, projection.schema)], [earlier, dealt, findings]
+    return parts or [_empty_part(staging, projection.schema)], [staged, earlier, dealt, findings]
 
 
 def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:
@@ -201,6 +207,17 @@ def _write_partitions(context: Context, job: _Job, run: Run) -> _Written:
     finally:
         files.abandon()
     return files.parts, counts, files.findings
+
+
+def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
+    files = _Files(context, job, [ALL_ROWS.stop])
+    try:
+        for partition in run.partitions:
+            files.write(partition)
+        files.finish()
+    finally:
+        files.abandon()
+    return files.parts or [_empty_part(job.staging, job.projection.schema)], [], files.findings
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:

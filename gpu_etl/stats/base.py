@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
-from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.steps import Step
 from gpu_etl.stats.table import Table
 
@@ -20,6 +20,14 @@ class Fitted:
     table: Table | None = None
 
 
+class Place(NamedTuple):
+    """Of a batch's first row. `row` and `position` are known only to a statistic that `needs_rows`."""
+
+    file: int
+    row: int = 0  # in its file
+    position: int = 0  # among all the rows
+
+
 class Accumulator(Protocol):
     """The partial result of one task, which may cover many partitions."""
 
@@ -28,7 +36,7 @@ class Accumulator(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def add(self, column: Column) -> None:
+    def add(self, column: Column, place: Place) -> None:
         """If it fails to allocate, it has changed nothing."""
 
     def flush(self) -> Sequence[Frame]:
@@ -37,16 +45,35 @@ class Accumulator(Protocol):
 
 @dataclass(frozen=True)
 class Statistic(ABC):
-    """A statistic of the values of one or more columns, taken together."""
+    """A statistic of the values of one or more columns: of them all alike, unless it has a `joint` computation."""
 
     kind: ClassVar[str]  # its name in a saved workflow
+    needs_rows: ClassVar[bool] = False
 
     columns: tuple[str, ...]
     dtype: str
 
-    def steps(self) -> list[Step]:
-        """What each column goes through before it is counted."""
+    def steps(self, column: str) -> list[Step]:
+        """What a column goes through before it is counted."""
         return []
+
+    @property
+    def joint(self) -> Compute | None:
+        """From all the columns to the one thing that the accumulator takes."""
+        return None
+
+    @property
+    def supplied(self) -> Fitted | None:
+        """The result, where the user has given it."""
+        return None
+
+    def continuing(self, earlier: Fitted) -> Self | None:
+        """The statistic that adds new data to an earlier result, or None if none can."""
+        return self
+
+    def concluded(self, gathered: Fitted) -> Fitted:
+        """What is kept."""
+        return gathered
 
     @abstractmethod
     def accumulator(self, engine: Engine) -> Accumulator: ...
@@ -59,6 +86,12 @@ class Statistic(ABC):
 @dataclass(frozen=True)
 class KeyedStatistic(Statistic):
     """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
+
+    on_host: ClassVar[bool] = False
+
+    def as_partial(self, earlier: Frame) -> Frame:
+        """Host rows of the table that it continues."""
+        return earlier
 
     @abstractmethod
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Statistic, Totals
+from gpu_etl.stats.base import Place, Statistic, Totals
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Moments(Statistic):
 
     on_nonfinite: Literal["error", "null"] = "error"
 
-    def steps(self) -> list[Step]:
+    def steps(self, column: str) -> list[Step]:
         return [Finite(self.on_nonfinite)]
 
     def accumulator(self, engine: Engine) -> "_Sums":
@@ -30,7 +30,7 @@ class _Sums:
         self._engine, self._statistic = engine, statistic
         self.totals: Totals = {"values": 0, "nulls": 0, "sum": Fraction(0), "sum_of_squares": Fraction(0)}
 
-    def add(self, column: Column) -> None:
+    def add(self, column: Column, place: Place) -> None:
         values, nulls = self._engine.count_nulls(column)
         total, squares = self._engine.exact_sums(column, self._statistic.dtype)
         partial: Totals = {"values": values, "nulls": nulls, "sum": total, "sum_of_squares": squares}

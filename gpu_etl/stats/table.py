@@ -1,12 +1,14 @@
 """The large part of a fitted statistic, which may be larger than memory."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Engine, Frame, IdRule, Lookup, frame_rows, slice_frame
+from gpu_etl.engines.base import Column, Engine, Frame, IdRule, Lookup, concat_frames, frame_rows, slice_frame
+
+T = TypeVar("T")
 
 BATCH_ROWS = 1 << 18
 
@@ -38,14 +40,18 @@ class HeldChunk:
         return (slice_frame(self.frame, start, start + rows) for start in range(0, self.rows or 1, rows))
 
 
+def held_table(frame: Frame) -> "Table":
+    return Table([HeldChunk(frame, 0)])
+
+
 class Table:
     """`keeper` is whatever has to live for the chunks' files to stay."""
 
     def __init__(self, chunks: Sequence[Chunk], keeper: object = None) -> None:
         self.chunks, self.keeper = chunks, keeper
         self.rows = sum(chunk.rows for chunk in chunks)
-        self._lookups: dict[str, Lookup] = {}
-        self._lock = threading.Lock()
+        self._derived: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
 
     def frames(self) -> Iterator[Frame]:
         return (frame for chunk in self.chunks for frame in chunk.frames(BATCH_ROWS))
@@ -54,13 +60,35 @@ class Table:
     def nbytes(self) -> int:
         return lookup_bytes(self.rows, sum(chunk.text_bytes for chunk in self.chunks))
 
-    def lookup(self, engine: Engine) -> Lookup:
-        """From `value` to `id`. It is built once in each process, and shared by its threads."""
+    def whole(self) -> Frame:
+        return concat_frames(host_engine(), [f for chunk in self.chunks for f in chunk.frames(chunk.rows or 1)])
+
+    def derived(self, name: Hashable, build: Callable[[], T]) -> T:
+        """It is built once in each process, and shared by its threads."""
         with self._lock:
-            if engine.name not in self._lookups:
-                batches = ((engine.from_arrow(f["value"]), engine.from_arrow(f["id"])) for f in self.frames())
-                self._lookups[engine.name] = engine.build_lookup(batches, self.rows)
-            return self._lookups[engine.name]
+            if name not in self._derived:
+                self._derived[name] = build()
+            return self._derived[name]
+
+    def lookup(self, engine: Engine) -> Lookup:
+        """From `value` to `id`."""
+        batches = ((engine.from_arrow(f["value"]), engine.from_arrow(f["id"])) for f in self.frames())
+        return self.derived(("look-up", engine.name), lambda: engine.build_lookup(batches, self.rows))
+
+    def key_numbers(self, engine: Engine, name: Hashable, keys: Callable[[], Column], column: Column) -> Column:
+        """Each value's place among the host's distinct `keys`. After those come null, and then any other value."""
+
+        def build() -> tuple[Lookup, IdRule]:
+            count = len(distinct := keys())
+            lookup = engine.build_lookup([(engine.from_arrow(distinct), engine.sequence(0, count))], count)
+            return lookup, IdRule(count, count + 1, 1, "int64")
+
+        lookup, rule = self.derived(("key numbers", name, engine.name), build)
+        return lookup.probe(column, rule)
+
+    def taken(self, engine: Engine, name: Hashable, values: Callable[[], Column], rows: Column) -> Column:
+        """Some rows of a host column that follows from the table."""
+        return engine.take(self.derived(("column", name, engine.name), lambda: engine.from_arrow(values())), rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.chunks,)

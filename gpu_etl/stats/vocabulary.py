@@ -1,28 +1,24 @@
 """Distinct values, counted and numbered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 
-from gpu_etl.engines.base import Column, Engine, Frame, frame_rows, take_frame
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.host.tuples import JOINED_UNLESS_NULL
+from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.stats.base import KeyedStatistic, Totals
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
+
+_NEW = 2**62  # in place of an id
 
 
 @dataclass(frozen=True)
-class Vocabulary(KeyedStatistic):
-    """Its table has `value`, `id` and `count`, by falling count and then rising value."""
-
-    kind = "vocabulary"
-
-    first_id: int
-    min_count: int = 0
-    max_values: int | None = None
-
-    def steps(self) -> list[Step]:
-        return [Cast(self.dtype)] if len(self.columns) > 1 else []
+class ValueCounts(KeyedStatistic):
+    """Its partial rows have `value` and `count`."""
 
     def accumulator(self, engine: Engine) -> "_Counts":
-        return _Counts(engine, self)
+        return _Counts(engine, self.dtype)
 
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
         if len(frames) == 1:
@@ -31,6 +27,36 @@ class Vocabulary(KeyedStatistic):
         for frame in sorted(frames, key=frame_rows, reverse=True):
             counter.add(frame["value"], frame["count"])
         return dict(zip(("value", "count"), counter.result(), strict=True))
+
+
+@dataclass(frozen=True)
+class Vocabulary(ValueCounts):
+    """Its table has `value`, `id` and `count`, by falling count and then rising value."""
+
+    kind = "vocabulary"
+
+    first_id: int
+    min_count: int = 0
+    max_values: int | None = None
+    is_combo: bool = False
+    given: Fitted | None = field(default=None, compare=False)
+
+    def steps(self, column: str) -> list[Step]:
+        return [Cast(self.dtype)] if len(self.columns) > 1 and not self.is_combo else []
+
+    @property
+    def joint(self) -> Compute | None:
+        return JOINED_UNLESS_NULL if self.is_combo else None
+
+    @property
+    def supplied(self) -> Fitted | None:
+        return self.given
+
+    def continuing(self, earlier: Fitted) -> "_Grown":
+        assert earlier.table is not None
+        most = None if self.max_values is None else max(self.max_values, earlier.table.rows)
+        options = {option.name: getattr(self, option.name) for option in fields(Vocabulary)}
+        return replace(_Grown(**options), max_values=most, given=None)
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = self.combine_rows(engine, frames)
@@ -50,9 +76,34 @@ class Vocabulary(KeyedStatistic):
         return {"value": merged["value"], "id": ids, "count": merged["count"]}
 
 
+@dataclass(frozen=True)
+class _Grown(Vocabulary):
+    """The earlier table's rows come with their `id`, which they keep. New values follow them."""
+
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+        known = [frame for frame in frames if "id" in frame]
+        merged = dict(self.combine_rows(engine, frames))
+        ids = concat_frames(engine, known)
+        lookup = engine.build_lookup([(ids["value"], ids["id"])], frame_rows(ids))
+        merged["id"] = lookup.probe(merged["value"], IdRule(_NEW, _NEW, 1, "int64"))
+        is_known = engine.words(merged["id"]) < _NEW
+        merged["count"] = engine.from_words(engine.words(merged["count"]) - is_known.astype("int64"), "int64")
+        old_counts = engine.take(merged["count"], rows_below(engine, merged["id"], _NEW))
+        frequent = [engine.count_at_least(counts, self.min_count) for counts in (merged["count"], old_counts)]
+        kept = self.order(engine, merged)[: len(old_counts) + frequent[0] - frequent[1]][: self.max_values]
+        return take_frame(engine, merged, kept), {"distinct": frame_rows(merged) - len(old_counts)}
+
+    def as_partial(self, earlier: Frame) -> Frame:
+        """A supplied vocabulary has counts of 0, which a counter cannot hold. So each value counts one more."""
+        return {**earlier, "count": host_engine().from_words(host_engine().words(earlier["count"]) + 1, "int64")}
+
+    def order(self, engine: Engine, merged: Frame) -> Column:
+        return engine.sort_order([merged["id"], merged["count"], merged["value"]], descending=[False, True, False])
+
+
 class _Counts:
-    def __init__(self, engine: Engine, statistic: Vocabulary) -> None:
-        self._engine, self._dtype = engine, statistic.dtype
+    def __init__(self, engine: Engine, dtype: str) -> None:
+        self._engine, self._dtype = engine, dtype
         self._counter = engine.counter(self._dtype)
         self.totals: Totals = {"values": 0, "nulls": 0}
 
@@ -60,7 +111,7 @@ class _Counts:
     def nbytes(self) -> int:
         return self._counter.nbytes
 
-    def add(self, column: Column) -> None:
+    def add(self, column: Column, place: Place) -> None:
         values, nulls = self._engine.count_nulls(column)
         self._counter.add(column)
         self.totals["values"] += values

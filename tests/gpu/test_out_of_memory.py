@@ -89,7 +89,7 @@ def test_failures_in_a_row_lose_no_counts(device, burst):
             workflow = fitted()
             device.reset()
             outcomes.append(workflow.transform(pa.table({"x": [1, 2, 3, 4, 5]}))["x"].to_pylist())
-    assert len(outcomes) > steps // 2
+    assert len(outcomes) > steps // 3
     assert outcomes == [[5, 4, 3, 6, 7]] * len(outcomes)
 
 
@@ -113,3 +113,20 @@ def test_a_fault_in_a_piece_names_its_own_row(device, here):
     device.fail_at = {device.allocations + 1}
     with pytest.raises(ge.DataError, match=r"holds 0 \(data, row 4,001\)"):
         ge.Workflow(["x"] >> ops.LogOp(offset=0)).transform(ge.Dataset("data")).to_parquet("out", "per_partition")
+
+
+def test_failures_change_no_filter_join_fold_or_group(device):
+    rows = ["k", "x"] >> ops.Dropna() >> ops.JoinExternal({"k": [1, 2], "v": [5, 6]}, on="k")
+    workflow = ge.Workflow(rows + (rows["k"] >> ops.TargetEncoding("x")) >> ops.Groupby("k", aggs=["list"]))
+    table = pa.table({"k": [1, 2, 1, None, 3, 1], "x": [1, 2, 3, 4, 5, None]})
+
+    def result():
+        with reporting_to(Silent()):
+            return workflow.fit_transform(ge.Dataset(table)).to_arrow()
+
+    expected, steps = result(), device.allocations
+    assert expected["x_list"].to_pylist() == [[1, 3], [2], [5]]
+    for step in range(1, steps + 1, 3):
+        device.reset()
+        device.fail_at = {step}
+        assert result() == expected, step

@@ -308,3 +308,21 @@ def test_a_record_can_neither_run_code_nor_name_a_foreign_file(here):
     records.slot("plain").write({"a": [1, pa.array(["é"])]})
     found = Records(folder, [folder], []).recall(["code", "path", "plain"], with_files=False)
     assert (found, os.listdir(here)) == ([MISSING, MISSING, {"a": [1, pa.array(["é"])]}], ["work"])
+
+
+def test_a_job_that_folds_and_groups_resumes_under_another_limit(here, tasks):
+    pq.write_table(pa.table({"k": [n * n % 50 for n in range(600)], "y": range(600)}), "data", row_group_size=200)
+    (here / "job.yaml").write_text("""
+inputs: {train: data}
+features:
+  - {name: lag, keep: false, columns: y, ops: [filter: y > 9, difference_lag: k]}
+  - {name: te, keep: false, from: lag, ops: [target_encoding: y]}
+  - {from: [lag, te], ops: [groupby: k]}
+output: out
+""")
+    whole = tasks.of_a_whole_run()
+    for name in "_deal_by_key", "_work_on_range", "_write_partitions":
+        tasks.stop_after(len(whole) - whole[::-1].index(name) - 1)
+        ge.submit("job.yaml", **TIGHT | {"memory_limit": "140kB"})
+        assert (digests(), len(tasks.finished) < len(whole) / 2) == (digests("whole"), True)
+        shutil.rmtree("out")

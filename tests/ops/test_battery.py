@@ -1,120 +1,91 @@
 """What must hold for every operator."""
 
 import json
-import math
 
 import pyarrow as pa
 import pytest
 
 import gpu_etl as ge
-from gpu_etl import ops
-from gpu_etl.ops.registry import key_of
-from tests import reference as ref
+from gpu_etl.engines.arrow_types import arrow_schema
+from gpu_etl.ops.registry import OPERATORS, key_of
+from tests.ops.cases import CASES
 from tests.shortcuts import written
 
-INTS = [3, None, 0, 7, 3, 12, None, 3, 7, 1]
-FLOATS = [0.5, None, math.nan, 2.25, 0.5, 9.0, 0.0, None, 1e-3, 4.0]
-WORDS = ["b", None, "é", "a", "b", "", "é", None, "zebra crossing", "b"]
+pytestmark = pytest.mark.filterwarnings("ignore:Groupby dropped")
 
 
-def each(function):
-    return lambda _, values: [None if v is None else function(v) for v in values]
+def name_of(case):
+    return f"{case.kind.__name__}-{CASES.index(case)}"
 
 
-def spread_in_two(fitted, values):
-    half = (len(set(fitted) - {None}) + 1) // 2
-    return [None if id < 3 else (id - 3) % 2 * half + (id - 3) // 2 for id in ref.categorify(fitted, values)]
-
-
-# An operator, its options, the columns that it is tried on, and its definition as f(fitted values, values).
-CASES = [
-    (ops.Categorify, {}, [INTS, FLOATS, WORDS], ref.categorify),
-    (
-        ops.Categorify,
-        {"max_size": 7, "num_buckets": 3, "dtype": "int32"},
-        [INTS, WORDS],
-        lambda fitted, values: ref.categorify(fitted, values, max_size=7, num_buckets=3),
-    ),
-    (ops.FillMissing, {"fill_val": -1}, [INTS, FLOATS], lambda _, values: ref.fill(values, -1)),
-    (ops.FillMissing, {"fill_val": "?"}, [WORDS], lambda _, values: ref.fill(values, "?")),
-    (ops.Clip, {"min_value": 1, "max_value": 7.5}, [INTS, FLOATS], each(lambda v: min(max(v, 1), 7.5))),
-    (ops.LogOp, {"offset": 2}, [INTS, FLOATS], each(lambda v: ref.float32(math.log(v + 2)))),
-    (ops.Normalize, {}, [INTS, FLOATS], ref.normalize),
-    (ops.AddMetadata, {"tags": ["item"], "properties": {"unit": "s"}}, [INTS, WORDS], each(lambda v: v)),
-    (ops.Rename, {"postfix": "_new"}, [FLOATS, WORDS], each(lambda v: v)),
-    (ops.OffsetIds, {}, [WORDS], ref.categorify),
-    (ops.SpreadIds, {"partitions": 2}, [INTS], spread_in_two),
-]
-ON_IDS = ops.OffsetIds, ops.SpreadIds  # a Categorify goes first
-
-
-class Case:
-    def __init__(self, kind, options, values, definition):
-        self.kind, self.options, self.definition = kind, options, definition
-        self.table, self.values = pa.table({"x": values}), ref.nan_to_null(values)
-        self.expected = definition(self.values, self.values)
-
-    def workflow(self):
-        return ge.Workflow((["x"] >> ops.Categorify() if self.kind in ON_IDS else ["x"]) >> self.kind(**self.options))
-
-
-ALL = [Case(kind, options, values, definition) for kind, options, columns, definition in CASES for values in columns]
-
-
-@pytest.fixture(params=ALL, ids=lambda case: f"{case.kind.__name__}-{case.table['x'].type}")
+@pytest.fixture(params=CASES, ids=name_of)
 def case(request, engine):
     return request.param
 
 
 def test_every_operator_is_in_the_battery():
-    assert {case.kind.__name__ for case in ALL} == set(ops.__all__)
+    assert {case.kind for case in CASES} >= set(OPERATORS.values())
 
 
-@pytest.mark.parametrize("part_size", [1, 30, "1MB"])
-def test_any_partitioning_gives_the_definition(case, part_size):
-    result = case.workflow().fit_transform(ge.Dataset(case.table, part_size=part_size)).to_arrow()
-    assert result[0].to_pylist() == case.expected
+@pytest.mark.parametrize("rows", [1, 4, 100])
+def test_any_partitioning_gives_the_definition(case, rows):
+    data = ge.Dataset(case.table, part_size=-(-rows * case.table.nbytes // len(case.table)))
+    assert case.workflow().fit_transform(data).to_arrow().to_pylist() == case.expected
 
 
-def test_the_schema_tells_the_truth(case):
+def test_a_few_rows_and_none_have_the_schemas_types(case):
     workflow = case.workflow().fit(case.table)
-    [column], result = workflow.output_schema, workflow.transform(case.table)
-    assert result.schema == pa.schema({column.name: column.dtype})
+    for rows in 0, 1, 3:
+        result = workflow.transform(case.table[:rows])
+        assert result.to_pylist() == case.definition(case.rows, case.rows[:rows])
+        assert result.schema == arrow_schema(workflow.output_schema)
 
 
-def test_one_row_and_no_rows(case):
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_serving_gives_the_definition(case):
     workflow = case.workflow().fit(case.table)
-    assert [workflow.transform(case.table[n : n + 1])[0][0].as_py() for n in range(10)] == case.expected
-    assert workflow.transform(case.table[:0]) == workflow.transform(case.table)[:0]
+    assert workflow.transform_rows(case.table.to_pylist()) == case.expected
+    for given, row in zip(case.table.to_pylist(), case.rows, strict=True) if case.by_row else ():
+        assert workflow.transform_row(given) == next(iter(case.definition(case.rows, [row])), None)
 
 
 @pytest.mark.filterwarnings("ignore:.*found only nulls")
 @pytest.mark.parametrize("rows", [0, 3])
-def test_a_fit_on_nothing_but_nulls(case, rows):
-    workflow = case.workflow().fit(pa.table({"x": pa.nulls(rows, case.table["x"].type)}))
-    assert workflow.transform(case.table)[0].to_pylist() == case.definition([], case.values)
+def test_nothing_but_nulls(case, rows):
+    nulls = pa.table({field.name: pa.nulls(rows, field.type) for field in case.table.schema})
+    workflow, blank = case.workflow().fit(nulls), nulls.to_pylist()
+    assert workflow.transform(case.table).to_pylist() == case.definition(blank, case.rows)
+    assert workflow.transform(nulls).to_pylist() == case.definition(blank, blank)
 
 
-def test_lists_go_element_by_element(case):
+@pytest.mark.parametrize("case", [case for case in CASES if case.by_element], ids=name_of)
+def test_lists_go_element_by_element(case, engine):
     def nested(v):
         return [v[:3], None, [], v[3:]]
 
     table = pa.table({"x": nested(case.table["x"].to_pylist())})
     result = case.workflow().fit_transform(ge.Dataset(table, part_size=40)).to_arrow()
-    assert result[0].to_pylist() == nested(case.expected)
+    assert result[0].to_pylist() == nested([value for row in case.expected for value in row.values()])
 
 
+@pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_save_and_load(case, tmp_path):
     workflow = case.workflow().fit(case.table)
     workflow.save(tmp_path / "saved")
-    loaded = ge.Workflow.load((tmp_path / "saved").rename(tmp_path / "moved"))
-    assert loaded.transform(case.table)[0].to_pylist() == case.expected
+    loaded = ge.Workflow.load((tmp_path / "saved").rename(tmp_path / "moved"), trust_code=True)
+    assert loaded.transform(case.table).to_pylist() == case.expected
     assert (loaded.input_schema, loaded.output_schema) == (workflow.input_schema, workflow.output_schema)
 
 
 def test_the_workflow_file_says_the_same(case, here):
+    def path_of(code):
+        return f"{code.__module__}:{code.__name__}"
+
     ge.Dataset(case.table).to_parquet("data")
-    features = [{"columns": ["x"], "ops": [*["categorify"] * (case.kind in ON_IDS), {key_of(case.kind): case.options}]}]
-    (here / "job.yaml").write_text(json.dumps({"inputs": {"a": "data"}, "features": features, "output": "out"}))
-    ge.submit("job.yaml")
-    assert written("out/a")[0].to_pylist() == case.expected
+    key = key_of(case.kind) if case.kind in OPERATORS.values() else path_of(case.kind)
+    features = [{"columns": case.columns, "ops": [*["categorify"] * bool(case.before), {key: case.options}]}]
+    document = {"inputs": {"a": "data"}, "features": features, "output": "out"}
+    (here / "job.yaml").write_text(json.dumps(document, default=path_of, ensure_ascii=False))
+    ge.submit("job.yaml", trust_code=True)
+    assert written("out/a").to_pylist() == case.expected
+    assert ge.Workflow.load("out/workflow", trust_code=True).transform(case.table).to_pylist() == case.expected

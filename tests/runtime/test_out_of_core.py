@@ -106,12 +106,12 @@ def test_a_large_table_stays_on_disk_and_serves_every_reader(here, scheduler):
         result = workflow.transform(ge.Dataset(table, part_size=4000))
         assert result.head(2)["x"].tolist() == expected[:2]
         lazy = result.to_ddf()
-    [fitted] = workflow._state.results.values()
-    assert (len(list(here.glob("saved/*.parquet"))) > 5, fitted.table._lookups) == (True, {})
+    [table] = [result.table for result in workflow._state.results.values() if result.table]
+    assert (len(list(here.glob("saved/*.parquet"))) > 5, table._derived) == (True, {})
     assert lazy.compute()["x"].tolist() == expected
     with ge.cluster(scheduler=scheduler):
         assert result.to_arrow()["x"].to_pylist() == expected
-    ge.Workflow(["x"] >> ops.Categorify()).fit(table[:9]).save("saved", overwrite=True)
+    ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": [1]})).save("saved", overwrite=True)
     with pytest.raises(ge.DataError, match="vocabulary-000-x-00000"):
         result.head()
 

@@ -8,8 +8,8 @@ import numpy as np
 from tests.stand_in.device import device
 
 __all__ = [
-    *("arange", "argsort", "asarray", "asnumpy", "count_nonzero", "cuda", "cumsum"),
-    *("dtype", "empty", "full", "ndarray", "searchsorted", "zeros"),
+    *("amax", "amin", "arange", "argsort", "asarray", "asnumpy", "concatenate", "count_nonzero", "cuda", "cumsum"),
+    *("dtype", "empty", "flatnonzero", "full", "ndarray", "searchsorted", "where", "zeros"),
 ]
 
 
@@ -54,6 +54,9 @@ class ndarray:
     __array__ = __iter__ = __bool__ = _implicit
     __add__, __sub__, __mul__ = map(_elementwise, (operator.add, operator.sub, operator.mul))
     __ne__, __gt__, __ge__ = map(_elementwise, (operator.ne, operator.gt, operator.ge))
+    __eq__, __lt__, __mod__ = map(_elementwise, (operator.eq, operator.lt, operator.mod))
+    __and__, __xor__ = map(_elementwise, (operator.and_, operator.xor))
+    __lshift__, __rshift__ = map(_elementwise, (operator.lshift, operator.rshift))
 
     @property
     def dtype(self):
@@ -127,8 +130,28 @@ def argsort(a):
     return _new(len(a) - 1 - np.argsort(_integers(a)[::-1], kind="stable"))
 
 
-def searchsorted(a, v):
-    return _new(np.searchsorted(_integers(a), _integers(v)))
+def searchsorted(a, v, side="left"):
+    return _new(np.searchsorted(_integers(a), _integers(v), side))
+
+
+def where(condition, x, y):
+    return _new(np.where(*map(_integers, (condition, x, y))))
+
+
+def flatnonzero(a):
+    return _new(np.flatnonzero(_integers(a)))
+
+
+def concatenate(tup):
+    return _new(np.concatenate(list(map(_integers, tup))))
+
+
+def amin(a):
+    return _new(_integers(a).min())
+
+
+def amax(a):
+    return _new(_integers(a).max())
 
 
 def cumsum(a):

@@ -41,6 +41,10 @@ def validity(array: pa.Array) -> Array:
     return frozen(_bits(array.buffers()[0], array)) if array.null_count else byte_view(None)
 
 
+def present(array: pa.Array) -> Array:
+    return validity(array).view(np.bool_) if array.null_count else np.ones(len(array), np.bool_)
+
+
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
     if pa.types.is_boolean(kind):
         return np.dtype(np.uint8)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.cpu import buffers, elementwise, hashes, parquet, sorting, sums, text
+from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, text
+from gpu_etl.engines.cpu import hashes as hashing
 from gpu_etl.engines.cpu.tables import HashTable
 
 
@@ -15,19 +17,36 @@ class CpuEngine:
     name = "cpu"
     out_of_memory: tuple[type[Exception], ...] = ()
 
+    arrays: Any = np
+
+    words = staticmethod(buffers.words)
+    hashes = staticmethod(hashing.murmur)
     from_arrow = staticmethod(arrow_types.normalize)
     read_parquet = staticmethod(parquet.read_parquet)
     parse_text = staticmethod(text.parse_text)
     apply_steps = staticmethod(elementwise.apply_steps)
     build_lookup = staticmethod(HashTable.of_ids)
     parquet_writer = staticmethod(parquet.Writer)
-    digest = staticmethod(hashes.digest)
+    digest = staticmethod(hashing.digest)
 
     def to_arrow(self, column: pa.Array) -> pa.Array:
         return column
 
     def is_null(self, column: pa.Array) -> pa.Array:
         return arrow_types.with_elements(column, arrow_types.elements(column).is_null())
+
+    def validity(self, column: pa.Array) -> buffers.Array:
+        return buffers.present(column)
+
+    def from_words(self, words: buffers.Array, dtype: str, valid: buffers.Array | None = None) -> pa.Array:
+        return buffers.to_array(words, arrow_types.arrow_type(dtype), valid)
+
+    def unlisted(self, column: pa.Array) -> tuple[pa.Array, buffers.Array | None]:
+        elements = arrow_types.elements(column)
+        return elements, None if elements is column else buffers.words(arrow_types.list_offsets(column))
+
+    def listed(self, elements: pa.Array, edges: buffers.Array, valid: buffers.Array) -> pa.Array:
+        return pa.ListArray.from_arrays(pa.array(edges, pa.int32()), elements, mask=pa.array(~valid))
 
     def count_nulls(self, column: pa.Array) -> tuple[int, int]:
         array = arrow_types.elements(column)
@@ -49,12 +68,12 @@ class CpuEngine:
         return buffers.to_array(sorting.sort_order(columns, descending), pa.int64())
 
     def hash_order(self, column: pa.Array, buckets: int) -> tuple[pa.Array, list[int]]:
-        bucket = hashes.murmur(column) % buckets
+        bucket = hashing.murmur(column) % buckets
         edges = [0, *np.cumsum(np.bincount(bucket, minlength=buckets)).tolist()]
         return buffers.to_array(sorting.radix_order(bucket.view(np.uint64)), pa.int64()), edges
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> pa.Array:
-        return buffers.to_array(sorting.radix_order(hashes.random_words(seed, file, first_row, rows)), pa.int64())
+        return buffers.to_array(sorting.radix_order(hashing.random_words(seed, file, first_row, rows)), pa.int64())
 
     def take(self, column: pa.Array, rows: pa.Array) -> pa.Array:
         return column.take(rows)

@@ -59,10 +59,12 @@ def list_offsets(column: plc.Column) -> Array:
 
 def with_elements(column: plc.Column, values: plc.Column) -> plc.Column:
     """`values`, which stand for `elements(column)`, in the shape of `column`."""
-    if not is_list(column):
-        return values
-    children = [from_flat(Flat("int32", list_offsets(column).astype("int32"))), values]
-    return plc.Column(column.type(), column.size(), None, *_mask(validity(column)), 0, children)
+    return as_lists(values, list_offsets(column), validity(column)) if is_list(column) else values
+
+
+def as_lists(values: plc.Column, offsets: Array, valid: Array) -> plc.Column:
+    children = [from_flat(Flat("int32", offsets.astype("int32"))), values]
+    return plc.Column(plc.DataType(plc.TypeId.LIST), len(offsets) - 1, None, *_mask(valid), 0, children)
 
 
 def validity(column: plc.Column) -> Array:

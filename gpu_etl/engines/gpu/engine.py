@@ -12,11 +12,11 @@ import pylibcudf as plc
 import rmm
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Frame, frame_rows
+from gpu_etl.engines.base import Column, Frame, Integers, frame_rows
 from gpu_etl.engines.digest import Digest, row_seed
 from gpu_etl.engines.gpu import GpuHandle, columns, elementwise, parquet, tables
 from gpu_etl.engines.gpu.columns import flat_elements, int64_series, unwrap, wrap
-from gpu_etl.engines.gpu.kernels import hashes, sums, text
+from gpu_etl.engines.gpu.kernels import flat, fused, hashes, sums, text
 from gpu_etl.engines.gpu.kernels.flat import Flat, NeedsHost
 from gpu_etl.engines.notes import note
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
@@ -27,6 +27,8 @@ from gpu_etl.schema import Schema
 class GpuEngine:
     name = GpuHandle.name
     out_of_memory: tuple[type[Exception], ...] = GpuHandle.out_of_memory
+
+    arrays = cp
 
     from_arrow = staticmethod(columns.from_arrow)
     to_arrow = staticmethod(columns.to_arrow)
@@ -68,6 +70,28 @@ class GpuEngine:
     def is_null(self, column: Column) -> Column:
         whole = unwrap(column)
         return wrap(columns.with_elements(whole, plc.unary.is_null(columns.elements(whole))), "bool")
+
+    def validity(self, column: Column) -> Integers:
+        valid = columns.validity(unwrap(column))
+        return valid != 0 if len(valid) else cp.full(len(column), True, "bool")
+
+    def words(self, column: Column) -> Integers:
+        return fused.words(flat_elements(column))
+
+    def from_words(self, words: Integers, dtype: str, valid: Integers | None = None) -> Column:
+        flags = flat.nothing("uint8") if valid is None else valid.view("uint8")
+        return wrap(columns.from_flat(flat.from_words(words, dtype, flags)), dtype)
+
+    def hashes(self, column: Column) -> Integers:
+        return hashes.hash_buckets(flat_elements(column), 2**32)
+
+    def unlisted(self, column: Column) -> tuple[Column, Integers | None]:
+        if not columns.is_list(whole := unwrap(column)):
+            return column, None
+        return wrap(columns.elements(whole), column.name), columns.list_offsets(whole)
+
+    def listed(self, elements: Column, edges: Integers, valid: Integers) -> Column:
+        return wrap(columns.as_lists(unwrap(elements), edges, valid.view("uint8")), elements.name)
 
     def count_nulls(self, column: Column) -> tuple[int, int]:
         values = columns.elements(unwrap(column))

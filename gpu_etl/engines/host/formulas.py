@@ -1,0 +1,277 @@
+"""The expression language of Filter and Expression. Python's parser reads it, and only this file gives it meaning."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.base import Counted
+from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.text_and_times import PER_SECOND
+from gpu_etl.errors import RowFault, WorkflowError
+from gpu_etl.names import suggest
+from gpu_etl.schema import ColumnSchema
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 100
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`""")
+_MASK = "_quoted_"
+_COMPARISONS = {
+    **{ast.Eq: pc.equal, ast.NotEq: pc.not_equal, ast.Lt: pc.less, ast.LtE: pc.less_equal},
+    **{ast.Gt: pc.greater, ast.GtE: pc.greater_equal},
+}
+_ARITHMETIC: dict[type, Any] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod},
+}
+_REAL = {"sqrt": pc.sqrt, "log": pc.ln, "log1p": pc.log1p, "exp": pc.exp}
+_ROUNDING = {"floor": pc.floor, "ceil": pc.ceil, "round": pc.round}
+_TEXT_TESTS = {"startswith": pc.starts_with, "endswith": pc.ends_with, "contains": pc.match_substring}
+_TEXT = {"lower": pc.utf8_lower, "upper": pc.utf8_upper}
+_OF_MANY = {"min": pc.min_element_wise, "max": pc.max_element_wise}
+FUNCTIONS = (*_REAL, *_ROUNDING, *_TEXT_TESTS, *_TEXT, *_OF_MANY, "abs", "coalesce", "isnull", "notnull", "len")
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> ast.expr:
+    masked = _QUOTED.sub(lambda match: match[1] or _MASK + match[2].encode().hex(), text.strip())
+    if len(text) > MAX_LENGTH:
+        raise WorkflowError(f"the expression is longer than {MAX_LENGTH:,} characters.")
+    try:
+        tree = ast.parse(f"({masked}\n)", mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise WorkflowError(
+            f"{text!r:.80} is not an expression. Compare with ==, and put odd column names in `backticks`."
+        ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise WorkflowError(f"the expression is nested more than {MAX_DEPTH} deep.")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and re.fullmatch(f"{_MASK}([0-9a-f]{{2}})+", node.id):
+            node.id = bytes.fromhex(node.id.removeprefix(_MASK)).decode(errors="replace")
+        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) not in FUNCTIONS:
+            raise WorkflowError(f"expressions have no function {name:.40}. {suggest(name, FUNCTIONS)}")
+        if isinstance(node, ast.Attribute | ast.Subscript | ast.Lambda | ast.comprehension | ast.NamedExpr):
+            raise WorkflowError(f"{text!r:.80} goes beyond the expression language. Use a LambdaOp.")
+    return tree
+
+
+def columns_in(text: str) -> list[str]:
+    nodes = list(ast.walk(_parsed(text)))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = sorted((n for n in nodes if isinstance(n, ast.Name) and n not in called), key=lambda n: n.col_offset)
+    if not names:
+        raise WorkflowError(f"{text!r:.80} names no column.")
+    return list(dict.fromkeys(name.id for name in names))
+
+
+def type_of(text: str, columns: Sequence[ColumnSchema]) -> ColumnSchema:
+    """It also checks that the expression suits these columns."""
+    empty = {column.name: pa.array([], arrow_type(column.dtype, column.is_list)) for column in columns}
+    result = column_schema("", _Evaluation(text, empty, "", "error").result().type)
+    if result.dtype == "null":
+        raise WorkflowError(f"{text!r:.80} is always null.")
+    return result
+
+
+def evaluate(text: str, names: Sequence[str], owner: str, on_nonfinite: str, *columns: pa.Array) -> Counted:
+    evaluation = _Evaluation(text, dict(zip(names, columns, strict=True)), owner, on_nonfinite)
+    return Counted(evaluation.result(), int(evaluation.nulled.sum()))
+
+
+def _sort(array: pa.Array) -> str:
+    kind = array.type
+    if pa.types.is_null(kind) or pa.types.is_list(kind):
+        return "null" if pa.types.is_null(kind) else "a list"
+    return "text" if buffers.is_text(array) else "a time" if pa.types.is_temporal(kind) else "a number"
+
+
+class _Evaluation:
+    """`live` marks the rows whose result depends on a value, so that `b != 0 and a / b > 1` is no fault."""
+
+    def __init__(self, text: str, frame: Mapping[str, pa.Array], owner: str, on_nonfinite: str) -> None:
+        self._text, self._frame, self._owner, self._on_nonfinite = text, frame, owner, on_nonfinite
+        self._rows = len(next(iter(frame.values())))
+        self.nulled = np.zeros(self._rows, np.bool_)
+
+    def result(self) -> pa.Array:
+        return self._value(_parsed(self._text), np.ones(self._rows, np.bool_))
+
+    def _refusal(self, node: ast.AST, problem: str) -> WorkflowError:
+        return WorkflowError(f"In {self._text!r:.200}, {ast.unparse(node):.80} {problem}.")
+
+    def _fault(self, rows: Array, node: ast.AST, problem: str) -> None:
+        if rows.any():
+            row = int(rows.argmax())
+            held = ", ".join(f"{name} is {column[row].as_py()!r:.40}" for name, column in self._frame.items())
+            raise RowFault(row, f"{self._owner} cannot compute {ast.unparse(node)} where {held}", f": {problem}.")
+
+    def _value(self, node: ast.expr, live: Array) -> pa.Array:
+        try:
+            return self._computed(node, live)
+        except (pa.ArrowException, OverflowError) as error:
+            raise self._refusal(node, f"has values of the wrong type or size ({error!s:.200})") from None
+
+    def _computed(self, node: ast.expr, live: Array) -> pa.Array:
+        match node:
+            case ast.Name(name):
+                return self._frame[name]
+            case ast.Constant(value) if value is None or isinstance(value, int | float | str):
+                return self._constant(value)
+            case ast.UnaryOp(ast.USub(), ast.Constant(value)) if isinstance(value, int | float):
+                return self._constant(-value)
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._arithmetic(node, ast.Sub, self._constant(0), self._value(operand, live), live)
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return pc.invert(self._truth(operand, live))
+            case ast.BoolOp(op, operands):
+                return self._logic(isinstance(op, ast.And), operands, live)
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
+                return self._logic(isinstance(op, ast.BitAnd), [left, right], live)
+            case ast.BinOp(left, ast.Pow(), ast.Constant(int(power))) if 1 <= power <= 64:
+                base = self._value(left, live)
+                return reduce(lambda a, b: self._arithmetic(node, ast.Mult, a, b, live), [base] * power)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return self._arithmetic(node, type(op), self._value(left, live), self._value(right, live), live)
+            case ast.Compare(left, ops, rights):
+                triples = zip([left, *rights], ops, rights, strict=False)
+                return reduce(pc.and_kleene, (self._compared(node, *triple, live) for triple in triples))
+            case ast.IfExp(test, chosen, other):
+                holds = buffers.values(self._truth(test, live).fill_null(False)) != 0
+                values = [self._value(chosen, live & holds), self._value(other, live & ~holds)]
+                return pc.if_else(holds, *self._alike(node, values, live))
+            case ast.Call(ast.Name(name), arguments, []) if arguments:
+                return self._called(node, name, arguments, live)
+        raise self._refusal(node, "is not part of the expression language")
+
+    def _constant(self, value: object) -> pa.Array:
+        is_large = isinstance(value, int) and value >= 2**63
+        return pa.repeat(pa.scalar(value, pa.uint64() if is_large else None), self._rows)
+
+    def _truth(self, node: ast.expr, live: Array) -> pa.Array:
+        if (value := self._value(node, live)).type != pa.bool_():
+            raise self._refusal(node, "is not true or false. Compare it, and join comparisons with `and` and `or`")
+        return value
+
+    def _logic(self, is_and: bool, operands: Sequence[ast.expr], live: Array) -> pa.Array:
+        result = self._truth(operands[0], live)
+        for operand in operands[1:]:
+            undecided = buffers.values(result.fill_null(is_and)) == is_and
+            result = (pc.and_kleene if is_and else pc.or_kleene)(result, self._truth(operand, live & undecided))
+        return result
+
+    def _whole(self, node: ast.expr, array: pa.Array, live: Array) -> pa.Array:
+        if array.type == pa.uint64():
+            self._fault(live & buffers.present(array) & (buffers.words(array) < 0), node, "int64 cannot hold it")
+        return array.cast(pa.int64(), safe=False)
+
+    def _alike(self, node: ast.expr, values: Sequence[pa.Array], live: Array) -> list[pa.Array]:
+        """In one type."""
+        known = [value for value in values if _sort(value) != "null"] or values
+        if len(sorts := {_sort(value) for value in known}) > 1:
+            raise self._refusal(node, f"mixes {' and '.join(sorted(sorts))}")
+        if len({value.type for value in known}) == 1 or sorts != {"a number"}:
+            return [value.cast(known[0].type) if _sort(value) == "null" else value for value in values]
+        if any(pa.types.is_floating(value.type) for value in known):
+            return [value.cast(pa.float64(), safe=False) for value in values]
+        return [self._whole(node, value, live) for value in values]
+
+    def _finite(self, node: ast.expr, result: pa.Array, wrong: Array, live: Array) -> pa.Array:
+        wrong = wrong & buffers.present(result)
+        if self._on_nonfinite == "error":
+            self._fault(wrong & live, node, 'it is not finite.\nGuard it with `if`, or set on_nonfinite="null"')
+        self.nulled |= wrong & live
+        return pc.if_else(wrong, None, result) if wrong.any() else result
+
+    def _arithmetic(self, node: ast.expr, op: type, left: pa.Array, right: pa.Array, live: Array) -> pa.Array:
+        sorts = _sort(left), _sort(right)
+        if op is ast.Sub and sorts == ("a time", "a time"):
+            span = pc.subtract_checked(left, right)
+            return pc.divide(span.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[span.type.unit])
+        if op is ast.Add and sorts == ("text", "text"):
+            return pc.binary_join_element_wise(left, right, "")
+        if sorts != ("a number", "a number"):
+            raise self._refusal(node, f"needs numbers, and has {sorts[0]} and {sorts[1]}")
+        valid, apply = buffers.present(left) & buffers.present(right), _ARITHMETIC[op]
+        is_real = op is ast.Div or pa.types.is_floating(left.type) or pa.types.is_floating(right.type)
+        with np.errstate(all="ignore"):
+            rough = apply(*(buffers.values(side).astype(np.float64) for side in (left, right)))
+            if is_real:
+                return self._finite(node, buffers.to_array(rough, pa.float64(), valid), ~np.isfinite(rough), live)
+            divisors = buffers.words(self._whole(node, right, live))
+            if op is ast.Mod and left.type == pa.uint64():  # ids fill all 64 bits
+                rests = (buffers.values(left) % np.abs(divisors).view(np.uint64)).view(np.int64)
+                exact = rough = rests % divisors
+            else:
+                exact = apply(buffers.words(self._whole(node, left, live)), divisors)
+            by_zero = (divisors == 0) & (op in (ast.FloorDiv, ast.Mod))
+            wrapped = (np.abs(rough - exact) > 2.0**63) & ~by_zero
+        self._fault(wrapped & valid & live, node, "int64 cannot hold it.\nMultiply one side by 1.0 first")
+        return self._finite(node, buffers.to_array(exact, pa.int64(), valid), by_zero, live)
+
+    def _compared(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Array) -> pa.Array:
+        match op, right:
+            case ast.Is() | ast.IsNot(), ast.Constant(None):
+                value = self._value(left, live)
+                return value.is_null() if isinstance(op, ast.Is) else value.is_valid()
+            case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
+                found = reduce(pc.or_kleene, (self._compared(node, left, ast.Eq(), item, live) for item in items))
+                return found if isinstance(op, ast.In) else pc.invert(found)
+        if type(op) not in _COMPARISONS:
+            raise self._refusal(node, "is not a comparison. `in` takes a list of values, and `is` takes None")
+        a, b = self._value(left, live), self._value(right, live)
+        a, b = self._suited(left, a, b), self._suited(right, b, a)
+        if _sort(a) != _sort(b) or _sort(a) in ("null", "a list"):
+            raise self._refusal(node, f"compares {_sort(a)} with {_sort(b)}. To test for null, write `is None`")
+        if a.type != b.type and pa.uint64() in (a.type, b.type) and all(pa.types.is_integer(v.type) for v in (a, b)):
+            a, b = a.cast(pa.decimal128(20)), b.cast(pa.decimal128(20))
+        return _COMPARISONS[type(op)](*self._alike(node, [a, b], live))
+
+    def _suited(self, node: ast.expr, value: pa.Array, other: pa.Array) -> pa.Array:
+        """A constant, as the type of what it is compared with."""
+        if any(isinstance(part, ast.Name) for part in ast.walk(node)):
+            return value
+        if value.type == pa.float64() and other.type == pa.float32():
+            return value.cast(pa.float32(), safe=False)
+        if _sort(other) == "a time" and isinstance(node, ast.Constant) and isinstance(node.value, str):
+            from gpu_etl.engines.cpu.text import convert_strings
+
+            time = convert_strings(pa.array([node.value]), column_schema("", other.type).dtype)[0]
+            if time is None:
+                raise self._refusal(node, "is not a time in ISO form")
+            return pa.repeat(time[0], self._rows)
+        return value
+
+    def _called(self, node: ast.expr, name: str, arguments: Sequence[ast.expr], live: Array) -> pa.Array:
+        values = [self._value(argument, live) for argument in arguments]
+        if name == "coalesce":
+            return pc.coalesce(*self._alike(node, values, live))
+        if name in _OF_MANY and values[1:]:
+            return _OF_MANY[name](*self._alike(node, values, live), skip_nulls=False)
+        if name in _TEXT_TESTS and len(values) == 2 and isinstance(word := getattr(arguments[1], "value", 0), str):
+            return _TEXT_TESTS[name](values[0], word)
+        if values[1:] or name in (*_OF_MANY, *_TEXT_TESTS):
+            raise self._refusal(node, "has the wrong arguments")
+        [value], is_whole = values, pa.types.is_integer(values[0].type)
+        simple: dict[str, Callable[..., Any]] = {**_TEXT, "isnull": pc.is_null, "notnull": pc.is_valid}
+        if name in simple:
+            return simple[name](value)
+        if name == "len":
+            return (pc.utf8_length if _sort(value) == "text" else pc.list_value_length)(value).cast(pa.int64())
+        if _sort(value) != "a number":
+            raise self._refusal(node, f"needs a number, and has {_sort(value)}")
+        if name == "abs":
+            return pc.max_element_wise(value, self._arithmetic(node, ast.Sub, self._constant(0), value, live))
+        if name in _ROUNDING and is_whole:
+            return value
+        result = (_REAL | _ROUNDING)[name](value.cast(pa.float64(), safe=False))
+        return self._finite(node, result, ~np.isfinite(buffers.values(result)), live)

@@ -1,0 +1,122 @@
+"""Calling users' functions. They see pandas with Arrow-backed dtypes, on either engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.dtypes import NULL, can_cast, is_supported
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, column_schema, normalize
+from gpu_etl.engines.base import Frame
+from gpu_etl.engines.steps import Cast, StepFault
+from gpu_etl.errors import DataError, RowFault
+from gpu_etl.schema import ColumnSchema, type_label
+
+
+def to_pandas(table: pa.Table) -> Any:
+    import pandas as pd
+
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def from_series(series: Any) -> Any:
+    try:
+        return pa.array(series, from_pandas=True)
+    except OverflowError:  # Python integers at or above 2 ** 63
+        return pa.array(series, pa.uint64(), from_pandas=True)
+
+
+def one_value(value: object, dtype: str) -> pa.Array:
+    return pa.array([value], arrow_type(dtype))
+
+
+def made_up(column: ColumnSchema, rows: int) -> pa.Array:
+    """Values of its type that few functions refuse."""
+    ones = pa.repeat(pa.scalar(1, pa.int32() if column.dtype == "date" else pa.int64()), rows)
+    values = ones.cast(arrow_type(column.dtype))
+    return pa.ListArray.from_arrays(pa.array(range(rows + 1), pa.int32()), values) if column.is_list else values
+
+
+def _called(owner: str, function: Callable[[Any], Any], frame: Any) -> Any:
+    try:
+        return function(frame)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise DataError(f"{owner} raised {type(error).__name__}: {error}") from error
+
+
+def _column(owner: str, result: Any, rows: int) -> pa.Array:
+    if isinstance(result, str | Mapping) or getattr(result, "ndim", 1) != 1 or not hasattr(result, "__len__"):
+        raise DataError(f"{owner} gave a {type(result).__name__}, and must give a column: a value for each row.")
+    if len(result) != rows:
+        raise DataError(f"{owner} gave {len(result):,} values for {rows:,} rows. To drop rows, use a Filter.")
+    if hasattr(result, "sort_index") and not result.index.is_monotonic_increasing:  # as pandas would align it
+        aligned = result.sort_index()
+        result = aligned if np.array_equal(aligned.index, np.arange(rows)) else result
+    try:
+        array = result if isinstance(result, pa.Array | pa.ChunkedArray) else from_series(result)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise DataError(f"{owner} gave values that are not of one type ({error}).") from None
+    if not (is_supported(dtype := column_schema("", array.type).dtype) or dtype == NULL):
+        raise DataError(f"{owner} gave {dtype}, and must give numbers, text, times, or lists of one of those.")
+    return normalize(array)
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A function from a frame with the columns `names` to columns by name. Results are cast to `expected`."""
+
+    owner: str
+    function: Callable[[Any], Any]
+    names: Sequence[str]
+    expected: Sequence[ColumnSchema] = ()
+
+    def found(self, *columns: pa.Array) -> Frame:
+        result = _called(self.owner, self.function, to_pandas(pa.table(list(columns), names=list(self.names))))
+        if not (isinstance(result, Mapping) or hasattr(result, "columns")):
+            raise DataError(f"{self.owner} gave a {type(result).__name__}, and must give a frame or a dict of columns.")
+        return {str(name): _column(self.owner, values, len(columns[0])) for name, values in result.items()}
+
+    def __call__(self, *columns: pa.Array) -> Frame:
+        found = self.found(*columns) if len(columns[0]) else {c.name: pa.nulls(0) for c in self.expected}
+        return {column.name: self._as_expected(found.get(column.name), column) for column in self.expected}
+
+    def _as_expected(self, array: pa.Array | None, expected: ColumnSchema) -> pa.Array:
+        if array is None:
+            raise DataError(f"{self.owner} gave no column {expected.name}, as it did at first.")
+        if array.null_count == len(array):
+            return pa.nulls(len(array), arrow_type(expected.dtype, expected.is_list))
+        given, fix = column_schema("", array.type), "Declare its `dtype`, or have it give one type for all rows."
+        if given.is_list != expected.is_list or not can_cast(given.dtype, expected.dtype):
+            raise DataError(
+                f"{self.owner} gave {type_label(given)} for {expected.name}, not {type_label(expected)}. {fix}"
+            )
+        try:
+            return host_engine().apply_steps(array, given.dtype, [Cast(expected.dtype)])[0]
+        except StepFault as fault:
+            before = f"{self.owner} gave {fault.value!r} for column {expected.name}"
+            raise RowFault(fault.row, before, f", which {expected.dtype} cannot hold.\n{fix}") from None
+
+
+def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns: pa.Array) -> pa.Array:
+    """The function gives a mask, or the rows that pass."""
+    owner, table = "Filter's function", pa.table(list(columns), names=list(names))
+    result = _called(owner, function, to_pandas(table))
+    if not hasattr(result, "columns"):
+        mask = _column(owner, result, len(table))
+        if mask.type not in (pa.bool_(), pa.null()):
+            raise DataError(f"{owner} gave {mask.type} values, and must give true or false, or the rows that pass.")
+        return true_rows(mask.cast(pa.bool_()))
+    rows, shared = result.index.to_numpy(), [name for name in names if name in result.columns]
+    is_index = rows.dtype.kind == "i" and np.isin(rows, np.arange(len(table))).all()
+    if not (is_index and to_pandas(table.select(shared).take(rows)).set_axis(result.index).equals(result[shared])):
+        raise DataError(f"{owner} changed the frame's values or its index. Have it give a mask of the rows to keep.")
+    return pa.array(np.unique(rows), pa.int64())
+
+
+def true_rows(mask: pa.Array) -> pa.Array:
+    return pa.array(np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False)))

@@ -1,0 +1,170 @@
+"""Rows sorted into groups, what sums a group up, and what looks along it.
+
+A group is always whole, and its rows in one fixed order, so plain floating-point sums give one answer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.engines.base import Column
+from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.text_and_times import ticks_per_second
+from gpu_etl.engines.host.tuples import words_of
+from gpu_etl.errors import RowFault
+
+OF_NUMBERS = ("sum", "mean", "median", "std", "var")
+AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)
+
+
+def _order(columns: Sequence[pa.Array], descending: bool = False) -> Array:
+    """Stable, with nulls last. The first column always rises."""
+    from gpu_etl.engines.cpu.sorting import sort_order
+
+    keys: list[tuple[pa.Array, bool]] = []
+    for number, column in enumerate(columns):
+        if column.null_count:
+            keys.append((column.is_null(), False))
+            column = column.fill_null(column.drop_null()[0]) if column.null_count < len(column) else column.is_null()
+        keys.append((column, descending and number > 0))
+    return sort_order(*zip(*keys, strict=True))
+
+
+def _changes(column: pa.Array) -> Array:
+    """True for the first row, and for each that differs from the one before."""
+    differs = buffers.values(pc.not_equal(column[1:], column[:-1]).fill_null(True)) != 0
+    return np.concatenate([np.ones(min(1, len(column)), np.bool_), differs])
+
+
+class Groups:
+    """By rising key, which is never null; then by the `sort` columns; then as the rows came."""
+
+    def __init__(self, key: pa.Array, sort: Sequence[pa.Array]) -> None:
+        self._columns = [key, *sort]
+        self.order = _order(self._columns)
+        self.is_first = _changes(key.take(self.order))
+        self.starts = np.flatnonzero(self.is_first)
+        self.edges = np.append(self.starts, len(key))
+
+    @cached_property
+    def numbers(self) -> Array:
+        """Of each sorted row's group."""
+        return np.cumsum(self.is_first) - 1
+
+    @cached_property
+    def falling_order(self) -> Array:
+        return _order(self._columns, descending=True)
+
+    def sums(self, values: Array) -> Array:
+        if values.dtype.kind == "f":  # strictly from the left, which NumPy's other sums are not
+            return np.bincount(self.numbers, values, len(self.starts))
+        return np.add.reduceat(values, self.starts, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """Gives a row for each group. A fault's row is the group's number."""
+
+    label: str
+    column: str
+    ascending: bool = True
+
+    def __call__(self, groups: Groups, column: pa.Array) -> Column:
+        if self.label in ("first", "last"):
+            return column.take(groups.order[groups.starts if self.label == "first" else groups.edges[1:] - 1])
+        if self.label == "list":
+            elements = column.take(groups.order if self.ascending else groups.falling_order)
+            return pa.ListArray.from_arrays(pa.array(groups.edges, pa.int32()), elements)
+        values = column.take(groups.order)
+        counts = groups.sums(buffers.present(values))
+        if self.label == "count":
+            return pa.array(counts, pa.int32())
+        if self.label in ("min", "max", "median", "nunique"):
+            return self._by_rank(groups, values.take(_order([pa.array(groups.numbers), values])), counts)
+        numbers = np.where(buffers.present(values), buffers.values(values), 0)
+        if self.label == "sum" and numbers.dtype.kind != "f":
+            exact = groups.sums(numbers.astype(np.int64))
+            if len(wrapped := np.flatnonzero(np.abs(groups.sums(numbers.astype(np.float64)) - exact) > 2.0**63)):
+                before = f"Groupby's sum of column {self.column} overflows int64"
+                raise RowFault(int(wrapped[0]), before, ".\nCast the column to float64 first.")
+            return buffers.to_array(exact, pa.int64(), counts > 0)
+        with np.errstate(all="ignore"):
+            reals = numbers.astype(np.float64)
+            result = groups.sums(reals) / (1 if self.label == "sum" else counts)
+            if self.label in ("sum", "mean"):
+                return _reals(result, counts > 0)
+            apart = np.where(buffers.present(values), reals - result[groups.numbers], 0)
+            variance = groups.sums(apart * apart) / (counts - 1)
+            return _reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
+
+    def _by_rank(self, groups: Groups, rising: pa.Array, counts: Array) -> Column:
+        def at(ranks: Array) -> pa.Array:
+            return rising.take(groups.starts + np.maximum(ranks, 0))
+
+        if self.label == "nunique":
+            return pa.array(groups.sums((_changes(rising) | groups.is_first) & buffers.present(rising)), pa.int32())
+        if self.label != "median":
+            return at((counts - 1) * (self.label == "max"))
+        low, high = (buffers.values(at(rank)).astype(np.float64) for rank in ((counts - 1) // 2, counts // 2))
+        with np.errstate(all="ignore"):
+            return _reals(low / 2 + high / 2, counts > 0)
+
+
+def _reals(values: Array, valid: Array) -> pa.Array:
+    """NaN comes only from infinities. It stays one, so that it is not taken for a null."""
+    return buffers.to_array(np.where(np.isnan(values), np.inf, values), pa.float64(), valid)
+
+
+def _differences(later: pa.Array, earlier: pa.Array) -> Array:
+    """As float64. Integers are subtracted exactly, and then rounded; times give seconds."""
+    if pa.types.is_floating(later.type):
+        with np.errstate(all="ignore"):
+            return buffers.values(later).astype(np.float64) - buffers.values(earlier)
+    a, b = words_of(later), words_of(earlier)
+    spans = (np.maximum(a, b) - np.minimum(a, b)).view(np.uint64).astype(np.float64) * np.where(a < b, -1, 1)
+    if pa.types.is_date(later.type):
+        return spans * 86400
+    return spans / ticks_per_second(later.type) if pa.types.is_temporal(later.type) else spans
+
+
+@dataclass(frozen=True)
+class Lag:
+    """Gives a row for each sorted row."""
+
+    shift: int
+    label = "lag"
+
+    def __call__(self, groups: Groups, column: pa.Array) -> Column:
+        values, rows = column.take(groups.order), np.arange(len(column))
+        partners = np.clip(rows - self.shift, 0, max(0, len(column) - 1))
+        earlier = values.take(partners)
+        valid = (partners == rows - self.shift) & (groups.numbers[partners] == groups.numbers)
+        return _reals(_differences(values, earlier), valid & buffers.present(values) & buffers.present(earlier))
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """Numbers the sessions from 0, for each sorted row. Among many ranges of keys, each goes on from the last."""
+
+    gap: float
+    label = "sessions"
+
+    def __call__(self, groups: Groups, column: pa.Array) -> Column:
+        times, begins = column.take(groups.order), groups.is_first.copy()
+        begins[1:] |= _differences(times[1:], times[:-1]) > self.gap
+        return buffers.to_array(np.cumsum(begins & buffers.present(times)) - 1, pa.int64(), buffers.present(times))
+
+
+@dataclass(frozen=True)
+class InOrder:
+    """Gives each sorted row as it is."""
+
+    label = "sort"
+
+    def __call__(self, groups: Groups, column: pa.Array) -> Column:
+        return column.take(groups.order)

@@ -1,0 +1,63 @@
+"""Cutting text into lists, and times into their parts."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
+from gpu_etl.engines.cpu import buffers
+from gpu_etl.errors import RowFault, WorkflowError
+
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PARTS = {
+    "year": pc.year,
+    "quarter": pc.quarter,
+    "month": pc.month,
+    "week": pc.iso_week,
+    "day": pc.day,
+    "dayofyear": pc.day_of_year,
+    "weekday": pc.day_of_week,
+    "hour": pc.hour,
+    "minute": pc.minute,
+    "second": pc.second,
+}
+_YEARS = -62135596800, 253402300800  # 1 to 9999, in seconds
+
+
+def split_text(separator: str, text: pa.Array) -> pa.Array:
+    lists = pc.split_pattern(text, separator)
+    return pc.if_else(pc.equal(text, ""), pa.scalar([], lists.type), lists)
+
+
+def check_zone(zone: str) -> None:
+    try:
+        pc.hour(pa.array([0], pa.timestamp("s", zone)))
+    except pa.ArrowException:
+        raise WorkflowError(f"'{zone}' is not a time zone. Give a name such as Europe/Oslo.") from None
+
+
+def local_times(name: str, unit: str, zone: str | None, column: pa.Array) -> pa.Array:
+    """The clock's readings in `zone`. A number counts `unit`s since 1970, and a time with no zone is in UTC."""
+    values = elements(column)
+    if pa.types.is_date(values.type):
+        return with_elements(column, values.cast(pa.timestamp("s")))
+    if not pa.types.is_timestamp(values.type):
+        numbers = np.where(buffers.present(values), buffers.values(values), 0)
+        seconds = numbers.astype(np.result_type(numbers, np.uint32)) // PER_SECOND[unit]
+        if len(wrong := np.flatnonzero(~((seconds >= _YEARS[0]) & (seconds < _YEARS[1])))):
+            raise RowFault(
+                row_of_element(column, int(wrong[0])),
+                f"DateParts cannot read column {name}: it holds {values[wrong[0]]}",
+                f", which in {unit} since 1970 is not in the years 1 to 9999.\nSet `unit` to s, ms, us or ns.",
+            )
+        values = buffers.to_array(seconds.astype(np.int64), pa.timestamp("s"), buffers.present(values))
+    zoned = values.cast(pa.timestamp(values.type.unit, zone or values.type.tz))
+    return with_elements(column, pc.local_timestamp(zoned))
+
+
+def time_part(part: str, times: pa.Array) -> pa.Array:
+    return with_elements(times, PARTS[part](elements(times)).cast(pa.int32()))
+
+
+def ticks_per_second(kind: pa.DataType) -> float:
+    return 1 / 86400 if pa.types.is_date(kind) else PER_SECOND[kind.unit]

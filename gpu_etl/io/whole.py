@@ -1,0 +1,67 @@
+"""Reading a table that an operator is given, whole and in this process."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.dtypes import in_memory, is_supported
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.base import Frame, concat_frames
+from gpu_etl.errors import WorkflowError
+from gpu_etl.findings import Findings
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.io.opening import open_source
+from gpu_etl.io.partition import Restart
+from gpu_etl.io.read_options import ReadOptions
+from gpu_etl.io.source import Source
+from gpu_etl.schema import Schema
+
+PART_BYTES = 1 << 26
+
+
+def is_path(given: object) -> bool:
+    """A path, a list of them, or a mapping with `path` and perhaps `read`."""
+    if isinstance(given, Mapping):
+        return "path" in given and given.keys() <= {"path", "read"}
+    paths = given if isinstance(given, list | tuple) and given else [given]
+    return all(isinstance(path, str | os.PathLike | Location) for path in paths)
+
+
+def read_whole(given: Any, names: Sequence[str] | None = None) -> Frame:
+    """From a frame, a Dataset, a dict of lists or what `is_path` takes. By default, all its columns."""
+    options = ReadOptions()
+    if isinstance(given, Mapping) and is_path(given):
+        given, options = given["path"], ReadOptions.from_mapping(given.get("read") or {}, "read")
+    elif isinstance(given, Mapping):
+        try:
+            given = pa.table(dict(given))
+        except (pa.ArrowException, TypeError) as error:
+            raise WorkflowError(f"expected `path`, or columns of one length and one type each ({error}).") from None
+    elif hasattr(given, "to_ddf"):
+        given = given.to_arrow()
+    with storage_errors():
+        source = open_source(given, options)
+        while True:
+            try:
+                return _read(source, names or source.schema.column_names)
+            except Restart as restart:
+                source.learn(restart)
+
+
+def _read(source: Source, names: Sequence[str]) -> Frame:
+    columns = list(source.schema.select_by_name(names))
+    for column in columns:
+        if not is_supported(column.dtype):
+            raise WorkflowError(f"The table's column {column.name} is {column.dtype}. Leave it out, or convert it.")
+    source.check(names)
+    types = {name: source.read_type(name) for name in names}
+    frames = [f for p in source.stream(PART_BYTES) for f, _ in p.batches(host_engine(), types, Findings())]
+    empty = {c.name: pa.array([], arrow_type(in_memory(c.dtype), c.is_list)) for c in columns}
+    return concat_frames(host_engine(), frames or [empty])
+
+
+def schema_of_frame(frame: Frame) -> Schema:
+    return Schema(column_schema(name, column.type) for name, column in frame.items())

@@ -1,0 +1,228 @@
+"""Operators that fit figures for each key, and look them up."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Column, Compute, Engine
+from gpu_etl.engines.host import keyed_sums
+from gpu_etl.engines.host.tuples import JOINED
+from gpu_etl.engines.steps import Cast, Finite, Round, Step
+from gpu_etl.errors import DataError, OptionError, WorkflowError
+from gpu_etl.names import suggest
+from gpu_etl.ops.base import (
+    TUNING,
+    Further,
+    Inputs,
+    OnNonfinite,
+    Operator,
+    Output,
+    Results,
+    flatten,
+    for_column,
+    new_column,
+    require_numbers,
+    require_single,
+)
+from gpu_etl.ops.constants import Float32, Number
+from gpu_etl.ops.row_work import Folding
+from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.stats.content import OrderedContent
+from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
+from gpu_etl.stats.table import Table
+from gpu_etl.validation import Seed, Words, checked_by
+
+_LATER = "split_out", "split_every", "cat_cache", "out_path", "on_host", "name_sep", "tree_width"
+_MEASURES = {
+    "count": (),
+    "sum": (keyed_sums.SUM,),
+    "mean": (keyed_sums.SUM,),
+    "std": (keyed_sums.SUM, keyed_sums.SQUARES),
+    "var": (keyed_sums.SUM, keyed_sums.SQUARES),
+    "min": (keyed_sums.LOWEST,),
+    "max": (keyed_sums.HIGHEST,),
+}
+
+
+def _keys(op: Operator, inputs: Inputs, summed: Sequence[ColumnSchema]) -> list[list[ColumnSchema]]:
+    """A column that is summed is no key."""
+    require_single(op, require_numbers(op, list(summed)))
+    groups = [require_single(op, group) for group in inputs if len(group) > 1 or group[0] not in summed]
+    if not groups:
+        raise WorkflowError(f"{type(op).__name__} has no key column to the left of its >>.")
+    return groups
+
+
+def _sums(group: Sequence[ColumnSchema], summed: Sequence[ColumnSchema], *options: Any) -> KeyedSums:
+    names = tuple(column.name for column in (*group, *summed))
+    return KeyedSums(names, "string" if group[1:] else group[0].dtype, len(group), *options)
+
+
+def _looked_up(schema: ColumnSchema, group: Sequence[ColumnSchema], sums: KeyedSums, **rest: Any) -> Output:
+    """Its `compute` gives the key."""
+    first, *others = [column.name for column in group]
+    return Output(schema, first, compute=JOINED if others else None, statistic=sums, others=others, **rest)
+
+
+@dataclass(frozen=True)
+class JoinGroupby(Operator):
+    """For each key: how many fitted rows had it, and statistics of `cont_cols` over those. An unseen key gives null.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> graph = ["shop"] >> JoinGroupby(["amount"], stats=["count", "mean"])
+    >>> ge.Workflow(graph).fit_transform(pa.table({"shop": ["a", "b", "a"], "amount": [1, 5, 2]})).to_pydict()
+    {'shop_count': [2, 1, 2], 'shop_amount_mean': [1.5, 5.0, 1.5]}
+    """
+
+    ignored = TUNING
+    positional = ("cont_cols", "stats", *_LATER)
+
+    cont_cols: Further | None = None
+    stats: Words = ("count",)
+    _: KW_ONLY
+    name_sep: str = "_"
+    on_nonfinite: OnNonfinite = "error"
+
+    def check(self) -> None:
+        for name in self.stats or [""]:
+            if name not in _MEASURES:
+                raise OptionError(f"'{name}' is not a statistic. {suggest(name, _MEASURES)}", ("stats",))
+            if name != "count" and not self.cont_cols:
+                raise OptionError(f"{name} needs cont_cols.", ("stats",))
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        summed, outputs = inputs.further(self.cont_cols or ()), []
+        measures = frozenset(measure for name in self.stats for measure in _MEASURES[name])
+        for group in _keys(self, inputs, summed):
+            sums = _sums(group, summed, measures, self.on_nonfinite)
+            figures = KeyFigures(fitted.table if (fitted := results(sums)) else None, 1)
+            for words, figure, found, dtype in self._figures(figures, summed):
+                name = self.name_sep.join([*(column.name for column in group), *words])
+                steps: list[Step] = [Round(dtype), Finite(self.on_nonfinite)] if dtype in FLOATS else [Cast(dtype)]
+                schema = new_column(group[0], name, dtype, Tags.CONTINUOUS)
+                outputs.append(_looked_up(schema, group, sums, then=[figure], last_steps=(found, steps)))
+        return outputs
+
+    def _figures(
+        self, figures: KeyFigures, summed: Sequence[ColumnSchema]
+    ) -> Iterator[tuple[list[str], Compute, str, str]]:
+        """Each with the end of its name, the type that it is found in, and the type that it is given in."""
+        if "count" in self.stats:
+            yield ["count"], _Figure(figures, 0, "count", ""), "int64", "int32"
+        for number, column in enumerate(summed):
+            whole = ("float64", column.dtype) if column.dtype in FLOATS else ("int64", "int64")
+            types = {"sum": whole, "min": (column.dtype, column.dtype), "max": (column.dtype, column.dtype)}
+            for name in (name for name in self.stats if name != "count"):
+                found, dtype = types.get(name, ("float64", "float32"))
+                yield [column.name, name], _Figure(figures, number, name, column.dtype), found, dtype
+
+
+@dataclass(frozen=True)
+class _Figure:
+    figures: KeyFigures
+    column: int
+    label: str
+    dtype: str
+
+    def __call__(self, engine: Engine, key: Column) -> Column:
+        return self.figures.taken(engine, (self.column, self.label), self._values, self.figures.numbers(engine, key))
+
+    def _values(self) -> Column:
+        try:
+            return self.figures.figures().statistic(self.column, self.label, self.dtype)
+        except OverflowError:
+            raise DataError(f"JoinGroupby's {self.label} overflows. Clip or scale its cont_cols first.") from None
+
+
+@dataclass(frozen=True)
+class TargetEncoding(Operator):
+    """Give `TE_<key>_<target>`: the mean target of the key, smoothed towards the mean of all rows.
+
+    The fitted data is encoded out of fold. Any other gets the full statistics, and needs no target.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> workflow = ge.Workflow(["ad"] >> TargetEncoding("y", p_smooth=2))
+    >>> workflow.fit(pa.table({"ad": list("aabb"), "y": [1, 1, 0, 0]})).transform(pa.table({"ad": ["a", "z"]}))[0][0]
+    <pyarrow.FloatScalar: 0.75>
+    """
+
+    ignored = TUNING
+    positional = (
+        *("target", "target_mean", "kfold", "fold_seed", "p_smooth", "out_col", "out_dtype"),
+        *(*_LATER[:-1], "drop_folds", _LATER[-1]),
+    )
+
+    target: Further
+    target_mean: Number | dict[str, Number] | None = None
+    kfold: Annotated[int, Field(ge=1, le=255), checked_by(lambda value: 3 if value is None else value)] = 3
+    fold_seed: Seed | None = 42
+    p_smooth: Annotated[Number, Field(ge=0)] = 20
+    out_col: Words | None = None
+    out_dtype: Float32 = "float32"
+    _: KW_ONLY
+    name_sep: str = "_"
+    drop_folds: bool = True
+    out_of_fold: bool | None = None
+    on_nonfinite: OnNonfinite = "error"
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        if not (targets := inputs.further(self.target)):
+            raise WorkflowError("TargetEncoding needs a target.")
+        groups, outputs = _keys(self, inputs, targets), []
+        content = OrderedContent.of(list({c.name: c for c in (*flatten(groups), *targets)}.values()))
+        work = Folding("TargetEncoding", content.columns, content, self.kfold, self.fold_seed, self.out_of_fold)
+        rounding = "float64", [Round(self.out_dtype), Finite(self.on_nonfinite)]
+        for group in groups:
+            sums = _sums(group, targets, frozenset([keyed_sums.SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
+            figures = KeyFigures(fitted.table if (fitted := results(sums)) else None, self.kfold)
+            for number, target in enumerate(targets):
+                name = f"TE_{self.name_sep.join(column.name for column in group)}_{target.name}"
+                schema = new_column(group[0], name, self.out_dtype, Tags.CONTINUOUS)
+                is_given = not isinstance(self.target_mean, Mapping) or target.name in self.target_mean
+                mean = for_column(self, "target_mean", target.name) if is_given else None
+                gives = _Encoding(figures, number, self.p_smooth, mean)
+                outputs.append(_looked_up(schema, group, sums, rows=work, gives=gives, last_steps=rounding))
+        if self.out_col and len(self.out_col) != len(outputs):
+            raise WorkflowError(f"TargetEncoding gives {len(outputs)} columns, and out_col names {len(self.out_col)}.")
+        for number, name in enumerate(self.out_col or ()):
+            outputs[number] = replace(outputs[number], schema=replace(outputs[number].schema, name=name))
+        if not self.drop_folds:
+            outputs.append(Output(ColumnSchema("__fold__", "uint8"), groups[0][0].name, rows=work, gives=_fold_numbers))
+        return outputs
+
+    def explain(self, value: Any, result: float) -> tuple[str, str]:
+        return "which is not finite, or too large for its type", "Put a Clip with both bounds on the target"
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    figures: KeyFigures
+    column: int
+    smoothing: float
+    mean: float | None
+    label = "encode"
+
+    def __call__(self, engine: Engine, key: Column, folds: Any = None) -> Column:
+        width = len(self.figures.figures().keys) + 2
+        starts = width * self.figures.folds if folds is None else engine.arrays.asarray(width * folds)
+        rows = engine.from_words(engine.words(self.figures.numbers(engine, key)) + starts, "int64")
+        return self.figures.taken(engine, (self.column, self.smoothing, self.mean), self._values, rows)
+
+    def refitted(self, table: Table | None) -> "_Encoding":
+        return replace(self, figures=replace(self.figures, table=table))
+
+    def _values(self) -> Column:
+        try:
+            return self.figures.figures().encodings(self.column, self.smoothing, self.mean)
+        except OverflowError:
+            raise DataError("TargetEncoding's sums overflow float64. Clip or scale the target first.") from None
+
+
+def _fold_numbers(engine: Engine, key: Column, folds: Any = None) -> Column:
+    host = host_engine()
+    numbers = host.arrays.full(len(key), -1) if folds is None else folds
+    return engine.from_arrow(host.from_words(numbers, "uint8", numbers >= 0))

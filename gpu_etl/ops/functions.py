@@ -1,0 +1,169 @@
+"""Operators that users write: as an expression, a function or a class."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+from gpu_etl.dtypes import FLOATS
+from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.host import OnHost, formulas
+from gpu_etl.engines.host.functions import Applied
+from gpu_etl.engines.steps import Finite
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.names import abbreviate
+from gpu_etl.ops.base import Further, Inputs, OnNonfinite, Operator, Output, Results, flatten
+from gpu_etl.ops.convert import cast_steps
+from gpu_etl.ops.metadata import check_properties
+from gpu_etl.schema import ColumnSchema
+from gpu_etl.validation import DType, Words
+
+
+@dataclass(frozen=True)
+class Expression(Operator):
+    """One column, computed from others. docs/operators.md describes the language.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> graph = ["ts", "created"] >> Expression("ts - created", name="age")
+    >>> ge.Workflow(graph).transform(pa.table({"ts": [9, 5], "created": [2, None]})).to_pydict()
+    {'age': [7, None]}
+    """
+
+    expression: str
+    name: str | None = None
+    _: KW_ONLY
+    dtype: DType | None = None
+    on_nonfinite: OnNonfinite = "error"
+
+    def check(self) -> None:
+        formulas.columns_in(self.expression)
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        used = inputs.further(tuple(formulas.columns_in(self.expression)))
+        names, own = [column.name for column in used], flatten(inputs)
+        name = self.name or (own[0].name if len(own) == 1 else self.expression.strip())
+        found = replace(formulas.type_of(self.expression, used), name=name)
+        schema, steps = cast_steps(found, self.dtype or found.dtype)
+        if len(own) == 1:
+            schema = replace(schema, tags=own[0].tags)
+        compute = OnHost(
+            "expressions", partial(formulas.evaluate, self.expression, names, "Expression", self.on_nonfinite)
+        )
+        return [Output(schema, names[0], compute=compute, others=names[1:], last_steps=(found.dtype, steps))]
+
+
+@dataclass(frozen=True)
+class LambdaOp(Operator):
+    """Apply `f(column)` or `f(column, frame)` to each column, as pandas with Arrow-backed dtypes.
+
+    It sees a part of the rows at a time, so each row's result must follow from that row alone.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["x"] >> LambdaOp(lambda column: column * 2)).transform(pa.table({"x": [1, None]})).to_pydict()
+    {'x': [2, None]}
+    """
+
+    f: Callable[..., Any]
+    dependency: Further | None = None
+    label: str | None = None
+    dtype: DType | None = None
+    tags: Words | None = None
+    properties: dict[str, Any] | None = None
+    _: KW_ONLY
+    on_nonfinite: OnNonfinite = "error"
+
+    def check(self) -> None:
+        check_properties(self.properties)
+        if _parameters(self.f) > 2:
+            raise OptionError("f must take a column, or a column and a frame.", ("f",))
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        outputs, takes_frame = [], _parameters(self.f) == 2
+        beside = [c.name for c in flatten(inputs) if not inputs.is_absent(c.name)]
+        beside += [c.name for c in inputs.further(self.dependency or ())]
+        for column in flatten(inputs):
+            names = list(dict.fromkeys([column.name, *(beside if takes_frame else ())]))
+            owner = f"The function {self.label or getattr(self.f, '__name__', 'of LambdaOp')} on column {column.name}"
+            function = Applied(owner, partial(_on_column, self.f, column.name, takes_frame), names)
+            [found] = inputs.types_from(function, self.dtype)
+            properties = {**(column.properties if found.is_list == column.is_list else {}), **(self.properties or {})}
+            schema = replace(found, tags=column.tags, properties=properties).with_tags(self.tags or ())
+            outputs += _given_by(replace(function, expected=[schema]), self.on_nonfinite)
+        return outputs
+
+    def explain(self, value: Any, result: float) -> tuple[str, str]:
+        return "as the function's result", "Have it give a finite number or null"
+
+
+def _parameters(function: Callable[..., Any]) -> int:
+    """How many it needs."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return 1
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+
+
+def _on_column(function: Callable[..., Any], name: str, takes_frame: bool, frame: Any) -> dict[str, Any]:
+    return {name: function(frame[name], frame) if takes_frame else function(frame[name])}
+
+
+@dataclass(frozen=True)
+class _Pick:
+    name: str
+    label = "pick"
+
+    def __call__(self, engine: Engine, frame: Frame) -> Column:
+        return frame[self.name]
+
+
+def _given_by(function: Applied, on_nonfinite: Any = "error") -> list[Output]:
+    compute, (first, *others) = OnHost("users' functions", function), function.names
+    checks = {c.name: (c.dtype, [Finite(on_nonfinite)] * (c.dtype in FLOATS)) for c in function.expected}
+    return [
+        Output(c, first, compute=compute, others=others, then=[_Pick(c.name)], last_steps=checks[c.name])
+        for c in function.expected
+    ]
+
+
+@dataclass(frozen=True)
+class UserOperator(Operator):
+    """The base of your own operators. Its annotated attributes are its options, checked and saved like any other's.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> class Ratio(UserOperator):
+    ...     smoothing: float = 1.0
+    ...     def transform(self, frame):
+    ...         return {"rate": frame["clicks"] / (frame["views"] + self.smoothing)}
+    >>> ge.Workflow(["clicks", "views"] >> Ratio()).transform(pa.table({"clicks": [1], "views": [3]})).to_pydict()
+    {'rate': [0.25]}
+    """
+
+    output_tags: ClassVar[Sequence[str]] = ()
+
+    def __init_subclass__(cls) -> None:
+        """Its fields are found as it is made, so that it needs no decorator. One that it has anyway does no harm."""
+        dataclass(frozen=True)(cls)
+        for method in ("__setattr__", "__delattr__"):  # it inherits them, and the decorator refuses to replace its own
+            delattr(cls, method)
+
+    @abstractmethod
+    def transform(self, frame: Any) -> Any:
+        """From a pandas frame with a part of the rows, to a frame or a dict of columns with as many."""
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return frame_outputs(inputs, type(self).__name__, self.transform, flatten(inputs), self.output_tags)
+
+
+def frame_outputs(
+    inputs: Inputs, owner: str, transform: Callable[[Any], Any], used: Sequence[ColumnSchema], tags: Sequence[str]
+) -> list[Output]:
+    """A column that keeps its name keeps its tags."""
+    given = {column.name: column for column in used}
+    function = Applied(owner, transform, list(given))
+    if not (found := inputs.types_from(function)):
+        raise WorkflowError(f"{owner} gave no columns for {abbreviate(given)}.")
+    expected = [replace(column, tags=given.get(column.name, column).tags).with_tags(tags) for column in found]
+    return _given_by(replace(function, expected=expected))

@@ -1,0 +1,119 @@
+"""Operators on whole lists."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from gpu_etl.dtypes import FLOATS, NUMBERS, value_range
+from gpu_etl.engines import portable
+from gpu_etl.engines.base import Column, Engine
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
+from gpu_etl.ops.constants import finite
+from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.stats.extremes import Lengths
+from gpu_etl.validation import one_of
+
+VALUE_COUNT = "value_count"
+_Index = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+
+
+def _with_lengths(column: ColumnSchema, shortest: int, longest: int) -> ColumnSchema:
+    return replace(column, properties={**column.properties, VALUE_COUNT: {"min": shortest, "max": longest}})
+
+
+@dataclass(frozen=True)
+class ListSlice(Operator):
+    """Python's `[start:end]` of each list, except that a lone positive n is the first n. `pad` fills it up.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> graph = ["seen"] >> ListSlice(-2, pad=True, pad_side="left")
+    >>> ge.Workflow(graph).transform(pa.table({"seen": [[3, 4, 5], [6]]})).to_pydict()
+    {'seen': [[4, 5], [0, 6]]}
+    """
+
+    start: _Index
+    end: _Index | None = None
+    pad: bool = False
+    pad_value: Annotated[int | float | str | None, finite] = 0
+    _: KW_ONLY
+    pad_side: Annotated[str, one_of("right", "left")] = "right"
+
+    def check(self) -> None:
+        if self.pad and self._longest is None:
+            raise OptionError("the slice has no greatest length to pad to. Count start and end from the same side.")
+        if self.pad_side == "left" and not self.pad:
+            raise OptionError("pad_side needs pad=True.", ("pad_side",))
+
+    @property
+    def _bounds(self) -> tuple[int, int | None]:
+        return (0, self.start) if self.start > 0 and self.end is None else (self.start, self.end)
+
+    @property
+    def _longest(self) -> int | None:
+        start, end = self._bounds
+        if end is None:
+            return -start if start < 0 else None
+        if (start < 0) == (end < 0):
+            return max(0, end - start)
+        return min(-start, end) if start < 0 else None
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        outputs, longest = [], self._longest
+        for column in flatten(inputs):
+            if not column.is_list:
+                raise WorkflowError(
+                    f"ListSlice needs lists, and {column.name} is {column.dtype}. Use Groupby or Split."
+                )
+            schema = replace(column, properties={k: v for k, v in column.properties.items() if k != VALUE_COUNT})
+            if longest is not None:
+                schema = _with_lengths(schema, longest if self.pad else 0, longest)
+            value = self._padding(column) if self.pad else None
+            if column.table_size and not 0 <= (value or 0) < column.table_size:
+                schema = replace(schema, table_size=None)
+            outputs.append(Output(schema.with_tags(Tags.LIST), column.name, compute=_Slice(self, column.dtype, value)))
+        return outputs
+
+    def _padding(self, column: ColumnSchema) -> Any:
+        value, dtype = self.pad_value, column.dtype
+        if value is None or (isinstance(value, str) and dtype == "string"):
+            return value
+        if not isinstance(value, str) and (dtype in NUMBERS or (dtype != "string" and value == 0)):
+            low, high = value_range(dtype) if dtype in NUMBERS else (0, 0)
+            if low <= value <= high and (dtype in FLOATS or value == int(value)):
+                return float(value) if dtype in FLOATS else bool(value) if dtype == "bool" else int(value)
+        raise WorkflowError(f"ListSlice cannot pad column {column.name}, of {dtype}, with {value!r}. Set pad_value.")
+
+
+@dataclass(frozen=True)
+class _Slice:
+    op: ListSlice
+    dtype: str
+    value: Any
+    label = "slice"
+
+    def __call__(self, engine: Engine, column: Column) -> Column:
+        op, lists = self.op, portable.sliced_lists(engine, column, *self.op._bounds)
+        if not op.pad:
+            return lists
+        return portable.padded_lists(engine, lists, self.dtype, op._longest or 0, self.value, op.pad_side == "left")
+
+
+@dataclass(frozen=True)
+class ValueCount(Operator):
+    """Store the lengths of the shortest and the longest fitted list as the property `value_count`.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["x"] >> ValueCount()).fit(pa.table({"x": [[1], [2, 3]]})).output_schema["x"].properties
+    {'value_count': {'min': 1, 'max': 2}}
+    """
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        outputs = []
+        for column in flatten(inputs):
+            schema, lengths = column, Lengths((column.name,), column.dtype) if column.is_list else None
+            if lengths and (fitted := results(lengths)) and fitted.totals["values"]:
+                schema = _with_lengths(column, int(fitted.totals["min"]), int(fitted.totals["max"]))
+            outputs.append(Output(schema, column.name, statistic=lengths))
+        return outputs

@@ -1,0 +1,71 @@
+"""Operators that drop rows."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.host import formulas, on_host
+from gpu_etl.engines.host.functions import passing_rows, true_rows
+from gpu_etl.engines.portable import complete_rows
+from gpu_etl.errors import WorkflowError
+from gpu_etl.ops.base import Inputs, OnNonfinite, Operator, Output, Results, flatten, passed_on
+from gpu_etl.ops.row_work import Selecting
+from gpu_etl.schema import type_label
+
+
+@dataclass(frozen=True)
+class Dropna(Operator):
+    """Drop the rows that have a null in any of these columns, from all the workflow's branches.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow((["x"] >> Dropna()) + "y").transform(pa.table({"x": [1, None], "y": ["a", "b"]})).to_pydict()
+    {'x': [1], 'y': ['a']}
+    """
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        names = tuple(column.name for column in flatten(inputs))
+        return passed_on(flatten(inputs), Selecting("Dropna", names, _complete, is_lenient=True))
+
+
+def _complete(engine: Engine, frame: Frame) -> Frame:
+    return {"rows": complete_rows(engine, list(frame.values()))}
+
+
+@dataclass(frozen=True)
+class Filter(Operator):
+    """Keep the rows for which `f` holds, in all the workflow's branches. Null does not pass.
+
+    `f` is an expression, or a function from a pandas frame to a mask or to the rows that pass.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["x"] >> Filter("x != 1")).transform(pa.table({"x": [1, 2, None]})).to_pydict()
+    {'x': [2]}
+    """
+
+    f: str | Callable[[Any], Any]
+    _: KW_ONLY
+    label: str | None = None
+    on_nonfinite: OnNonfinite = "error"
+
+    def check(self) -> None:
+        if isinstance(self.f, str):
+            formulas.columns_in(self.f)
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        columns = used = flatten(inputs)
+        if isinstance(self.f, str):
+            used = inputs.further(tuple(formulas.columns_in(self.f)))
+            if (kind := type_label(formulas.type_of(self.f, used))) != "bool":
+                raise WorkflowError(
+                    f"Filter needs true or false, and {self.f!r} gives {kind}. Compare it with a value."
+                )
+        names = tuple(column.name for column in used)
+        return passed_on(columns, Selecting("Filter", names, self._choose, is_lenient=callable(self.f)))
+
+    def _choose(self, engine: Engine, frame: Frame) -> Frame:
+        columns = on_host(engine, "which rows pass a Filter", *frame.values())
+        if callable(self.f):
+            return {"rows": engine.from_arrow(passing_rows(self.f, list(frame), *columns))}
+        mask = formulas.evaluate(self.f, list(frame), "Filter", self.on_nonfinite, *columns).column
+        return {"rows": engine.from_arrow(true_rows(mask))}

@@ -1,0 +1,194 @@
+"""Binding one operator: from what its outputs say, to expressions, statistics and a stage."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpu_etl.engines.host.functions import Applied
+from gpu_etl.errors import WorkflowError
+from gpu_etl.io.partition import ReadType
+from gpu_etl.names import suggest
+from gpu_etl.ops.base import Operator, Output, Parent
+from gpu_etl.ops.row_work import Folding, RowWork, Selecting
+from gpu_etl.plan import trials
+from gpu_etl.plan.columns import Bound, Given
+from gpu_etl.plan.expressions import Call, Expression, Read, extend
+from gpu_etl.plan.faults import Blame
+from gpu_etl.plan.stages import Gathering, Product, Rows, Stage, StatisticKey, scheduled
+from gpu_etl.schema import ColumnSchema, type_label
+from gpu_etl.stats.base import Fitted, Statistic
+
+Groups = list[list[Bound]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a plan's operators share."""
+
+    given: Given
+    input: Callable[[str], Bound]
+    fitted: dict[StatisticKey, Fitted]
+    types: trials.Types
+    out_of_fold: bool | None
+
+
+def _needs(columns: Sequence[Bound]) -> frozenset[StatisticKey]:
+    return frozenset().union(*(column.needs for column in columns))
+
+
+def _sources(columns: Sequence[Bound]) -> frozenset[str]:
+    return frozenset().union(*(column.sources for column in columns))
+
+
+class Application:
+    """It is also the operator's `Inputs`."""
+
+    def __init__(
+        self, op: Operator, number: int, parents: Sequence[tuple[Groups, Rows]], first_rows: Rows, setting: Setting
+    ) -> None:
+        self._op, self._number, self._parents, self._first_rows, self._setting = (
+            op,
+            number,
+            parents,
+            first_rows,
+            setting,
+        )
+        self._groups, self.rows = parents[0]
+        self._columns = {column.schema.name: column for group in self._groups for column in group}
+        self._shared: dict[Hashable, Expression] = {}
+        self.gatherings: dict[StatisticKey, Gathering] = {}
+        outputs = op.outputs(self, self._result)
+        for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
+            self._gathering(statistic)
+        self._with: list[Bound] = []  # what every product of the stage takes
+        self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
+
+        # A source's first output takes its place in its group, if it has no other. The rest follow, each alone.
+        group_of = {column.schema.name: i for i, group in enumerate(self._groups) for column in group}
+        regrouped: Groups = [[] for _ in self._groups]
+        in_place = True
+        for output in outputs:
+            column = self._bound(output)
+            in_place = in_place and output.source in group_of and not output.others
+            in_place = in_place and not any(regrouped[group_of[output.source] + 1 :])
+            if in_place:
+                regrouped[group_of.pop(output.source)].append(column)
+            else:
+                regrouped.append([column])
+        self.groups = [group for group in regrouped if group]
+        if self._stage:
+            self.rows = self.rows.after(self._stage, _needs(self._with), _sources(self._with))
+
+    def __iter__(self) -> Iterator[list[ColumnSchema]]:
+        return ([column.schema for column in group] for group in self._groups)
+
+    def further(self, option: Any) -> list[ColumnSchema]:
+        if not isinstance(option, Parent):
+            return [self._further(name).schema for name in option]
+        groups, rows = self._parents[option.number]
+        self.rows |= rows
+        for column in (columns := [column for group in groups for column in group]):
+            if self._columns.setdefault(name := column.schema.name, column).expression is not column.expression:
+                raise WorkflowError(f"{type(self._op).__name__} is given two columns named '{name}'. Rename one.")
+        return [column.schema for column in columns]
+
+    def _further(self, name: str) -> Bound:
+        if name not in self._columns:
+            is_grouped, raw = self.rows.grouping is not self._first_rows.grouping, self._setting.given.columns
+            if is_grouped or name not in raw:
+                hint = suggest(name, [*self._columns, *(() if is_grouped else raw)])
+                raise WorkflowError(f"{type(self._op).__name__} needs a column '{name}', and there is none. {hint}")
+            self._columns[name] = self._setting.input(name)
+        return self._columns[name]
+
+    def is_absent(self, name: str) -> bool:
+        return not self._columns[name].sources.isdisjoint(self._setting.given.absent)
+
+    def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
+        columns, setting = [self._columns[name] for name in function.names], self._setting
+        known, given = setting.types.setdefault(self._number, {}), [type_label(column.schema) for column in columns]
+        if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
+            real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
+            known[name] = trials.Trial(given, trials.types_from(function, columns, real, declared))
+        return known[name].found
+
+    def _key(self, statistic: Statistic) -> StatisticKey:
+        return StatisticKey(self._number, statistic.kind, statistic.columns)
+
+    def _result(self, statistic: Statistic) -> Fitted | None:
+        if statistic.supplied:
+            self._setting.fitted.setdefault(self._key(statistic), statistic.supplied)
+        return self._setting.fitted.get(self._key(statistic))
+
+    def _gathering(self, statistic: Statistic) -> Gathering:
+        if (key := self._key(statistic)) not in self.gatherings:
+            columns = [self._columns[name] for name in statistic.columns]
+            self.gatherings[key] = gathering(key, statistic, columns, self.rows, self._op)
+        return self.gatherings[key]
+
+    def _stage_of(self, work: RowWork) -> Stage | None:
+        """None where a label is absent, or the folds make no difference."""
+        names, content, known = list(work.sources), None, None
+        absent = list(filter(self.is_absent, names))
+        if isinstance(work, Selecting) and absent and (work.is_lenient or absent == names):
+            missing = _sources([self._columns[name] for name in absent]) & self._setting.given.absent
+            self.rows = replace(self.rows, skipped=self.rows.skipped | missing)
+            if not (names := [name for name in names if name not in absent]):
+                return None
+        if isinstance(work, Folding):
+            choice = work.out_of_fold if self._setting.out_of_fold is None else self._setting.out_of_fold
+            if work.folds == 1:
+                return None
+            item = self._gathering(work.content)  # it is fitted in any case, since a later call may choose otherwise
+            self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
+            if choice is False or (absent and not choice):
+                return None
+            work, names = replace(work, out_of_fold=choice), [] if absent else names
+            content, known = None if absent else item, self._result(work.content)
+        else:
+            self._with = [self._columns[name] for name in names]
+        inputs = {name: self._columns[name].expression for name in names}
+        return Stage(work, inputs, self.rows.stages, {}, content, known.totals if known else {})
+
+    def _bound(self, output: Output) -> Bound:
+        columns = [self._columns[name] for name in (output.source, *output.others)]
+        source, blame = columns[0], Blame(output.source, self._op)
+        result_blame = Blame(output.schema.name, self._op)
+        key = output.source, *output.others, id(output.compute), repr(output.steps)
+        if key not in self._shared:
+            self._shared[key] = extend(source.expression, source.schema.dtype, output.steps, blame)
+            if output.compute:
+                others = tuple(column.expression for column in columns[1:])
+                self._shared[key] = Call(self._shared[key], output.compute, others, result_blame)
+        expression, item = self._shared[key], self._gathering(output.statistic) if output.statistic else None
+        if output.gives is not None:
+            expression, columns = self._product(output, expression, item), [*columns, *self._with]
+        for compute in output.then:
+            expression = Call(expression, compute)
+        expression = extend(expression, *output.last_steps, result_blame)
+        needs = _needs(columns) | (item.needs | {item.key} if item else frozenset())
+        decoder = output.decoder(source.decoder) if output.schema.table_size else None
+        return Bound(
+            output.schema, expression, needs, _sources(columns), decoder, not self._setting.fitted.keys() >= needs
+        )
+
+    def _product(self, output: Output, expression: Expression, item: Gathering | None) -> Expression:
+        if self._stage is None:  # with no folds. A join that lacks its key is refused later
+            return Call(expression, output.gives) if callable(output.gives) else expression
+        place = self._setting.given.level, self._number, len(self._stage.products)
+        name = f"\0{place}\0{self._stage.work.label}"
+        self._stage.products[name] = Product(output.gives, expression, item)
+        return Read(name, ReadType(output.last_steps[0] or output.schema.dtype, "stored"))
+
+
+def gathering(
+    key: StatisticKey, statistic: Statistic, columns: Sequence[Bound], rows: Rows, op: Operator | None
+) -> Gathering:
+    inputs = tuple(
+        extend(c.expression, c.schema.dtype, statistic.steps(c.schema.name), Blame(c.schema.name, op, fitting=True))
+        for c in columns
+    )
+    if statistic.joint:
+        inputs = (Call(inputs[0], statistic.joint, inputs[1:]),)
+    needs, sources = _needs(columns) | rows.needs, _sources(columns) | rows.sources
+    return Gathering(key, statistic, inputs, needs, type(op).__name__, sources, scheduled(rows.stages, inputs))

@@ -1,0 +1,71 @@
+"""Columns as a plan knows them."""
+
+from dataclasses import dataclass, replace
+
+from gpu_etl.dtypes import in_memory, is_supported
+from gpu_etl.errors import DataError
+from gpu_etl.io.source import Source
+from gpu_etl.ops.convert import cast_steps
+from gpu_etl.plan.expressions import Expression, extend
+from gpu_etl.plan.faults import Blame
+from gpu_etl.plan.stages import Rows, StatisticKey
+from gpu_etl.schema import ColumnSchema, Schema
+from gpu_etl.stats.decoding import Decoder
+
+ALL_ROWS = Rows()
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A column: its schema, how it is computed, and the statistics and the dataset's columns that this takes."""
+
+    schema: ColumnSchema
+    expression: Expression
+    needs: frozenset[StatisticKey] = frozenset()
+    sources: frozenset[str] = frozenset()
+    decoder: Decoder | None = None
+    is_pending: bool = False  # some of those statistics are still to be fitted
+    rows: Rows = ALL_ROWS  # set on a workflow's outputs, which all have the same
+
+    def cast(self, dtype: str) -> "Bound":
+        current = replace(self.schema, dtype=in_memory(self.schema.dtype))
+        schema, steps = cast_steps(current, dtype)
+        if not steps:
+            return self
+        expression = extend(self.expression, current.dtype, steps, Blame(current.name))
+        return replace(self, schema=schema, expression=expression)
+
+
+Columns = dict[str, Bound]
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a workflow is applied to: the columns of `source`, after `level` other workflows."""
+
+    columns: Columns
+    source: Source | None = None
+    level: int = 0
+    absent: frozenset[str] = frozenset()  # columns that only stand in for what the fit saw
+
+    @property
+    def missing_hint(self) -> str:
+        return self.source.missing_hint if self.source and not self.level else ""
+
+
+def schema_of(columns: Columns) -> Schema:
+    return Schema(column.schema for column in columns.values())
+
+
+def rows_of(columns: Columns) -> Rows:
+    return next((column.rows for column in columns.values()), ALL_ROWS)
+
+
+def usable(column: Bound) -> Bound:
+    schema = column.schema
+    if not is_supported(schema.dtype):
+        raise DataError(
+            f"Column {schema.name} is stored as {schema.dtype}, which gpu-etl cannot read. "
+            "Leave it out, or store it as a number, text, a time, or a list of one of those."
+        )
+    return replace(column, schema=replace(schema, dtype=in_memory(schema.dtype)))

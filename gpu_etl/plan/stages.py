@@ -1,0 +1,146 @@
+"""Which rows a set of columns has, and the work on whole rows that it takes to get there.
+
+Stages run one after another, each on the partitions that the last one left, and add their products as columns. An
+expression is computed after them all, so a row that one branch drops is dropped from every branch.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from gpu_etl.engines.base import Column, Engine, Frame, take_frame
+from gpu_etl.errors import WorkflowError
+from gpu_etl.findings import Findings
+from gpu_etl.io.partition import ReadType
+from gpu_etl.ops.row_work import Grouping, RowWork, Selecting
+from gpu_etl.plan.expressions import Evaluator, Expression, reads
+from gpu_etl.stats.base import Statistic, Totals
+
+
+class StatisticKey(NamedTuple):
+    node: int
+    kind: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """A statistic to gather, and the expressions that feed it."""
+
+    key: StatisticKey
+    statistic: Statistic
+    inputs: tuple[Expression, ...]
+    needs: frozenset[StatisticKey]
+    operator: str
+    sources: frozenset[str] = frozenset()
+    stages: tuple["Stage", ...] = ()  # as scheduled
+
+
+class Product(NamedTuple):
+    gives: Any
+    expression: Expression
+    gathering: Gathering | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    work: RowWork
+    inputs: Mapping[str, Expression]
+    before: tuple["Stage", ...]
+    products: dict[str, Product] = field(default_factory=dict)  # by the name that they are read under
+    content: Gathering | None = None  # of a Folding that has to recognise its rows, and what the fit found
+    known: Totals = field(default_factory=dict)
+
+    @property
+    def changes_rows(self) -> bool:
+        return isinstance(self.work, Selecting | Grouping)
+
+    @property
+    def needs_all_rows(self) -> bool:
+        return not isinstance(self.work, Selecting)
+
+    def selection(self, engine: Engine, frame: Frame, kept: Iterable[str]) -> tuple[Column, Frame]:
+        """For a Selecting: the numbers of the batch's rows that it chooses, and these columns and its own for them."""
+        assert isinstance(self.work, Selecting)
+        found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Findings()))
+        own = {name: found[product.gives] for name, product in self.products.items()}
+        return found["rows"], take_frame(engine, {name: frame[name] for name in kept}, found["rows"]) | own
+
+    def expressions(self, wanted: Iterable[str]) -> list[Expression]:
+        """What it computes to give these products."""
+        own = [] if isinstance(self.work, Selecting) else [self.products[n] for n in wanted if n in self.products]
+        return [*self.inputs.values(), *(product.expression for product in own)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`stages` holds each stage after those before it. A Grouping stands for all that came before it."""
+
+    stages: tuple[Stage, ...] = ()
+    needs: frozenset[StatisticKey] = frozenset()
+    sources: frozenset[str] = frozenset()  # the dataset's columns that decide which rows there are
+    skipped: frozenset[str] = frozenset()  # absent ones that would have had a say
+
+    @property
+    def grouping(self) -> Stage | None:
+        return self.stages[0] if self.stages and isinstance(self.stages[0].work, Grouping) else None
+
+    def __or__(self, other: "Rows") -> "Rows":
+        if self is other:
+            return self
+        if self.grouping is not other.grouping:
+            raise WorkflowError(
+                "Groupby gives a row for each group, so its columns cannot stand beside those of other rows. "
+                "Pass all the columns through one Groupby."
+            )
+        stages = tuple(dict.fromkeys([*self.stages, *other.stages]))
+        return Rows(stages, self.needs | other.needs, self.sources | other.sources, self.skipped | other.skipped)
+
+    def after(self, stage: Stage, needs: frozenset[StatisticKey], sources: frozenset[str]) -> "Rows":
+        if not stage.changes_rows:
+            return replace(self, stages=(*self.stages, stage))
+        stages = (stage,) if isinstance(stage.work, Grouping) else (*self.stages, stage)
+        return Rows(stages, self.needs | needs, self.sources | sources, self.skipped)
+
+
+def _unrolled(stages: Sequence[Stage]) -> list[Stage]:
+    is_grouped = stages and isinstance(stages[0].work, Grouping)
+    return [*_unrolled(stages[0].before), *stages] if is_grouped else list(stages)
+
+
+def wanted_columns(stages: Sequence[Stage], final: Mapping[str, ReadType]) -> list[dict[str, ReadType]]:
+    """What is read of the source, and then of what each stage leaves. One that is not needed reads nothing."""
+    wanted = [dict(final)]
+    for stage in reversed(stages):
+        kept = {name: kind for name, kind in wanted[-1].items() if name not in stage.products}
+        is_needed = stage.changes_rows or len(kept) < len(wanted[-1])
+        wanted.append(kept | reads(stage.expressions(wanted[-1]) if is_needed else ()))
+    return wanted[::-1]
+
+
+def source_reads(stages: Sequence[Stage], expressions: Iterable[Expression]) -> dict[str, ReadType]:
+    return wanted_columns(stages, reads(expressions))[0]
+
+
+def scheduled(stages: Sequence[Stage], expressions: Iterable[Expression]) -> tuple[Stage, ...]:
+    """Those that these expressions need, in an order in which each sees just the rows of its own branch."""
+    if not (everything := _unrolled(stages)):
+        return ()
+    pairs = zip(everything, wanted_columns(everything, reads(expressions))[1:], strict=True)
+    needed = [stage for stage, wanted in pairs if stage.changes_rows or not wanted.keys().isdisjoint(stage.products)]
+
+    def changes_before(stage: Stage) -> list[Stage]:
+        return [earlier for earlier in _unrolled(stage.before) if earlier.changes_rows]
+
+    order: dict[Stage, None] = {}
+    for stage in sorted(
+        (s for s in needed if s.needs_all_rows), key=lambda s: (len(changes_before(s)), s.changes_rows)
+    ):
+        order |= dict.fromkeys(changes_before(stage))
+        if other := [done for done in order if done.changes_rows and done not in changes_before(stage)]:
+            raise WorkflowError(
+                f"{stage.work.label} looks at all the rows of its branch, and so does an operator after another "
+                f"branch's {other[0].work.label}. Drop the rows once, before both."
+            )
+        order[stage] = None
+    return tuple(order | dict.fromkeys(needed))

@@ -1,0 +1,126 @@
+"""A fitted workflow applied to a row or a few, given as dicts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.dtypes import HEX, NULL
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.host.functions import from_series
+from gpu_etl.errors import DataError, WorkflowError
+from gpu_etl.io.frame_source import FrameSource
+from gpu_etl.io.read_options import ReadOptions
+from gpu_etl.plan import one_row
+from gpu_etl.plan.columns import Columns, Given, schema_of
+from gpu_etl.plan.expressions import guard, reads
+from gpu_etl.plan.fitted import FittedGraph, placeholder
+from gpu_etl.plan.stages import scheduled
+from gpu_etl.runtime.collect import gathered
+from gpu_etl.runtime.inline import InlineRunner
+from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.projection import Projection
+from gpu_etl.schema import ColumnSchema, Schema
+
+Row = Mapping[str, Any]
+_NO_OPTIONS = ReadOptions()
+
+
+class Serving:
+    """It changes nothing but its caches, and two threads that fill one at once put in the same."""
+
+    def __init__(self, fitted: FittedGraph) -> None:
+        self.fitted, self._inputs = fitted, fitted.schema()
+        self._names = frozenset(self._inputs.column_names)
+        self._routes: dict[tuple[frozenset[str], bool], _Route] = {}
+
+    def row(self, row: Row) -> dict[str, Any] | None:
+        route = self._route(_checked(row).keys(), True)
+        if len(rows := route.quickly(row)) > 1:
+            raise WorkflowError(
+                f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
+            )
+        return rows[0] if rows else None
+
+    def rows(self, given: Iterable[Row]) -> list[dict[str, Any]]:
+        if isinstance(given, Mapping) or not isinstance(given, Iterable):
+            raise WorkflowError("transform_rows takes a list of dicts. For one, use transform_row.")
+        rows = list(map(_checked, given))
+        present = self._names.intersection(set().union(*rows))
+        for number, row in enumerate(rows, 1):
+            if missing := sorted(present - row.keys()):
+                raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
+        return self._route(present, False).batch(rows) if rows else []
+
+    def _route(self, keys: Iterable[str], is_alone: bool) -> "_Route":
+        name = self._names.difference(keys), is_alone
+        if (route := self._routes.get(name)) is None:
+            given = {c.name: placeholder(c) for c in self._inputs if c.name not in name[0]}
+            given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
+            # One row is never the fitted data.
+            fitted = replace(self.fitted, out_of_fold=False) if is_alone else self.fitted
+            route = self._routes[name] = _Route(fitted.apply(Given(given)), self._inputs)
+        return route
+
+
+def _checked(row: Any) -> Row:
+    if type(row) is dict or isinstance(row, Mapping):
+        return row
+    raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
+
+
+def _projection(columns: Columns, names: Sequence[str]) -> Projection:
+    expressions = {name: guard(columns[name].expression, columns[name].schema.dtype, name) for name in names}
+    stages = scheduled(columns[names[0]].rows.stages, expressions.values())
+    return Projection(schema_of(columns).select_by_name(names), reads(expressions.values()), expressions, stages)
+
+
+class _Route:
+    """For rows that have certain keys. Plain Python computes what it can, and a batch of one row the rest."""
+
+    def __init__(self, columns: Columns, inputs: Schema) -> None:
+        self._inputs, self._whole = inputs, _projection(columns, list(columns))
+        compiled = {name: one_row.compiled(given, inputs) for name, given in self._whole.expressions.items()}
+        self._quick = [(name, function) for name, function in compiled.items() if function]
+        rest = [name for name, function in compiled.items() if not function] or list(columns)[: len(self._whole.stages)]
+        self._rest = _projection(columns, rest) if rest else None
+
+    def quickly(self, row: Row) -> list[dict[str, Any]]:
+        try:
+            values = {name: function(row) for name, function in self._quick}
+        except one_row.UNUSUAL:
+            return self.batch([row])
+        if self._rest is None:
+            return [values]
+        merged = [values | more for more in self._through(self._rest, [row])]
+        return [{name: both[name] for name in self._whole.expressions} for both in merged]
+
+    def batch(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        if self._rest is None and rows[1:]:
+            try:
+                return [{name: function(row) for name, function in self._quick} for row in rows]
+            except one_row.UNUSUAL:
+                pass
+        return self._through(self._whole, rows)
+
+    def _through(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        columns = {name: _column(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
+        source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
+        return gathered(projection, View(source, "rows"), InlineRunner()).to_pylist()
+
+
+def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
+    try:
+        array = from_series(values)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise DataError(f"Column {fitted.name} of the given rows does not have one type ({error}).") from None
+    found = column_schema("", array.type)
+    if found.dtype == NULL and not found.is_list:
+        return pa.nulls(len(values), arrow_type(fitted.dtype, fitted.is_list))
+    if found.is_list != fitted.is_list or (fitted.dtype == HEX and found.dtype not in ("string", NULL)):
+        wanted = (
+            "a list" if fitted.is_list and not found.is_list else "hex text" if fitted.dtype == HEX else "one value"
+        )
+        raise DataError(f"Column {fitted.name} holds {array.drop_null()[0].as_py()!r:.80}, and was fitted on {wanted}.")
+    return array

@@ -1,0 +1,103 @@
+"""Digests of each file's rows, by which data is known again wherever it lies and however it is cut into files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from gpu_etl.engines.base import Column, Compute, Engine, Frame
+from gpu_etl.engines.digest import MODULUS, Digest
+from gpu_etl.schema import ColumnSchema, Schema
+from gpu_etl.stats.base import Fitted, Place, Statistic, Totals
+
+
+def _together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
+    return columns
+
+
+@dataclass(frozen=True)
+class Content(Statistic):
+    """For file number n, it has `rows n` and `fingerprint n`."""
+
+    kind = "content"
+
+    schemas: tuple[ColumnSchema, ...]
+    first_file: int = 0
+
+    @classmethod
+    def of(cls, columns: Sequence[ColumnSchema]) -> "Content":
+        return cls(tuple(column.name for column in columns), "", tuple(columns))
+
+    @property
+    def joint(self) -> Compute:
+        return _together
+
+    def continuing(self, earlier: Fitted) -> "Content":
+        return replace(self, first_file=max(files_of(earlier.totals), default=-1) + 1)
+
+    def accumulator(self, engine: Engine) -> "_Digests":
+        return _Digests(engine, self)
+
+    def concluded(self, gathered: Fitted) -> Fitted:
+        return Fitted({name: number % MODULUS for name, number in gathered.totals.items()})
+
+
+@dataclass(frozen=True)
+class OrderedContent(Content):
+    """It also has `order n`."""
+
+    needs_rows = True
+
+
+class _Digests:
+    nbytes = 0
+
+    def __init__(self, engine: Engine, statistic: Content) -> None:
+        self._engine, self._statistic = engine, statistic
+        self.totals: Totals = {}
+
+    def add(self, columns: Sequence[Column], place: Place) -> None:
+        statistic = self._statistic
+        found = self._engine.digest(dict(zip(statistic.columns, columns, strict=True)), Schema(statistic.schemas))
+        figures = {"rows": found.rows, "fingerprint": found.unordered}
+        figures |= {"order": (Digest(place.row) + found).ordered} if statistic.needs_rows else {}
+        for figure, number in figures.items():
+            name = f"{figure} {statistic.first_file + place.file}"
+            self.totals[name] = self.totals.get(name, 0) + number
+
+    def flush(self) -> list[Frame]:
+        return []
+
+
+def files_of(totals: Totals) -> dict[int, Digest]:
+    """Those that have rows, in order."""
+    numbers = sorted(int(name.split()[1]) for name in totals if name.startswith("rows "))
+    figures = "rows", "fingerprint", "order"
+    return {n: Digest(*(int(totals.get(f"{figure} {n}", 0)) for figure in figures)) for n in numbers}
+
+
+def appended(known: Totals, given: Totals, files: Sequence[int]) -> Totals:
+    """With these of the given files after the known ones."""
+    numbered = enumerate(files, max(files_of(known), default=-1) + 1)
+    return known | {f"{word} {n}": given[f"{word} {file}"] for n, file in numbered for word in ("rows", "fingerprint")}
+
+
+def find_among(known: Totals, given: Totals) -> tuple[dict[int, int], bool]:
+    """For each given file whose rows are known, how many known rows come before them.
+
+    Rows are known if they are those of a run of known files: the rows of all given files together, or else of one.
+    Also whether any that were found are in another order.
+    """
+    starts = list(accumulate(files_of(known).values(), initial=Digest()))
+    ends, files = {start.rows: start for start in starts}, files_of(given)
+
+    def before(digest: Digest) -> tuple[int, bool] | None:
+        runs = ((start, start + digest, ends.get(start.rows + digest.rows)) for start in starts)
+        same = [(end != wanted, start.rows) for start, wanted, end in runs if end and end.unordered == wanted.unordered]
+        return (min(same)[1], min(same)[0]) if same else None
+
+    whole = before(sum(files.values(), Digest())) if files else None
+    apart = {} if whole and not whole[1] else {n: found for n, digest in files.items() if (found := before(digest))}
+    if whole and len(apart) < len(files):
+        firsts = accumulate((digest.rows for digest in files.values()), initial=whole[0])
+        return dict(zip(files, firsts, strict=False)), whole[1]
+    return {number: rows for number, (rows, _) in apart.items()}, any(moved for _, moved in apart.values())

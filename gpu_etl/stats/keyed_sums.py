@@ -1,0 +1,114 @@
+"""For each key: its rows, and exact sums and extremes of some columns. The rows may be dealt into folds."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, frame_rows, take_frame
+from gpu_etl.engines.host import keyed_sums, on_host
+from gpu_etl.engines.host.keyed_sums import Figures
+from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.engines.steps import Finite, Step
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
+from gpu_etl.stats.table import Table
+
+COMBINE_ROWS = 1 << 20
+
+
+@dataclass(frozen=True)
+class KeyedSums(KeyedStatistic):
+    """The first `keys` of its columns make the key, and null is a key like any other."""
+
+    kind = "sums"
+    on_host = True
+
+    keys: int
+    measures: frozenset[int]
+    on_nonfinite: Literal["error", "null"]
+    folds: int = 1
+    seed: int | None = None
+    first_position: int = 0
+
+    @property
+    def needs_rows(self) -> bool:  # type: ignore[override]
+        return self.folds > 1
+
+    def steps(self, column: str) -> list[Step]:
+        return [Finite(self.on_nonfinite)] if column in self.columns[self.keys :] else []
+
+    @property
+    def joint(self) -> Compute:
+        return _to_host
+
+    def continuing(self, earlier: Fitted) -> "KeyedSums":
+        return replace(self, first_position=int(earlier.totals["rows"]))
+
+    def accumulator(self, engine: Engine) -> "_Sums":
+        return _Sums(self)
+
+    def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
+        return keyed_sums.combined(frames)
+
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+        merged = keyed_sums.combined(frames)
+        return take_frame(engine, merged, self.order(engine, merged)), {}
+
+    def order(self, engine: Engine, merged: Frame) -> Column:
+        return engine.sort_order([merged["value"], merged["slot"]], descending=[False, False])
+
+    def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
+        return merged
+
+
+def _to_host(engine: Engine, *columns: Column) -> list[Column]:
+    return on_host(engine, "sums by key", *columns)
+
+
+class _Sums:
+    def __init__(self, statistic: KeyedSums) -> None:
+        self._statistic, self._parts = statistic, list[Frame]()
+        self.totals: Totals = {"rows": 0, "values": 0, "nulls": 0}
+
+    @property
+    def nbytes(self) -> int:
+        """With the room that it takes to combine them."""
+        return 4 * sum(column.nbytes for part in self._parts for column in part.values())
+
+    def add(self, columns: Sequence[Column], place: Place) -> None:
+        own, rows = self._statistic, len(columns[0])
+        folds = keyed_sums.folds_of(own.seed, own.folds, own.first_position + place.position, rows)
+        key, summed = key_of(*columns[: own.keys]), columns[own.keys :]
+        self._parts.append(keyed_sums.partial_sums(key, summed, own.measures, folds, own.folds))
+        if sum(map(frame_rows, self._parts[1:])) > max(frame_rows(self._parts[0]), COMBINE_ROWS):
+            self._parts = [keyed_sums.combined(self._parts)]
+        nulls = sum(column.null_count for column in summed)
+        self.totals = own.merge(
+            self.totals, {"rows": rows, "values": rows * (len(summed) or 1) - nulls, "nulls": nulls}
+        )
+
+    def flush(self) -> list[Frame]:
+        parts, self._parts = self._parts, []
+        return parts or [keyed_sums.no_sums(self._statistic.dtype)]
+
+
+@dataclass(frozen=True)
+class KeyFigures:
+    """A fitted table of sums, which each process turns into a column for each figure."""
+
+    table: Table | None
+    folds: int
+
+    def figures(self) -> Figures:
+        table = self._table
+        return table.derived("figures", lambda: Figures(table.whole(), self.folds))
+
+    def numbers(self, engine: Engine, key: Column) -> Column:
+        return self._table.key_numbers(engine, "keys", lambda: self.figures().keys, key)
+
+    def taken(self, engine: Engine, name: Hashable, values: Callable[[], Column], rows: Column) -> Column:
+        return self._table.taken(engine, name, values, rows)
+
+    @property
+    def _table(self) -> Table:
+        assert self.table is not None, "the plan runs no column before its statistics are fitted"
+        return self.table
