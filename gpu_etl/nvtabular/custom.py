@@ -1,0 +1,83 @@
+"""Users' operators in NVTabular's style, as operators of ours."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from gpu_etl.dtypes import parse_dtype
+from gpu_etl.graph import Node
+from gpu_etl.ops import base
+from gpu_etl.ops.base import Further, Inputs, Output, Results, flatten
+from gpu_etl.ops.convert import cast_steps
+from gpu_etl.ops.functions import frame_outputs
+
+
+class Selector(list[str]):
+    """What `transform` and `fit` are given as `col_selector`."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(self)
+
+    grouped_names = names
+
+
+class Operator:
+    """Define `transform(col_selector, df)`. It sees pandas, a part of the rows at a time, and gives as many rows."""
+
+    dependencies: Any = None
+    output_dtype: Any = None
+    output_tags: Any = ()
+
+    def transform(self, col_selector: Selector, df: Any) -> Any:
+        return df
+
+    def column_mapping(self, col_selector: Selector) -> dict[str, list[str]]:
+        """From the name of each output to those of its inputs."""
+        return {name: [name] for name in col_selector}
+
+    def __rrshift__(self, columns: object) -> Node:
+        dependencies = self.dependencies() if callable(self.dependencies) else self.dependencies
+        return Adapted(type(self), vars(self), dependencies or None).__rrshift__(columns)
+
+
+class StatOperator(Operator):
+    """`nvt.Workflow.fit` gives `fit` a Dask frame, computes what that returns, and hands it to `fit_finalize`."""
+
+    def fit(self, col_selector: Selector, ddf: Any) -> Any:
+        raise NotImplementedError
+
+    def fit_finalize(self, dask_stats: Any) -> None:
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Adapted(base.Operator):
+    """`state` is the attributes of the user's own object, so that what it learns is saved."""
+
+    kind: Any
+    state: Any
+    dependency: Further | None = None
+
+    @property
+    def instance(self) -> Any:
+        instance = object.__new__(self.kind)
+        instance.__dict__ = self.state
+        return instance
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        own, selector = self.instance, Selector(column.name for column in flatten(inputs))
+        used, names = [*flatten(inputs), *inputs.further(self.dependency or ())], list(own.column_mapping(selector))
+        transform, outputs = partial(_transformed, own, selector, names), []
+        for output in frame_outputs(inputs, self.kind.__name__, transform, used, own.output_tags or ()):
+            dtype, steps = output.last_steps
+            schema, cast = cast_steps(output.schema, parse_dtype(own.output_dtype or dtype))
+            outputs.append(replace(output, schema=schema, last_steps=(dtype, [*steps, *cast])))
+        return outputs
+
+
+def _transformed(op: Operator, selector: Selector, names: list[str], frame: Any) -> Any:
+    return op.transform(selector, frame)[names]

@@ -1,0 +1,89 @@
+"""An output folder as NVTabular lays it out."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from gpu_etl import schema
+from gpu_etl.errors import WorkflowError
+from gpu_etl.io.commit import Contents
+from gpu_etl.io.location import Location
+from gpu_etl.io.part_writer import write_file
+from gpu_etl.names import repeated, suggest
+from gpu_etl.nvtabular.schema_files import schema_texts
+from gpu_etl.plan.columns import rows_of
+from gpu_etl.runtime import passes
+from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.runner import Runner
+
+KEYSET_STEP = 1 << 22
+
+
+def worker_count() -> int:
+    cluster = Runner().cluster
+    return 1 if cluster.client is None else len(cluster._workers())
+
+
+def preserved_names(view: View) -> list[str]:
+    if not view.source.files or rows_of(view.columns()).grouping:
+        raise WorkflowError("preserve_files needs rows that still belong to their input files.")
+    partitions = passes.restarting(view.source, Runner(), partial(passes.partitions_of, view))
+    used = {partition.file_index for partition in partitions}
+    files = [file for file in view.source.files if file.index in used] or view.source.files[:1]
+    return [re.sub(r"(\.[A-Za-z]\w*)+$", "", file.location.name) for file in files]
+
+
+@dataclass(frozen=True)
+class Layout:
+    folder: Location
+    names: Sequence[str] | None
+    suffix: str
+    roles: Mapping[str, Sequence[str] | None]
+    with_keyset: bool
+
+    def check(self, columns: schema.Schema, partition_on: Sequence[str]) -> None:
+        for option, names in {**self.roles, "partition_on": partition_on}.items():
+            for name in (name for name in names or () if name not in columns):
+                raise WorkflowError(
+                    f"{option} names '{name}', which is not a column. {suggest(name, columns.column_names)}"
+                )
+        paths = self._paths(len(self.names or "1"))
+        if odd := repeated(paths) or next((p for p in paths if not re.fullmatch(r"[^\W_][\w.-]*", p)), None):
+            raise WorkflowError(f"The files need distinct, plain names, and one would be '{odd}'.")
+
+    def _paths(self, count: int) -> list[str]:
+        return [
+            name.removesuffix(self.suffix) + self.suffix for name in self.names or [f"part_{n}" for n in range(count)]
+        ]
+
+    def finished(self, contents: Contents, staging: Location) -> Contents:
+        manifest, columns = contents.document, schema.schema_from_json(contents.document["schema"])
+        pairs = zip(manifest["files"], self._paths(len(manifest["files"])), strict=True)
+        files, order = [entry | {"path": path} for entry, path in pairs], columns.column_names
+        metadata = {"file_stats": [{"file_name": entry["path"], "num_rows": entry["rows"]} for entry in files]}
+        for role, names in self.roles.items():
+            metadata[role] = [{"col_name": name, "index": order.index(name)} for name in names or () if name in order]
+        listed = [str(len(files)), *((self.folder / entry["path"]).full_name for entry in files), ""]
+        texts = schema_texts(columns) | {"_metadata.json": json.dumps(metadata), "_file_list.txt": "\n".join(listed)}
+        parts = {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
+        if self.with_keyset:
+            parts["_hugectr.keyset"] = write_file(staging, partial(_write_keyset, columns))
+        sidecars = [{"path": path, "bytes": part.size, "sha256": part.sha256} for path, part in parts.items()]
+        staged = [*contents.staged, *(part.staged for part in parts.values())]
+        return Contents({**manifest, "files": files, "sidecars": sidecars}, staged)
+
+
+def _write_text(text: str, file: BinaryIO) -> None:
+    file.write(text.encode())
+
+
+def _write_keyset(columns: schema.Schema, file: BinaryIO) -> None:
+    """As NVTabular does: for each table, the numbers from 0 to its size, as big-endian 32 bits."""
+    for size in columns.table_sizes.values():
+        for start in range(0, size + 1, KEYSET_STEP):
+            file.write(np.arange(start, min(start + KEYSET_STEP, size + 1)).astype(">u4").tobytes())

@@ -1,0 +1,73 @@
+"""`to_parquet(partition_on=...)`: an output of its own for each value, in a folder named `column=value`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.dataset import Dataset
+from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.host import on_host
+from gpu_etl.engines.host.functions import true_rows
+from gpu_etl.engines.host.tuples import JOINED, joined, members_of
+from gpu_etl.errors import ClusterError, OutputError, WorkflowError
+from gpu_etl.graph import as_node
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.ops import Categorify
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
+from gpu_etl.ops.row_work import Selecting
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.write import WriteOptions
+from gpu_etl.schema import ColumnSchema
+from gpu_etl.workflow import Workflow
+
+MOST_FOLDERS = 1000
+
+
+@dataclass(frozen=True)
+class _Key(Operator):
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        first, *others = (column.name for column in require_single(self, flatten(inputs)))
+        return [Output(ColumnSchema("key", "string"), first, compute=JOINED, others=others)]
+
+
+@dataclass(frozen=True)
+class _WithKey(Operator):
+    """The rows that have one key, without its columns."""
+
+    names: Any
+    key: str
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        work = Selecting("partition_on", tuple(self.names), self._choose)
+        return passed_on((column for column in flatten(inputs) if column.name not in self.names), work)
+
+    def _choose(self, engine: Engine, frame: Frame) -> Frame:
+        keys = joined(*on_host(engine, "the rows of each folder", *frame.values()))
+        return {"rows": engine.from_arrow(true_rows(pc.equal(keys, self.key)))}
+
+
+def write_hive(
+    data: Dataset, names: Sequence[str], root: Location, write: Callable[[Dataset, Location], Any]
+) -> dict[str, Any]:
+    """The rows are transformed once, into scratch space, and read from there for each folder."""
+    with storage_errors():
+        if earlier := [child for child in root.children() if child.name.startswith(f"{names[0]}=")]:
+            raise OutputError(f"{earlier[0]} would mix with the new folders. Delete it, or choose another folder.")
+    if (scratch := Runner().scratch) is None:
+        raise ClusterError("partition_on needs scratch space that all workers see: ge.cluster(work_dir=...).")
+    data._write(scratch.made() / "rows", WriteOptions(), False)
+    rows, manifests = Dataset(scratch.folder / "rows"), {}
+    keys = Workflow(list(names) >> _Key() >> Categorify()).fit(rows).vocabulary("key")["value"]
+    if len(keys) > MOST_FOLDERS:
+        raise WorkflowError(f"partition_on would make {len(keys):,} folders, and makes at most {MOST_FOLDERS:,}.")
+    for key in sorted(keys):
+        members = [own[0].as_py() for own in members_of(pa.array([key]), [rows.schema[name].dtype for name in names])]
+        spelt = ["__HIVE_DEFAULT_PARTITION__" if value is None else quote(str(value), safe="") for value in members]
+        path = "/".join(f"{name}={value}" for name, value in zip(names, spelt, strict=True))
+        manifests[path] = write(rows._through(FittedGraph(as_node("*") >> _WithKey(names, key))), root / path)
+    return manifests

@@ -1,0 +1,16 @@
+"""What scripts take from `nvtabular.ops`: the operators of `gpu_etl.ops`, and the bases of their own."""
+
+from gpu_etl import ops as _ops
+from gpu_etl.errors import WorkflowError
+from gpu_etl.nvtabular.custom import Operator, StatOperator
+from gpu_etl.ops import *  # noqa: F403
+
+__all__ = ["DataStats", "Operator", "StatOperator"]
+__all__ += _ops.__all__
+
+
+def DataStats() -> None:
+    raise WorkflowError(
+        "There is no DataStats. `gpu-etl inspect PATH` describes data and fitted workflows, and "
+        "dataset.to_ddf().describe() gives the range, mean and spread of each column."
+    )

@@ -1,0 +1,141 @@
+"""Workflow, with NVTabular's members."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from gpu_etl import workflow
+from gpu_etl.errors import WorkflowError
+from gpu_etl.graph import Node, as_groups, as_node, in_order, join
+from gpu_etl.io.frame_source import frame_kind
+from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.names import suggest
+from gpu_etl.nvtabular.custom import Adapted, Selector, StatOperator
+from gpu_etl.nvtabular.dataset import Dataset
+from gpu_etl.nvtabular.schema import UNKNOWN, Schema, as_core
+from gpu_etl.nvtabular.utils import set_dask_client
+from gpu_etl.ops.base import Inputs, Operator, Output, Parent, Results, flatten, passed_on
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import Given
+from gpu_etl.plan.fitted import FittedGraph, placeholder
+from gpu_etl.plan.trials import Types
+
+
+@dataclass(frozen=True)
+class Named(Operator):
+    name: str
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        return passed_on(flatten(inputs))
+
+
+def Subgraph(name: str, output_node: Any) -> Node:
+    """The node, under a name for `Workflow.get_subworkflow`."""
+    return as_node(output_node) >> Named(name)
+
+
+class Workflow(workflow.Workflow):
+    def __init__(self, output_node: Any, client: Any = None) -> None:
+        super().__init__(output_node)
+        if client is not None:
+            set_dask_client(client)
+
+    @property
+    def output_node(self) -> Node:
+        return self._state.graph
+
+    graph = output_node
+
+    def fit(self, dataset: Any) -> Self:
+        for node in in_order(self.output_node):
+            if isinstance(node.op, Adapted) and isinstance(own := node.op.instance, StatOperator):
+                import dask
+
+                names = Selector(self._fitted_part(node.parents[0], dataset).output_schema.column_names)
+                further = () if isinstance(node.op.dependency, Parent) else node.op.dependency or ()
+                given = join([*node.parents, as_node([name for name in further if name not in names])])
+                own.clear()
+                frame = self._fitted_part(given, dataset).transform(Dataset(dataset)).to_ddf()
+                own.fit_finalize(dask.compute(own.fit(names, frame))[0])
+        return super().fit(dataset)
+
+    @staticmethod
+    def _fitted_part(node: Node, data: Any) -> workflow.Workflow:
+        return workflow.Workflow(node).fit(data)
+
+    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
+        return super().transform(data if frame_kind(data) else Dataset(data), out_of_fold=out_of_fold)
+
+    def fit_schema(self, input_schema: Schema) -> Self:
+        """Check the graph against a schema, and give the output's as far as it can be told without a fit."""
+        if untyped := [column.name for column in input_schema if column.dtype == UNKNOWN]:
+            raise WorkflowError(f"fit_schema needs each column's dtype, and {untyped[0]} has none.")
+        given, types = Given({column.name: placeholder(as_core(column)) for column in input_schema}), Types()
+        if self._state.input_schema is None or self._state.plan().passes():
+            self._state = FittedGraph(
+                self.output_node, Plan(self.output_node, given, {}, types).input_schema, {}, types
+            )
+        else:
+            self._state.apply(given)
+        return self
+
+    def clear_stats(self) -> None:
+        self._state = FittedGraph(self.output_node)
+
+    def remove_inputs(self, input_cols: Iterable[str]) -> Self:
+        """Leave out the outputs that are made from these columns, which data then need not have."""
+        plan, gone = self._state.plan(), {name for group in as_groups(input_cols) for name in group}
+        if deciding := sorted(gone & plan.rows.sources):
+            raise WorkflowError(f"Column {deciding[0]} decides which rows there are, so it cannot be removed.")
+        dropped = [(name,) for name, column in plan.outputs.items() if column.sources & gone]
+        state = self._state.with_graph(Node("drop", (self.output_node,), tuple(dropped)))
+        state.plan()
+        self._state = state
+        return self
+
+    def get_subworkflow(self, subgraph_name: str) -> Self:
+        """With what it has learnt."""
+        named = {node.op.name: node for node in in_order(self.output_node) if isinstance(node.op, Named)}
+        if subgraph_name not in named:
+            raise WorkflowError(f"No Subgraph is named '{subgraph_name}'. {suggest(subgraph_name, named)}")
+        part = type(self)(named[subgraph_name])
+        part._state = self._state.with_graph(part.output_node)
+        if part._state.input_schema is not None:
+            part._state = replace(part._state, input_schema=part._state.plan().input_schema)
+        return part
+
+    @property
+    def input_schema(self) -> Schema:
+        """The columns that `transform` reads."""
+        plan = self._state.plan()
+        used = plan.rows.sources.union(*(column.sources for column in plan.outputs.values()))
+        return Schema(column for column in super().input_schema if column.name in used)
+
+    @property
+    def output_schema(self) -> Schema:
+        return Schema(super().output_schema)
+
+    @property
+    def input_dtypes(self) -> dict[str, str]:
+        return {column.name: column.dtype for column in self.input_schema}
+
+    @property
+    def output_dtypes(self) -> dict[str, str]:
+        return {column.name: column.dtype for column in self.output_schema}
+
+    def save(self, path: str | os.PathLike[str], modules_byvalue: Any = None, **options: Any) -> None:
+        super().save(path, **options)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], client: Any = None, **options: Any) -> Self:
+        if client is not None:
+            set_dask_client(client)
+        with storage_errors():
+            folder = Location.of(path, options.get("storage_options"))
+            if (folder / "workflow.pkl").exists() and not (folder / "workflow.json").exists():
+                raise WorkflowError(
+                    f"{folder} is NVTabular's own pickle, which only it can open. Write the graph again, and keep the "
+                    f"ids with Categorify(vocabs={{column: '{folder}/categories/unique.<column>.parquet'}})."
+                )
+        return super().load(path, **options)
