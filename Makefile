@@ -9,7 +9,7 @@ PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-loader bench-scale
+.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-loader bench-scale bench-serving
 
 demo: $(VENV)/.has-test
 	test -d examples/data || $(BIN)/python benchmarks/make_data.py examples/data 500000 --files 4 --kinds tsv
@@ -50,12 +50,15 @@ bench-loader: $(VENV)/.has-torch
 bench-scale: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/scale.py
 
+bench-serving: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/serving.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(RAPIDS_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(RAPIDS_VENV)
-	$(RAPIDS)/python -m pip install -q -e '.[gpu,test,lint]'
+	$(RAPIDS)/python -m pip install -q --no-compile -e '.[gpu,test,lint]'
 	touch $@
 
 # A Kubernetes API server, an S3 server, and the Dask operator's definitions of its resources.
@@ -66,5 +69,5 @@ $(TOOLS)/.installed: | $(BIN)/python
 
 # The package with one of its extras, at the versions in constraints.txt.
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$*]'
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[$*]'
 	touch $@
