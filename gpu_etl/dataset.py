@@ -19,6 +19,7 @@ from gpu_etl.names import abbreviate, counted
 from gpu_etl.plan.columns import Bound, rows_of, schema_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.trials import warnings_in
 from gpu_etl.runtime import collect
 from gpu_etl.runtime.clusters import engine_here, own_memory
 from gpu_etl.runtime.inline import InlineRunner
@@ -60,6 +61,7 @@ class Dataset:
     def _through(self, transform: FittedGraph) -> Self:
         dataset = self._of(replace(self._view, transforms=(*self._view.transforms, transform)))
         dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
+        warn(*warnings_in(transform.types if transform.input_schema is None else {}))
         return dataset
 
     def _of(self, view: View) -> Self:

@@ -59,6 +59,16 @@ class Node:
         """NVTabular's scripts show this."""
         return self
 
+    @property
+    def names(self) -> list[str]:
+        if self.kind != "columns" or self.tags:
+            raise WorkflowError("A node's columns depend on the data. Use Workflow(node).fit(data).output_schema.")
+        return [name for group in self.groups for name in group]
+
+    @property
+    def output_columns(self) -> "Node":
+        return as_node(self.names)
+
     def __repr__(self) -> str:
         named = [group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups]
         names = abbreviate([*named, *(f"#{tag}" for tag in self.tags)])

@@ -83,7 +83,7 @@ def _workflow(folder: Location) -> dict[str, Any]:
     with damage_in(folder / WORKFLOW):
         rows = {entry["path"]: entry["rows"] for entry in document["files"]}
         statistics = []
-        for item in (item for item in document["statistics"] if item["kind"] != "content"):
+        for item in (item for item in document["statistics"] if not item["kind"].startswith("content")):
             totals = saved.totals_from_json(item["totals"])
             figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
             if item["table"] and item["kind"] == "vocabulary":

@@ -16,11 +16,12 @@ from gpu_etl.ops.code import import_path, imported, source_digest
 from gpu_etl.ops.registry import OPERATORS, key_of, operator_named
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.trials import Trial, Types
+from gpu_etl.saved_data import put_together, taken_apart
 from gpu_etl.schema import schema_from_json, schema_to_json
 from gpu_etl.stats.table import Table, held_table
 
 # A mapping with one of these keys stands for an option that is no JSON value.
-_PARENT, _TABLE, _CODE, _PLAIN = "$parent", "$table", "$code", "$plain"
+_PARENT, _TABLE, _CODE, _DATA, _PLAIN = "$parent", "$table", "$code", "$data", "$plain"
 _OUR_OWN = "gpu_etl.nvtabular.custom:Adapted", "gpu_etl.nvtabular.workflow:Named"  # these take no trust
 
 
@@ -75,12 +76,19 @@ class GraphWriter:
             return {_PLAIN: inner} if any(key.startswith("$") for key in value) else inner
         if isinstance(value, list | tuple):
             return [self._value(item, name, is_labelled) for item in value]
+        if found := taken_apart(value):
+            return {_DATA: found[0], "parts": self._value(found[1], name, is_labelled)}
         if value is None or isinstance(value, str | int) or (isinstance(value, float) and abs(value) < float("inf")):
             return value
+        if not callable(value):
+            raise WorkflowError(
+                f"The operator on {name} holds a {type(value).__name__}, which cannot be saved without a pickle. Keep "
+                "its options and what it learns as numbers, text, lists, sets, dicts, NumPy arrays or pandas series."
+            )
         return self._code(value, name, is_labelled)
 
     def _code(self, code: Any, name: str, is_labelled: bool) -> dict[str, Any]:
-        own, path = getattr(code, "__name__", type(code).__name__ if not callable(code) else ""), import_path(code)
+        own, path = getattr(code, "__name__", ""), import_path(code)
         if id(code) not in self._names:
             base = own if own.isidentifier() and not is_labelled else name
             taken = self._names.values()
@@ -139,6 +147,8 @@ class GraphReader:
             return value
         if _PARENT in value:
             return Parent(value[_PARENT])
+        if _DATA in value:
+            return put_together(value[_DATA], self._value(value["parts"]))
         if _CODE in value:
             name = value[_CODE]
             return self.functions[name] if name in self.functions else imported(value["import"], self.trust_code)

@@ -28,7 +28,7 @@ GRAPH = (
     + (["n", "f"] >> ops.FillMissing(0.5) >> ops.Clip(min_value=-1) >> ops.LogOp() >> ops.Normalize("float32"))
     + (["n", "b"] >> ops.FillMissing(1) >> ops.Cast("int8") >> ops.Rename(postfix="8"))
     + (["b"] >> ops.FillMissing(1) >> ops.Rename(name="flag"))
-    + (["y"] >> ops.AddTags("target"))
+    + (["y"] >> ops.AddTags(str(ge.Tags.BINARY_CLASSIFICATION)))
 )
 ROW = {"h": "FF", "w": None, "n": 5, "f": 0.1, "b": True}
 

@@ -56,6 +56,14 @@ def test_updating_all_equals_a_fit_on_all():
     assert result["n"][0].as_py() == (1 - statistics.mean(numbers)) / statistics.stdev(numbers)
 
 
+def test_a_day_that_reached_only_the_vocabulary_can_still_reach_the_rest():
+    workflow = ge.Workflow(GRAPH).fit(DAYS[0]).partial_fit(DAYS[1]).partial_fit(DAYS[1], update="all")
+    assert entries(workflow)[1] == ["a", 4, 4]
+    assert workflow.transform_row({"k": "a", "n": 0})["n"] == pytest.approx(
+        -114 / 11 / statistics.stdev([1, 2, 3, *range(10, 18)])
+    )
+
+
 def test_absorbed_rows_are_skipped_wherever_they_lie(here, caplog):
     for number, day in enumerate(DAYS):
         day.to_pandas().to_csv(f"day_{number}.csv", index=False)
@@ -74,6 +82,7 @@ def test_absorbed_rows_are_skipped_wherever_they_lie(here, caplog):
     [
         (["n"] >> ops.FillMedian(), "all", "FillMedian of n cannot be updated"),
         (["n"] >> ops.Normalize() >> ops.NormalizeMinMax(), "all", "fitted on what Normalize gave"),
+        (["k"] >> ops.Categorify(2) >> ops.TargetEncoding("y"), "all", "fitted on what Categorify gave"),
         (["k"] >> ops.Categorify() >> ops.OffsetIds(), "vocabulary", "OffsetIds numbers ids by the sizes"),
         (["k"] >> ops.Categorify(single_table=True), "vocabulary", "would move the ids"),
         (GRAPH, "everything", "not a valid choice"),

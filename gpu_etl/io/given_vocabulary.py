@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpu_etl.dtypes import FLOATS, SIGNED, can_cast
+from gpu_etl.dtypes import FLOATS, HEX, SIGNED, can_cast, in_memory
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame
@@ -30,7 +30,7 @@ _OLDER = (
 def read_vocabulary(given: Any) -> Frame:
     """`value` and `count`; and `id`, if the source fixes where the ids start."""
     if frame_kind(given) or (is_path(given) and not isinstance(given, list | tuple)):
-        frame = read_whole(given)
+        frame = read_whole(given, as_text=["value"])
         if isinstance(given, dict) or frame_kind(given):
             return _checked(*_columns(frame), None)
         with storage_errors():
@@ -88,15 +88,17 @@ def typed_vocabulary(given: Frame, name: str, dtype: str, first_id: int) -> Fram
     values = given["value"]
     own = column_schema("", values.type).dtype if len(values) else "null"
     advice = "Declare the column's type in `dtypes`: `hex`, if NVTabular read it so."
-    if ("string" in (own, dtype) and own not in (dtype, "null")) or not can_cast(own, dtype):
+    if (dtype == "string" and own not in (dtype, "null")) or not can_cast(own, in_memory(dtype)):
         raise WorkflowError(f"Column {name} is {dtype}, but its supplied vocabulary is {own}. {advice}")
     try:
-        if dtype == "uint64" and own in SIGNED + FLOATS:  # NVTabular reads hex as signed 32 bits
+        if dtype in (HEX, "uint64") and own in SIGNED + FLOATS:  # NVTabular reads hex as signed 32 bits
             words, own = buffers.words(host_engine().apply_steps(values, own, [Cast("int64")])[0]), "int64"
             values = pa.array(np.where((words < 0) & (words >= -(2**31)), words + 2**32, words))
         values = host_engine().apply_steps(values, own, [Cast(dtype)])[0]
     except StepFault as fault:
         raise WorkflowError(f"Column {name} is {dtype}, but its vocabulary holds {fault.value!r}. {advice}") from None
+    if values.null_count:
+        raise WorkflowError(f"The supplied vocabulary of {name} holds a null, which always has the id 1.")
     tally = key_of(values).value_counts()
     if len(tally) < len(values):
         twice = tally.filter(pc.greater(tally.field("counts"), 1))[0]["values"].as_py()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -30,8 +31,11 @@ def is_path(given: object) -> bool:
     return all(isinstance(path, str | os.PathLike | Location) for path in paths)
 
 
-def read_whole(given: Any, names: Sequence[str] | None = None) -> Frame:
-    """From a frame, a Dataset, a dict of lists or what `is_path` takes. By default, all its columns."""
+def read_whole(given: Any, names: Sequence[str] | None = None, as_text: Sequence[str] = ()) -> Frame:
+    """From a frame, a Dataset, a dict of lists or what `is_path` takes. By default, all its columns.
+
+    With `as_text`, no type is guessed for those columns of a text file, or for its only one.
+    """
     options = ReadOptions()
     if isinstance(given, Mapping) and is_path(given):
         given, options = given["path"], ReadOptions.from_mapping(given.get("read") or {}, "read")
@@ -44,6 +48,9 @@ def read_whole(given: Any, names: Sequence[str] | None = None) -> Frame:
         given = given.to_arrow()
     with storage_errors():
         source = open_source(given, options)
+        if as_text and source.format == "text":
+            plain = [name for name in source.schema.column_names if name in as_text or len(source.schema) == 1]
+            source = open_source(given, replace(options, dtypes=dict.fromkeys(plain, "string") | options.dtypes))
         while True:
             try:
                 return _read(source, names or source.schema.column_names)

@@ -22,7 +22,12 @@ class Selector(list[str]):
     grouped_names = names
 
 
-class Operator:
+class _OperatorType(type):
+    def __rrshift__(cls, columns: object) -> Node:
+        return cls().__rrshift__(columns)
+
+
+class Operator(metaclass=_OperatorType):
     """Define `transform(col_selector, df)`. It sees pandas, a part of the rows at a time, and gives as many rows."""
 
     dependencies: Any = None
@@ -34,7 +39,12 @@ class Operator:
 
     def column_mapping(self, col_selector: Selector) -> dict[str, list[str]]:
         """From the name of each output to those of its inputs."""
-        return {name: [name] for name in col_selector}
+        names = self.output_column_names(col_selector)
+        return {name: list(col_selector) for name in getattr(names, "names", names)}
+
+    def output_column_names(self, col_selector: Selector) -> Any:
+        """NVTabular's older form of `column_mapping`."""
+        return col_selector
 
     def __rrshift__(self, columns: object) -> Node:
         dependencies = self.dependencies() if callable(self.dependencies) else self.dependencies

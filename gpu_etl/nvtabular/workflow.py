@@ -1,5 +1,6 @@
 """Workflow, with NVTabular's members."""
 
+import copy
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -35,9 +36,14 @@ def Subgraph(name: str, output_node: Any) -> Node:
     return as_node(output_node) >> Named(name)
 
 
+def _learns(node: Node) -> bool:
+    return isinstance(node.op, Adapted) and issubclass(node.op.kind, StatOperator)
+
+
 class Workflow(workflow.Workflow):
     def __init__(self, output_node: Any, client: Any = None) -> None:
         super().__init__(output_node)
+        self._given = self._state.graph
         if client is not None:
             set_dask_client(client)
 
@@ -48,17 +54,24 @@ class Workflow(workflow.Workflow):
     graph = output_node
 
     def fit(self, dataset: Any) -> Self:
-        for node in in_order(self.output_node):
-            if isinstance(node.op, Adapted) and isinstance(own := node.op.instance, StatOperator):
+        for node in in_order(self._given):
+            if _learns(node):
                 import dask
 
+                own = node.op.instance
                 names = Selector(self._fitted_part(node.parents[0], dataset).output_schema.column_names)
                 further = () if isinstance(node.op.dependency, Parent) else node.op.dependency or ()
                 given = join([*node.parents, as_node([name for name in further if name not in names])])
                 own.clear()
                 frame = self._fitted_part(given, dataset).transform(Dataset(dataset)).to_ddf()
                 own.fit_finalize(dask.compute(own.fit(names, frame))[0])
-        return super().fit(dataset)
+        # The user's own objects show what they have learnt, but may serve another fit, so this workflow keeps copies.
+        copies: dict[Node, Node] = {}
+        for node in in_order(self._given):
+            op = replace(node.op, state=copy.deepcopy(node.op.state)) if _learns(node) else node.op
+            copies[node] = replace(node, parents=tuple(copies[parent] for parent in node.parents), op=op)
+        self._state = workflow.Workflow(copies[self._given]).fit(dataset)._state
+        return self
 
     @staticmethod
     def _fitted_part(node: Node, data: Any) -> workflow.Workflow:
@@ -91,7 +104,7 @@ class Workflow(workflow.Workflow):
         dropped = [(name,) for name, column in plan.outputs.items() if column.sources & gone]
         state = self._state.with_graph(Node("drop", (self.output_node,), tuple(dropped)))
         state.plan()
-        self._state = state
+        self._state, self._given = state, Node("drop", (self._given,), tuple(dropped))
         return self
 
     def get_subworkflow(self, subgraph_name: str) -> Self:

@@ -57,6 +57,8 @@ class Inputs(Protocol):
     def is_absent(self, name: str) -> bool:
         """Whether the data lacks what the column is made from, as it may a label."""
 
+    def is_hex(self, name: str) -> bool: ...
+
     def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
         """The columns that a user's function gives."""
 

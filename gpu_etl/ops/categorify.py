@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import INTEGERS, common_type, integer_range, parse_dtype
+from gpu_etl.dtypes import HEX, INTEGERS, common_type, integer_range, parse_dtype
 from gpu_etl.engines.base import Compute, IdRule
 from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.errors import DataError, OptionError, WorkflowError
@@ -85,7 +85,7 @@ class Categorify(Operator):
             refuse_strangers(self, option, names)
         outputs, offset = list[Output](), 0
         for group in inputs:
-            encoded, size = self._encode(group, results, offset)
+            encoded, size = self._encode(group, self._vocabulary(group, inputs), results, offset)
             if self.single_table:
                 cast = "int64", [Cast(self.dtype)]
                 encoded = [moved_up(output, offset) for output in encoded]
@@ -94,9 +94,10 @@ class Categorify(Operator):
             outputs += encoded
         return outputs
 
-    def _encode(self, group: Sequence[ColumnSchema], results: Results, offset: int) -> tuple[list[Output], int]:
+    def _encode(
+        self, group: Sequence[ColumnSchema], vocabulary: Vocabulary, results: Results, offset: int
+    ) -> tuple[list[Output], int]:
         """Also the size of their table."""
-        vocabulary = self._vocabulary(group)
         names, rule = vocabulary.columns, IdRule(NULL_ID, UNKNOWN_ID, vocabulary.first_id - UNKNOWN_ID, self.dtype)
         table = fitted.table if (fitted := results(vocabulary)) else None
         size = vocabulary.first_id + (table.rows if table else 0)
@@ -105,8 +106,7 @@ class Categorify(Operator):
                 f"Categorify needs {offset + size:,} ids for {abbreviate(names)}, more than {self.dtype} holds. "
                 "Choose a wider dtype, or set max_size."
             )
-        is_plain = vocabulary.min_count <= 1 and vocabulary.max_values is None and rule.buckets == 1
-        probe = Probe(table, rule, is_plain=is_plain and not vocabulary.given)
+        probe = Probe(table, rule, is_plain=vocabulary.is_complete and rule.buckets == 1)
         members = tuple(group) if vocabulary.is_combo else (replace(group[0], dtype=vocabulary.dtype),)
         decoder = Decoder(table, members) if table else None
 
@@ -120,7 +120,7 @@ class Categorify(Operator):
             return [output(combo, (), vocabulary.joint, others=names[1:], then=[probe])], size
         return [output(column, vocabulary.steps(column.name), probe) for column in group], size
 
-    def _vocabulary(self, group: Sequence[ColumnSchema]) -> Vocabulary:
+    def _vocabulary(self, group: Sequence[ColumnSchema], inputs: Inputs) -> Vocabulary:
         names = tuple(column.name for column in group)
         min_count, max_size, buckets = (self._limit(option, names) or 0 for option in _LIMITS)
         is_combo, given = self.encode_type == "combo" and len(group) > 1, None
@@ -128,8 +128,9 @@ class Categorify(Operator):
         if supplied := self._limit("vocabs", names):
             buckets = _buckets_of(supplied, buckets, names)
             first_id, frame = UNKNOWN_ID + buckets, supplied.whole()
+            kind = HEX if dtype == "uint64" and any(map(inputs.is_hex, names)) else dtype
             table = supplied.derived(
-                (dtype, first_id), lambda: held_table(typed_vocabulary(frame, abbreviate(names), dtype, first_id))
+                (kind, first_id), lambda: held_table(typed_vocabulary(frame, abbreviate(names), kind, first_id))
             )
             given = Fitted({"values": 0, "nulls": 0, "distinct": table.rows}, table)
         most = _max_values(max_size, buckets or 1)

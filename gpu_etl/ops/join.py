@@ -1,10 +1,10 @@
 """Operators that bring in a table of the user's. It is read once, held in memory, and saved with the workflow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import INTEGERS, can_cast
+from gpu_etl.dtypes import HEX, INTEGERS, can_cast
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.host import OnHost, on_host, similarity
@@ -60,6 +60,7 @@ class JoinExternal(Operator):
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         keys, table = require_single(self, inputs.further(self.on)), schema_of_frame(self.df_ext.whole())
         theirs = require_single(self, [table[name] for name in self.on_ext or self.on])
+        keys = [replace(key, dtype=HEX) if inputs.is_hex(key.name) else key for key in keys]
         index = _Index(self.df_ext, tuple(zip(keys, theirs, strict=True)), self.how == "inner")
         shared = {ours.name for ours, other in index.keys if ours.name == other.name}
         added, repeats = [column for column in table if column.name not in shared], index.rows().repeats
@@ -96,6 +97,8 @@ class _Index:
         """The table's key, in the data's type."""
         column, problem = self.table.whole()[theirs.name], ""
         is_spelling = "string" in (ours.dtype, theirs.dtype) and ours.dtype != theirs.dtype
+        if ours.dtype == HEX:  # another reader may have taken the id 10 for ten
+            is_spelling = theirs.dtype not in ("string", "uint64")
         if host_engine().count_nulls(column)[0] == 0 or (can_cast(theirs.dtype, ours.dtype) and not is_spelling):
             try:
                 return host_engine().apply_steps(column, theirs.dtype, [Cast(ours.dtype)])[0]

@@ -121,6 +121,8 @@ class NormalizeMinMax(Normalize):
         low, high = float(totals.get("min", 0)), float(totals.get("max", 1))
         if math.isinf(high - low):
             raise DataError(f"The range of column {column.name} overflows float64. Put a Clip before NormalizeMinMax.")
+        if low == high and totals["min"] != totals["max"]:
+            raise DataError(f"The values of column {column.name} lie too close together for float64. Subtract first.")
         if low == high:
             return [Scale(0, 1), Finite(self.on_nonfinite), Clamp(0.5, 0.5), Round(self.out_dtype)]
         return [Scale(low, high - low), Round(self.out_dtype), Finite(self.on_nonfinite)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.host import formulas, on_host
-from gpu_etl.engines.host.functions import passing_rows, true_rows
+from gpu_etl.engines.host.functions import Applied, passing_mask, passing_rows, true_rows
 from gpu_etl.engines.portable import complete_rows
 from gpu_etl.errors import WorkflowError
 from gpu_etl.ops.base import Inputs, OnNonfinite, Operator, Output, Results, flatten, passed_on
@@ -61,6 +62,8 @@ class Filter(Operator):
                     f"Filter needs true or false, and {self.f!r} gives {kind}. Compare it with a value."
                 )
         names = tuple(column.name for column in used)
+        if callable(self.f) and not any(map(inputs.is_absent, names)):  # to learn whether it goes row by row
+            inputs.types_from(Applied("Filter's function", partial(passing_mask, self.f), names), "bool")
         return passed_on(columns, Selecting("Filter", names, self._choose, is_lenient=callable(self.f)))
 
     def _choose(self, engine: Engine, frame: Frame) -> Frame:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpu_etl.dtypes import HEX
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.errors import WorkflowError
 from gpu_etl.io.partition import ReadType
@@ -104,12 +105,15 @@ class Application:
     def is_absent(self, name: str) -> bool:
         return not self._columns[name].sources.isdisjoint(self._setting.given.absent)
 
+    def is_hex(self, name: str) -> bool:
+        return isinstance(read := self._columns[name].expression, Read) and read.type.dtype == HEX
+
     def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
         columns, setting = [self._columns[name] for name in function.names], self._setting
         known, given = setting.types.setdefault(self._number, {}), [type_label(column.schema) for column in columns]
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
-            known[name] = trials.Trial(given, trials.types_from(function, columns, real, declared))
+            known[name] = trials.Trial(given, *trials.tried(function, columns, real, declared))
         return known[name].found
 
     def _key(self, statistic: Statistic) -> StatisticKey:

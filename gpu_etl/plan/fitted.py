@@ -16,6 +16,13 @@ from gpu_etl.plan.trials import Types
 from gpu_etl.schema import ColumnSchema, Schema, Tags, type_label
 from gpu_etl.stats.base import Fitted
 
+LABEL_TAGS = {
+    Tags.TARGET,
+    Tags.REGRESSION,
+    Tags.CLASSIFICATION,
+    Tags.BINARY_CLASSIFICATION,
+    Tags.MULTI_CLASS_CLASSIFICATION,
+}
 WHOLE_GRAPH = -1  # in place of a node's number, for the digests of the data that the workflow has absorbed
 
 
@@ -70,9 +77,9 @@ class FittedGraph:
             raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
         if not absent:
             return plan.outputs
-        labels = {name: column for name, column in plan.outputs.items() if Tags.TARGET in column.schema.tags}
+        labels = {name: column for name, column in plan.outputs.items() if column.schema.tags & LABEL_TAGS}
         needed = plan.rows.sources.union(*(c.sources for name, c in plan.outputs.items() if name not in labels))
-        tagged = self.schema().select_by_tag(Tags.TARGET).column_names
+        tagged = self.schema().select_by_tag(LABEL_TAGS).column_names
         needed |= plan.rows.skipped.difference(tagged, *(column.sources for column in labels.values()))
         for name in (name for name in self.schema().column_names if name in absent and name in needed):
             others = set(given.columns) - set(self.schema().column_names) or given.columns

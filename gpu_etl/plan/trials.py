@@ -20,11 +20,17 @@ from gpu_etl.plan.stages import Rows, StatisticKey, scheduled, source_reads
 from gpu_etl.schema import ColumnSchema
 
 SAMPLE_ROWS = 2000
+_BEYOND_ITS_ROW = (
+    "gives a row a value that depends on other rows. It sees a part of them at a time, so its results will change with "
+    "the partitions, and in serving. Work out figures such as a minimum beforehand; or use NormalizeMinMax, "
+    "JoinGroupby, DifferenceLag or Groupby."
+)
 
 
 class Trial(NamedTuple):
     given: list[str]
     found: list[ColumnSchema]
+    warning: str = ""
 
 
 # By node, and then by the function's first column.
@@ -51,27 +57,32 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
     return {}
 
 
-def types_from(
+def tried(
     function: Applied, columns: Sequence[Bound], real: dict[int, Column], declared: str | None
-) -> list[ColumnSchema]:
+) -> tuple[list[ColumnSchema], str]:
+    """The columns that it gives, and any warning."""
     problems = []
     for known in [real, {}] if real else [real]:
-        rows = max(map(len, known.values()), default=2)
+        rows = max(map(len, known.values()), default=6)
         try:
             given = [known[n] if n in known else made_up(column.schema, rows) for n, column in enumerate(columns)]
             found = list(schema_of_frame(function.found(*given)))
         except DataError as error:
             problems.append(error)
             continue
+        warning = f"{function.owner} {_BEYOND_ITS_ROW}" if function.looks_beyond_its_row(*given) else ""
         if declared:
-            return [replace(column, dtype=in_memory(declared)) for column in found]
+            return [replace(column, dtype=in_memory(declared)) for column in found], warning
         if all(column.dtype != NULL for column in found):
-            return found
+            return found, warning
     if declared:
-        return [ColumnSchema(function.names[0], in_memory(declared), is_list=columns[0].schema.is_list)]
-    tried = "the first rows" if len(real) == len(columns) else "made-up values"
+        return [ColumnSchema(function.names[0], in_memory(declared), is_list=columns[0].schema.is_list)], ""
     problem = str(problems[0]).rstrip(".") if problems else f"{function.owner} gave only nulls"
-    raise WorkflowError(
-        f"{problem}. It was tried on {tried}, to learn what type it gives. If it is right, declare that with "
-        "LambdaOp(f, dtype=...)."
-    ) from (problems[0].__cause__ if problems else None)
+    how = "It was tried on the first rows."
+    if len(real) < len(columns) or not problems:
+        how = "It was tried on made-up values, to learn its type. If it is right, give LambdaOp a `dtype`."
+    raise WorkflowError(f"{problem}. {how}") from (problems[0].__cause__ if problems else None)
+
+
+def warnings_in(types: Types) -> list[str]:
+    return [trial.warning for trials in types.values() for trial in trials.values() if trial.warning]

@@ -12,7 +12,7 @@ from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
-from gpu_etl.plan.trials import Types
+from gpu_etl.plan.trials import Types, warnings_in
 from gpu_etl.runtime import passes, row_stages
 from gpu_etl.runtime.gather import Outcome, gather
 from gpu_etl.runtime.passes import View
@@ -48,6 +48,7 @@ def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None) -> F
         results |= run_pass(first, view, runner.within(0, bool(unsettled)), store, unsettled)
     while waiting := (plan := plan_fit(graph, view, results, types)).passes():
         results |= run_pass(waiting[0], view, runner.within(len(results)), store)
+    warn(*warnings_in(types))
     return FittedGraph(graph, plan.input_schema, results, types)
 
 

@@ -53,10 +53,11 @@ def folded(
             products[name] = Product(gives.refitted(tables[id(item)].table) if item else gives, expression)
     starts = own_starts if is_reordered else own_starts | starts if work.out_of_fold else starts
     rows = sum(sizes[file] for file in starts)
-    how = "out of fold" if rows else "with the full statistics, since it is not the fitted data"
+    how = "out of fold" if rows else "with the full statistics, since it is not the fitted data, or a file of it"
     if 0 < rows < total:
         how = f"out of fold in the {rows:,} rows that it was fitted on, and with the full statistics in the rest"
-    reporter().note(f"{work.label} encodes {view.name} {how}.")
+    may_leak = stage.content and rows < total  # it has targets, and a sample of the fitted rows would not be known
+    (reporter().notify if may_leak else reporter().note)(f"{work.label} encodes {view.name} {how}.")
     products = {name: product._replace(gathering=None) for name, product in products.items()}
     return [_Folded.around(p, work, products, starts.get(p.file_index)) for p in partitions]
 

@@ -32,7 +32,8 @@ PLACE = "place"  # the column that has a row's partition, above ROW_BITS, and it
 ROW_BITS = 40
 MOST_BLOCKS = 1024  # of a lot
 BLOCK_BYTES = 1 << 16
-LEAST_RANGE_BYTES = 1 << 22
+LEAST_RANGE_BYTES = 1 << 24
+MANY_RANGES = 1024
 UNSHARED_BYTES = 64_000_000  # with no scratch space, so much may pass through the client
 
 
@@ -131,7 +132,7 @@ def key_ranges(
         return [], []
     heads = host_engine().concat([lot.heads for lot in lots])
     sizes = np.repeat([lot.block_bytes for lot in lots], [len(lot.heads) for lot in lots])
-    most = min(resources.sorting_budget, max(LEAST_RANGE_BYTES, int(sizes.sum()) // (2 * resources.threads)))
+    most = min(resources.sorting_budget, max(LEAST_RANGE_BYTES, int(sizes.sum()) // MANY_RANGES))
     # Later stages are recorded by partition, so a run that resumes has to cut at the same keys.
     bounds = runner.remembered("bounds", lambda: _bounds(heads, sizes, most))
     ranks = pc.rank(host_engine().concat([heads, bounds]), tiebreaker="dense").to_numpy()

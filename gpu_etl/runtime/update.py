@@ -16,10 +16,11 @@ from gpu_etl.runtime.passes import DerivedSource, View
 from gpu_etl.runtime.reporting import reporter, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore, shipped
-from gpu_etl.stats.base import Fitted
-from gpu_etl.stats.content import appended, files_of, find_among
+from gpu_etl.stats.base import Fitted, Totals
+from gpu_etl.stats.content import Content, appended, files_of, find_among
 from gpu_etl.stats.vocabulary import Vocabulary
 
+BEYOND_VOCABULARIES = "content in all"
 UPDATES = "none", "vocabulary", "all"
 
 
@@ -29,6 +30,8 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
     plan, absent = fitted.plan_on(given)
     items = [i for i in plan.needed() if mode == "all" or (mode != "none" and isinstance(i.statistic, Vocabulary))]
     vocabularies = {item.key for item in items if isinstance(item.statistic, Vocabulary)}
+    # These gave every fitted value an id. Under any other, a value's earlier rows lie with the unknown ones.
+    complete = {i.key for i in items if isinstance(i.statistic, Vocabulary) and i.statistic.is_complete}
     items = [item for item in items if mode == "all" or item.sources.isdisjoint(absent)]
     for node in in_order(fitted.graph) if vocabularies else ():
         if node.op and node.op.fixes_table_sizes:
@@ -45,7 +48,7 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
             raise WorkflowError(f"{about} cannot be updated from data that has no column '{lacking[0]}'.")
         if item.statistic.continuing(plan.results[item.key]) is None:
             raise WorkflowError(f"{about} cannot be updated: exact medians and quantiles take all the data. {instead}")
-        if mode == "all" and (moving := sorted(item.needs - vocabularies)):
+        if mode == "all" and (moving := sorted(item.needs - complete)):
             earlier = plan.gatherings[moving[0]].operator
             raise WorkflowError(f"{about} was fitted on what {earlier} gave, which the update would change. {instead}")
     return plan, items
@@ -61,26 +64,33 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
     plan, items = to_update(fitted, view, mode)
     if not items:
         return fitted
-    key = next((key for key in fitted.results if key.node == WHOLE_GRAPH), None)
-    present = view.columns().keys() & (key.columns if key else plan.inputs)
-    digests, known = absorbing(plan, present), fitted.results[key].totals if key else {}
+    first = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
+    digests = absorbing(plan, view.columns().keys() & (first.columns if first else plan.inputs))
     found = run_pass([digests], view, runner.within("digests"), None)[digests.key].totals
+    # Data may have reached the vocabularies and not the other statistics, so each kind has its own record.
+    keys = {True: (first := first or digests.key), False: first._replace(kind=BEYOND_VOCABULARIES)}
+    results, is_changed = dict(plan.results), False
+    results.setdefault(keys[False], results.setdefault(first, Fitted({})))
+    for are_vocabularies, key in keys.items():
+        waiting = {item.key for item in items if isinstance(item.statistic, Vocabulary) == are_vocabularies}
+        if not waiting or not (new := _new_files(results[key].totals, found, view)):
+            continue
+        own = view if len(new) == len(files_of(found)) else replace(view, source=_SomeFiles(view, new))
+        while todo := replace(fitted, results=results).plan_on(own.given())[0].passes(again=waiting):
+            results |= _continued(todo[0], results, own, runner.within(are_vocabularies, len(waiting)), store)
+            waiting -= {item.key for item in todo[0]}
+        results[key], is_changed = Fitted(appended(results[key].totals, found, new)), True
+    supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
+    return replace(fitted, results={k: r for k, r in results.items() if k not in supplied}) if is_changed else fitted
+
+
+def _new_files(known: Totals, found: Totals, view: View) -> list[int]:
     old = find_among(known, found)[0]
-    if old and len(old) == len(files_of(found)):
-        reporter().notify(f"The workflow has already absorbed the rows of {view.name}, so nothing is updated.")
-    if not (new := [number for number in files_of(found) if number not in old]):
-        return fitted
+    new = [number for number in files_of(found) if number not in old]
     if old:
-        names = abbreviate(file.name for file in map(view.source.files.__getitem__, old))
+        names = abbreviate(view.source.files[number].name for number in old) if new else f"the rows of {view.name}"
         reporter().notify(f"The workflow has already absorbed {names}, which the update skips.")
-        view = replace(view, source=_SomeFiles(view, new))
-    results, waiting = dict(plan.results), {item.key for item in items}
-    while todo := replace(fitted, results=results).plan_on(view.given())[0].passes(again=waiting):
-        results |= _continued(todo[0], results, view, runner.within(len(waiting)), store)
-        waiting -= {item.key for item in todo[0]}
-    supplied = plan.results.keys() - fitted.results.keys() - {item.key for item in items}
-    results = {name: result for name, result in results.items() if name not in supplied}
-    return replace(fitted, results=results | {key or digests.key: Fitted(appended(known, found, new))})
+    return new
 
 
 def _continued(

@@ -52,6 +52,10 @@ class Vocabulary(ValueCounts):
     def supplied(self) -> Fitted | None:
         return self.given
 
+    @property
+    def is_complete(self) -> bool:
+        return self.min_count <= 1 and self.max_values is None and self.given is None
+
     def continuing(self, earlier: Fitted) -> "_Grown":
         assert earlier.table is not None
         most = None if self.max_values is None else max(self.max_values, earlier.table.rows)

@@ -142,6 +142,32 @@ def test_operators_in_nvtabulars_style_fit_and_save(tmp_path):
     assert loaded.output_dtypes == {"x_share": "float32"}
 
 
+class Frequency(ops.StatOperator):
+    def fit(self, col_selector, ddf):
+        return ddf["y"].value_counts()
+
+    def fit_finalize(self, dask_stats):
+        self.series, self.pairs, self.more = dask_stats, {(1, "a"): np.arange(2.0)}, [{3}, float("inf")]
+
+    def transform(self, col_selector, df):
+        return df.assign(count=df["y"].map(self.series) + self.pairs[1, "a"][1])
+
+    def output_column_names(self, col_selector):
+        return nvt.ColumnSelector(["count"])
+
+
+def test_what_an_operator_learns_is_its_workflows_own_and_is_never_lost(tmp_path):
+    graph = ["y"] >> Frequency
+    first, second = (nvt.Workflow(graph).fit(FRAME[:rows]) for rows in (3, 4))
+    first.save(tmp_path)
+    loaded = nvt.Workflow.load(tmp_path, trust_code=True)
+    assert [w.transform(FRAME)["count"].tolist() for w in (first, loaded, second)] == [[3, 2, 3, 2]] * 2 + [[3] * 4]
+    assert loaded.output_node.op.state["more"] == [{3}, float("inf")]
+    second.output_node.op.state["frame"] = FRAME
+    with pytest.raises(ge.WorkflowError, match="holds a DataFrame, which cannot be saved"):
+        second.save(tmp_path / "second")
+
+
 def test_a_cluster_can_be_chosen_and_left(scheduler, stages):
     from distributed import Client
 

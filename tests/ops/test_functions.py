@@ -21,6 +21,9 @@ TABLE = pa.table({"n": [1, 2, None], "k": [10, 20, 30], "day": ["2026-03-02", "2
         ("day", lambda col: pd.to_datetime(col).dt.day_of_week, [0, 5, None]),
         ("day", lambda col: col.str.split("-"), [["2026", "03", "02"], ["2026", "03", "07"], None]),
         ("n", lambda col: col.map({1: "one", 2: "two"}), ["one", "two", None]),
+        ("n", lambda col: col % 2, [1, 0, None]),
+        ("n", lambda col: (col > 1).astype("int8"), [0, 1, 0]),
+        ("k", lambda col: col * (col > 15), [0, 20, 30]),
         ("k", np.sqrt, [10**0.5, 20**0.5, 30**0.5]),
         ("k", lambda col: (col > 15).astype("int8"), [0, 1, 1]),
         ("k", lambda col: col.sort_values(ascending=False), [10, 20, 30]),
@@ -50,6 +53,26 @@ def test_a_type_that_changes_later_is_never_rounded():
     workflow = ge.Workflow(["k"] >> ops.LambdaOp(lambda col: [v if v < 99 else 0.5 for v in col])).fit(TABLE)
     with pytest.raises(ge.DataError, match=r"gave 0.5 for column k \(the frame, row 2\).*\n.*dtype"):
         workflow.transform(pa.table({"k": [1, 100]}))
+
+
+def test_integers_that_went_through_floats_are_refused():
+    workflow = ge.Workflow(["k"] >> ops.LambdaOp(lambda col: col.map({10: 2**60 + 1, 20: 5, 30: 6}))).fit(TABLE)
+    with pytest.raises(ge.DataError, match="too large to be exact"):
+        workflow.transform(pa.table({"k": [10, 11]}))
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        ["k"] >> ops.LambdaOp(lambda col: col - col.min()),
+        ["k"] >> ops.Groupby("k") >> (lambda col: col.cumsum()),
+        ["k"] >> ops.Filter(lambda df: df[df.k > df.k.mean()]),
+    ],
+)
+def test_a_function_that_looks_at_other_rows_is_warned_of(graph):
+    for call in ge.Workflow(graph).fit, ge.Workflow(graph).transform:
+        with pytest.warns(ge.GpuEtlWarning, match="depends on other rows"):
+            call(pa.table({"k": [1, 2, 8, 9]}))
 
 
 def test_a_lambda_runs_on_a_cluster_and_its_fit_outlives_it(scheduler, tmp_path):

@@ -97,6 +97,7 @@ def test_kept_rows_keep_their_index():
     assert lagged.iloc[:, 0].to_dict() == {"u": 0, "v": -4, "w": 0, "x": -7, "y": 10, "z": 0}
 
 
+@pytest.mark.filterwarnings("ignore:.*depends on other rows")
 def test_a_filter_that_loses_its_index_is_refused():
     with pytest.raises(ge.DataError, match="Have it give a mask"):
         ge.Workflow(["x"] >> ops.Filter(lambda df: df[df.x > 0].reset_index(drop=True))).transform(TABLE)

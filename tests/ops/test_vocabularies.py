@@ -114,3 +114,17 @@ def test_columns_are_chosen_by_tag(here):
     assert ge.Dataset("out/a").schema.column_names == ["n", "b"]
     with pytest.raises(ge.WorkflowError, match="No column has the tag user"):
         ge.Workflow(user).fit(TABLE)
+
+
+def test_hex_ids_in_other_tables_are_never_taken_for_decimals(here):
+    data = ge.Dataset(pa.table({"a": ["10", "16"]}), dtypes={"a": "hex"})
+    (here / "known.csv").write_text("a\n16\n10\n")
+    for known in "known.csv", ["16", "10"]:
+        assert ge.Workflow(["a"] >> ops.Categorify(vocabs={"a": known})).transform(data).to_arrow()[0].to_pylist() == [
+            4,
+            3,
+        ]
+    joined = ge.Workflow(["a"] >> ops.JoinExternal({"a": ["10"], "v": [1]}, on="a")).transform(data)
+    assert joined.to_arrow()["v"].to_pylist() == [1, None]
+    with pytest.raises(ge.WorkflowError, match="a is hex in the data, but int64 in the table"):
+        ge.Workflow(["a"] >> ops.JoinExternal("known.csv", on="a")).fit(data)

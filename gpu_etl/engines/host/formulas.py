@@ -230,8 +230,9 @@ class _Evaluation:
             raise self._refusal(node, "is not a comparison. `in` takes a list of values, and `is` takes None")
         a, b = self._value(left, live), self._value(right, live)
         a, b = self._suited(left, a, b), self._suited(right, b, a)
+        advice = "Write `is None`" if "null" in (_sort(a), _sort(b)) else "If a type is wrong, declare it in `dtypes`"
         if _sort(a) != _sort(b) or _sort(a) in ("null", "a list"):
-            raise self._refusal(node, f"compares {_sort(a)} with {_sort(b)}. To test for null, write `is None`")
+            raise self._refusal(node, f"compares {_sort(a)} with {_sort(b)}. {advice}")
         if a.type != b.type and pa.uint64() in (a.type, b.type) and all(pa.types.is_integer(v.type) for v in (a, b)):
             a, b = a.cast(pa.decimal128(20)), b.cast(pa.decimal128(20))
         return _COMPARISONS[type(op)](*self._alike(node, [a, b], live))
@@ -247,7 +248,7 @@ class _Evaluation:
 
             time = convert_strings(pa.array([node.value]), column_schema("", other.type).dtype)[0]
             if time is None:
-                raise self._refusal(node, "is not a time in ISO form")
+                raise self._refusal(node, f"is not a {'date' if pa.types.is_date(other.type) else 'time'} in ISO form")
             return pa.repeat(time[0], self._rows)
         return value
 

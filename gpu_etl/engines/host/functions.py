@@ -1,15 +1,17 @@
 """Calling users' functions. They see pandas with Arrow-backed dtypes, on either engine."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpu_etl.dtypes import NULL, can_cast, is_supported
+from gpu_etl.dtypes import FLOATS, INTEGERS, NULL, can_cast, is_supported
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type, column_schema, normalize
+from gpu_etl.engines.arrow_types import arrow_type, column_schema, elements, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.errors import DataError, RowFault
@@ -34,19 +36,34 @@ def one_value(value: object, dtype: str) -> pa.Array:
 
 
 def made_up(column: ColumnSchema, rows: int) -> pa.Array:
-    """Values of its type that few functions refuse."""
-    ones = pa.repeat(pa.scalar(1, pa.int32() if column.dtype == "date" else pa.int64()), rows)
-    values = ones.cast(arrow_type(column.dtype))
+    """Values of its type that few functions refuse: 1, 2 and 3 in turn, as days if they are times."""
+    kind, numbers = arrow_type(column.dtype), np.arange(rows) * 3 // max(1, rows) + 1
+    if pa.types.is_temporal(kind):
+        values = pa.array(numbers, pa.int32()).cast(pa.date32()).cast(kind)
+    else:
+        values = pa.array(numbers).cast(kind)
     return pa.ListArray.from_arrays(pa.array(range(rows + 1), pa.int32()), values) if column.is_list else values
 
 
-def _called(owner: str, function: Callable[[Any], Any], frame: Any) -> Any:
-    try:
-        return function(frame)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise DataError(f"{owner} raised {type(error).__name__}: {error}") from error
+def _numpy_backed(table: pa.Table) -> Any:
+    """As NVTabular's functions saw it, but for integers with nulls that float64 would round."""
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count and (frame[name].abs() >= 2**53).any():
+            frame[name] = to_pandas(table.select([name]))[name].convert_dtypes()
+    return frame
+
+
+def _called(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
+    """pandas lacks some operations on Arrow-backed dtypes, such as `%`, so a function that fails gets NumPy's."""
+    for frame_of in to_pandas, _numpy_backed:
+        try:
+            return function(frame_of(table))
+        except MemoryError:
+            raise
+        except Exception as error:
+            failure = error
+    raise DataError(f"{owner} raised {type(failure).__name__}: {failure}") from failure
 
 
 def _column(owner: str, result: Any, rows: int) -> pa.Array:
@@ -76,10 +93,22 @@ class Applied:
     expected: Sequence[ColumnSchema] = ()
 
     def found(self, *columns: pa.Array) -> Frame:
-        result = _called(self.owner, self.function, to_pandas(pa.table(list(columns), names=list(self.names))))
+        result = _called(self.owner, self.function, pa.table(list(columns), names=list(self.names)))
         if not (isinstance(result, Mapping) or hasattr(result, "columns")):
             raise DataError(f"{self.owner} gave a {type(result).__name__}, and must give a frame or a dict of columns.")
         return {str(name): _column(self.owner, values, len(columns[0])) for name, values in result.items()}
+
+    def looks_beyond_its_row(self, *columns: pa.Array) -> bool:
+        """Whether these rows give other values in two parts than together."""
+        half = len(columns[0]) // 2
+        try:
+            whole, *parts = (
+                self.found(*(c[cut] for c in columns)) for cut in (slice(None), slice(half), slice(half, None))
+            )
+            apart = {name: [value for part in parts for value in part[name].to_pylist()] for name in whole}
+        except (DataError, KeyError):
+            return False
+        return half > 0 and not all(all(map(_is_near, whole[name].to_pylist(), apart[name])) for name in whole)
 
     def __call__(self, *columns: pa.Array) -> Frame:
         found = self.found(*columns) if len(columns[0]) else {c.name: pa.nulls(0) for c in self.expected}
@@ -95,6 +124,15 @@ class Applied:
             raise DataError(
                 f"{self.owner} gave {type_label(given)} for {expected.name}, not {type_label(expected)}. {fix}"
             )
+        if (
+            given.dtype in FLOATS
+            and expected.dtype in INTEGERS
+            and (pc.max(pc.abs(elements(array))).as_py() or 0) >= 2**53
+        ):
+            raise DataError(
+                f"{self.owner} gave floats too large to be exact for {expected.name}, which holds integers. "
+                "pandas makes floats of integers beside a null: avoid that, or use Expression or JoinExternal."
+            )
         try:
             return host_engine().apply_steps(array, given.dtype, [Cast(expected.dtype)])[0]
         except StepFault as fault:
@@ -102,10 +140,20 @@ class Applied:
             raise RowFault(fault.row, before, f", which {expected.dtype} cannot hold.\n{fix}") from None
 
 
+def _is_near(a: Any, b: Any) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6) if isinstance(a, float) and isinstance(b, float) else a == b
+
+
+def passing_mask(function: Callable[[Any], Any], frame: Any) -> dict[str, Any]:
+    """For trying a Filter's function."""
+    result = function(frame)
+    return {"passes": frame.index.isin(result.index) if hasattr(result, "columns") else result}
+
+
 def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns: pa.Array) -> pa.Array:
     """The function gives a mask, or the rows that pass."""
     owner, table = "Filter's function", pa.table(list(columns), names=list(names))
-    result = _called(owner, function, to_pandas(table))
+    result = _called(owner, function, table)
     if not hasattr(result, "columns"):
         mask = _column(owner, result, len(table))
         if mask.type not in (pa.bool_(), pa.null()):
@@ -113,7 +161,8 @@ def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns:
         return true_rows(mask.cast(pa.bool_()))
     rows, shared = result.index.to_numpy(), [name for name in names if name in result.columns]
     is_index = rows.dtype.kind == "i" and np.isin(rows, np.arange(len(table))).all()
-    if not (is_index and to_pandas(table.select(shared).take(rows)).set_axis(result.index).equals(result[shared])):
+    forms = (form(table.select(shared)).take(rows) for form in (to_pandas, _numpy_backed))
+    if not (is_index and any(map(result[shared].equals, forms))):
         raise DataError(f"{owner} changed the frame's values or its index. Have it give a mask of the rows to keep.")
     return pa.array(np.unique(rows), pa.int64())
 
