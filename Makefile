@@ -19,7 +19,8 @@ demo: $(VENV)/.has-test
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q $(PARALLEL)
 
-test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch
+# It needs Chromium.
+test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch $(VENV)/.has-notebooks
 	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
 
 # It needs Linux, with unshare, ip, openssl and micromamba; and root, or else user namespaces.

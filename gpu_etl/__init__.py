@@ -6,7 +6,7 @@ The public API is `__all__` here and in `gpu_etl.ops`. Every other module is pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpu_etl.errors import ClusterError, DataError, GpuEtlError, GpuEtlWarning, OutputError, WorkflowError
+from gpu_etl.errors import CheckFailed, ClusterError, DataError, GpuEtlError, GpuEtlWarning, OutputError, WorkflowError
 from gpu_etl.version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gpu_etl.workflow import Workflow
 
 __all__ = [
+    "CheckFailed",
     "ClusterError",
     "ColumnSchema",
     "ColumnSelector",

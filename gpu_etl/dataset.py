@@ -3,16 +3,17 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
+from gpu_etl.dtypes import is_supported
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.errors import WorkflowError
-from gpu_etl.io.commit import MANIFEST, Contents, Destination, commit
+from gpu_etl.io.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
 from gpu_etl.io.files import refuse_reading_back
 from gpu_etl.io.frame_source import FrameSource, frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
+from gpu_etl.io.part_writer import write_file
 from gpu_etl.io.partition import ReadType
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import abbreviate, counted
@@ -20,11 +21,13 @@ from gpu_etl.plan.columns import Bound, rows_of, schema_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.trials import warnings_in
-from gpu_etl.runtime import collect
+from gpu_etl.report.markup import Markup, schema_table, tag
+from gpu_etl.runtime import collect, passes
 from gpu_etl.runtime.clusters import engine_here, own_memory
 from gpu_etl.runtime.inline import InlineRunner
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.projection import Projection
+from gpu_etl.runtime.quarantine import FIELDS
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.split_rules import SplitOptions
@@ -38,9 +41,9 @@ _ROW = "__gpu_etl_row__"
 
 
 class Dataset:
-    """Paths, globs, folders or URLs of Parquet or delimited text; or a pandas, Arrow or Dask frame.
+    """Paths, globs, folders or URLs of Parquet, ORC, Arrow, JSON Lines or delimited text; or a frame.
 
-    `engine` is the file format ("parquet", "csv" or "tsv"), which is otherwise told from the content.
+    `engine` is the file format, which is otherwise told from the content.
     docs/input.md lists the read options.
 
     >>> import pyarrow as pa
@@ -59,7 +62,7 @@ class Dataset:
             warn(*self._view.source.warnings)
 
     def _through(self, transform: FittedGraph) -> Self:
-        dataset = self._of(replace(self._view, transforms=(*self._view.transforms, transform)))
+        dataset = self._of(self._view.through(transform))
         dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
         warn(*warnings_in(transform.types if transform.input_schema is None else {}))
         return dataset
@@ -82,6 +85,13 @@ class Dataset:
     def head(self, n: int = 5) -> Any:
         """The first rows as a pandas frame."""
         return to_pandas(collect.head(self._view, validate(Count, n, "n")))
+
+    def bad_rows(self) -> Any:
+        """The rows that `on_bad_rows="quarantine"` sets aside, as a pandas frame with their places and reasons."""
+        import pandas as pd
+
+        passes.restarting(self._view.source, Runner(), lambda runner: passes.partitions_of(self._view, runner))
+        return pd.DataFrame(found.rows() if (found := passes.set_aside_of(self._view)) else [], columns=list(FIELDS))
 
     def to_arrow(self) -> Any:
         return collect.collect(self._view, Runner())
@@ -159,8 +169,23 @@ class Dataset:
             refuse_reading_back(self._view.source.files, destination.folder)
             with destination:
                 written = write(self._view, destination.staging, options, Runner(), {}, demands)
-                commit({destination: (contents := finish(written, destination.staging))})
+                contents = finish(written, destination.staging)
+                if (bad := passes.set_aside_of(self._view)) and bad.count:
+                    contents = contents.with_sidecars({QUARANTINE: write_file(destination.staging, bad.write)})
+                commit({destination: contents})
         return dict(contents.document)
+
+    def _repr_html_(self) -> str:
+        """It shows rows only where that takes no pass over the data."""
+        parts = [tag("p", tag("code", repr(self))), schema_table(self.schema)]
+        stages, source = rows_of(self._view.columns()).stages, self._view.source
+        if (
+            not stages
+            and not isinstance(source, passes.DerivedSource)
+            and all(is_supported(c.dtype) for c in self.schema)
+        ):
+            parts.insert(1, Markup(self.head().to_html(max_cols=50, index=False)))
+        return str(tag("div", *parts))
 
     def __repr__(self) -> str:
         source = self._view.source

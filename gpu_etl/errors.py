@@ -22,6 +22,12 @@ class DataError(GpuEtlError):
     """The data cannot be read, or would be damaged by the workflow."""
 
 
+class CheckFailed(DataError):
+    """The data is beyond a limit in the workflow file's `checks`."""
+
+    exit_status = 3
+
+
 class OutputError(GpuEtlError):
     """Writing would replace or mix with something that is already there."""
 

@@ -1,7 +1,7 @@
 """Things that tasks notice and count, which become warnings once a pass is over."""
 
-from collections.abc import Hashable
-from typing import Protocol
+from collections.abc import Hashable, Mapping
+from typing import Any, Protocol
 
 
 class Finding(Protocol):
@@ -22,14 +22,21 @@ class Findings:
     def __init__(self) -> None:
         self._by_topic: dict[Hashable, tuple[Finding, int]] = {}
         self.notes: set[str] = set()  # for the log only: they are about the run, and not about the data
+        self.profiles: dict[str, Any] = {}  # for the report, by column
 
     def add(self, finding: Finding, count: int) -> None:
         if count:
             first, total = self._by_topic.get(finding.topic, (finding, 0))
             self._by_topic[finding.topic] = min(first, finding, key=lambda f: f.position), total + count
 
+    def add_profiles(self, profiles: Mapping[str, Any]) -> None:
+        self.profiles |= {
+            name: self.profiles[name] + new if name in self.profiles else new for name, new in profiles.items()
+        }
+
     def update(self, other: "Findings") -> None:
         self.notes |= other.notes
+        self.add_profiles(other.profiles)
         for finding, count in other._by_topic.values():
             self.add(finding, count)
 

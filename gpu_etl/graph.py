@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from gpu_etl.errors import WorkflowError
-from gpu_etl.names import abbreviate, expand
+from gpu_etl.names import MAX_COLUMNS, abbreviate, expand
 
 # Columns in order. Each stands alone or in a group, which an operator may treat as one.
 Groups = tuple[tuple[str, ...], ...]
@@ -69,6 +69,9 @@ class Node:
     def output_columns(self) -> "Node":
         return as_node(self.names)
 
+    def _repr_html_(self) -> str:
+        return str(import_module("gpu_etl.report.diagram").diagram(self))
+
     def __repr__(self) -> str:
         named = [group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups]
         names = abbreviate([*named, *(f"#{tag}" for tag in self.tags)])
@@ -97,13 +100,15 @@ def ColumnSelector(names: object = (), *, tags: str | Iterable[str] | None = Non
 
 
 def as_groups(columns: object) -> Groups:
-    groups: list[tuple[str, ...]] = []
+    groups, count = list[tuple[str, ...]](), 0
     for item in _items(columns):
         members = _items(item)
         if not members or not all(isinstance(member, str) for member in members):
             raise WorkflowError(f"{item!r:.80} is not a column name or a group of names. Write names as text.")
         names = expand(map(str, members))
         groups += [(name,) for name in names] if isinstance(item, str) else [tuple(names)]
+        if (count := count + len(names)) > MAX_COLUMNS:
+            raise WorkflowError(f"One list names more than {MAX_COLUMNS:,} columns.")
     return tuple(groups)
 
 

@@ -125,9 +125,11 @@ def _raw(location: Location) -> dict[str, Any]:
     if isinstance(source, TextSource) and source.texts:
         first = source.texts[0]
         description |= {
-            "separator": first.dialect.separator,
+            "separator": first.recoding.separator or first.dialect.separator,
+            "encoding": first.recoding.encoding,
             "header": first.header_lines > 0,
             "compression": first.codec,
         }
+        description |= {"format": "jsonl", "separator": None, "header": False} if first.is_json else {}
         description["rows"] = len(sample or ()) if len(sample or ()) < SAMPLE_ROWS else None
     return description

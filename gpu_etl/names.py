@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from gpu_etl.errors import WorkflowError
 
 T = TypeVar("T")
 
-MAX_RANGE = 100_000
+MAX_COLUMNS = 100_000
 _RANGE = re.compile(r"(.*?)(\d{1,18})(\D*)\.\.\1(\d{1,18})\3")
 
 
@@ -21,21 +22,32 @@ def expand(names: Iterable[str]) -> list[str]:
     """
     expanded = []
     for name in names:
-        match = _RANGE.fullmatch(name) if ".." in name else None
+        match = _range_in(name)
         if match is None:
             expanded.append(name)
             continue
         prefix, first, suffix, last = match.groups()
         if int(first) > int(last):
             raise WorkflowError(f"The range {name} runs backwards. Write the lower number first.")
-        if int(last) - int(first) >= MAX_RANGE:
-            raise WorkflowError(f"The range {name} names more than {MAX_RANGE:,} columns.")
+        if len(expanded) + int(last) - int(first) >= MAX_COLUMNS:
+            raise WorkflowError(f"The range {name} names more than {MAX_COLUMNS:,} columns, with any before it.")
         expanded += [f"{prefix}{n:0{len(first)}d}{suffix}" for n in range(int(first), int(last) + 1)]
     return expanded
 
 
+def range_size(name: str) -> int:
+    """1 for what `expand` would leave or refuse."""
+    size = int(match[4]) - int(match[2]) + 1 if (match := _range_in(name)) else 1
+    return size if 1 <= size <= MAX_COLUMNS else 1
+
+
+def _range_in(name: str) -> re.Match[str] | None:
+    return _RANGE.fullmatch(name) if ".." in name and len(name) < 1000 else None
+
+
 def expand_keys(by_column: Mapping[str, T]) -> dict[str, T]:
     """Spell out the ranges among a mapping's keys. A later key wins."""
+    expand(by_column)  # for the limit on them all
     return {name: value for key, value in by_column.items() for name in expand([key])}
 
 
@@ -69,6 +81,20 @@ def repeated(names: Iterable[str]) -> str | None:
             return name
         seen.add(name)
     return None
+
+
+def folded(name: str) -> str:
+    """What two spellings of one name in a header have in common."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each name by its folded form, unless another has the same."""
+    found: dict[str, str | None] = {}
+    for name in names:
+        key = folded(name)
+        found[key] = None if key in found else name
+    return {key: name for key, name in found.items() if name is not None}
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

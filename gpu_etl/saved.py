@@ -19,6 +19,7 @@ from gpu_etl.runtime.stage import Context
 from gpu_etl.saved_graph import GraphReader, GraphWriter, code_in, functions_argument
 from gpu_etl.schema import schema_from_json, schema_to_json
 from gpu_etl.stats.base import Fitted, Totals
+from gpu_etl.stats.profile import Profile
 from gpu_etl.stats.table import Chunk, Table
 
 FORMAT = "gpu-etl workflow"
@@ -55,6 +56,7 @@ def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mappin
             }
             for key, result in fitted.results.items()
         ],
+        **({"profile": {name: own.to_json() for name, own in fitted.profile.items()}} if fitted.profile else {}),
         "files": [chunk.to_json(name) for name, chunk in chunks.items()],
     }
     return Contents(document, [chunk.location for chunk in chunks.values()])
@@ -102,7 +104,8 @@ def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_cod
             )
             for item in document["statistics"]
         }
-        fitted = FittedGraph(graph, schema_from_json(document["input_schema"]), results, types)
+        profile = {name: Profile.from_json(own) for name, own in document.get("profile", {}).items()}
+        fitted = FittedGraph(graph, schema_from_json(document["input_schema"]), results, types, profile=profile)
         if passes := fitted.plan().passes():
             raise ValueError(f"it lacks the {passes[0][0].key.kind} of {', '.join(passes[0][0].key.columns)}")
         return fitted

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from importlib import import_module
 from typing import Any
 
 from gpu_etl.errors import UnknownName
@@ -133,6 +134,9 @@ class Schema:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and list(self) == list(other)
+
+    def _repr_html_(self) -> str:
+        return str(import_module("gpu_etl.report.markup").schema_table(self))
 
     def __repr__(self) -> str:
         return "Schema(" + ", ".join(f"{column.name}: {type_label(column)}" for column in self) + ")"

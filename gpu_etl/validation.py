@@ -32,7 +32,9 @@ def one_of(*choices: str) -> BeforeValidator:
             raise WorkflowError(f"'{value}' is not a valid choice. {suggest(str(value), choices)}")
         return value
 
-    return checked_by(choose)
+    validator = checked_by(choose)
+    validator.func.choices = choices  # type: ignore[union-attr]  # for the JSON Schema
+    return validator
 
 
 def as_words(value: Any) -> list[str]:
@@ -68,6 +70,7 @@ def as_storage_options(value: Any) -> Any:
 by_column = checked_by(_by_column)
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 Size = Annotated[int | float, checked_by(parse_size)]
 DType = Annotated[str, checked_by(parse_dtype)]

@@ -1,7 +1,7 @@
 """Workflow: a graph of operators, and what fitting it has learnt."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -19,16 +19,24 @@ from gpu_etl.names import suggest
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.report.diagram import diagram
+from gpu_etl.report.figures import figures
+from gpu_etl.report.markup import schema_table, tag
+from gpu_etl.report.page import Report
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.clusters import Cluster, own_memory
 from gpu_etl.runtime.fit import fit
+from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.survey import survey
 from gpu_etl.runtime.tables import settled
 from gpu_etl.runtime.update import UPDATES
 from gpu_etl.runtime.update import update as updated
 from gpu_etl.schema import Schema
 from gpu_etl.serving import Serving
 from gpu_etl.validation import one_of, validate
+
+FITTED = "fit"
 
 
 class Workflow:
@@ -50,13 +58,20 @@ class Workflow:
     def __init__(self, output_node: Any) -> None:
         self._state = FittedGraph(as_node(output_node))
         self._served: Serving | None = None
+        self._warnings: list[str] = []
+        self._phases: list[dict[str, Any]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_served": None}
 
     def fit(self, dataset: Any) -> Self:
         """Learn the statistics afresh. If it fails, the workflow stays as it was."""
-        self._state = settled(fit(self._state.graph, Dataset(dataset)._view, Runner()), own_memory())
+        return self._learn(lambda runner: fit(self._state.graph, Dataset(dataset)._view, runner))
+
+    def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
+        with collected_warnings() as warnings:
+            self._state = settled(learn(runner := Runner()), own_memory())
+        self._warnings, self._phases = warnings, runner.phases
         return self
 
     def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
@@ -73,8 +88,7 @@ class Workflow:
         mode = validate(Annotated[str, one_of(*UPDATES)], update, "update")
         if self._state.input_schema is None or self._state.plan().passes():
             return self.fit(dataset)
-        self._state = settled(updated(self._state, Dataset(dataset)._view, Runner(), mode), own_memory())
-        return self
+        return self._learn(lambda runner: updated(self._state, Dataset(dataset)._view, runner, mode))
 
     def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
         """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
@@ -124,6 +138,27 @@ class Workflow:
         decoders = {name: (bound.schema, bound.decoder) for name, bound in outputs.items() if bound.decoder}
         return applied(FittedGraph(as_node("*") >> Decode(decoders)), data)
 
+    def report(self, data: Any = None, /, **named: Any) -> Report:
+        """On the fitted data, at no cost; and on any other, with its drift, for a pass over each.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> report = workflow.report(valid=pa.table({"item": ["a", "b"]}))
+        >>> report.to_dict()["columns"]["item"]["inputs"]["valid"]["unknown_share"]
+        0.5
+        """
+        state, runner = self._state, Runner()
+        state.schema()
+        if FITTED in named:
+            raise WorkflowError(f"'{FITTED}' is the report's name for the fitted data. Choose another.")
+        profiles = {FITTED: state.profile} if state.profile else {}
+        with collected_warnings() as warnings:
+            for name, own in (named if data is None else {"data": data} | named).items():
+                profiles[name] = survey(replace(Dataset(own)._through(state)._view, name=name), runner)
+        found = figures(state, profiles, [FITTED], self._warnings + warnings, self._phases + runner.phases)
+        return Report(found, state.graph)
+
     def fit_transform(self, data: Any) -> Any:
         data = data if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
         return self.fit(data).transform(data)
@@ -170,6 +205,10 @@ class Workflow:
         workflow = cls(state.graph)
         workflow._state = state
         return workflow
+
+    def _repr_html_(self) -> str:
+        fitted = [] if self._state.input_schema is None else [schema_table(self.output_schema)]
+        return str(tag("div", diagram(self._state.graph), *fitted))
 
     def __repr__(self) -> str:
         return f"Workflow({self._state.graph}{'' if self._state.input_schema is None else ', fitted'})"

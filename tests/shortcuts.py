@@ -1,5 +1,6 @@
 """Short ways to run a graph and to read what it wrote."""
 
+import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -33,5 +34,10 @@ def snapshot(folder):
 
 
 def committed(out):
-    """A job's folder, without its unfinished work."""
-    return {name: data for name, data in snapshot(out).items() if not name.startswith("_work")}
+    """A job's folder, without its unfinished work, or its report, which has timings."""
+    return {name: data for name, data in snapshot(out).items() if not name.startswith(("_work", "report."))}
+
+
+def figures(out):
+    report = json.loads((Path(out) / "report.json").read_text())
+    return {key: report[key] for key in ("inputs", "columns", "checks")}

@@ -1,7 +1,9 @@
 """The commands and their flags. Each imports what it needs only when it runs, so that --help is quick."""
 
 import json
+import shlex
 import signal
+from importlib import resources
 from typing import Annotated
 
 import typer
@@ -31,6 +33,33 @@ def _root(
 
 for _command in (job_commands.submit, job_commands.status, job_commands.cancel, job_commands.cluster):
     app.command()(_command)
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, glob, folder or URL.")],
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: print it.")] = None,
+    read: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A read option. May be repeated.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    storage_option: flags.StorageOptions = None,
+    debug: Debug = False,
+) -> None:
+    """Write a commented workflow file that suits the data."""
+    with running(debug or context.obj):
+        from gpu_etl.starter.writing import starter
+
+        storage = {"storage_options": flags.storage_options(storage_option)} if storage_option else {}
+        text = starter(data, flags.read_options(read) | storage, output, overwrite)
+    print(f"Wrote {output}. Check it, and run: gpu-etl submit {shlex.quote(output)}" if output else text.rstrip())
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of workflow files, for an editor's completion."""
+    print(json.dumps(json.loads((resources.files("gpu_etl.config") / "workflow.schema.json").read_text()), indent=1))
 
 
 @app.command()

@@ -53,6 +53,17 @@ def storage_options(settings: Sequence[str] | None) -> dict[str, Any]:
     return {name: words.get(value.lower(), value) for name, value in pairs("--storage-option", settings).items()}
 
 
+def read_options(settings: Sequence[str] | None) -> dict[str, Any]:
+    """A value is read as in YAML, unless it is only punctuation."""
+    import yaml
+
+    try:
+        given = pairs("--read", settings).items()
+        return {name: yaml.safe_load(value) if re.search(r"\w", value) else value for name, value in given}
+    except yaml.YAMLError:
+        raise WorkflowError("--read takes NAME=VALUE, with a value as in YAML, such as 'names=[a, b]'.") from None
+
+
 @contextmanager
 def running(debug: bool, log_format: str = "plain", library_level: int = logging.CRITICAL) -> Iterator[None]:
     """Progress while the command runs, and a short message if it fails."""

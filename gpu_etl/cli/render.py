@@ -35,7 +35,8 @@ def summary(result: Document) -> str:
         if sizes and result["format"] == "parquet"
         else ""
     )
-    lines += table([*rows, (result["workflow"], f"the fitted workflow{tables}")])
+    report = [(result["report"], "what happened to each column")] if result["report"] else []
+    lines += table([*rows, (result["workflow"], f"the fitted workflow{tables}"), *report])
     if result["warnings"]:
         lines.append(f"{counted(len(result['warnings']), 'warning')}: see above.")
     return "\n".join(lines)
@@ -165,7 +166,7 @@ def _statistic(item: Document) -> tuple[str, str, str]:
 
 def _data(found: Document) -> list[str]:
     lines = [f"{found['path']}: {found['format']}, {_extent(found)}"]
-    if "separator" in found:
+    if found.get("separator"):
         codec = f", {found['compression']}" if found["compression"] else ""
         lines.append(f"  separator {found['separator']!r}, {'a' if found['header'] else 'no'} header{codec}")
     heading = ("column", "type", f"null in {counted(found['sample_rows'], 'row')}", "example")

@@ -9,11 +9,12 @@ import yaml
 
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.io.location import Location
-from gpu_etl.names import expand, suggest
+from gpu_etl.io.recoding import encoding_of
+from gpu_etl.names import expand, range_size, suggest
 
 Path = tuple[str | int, ...]
 
-MAX_BYTES = 10_000_000
+MAX_BYTES = 2_000_000
 MAX_VALUES = 1_000_000  # with aliases spelt out
 MAX_DEPTH = 50
 
@@ -26,20 +27,45 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30}(_[0-9]+)*)")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
+class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, kind: Any) -> None:
+        """The scanner takes quadratic time over open brackets."""
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
+
+def _weight(node: yaml.Node, known: dict[int, int]) -> int:
+    """How many values it stands for. An alias of something that it lies within stands for endless ones."""
+    if isinstance(node, yaml.ScalarNode):
+        return range_size(node.value)
+    if id(node) not in known:
+        known[id(node)] = MAX_VALUES
+        parts = node.value if isinstance(node, yaml.SequenceNode) else [part for pair in node.value for part in pair]
+        known[id(node)] = 1 + sum(_weight(part, known) for part in parts)
+    return known[id(node)]
+
+
 class Document:
     def __init__(self, location: Location, variables: Mapping[str, str]) -> None:
         self.name, self._variables = str(location), variables
         self.used_variables: set[str] = set()
         self._lines: dict[Path, int] = {(): 1}
         try:
-            node = yaml.compose(_VARIABLE.sub("\ue000\\1\\2\ue001", _read(location)), yaml.SafeLoader)
+            node = yaml.compose(_VARIABLE.sub("\ue000\\1\\2\ue001", _read(location)), _Loader)
+            if node and _weight(node, {}) > MAX_VALUES:
+                raise WorkflowError(
+                    f"{self.name} has more than {MAX_VALUES:,} values, with aliases and ranges spelt out."
+                )
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
             raise WorkflowError(
                 f"{self.name}, line {line}: this is not valid YAML: {error.problem}{context}."
             ) from None
-        except (yaml.YAMLError, RecursionError) as error:
+        except RecursionError:
+            raise WorkflowError(f"{self.name} has more than {MAX_DEPTH} levels.") from None
+        except yaml.YAMLError as error:
             raise WorkflowError(f"{self.name} is not valid YAML: {error}") from None
         self.root = self._value(node, ()) if node else None
 
@@ -67,8 +93,8 @@ class Document:
 
     def _value(self, node: yaml.Node, path: Path) -> Any:
         self._lines.setdefault(path, node.start_mark.line + 1)
-        if len(self._lines) > MAX_VALUES or len(path) > MAX_DEPTH:
-            raise self.error(path, f"the file has more than {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
+        if len(path) > MAX_DEPTH:
+            raise self.error(path, f"the file has more than {MAX_DEPTH} levels.")
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             raise self.error(path, f"the tag {node.tag} has no meaning in a workflow file.")
         if isinstance(node, yaml.SequenceNode):
@@ -122,8 +148,8 @@ def _read(location: Location) -> str:
         with location.open() as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise WorkflowError(f"{location} is too large to be a workflow file.")
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            raise WorkflowError(f"{location} is larger than {MAX_BYTES:,} bytes, so it is not a workflow file.")
+        return data.decode(encoding_of(data)[0]).removeprefix("\ufeff")
     except OSError as error:
         raise WorkflowError(f"Cannot read the workflow file {location}: {error.strerror or 'not found'}.") from None
     except UnicodeDecodeError:

@@ -17,6 +17,7 @@ from gpu_etl.io.location import Location
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import repeated, suggest
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.report.checks import Checks
 from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.split_rules import FIRST_PART, SplitOptions
@@ -28,15 +29,18 @@ _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Sections(Options):
+class Sections(Options):
     version: int = VERSION
     inputs: dict[str, Any]
     fit_on: Words | None = None
     read: dict[str, Any] | None = None
+    on_bad_rows: Any = None
+    max_bad_share: Any = None
     split: dict[str, Any] | None = None
     features: Any = None
     fitted: _Path | None = None
     update: Annotated[str, one_of(*UPDATES), checked_by(lambda value: value or "none")] = "none"
+    checks: dict[str, Any] | None = None
     output: Any = None
     cluster: dict[str, Any] | None = None
     work_dir: _Path | None = None
@@ -74,6 +78,7 @@ class WorkflowFile:
     fitted: FittedGraph | None = None
     fitted_from: Location | None = None
     update: str = "none"
+    checks: Checks = field(default_factory=Checks)
 
     @property
     def outputs(self) -> list[str]:
@@ -101,16 +106,18 @@ def read_workflow_file(
             raise OptionError(
                 f"version is {root['version']!r}, and this gpu-etl reads version {VERSION}.", ("version",)
             )
-        sections = _Sections.from_mapping(root, "A workflow file")
+        sections = Sections.from_mapping(root, "A workflow file")
+        for_all = {key: getattr(sections, key) for key in ("on_bad_rows", "max_bad_share")}
+        ReadOptions.from_mapping(for_all, "A workflow file")
     with document.at("read"):
-        shared = ReadOptions.from_mapping(sections.read or {}, "read")
+        shared = ReadOptions.from_mapping(for_all := for_all | (sections.read or {}), "read")
     inputs = {}
     for name, given in sections.inputs.items():
         with document.at("inputs", name):
             check_folder_name(name)
             entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
             with document.at("inputs", name, "read"):
-                read = ReadOptions.from_mapping({**(sections.read or {}), **(entry.read or {})}, "read")
+                read = ReadOptions.from_mapping(for_all | (entry.read or {}), "read")
             inputs[name] = Input(tuple(resolve(url, read.storage_options) for url in entry.path), read)
     if not inputs or repeated(name.casefold() for name in inputs):
         raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
@@ -158,11 +165,30 @@ def read_workflow_file(
     )
     if fitted_from and out.real().holds(fitted_from.real()):
         raise document.error(("fitted",), f"{fitted_from} lies in the output, and is never modified. Write elsewhere.")
+    with document.at("checks"):
+        checks = Checks.from_mapping(sections.checks or {}, "checks")
+        if fitted and checks.needs_baseline and not fitted.profile:
+            raise WorkflowError(
+                f"{fitted_from} has no profile of its data to measure drift against. Fit it again with `gpu-etl "
+                "submit`, or leave out max_psi and max_null_increase."
+            )
     with document.at("cluster"):
         cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
     paths: dict[str, Any] = {name: resolve(url, None).path for name in PATHS if (url := getattr(cluster, name))}
     cluster = replace(cluster, **paths)
     work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
     return WorkflowFile(
-        document, inputs, fit_on, graph, options, out, work_dir, cluster, split, fitted, fitted_from, sections.update
+        document,
+        inputs,
+        fit_on,
+        graph,
+        options,
+        out,
+        work_dir,
+        cluster,
+        split,
+        fitted,
+        fitted_from,
+        sections.update,
+        checks,
     )

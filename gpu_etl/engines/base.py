@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from gpu_etl.engines.digest import Digest
+from gpu_etl.engines.histogram import Histogram
 from gpu_etl.engines.steps import Step
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
 from gpu_etl.schema import Schema
@@ -121,6 +122,12 @@ class Engine(Protocol):
         """How many values are present, and how many are null."""
 
     def count_at_least(self, column: Column, lowest: int) -> int: ...
+
+    def histogram(self, column: Column, dtype: str) -> Histogram:
+        """Of a column of fixed width. Times count as their integers."""
+
+    def count_ranks(self, ids: Column, unknown: int, first: int, ranks: int) -> list[int]:
+        """How many ids are from `unknown` to below `first`; each of the `ranks` ids from there; and any higher."""
 
     def exact_sums(self, column: Column, dtype: str) -> tuple[Fraction, Fraction]:
         """The sum and the sum of squares of finite values, with no rounding."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+NOTHING_IS_BLANK = -1
 NUMBER_NULLS = ("NA", "N/A", "NaN", "nan", "null", "None")
 
 
@@ -12,11 +13,15 @@ class Dialect:
     separator: str
     quote: str  # empty: quotes mean nothing
     fields: int
+    keeps_empty_rows: bool | None = None
 
     @property
-    def skips_blank_lines(self) -> bool:
-        """In a file of one column, a blank line is a row that holds null."""
-        return self.fields > 1
+    def filler(self) -> int:
+        """What a blank line may hold beside spaces. In a file of one column, a blank line is a row that holds null."""
+        if self.fields == 1:
+            return NOTHING_IS_BLANK
+        keeps = self.fields == 2 if self.keeps_empty_rows is None else self.keeps_empty_rows
+        return ord(" " if keeps else self.separator)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Flaw(IntEnum):
     TOO_MANY_FIELDS = 1
     UNCLOSED_QUOTE = 2
     TEXT_AFTER_QUOTE = 3
+    NOT_JSON = 4
 
 
 class TextFault(Exception):

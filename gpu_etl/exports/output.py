@@ -7,7 +7,7 @@ from typing import Any
 from gpu_etl.errors import OutputError, WorkflowError
 from gpu_etl.exports.base import Trainer
 from gpu_etl.exports.writing import ROOT, WORKFLOW_FOLDER
-from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Destination, read_marker
+from gpu_etl.io.commit import JOURNAL, MANIFEST, REPORT, REPORT_PAGE, WORKFLOW, Destination, read_marker
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import EXPORT_FORMAT
 
@@ -15,7 +15,7 @@ _NAME = re.compile(r"[^\W_][\w.-]*")
 
 
 def check_folder_name(name: str) -> str:
-    if not _NAME.fullmatch(str(name)) or name.casefold() in (WORKFLOW_FOLDER, "report.html", "report.json"):
+    if not _NAME.fullmatch(str(name)) or name.casefold() in (WORKFLOW_FOLDER, REPORT, REPORT_PAGE):
         raise WorkflowError(f"an input's or a split's name becomes a folder of the output, and '{name}' cannot be one.")
     return name
 

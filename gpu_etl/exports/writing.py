@@ -23,6 +23,7 @@ from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context
 from gpu_etl.runtime.tables import shipped
+from gpu_etl.runtime.watchers import Watcher
 from gpu_etl.runtime.write import Demands, write
 from gpu_etl.schema import schema_from_json
 
@@ -70,17 +71,20 @@ def write_outputs(
     staging: Callable[[str], Location],
     runner: Runner,
     details: Mapping[str, Any],
+    watcher: Watcher | None = None,
 ) -> dict[str, Contents]:
     """By folder, with the workflow first. The views are the data before `fitted`."""
     contents, trainer = {}, options.trainer
     if trainer:
-        fields = check_export(trainer, {name: _through(view, fitted) for name, view in views.items()})
+        fields = check_export(trainer, {name: view.through(fitted) for name, view in views.items()})
         fitted = _renumbered(fitted, trainer, fields)
-        contents[ROOT] = _export(trainer, fields, views, fitted, options, out, staging(ROOT), runner, details)
+        contents[ROOT] = _export(trainer, fields, views, fitted, options, out, staging(ROOT), runner, details, watcher)
     for name, view in {} if trainer else views.items():
-        present = (view := _through(view, fitted)).columns()  # a target may be absent
+        present = (view := _through(view, fitted, watcher)).columns()  # a target may be absent
         own = replace(options, dtypes={column: dtype for column, dtype in options.dtypes.items() if column in present})
-        contents[name] = write(view, staging(name), own, runner, details)
+        contents[name] = write(view, staging(name), own, runner, details, watcher=watcher)
+    if watcher and watcher.fitted_on:
+        fitted = replace(fitted, profile=watcher.baseline())
     workflow = saved.save(fitted, staging(WORKFLOW_FOLDER), runner, {**details, "outputs": list(contents)})
     return {WORKFLOW_FOLDER: workflow, **contents}
 
@@ -92,8 +96,9 @@ def _overlap(one: Source, other: Source) -> bool:
     return not {file.location.path for file in one.files}.isdisjoint(file.location.path for file in other.files)
 
 
-def _through(view: View, fitted: FittedGraph) -> View:
-    return replace(view, transforms=(*view.transforms, fitted))
+def _through(view: View, fitted: FittedGraph, watcher: Watcher | None) -> View:
+    """The data that has just been fitted needs no check against the fitted types."""
+    return replace(view, transforms=(fitted,)) if watcher and view.name in watcher.fitted_on else view.through(fitted)
 
 
 def _renumbered(fitted: FittedGraph, trainer: Trainer, fields: Sequence[Field]) -> FittedGraph:
@@ -119,6 +124,7 @@ def _export(
     staging: Location,
     runner: Runner,
     details: Mapping[str, Any],
+    watcher: Watcher | None,
 ) -> Contents:
     fitted = shipped(View(next(iter(views.values())).source, transforms=(fitted,)), runner).transforms[0]
     columns = fitted.plan().outputs
@@ -127,7 +133,9 @@ def _export(
     splits, entries, manifests = {}, dict[Location, Any](), {}
     with collected_warnings() as warnings:
         for name in sorted(views, key=lambda name: (TRAIN, VALID, TEST).index(_SPLITS[name])):
-            manifest, parts = write(_through(views[name], fitted), staging, options, runner, {}, demands)
+            manifest, parts = write(
+                _through(views[name], fitted, watcher), staging, options, runner, {}, demands, watcher
+            )
             if not manifest["rows"]:
                 raise DataError(f"{name} has no rows, and the {trainer.name} trainer cannot read an empty split.")
             entries |= dict(zip(parts, manifest["files"], strict=True))

@@ -21,6 +21,8 @@ from gpu_etl.io.location import Location, Sizes, at_once
 MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
 JOURNAL = "_unfinished.json"
+QUARANTINE = "_quarantine.jsonl"
+REPORT, REPORT_PAGE = "report.json", "report.html"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
@@ -68,6 +70,12 @@ class Contents(NamedTuple):
 
     document: Mapping[str, Any]
     staged: Sequence[Location]
+
+    def with_sidecars(self, parts: Mapping[str, Any]) -> "Contents":
+        """Further files, which hold no rows of the output."""
+        entries = [{"path": path, "bytes": part.size, "sha256": part.sha256} for path, part in parts.items()]
+        document = {**self.document, "sidecars": [*self.document.get("sidecars", ()), *entries]}
+        return Contents(document, [*self.staged, *(part.staged for part in parts.values())])
 
 
 class Destination:
@@ -137,7 +145,9 @@ class Destination:
         sizes, begun = Sizes(), self._has_begun(contents.document)
         return all(
             sizes.of(staged) == entry["bytes"] or (begun and sizes.of(self.folder / entry["path"]) == entry["bytes"])
-            for entry, staged in zip(contents.document["files"], contents.staged, strict=True)
+            for entry, staged in zip(
+                [*contents.document["files"], *contents.document.get("sidecars", ())], contents.staged, strict=True
+            )
         )
 
     def _has_begun(self, document: Mapping[str, Any]) -> bool:

@@ -5,20 +5,33 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from gpu_etl.errors import DataError, OutputError, WorkflowError
-from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, listed_files, read_marker, refuse_unfinished
+from gpu_etl.io.commit import (
+    JOURNAL,
+    MANIFEST,
+    REPORT,
+    REPORT_PAGE,
+    WORKFLOW,
+    listed_files,
+    read_marker,
+    refuse_unfinished,
+)
 from gpu_etl.io.location import SEEKING_BYTES, Location, at_once
 from gpu_etl.io.scratch import SCRATCH_FOLDER
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
 
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+ARROW_STREAM = b"\xff" * 4
 MERLIN_SCHEMA = "schema.pbtxt"  # it lies beside the data
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY" % n: "bz2" for n in range(1, 10)}
-_FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xfd7zXZ": "xz-compressed", b"ARROW1": "an Arrow file"}
+_FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xfd7zXZ": "xz-compressed", b"Obj\x01": "Avro"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,13 @@ class InputFile:
     size: int
     version: str  # changes when the file does
     searched: Location  # the folder in which it was found, or the file itself if it was named
+
+    @cached_property
+    def labels(self) -> list[tuple[str, str | None]]:
+        """The columns in the names of the folders between those two."""
+        folders = self.location.path[len(self.searched.path) :].split("/")[:-1]
+        pairs = [map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]]
+        return [(name, None if value == HIVE_NULL else value) for name, value in pairs]
 
     def head(self) -> bytes:
         with self.location.open() as file:
@@ -50,14 +70,24 @@ class InputFile:
         return None if is_same else "has another modification time there. Copy it with its times, as rsync -a does."
 
 
-def list_files(locations: Sequence[Location], output: Location | None = None) -> list[InputFile]:
+def list_files(
+    locations: Sequence[Location], output: Location | None = None, marker: str | None = None
+) -> list[InputFile]:
     """A list is taken as given, and the files of each glob or folder in natural order.
 
-    A search passes over the files that gpu-etl wrote in a job's `output`.
+    A search passes over the files that gpu-etl wrote in a job's `output`. Each file needs any `marker` in its folder,
+    or in one above it that was searched.
     """
     found = [match for location in locations for match in _matches(location, output)]
-    folder = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found])
-    skip = folder.rfind("/") + 1
+    for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found) if marker else ():
+        place = folder
+        while not (place / str(marker)).exists():
+            if place == searched or not searched.holds(place):
+                raise DataError(
+                    f"{folder} has no {marker}, so it may not be complete yet. Run the job again once it is."
+                )
+            place = place.parent
+    skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found]).rfind("/") + 1
     states = at_once(_state, [file for file, _ in found], locations[0])
     return [
         InputFile(file, index, redacted(file.path[skip:]), *state, searched)
@@ -126,7 +156,8 @@ def _written_in(output: Location, searched: Location) -> set[str]:
     folders = [output, *(folder for folder in map(Location.real, inner) if not folder.holds(searched))]
     markers = [folder / name for folder in folders for name in (MANIFEST, WORKFLOW, JOURNAL)]
     documents = zip(markers, at_once(read_marker, markers, output), strict=True)
-    return {
+    reports = {(output / name).path for name in (REPORT, REPORT_PAGE)} if read_marker(output / REPORT) else set()
+    return reports | {
         (file.parent / name).path
         for file, found in documents
         if found
@@ -137,11 +168,14 @@ def _written_in(output: Location, searched: Location) -> set[str]:
 def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
     if not (location.is_folder() if is_folder is None else is_folder):
         return [location.path]
-    kinds = {"file": False, "directory": True}
+    kinds, listing = {"file": False, "directory": True}, location.listing()
+    beside = {MERLIN_SCHEMA}
+    if MANIFEST in listing:  # a workflow may have been saved among its output
+        beside |= {n for n, e in listing.items() if e["type"] == "directory" and read_marker(location / n / WORKFLOW)}
     return [
         path
-        for name, entry in location.listing().items()
-        if not _is_hidden(name) and name != MERLIN_SCHEMA
+        for name, entry in listing.items()
+        if not _is_hidden(name) and name not in beside
         for path in _walk(location / name, None if entry.get("islink") else kinds.get(entry["type"]))
     ]
 
@@ -159,12 +193,15 @@ def _is_hidden(relative: str) -> bool:
     return any(part.startswith(("_", ".")) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
 
 
-def is_parquet(file: InputFile) -> bool:
+def format_of(file: InputFile) -> str:
     head = file.head()
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
-            raise DataError(f"{file.name} is {what}. gpu-etl reads Parquet, and text that is plain, gzip, bz2 or zstd.")
-    return head.startswith(b"PAR1") and any(byte < 32 and byte not in b"\t\r\n" for byte in head)  # not a header
+            raise DataError(f"{file.name} is {what}, which gpu-etl does not read. Save it as Parquet or CSV.")
+    is_binary = any(byte < 32 and byte not in b"\t\r\n" for byte in head) or not head.isascii()  # so it is no header
+    magics = {b"PAR1": "parquet", b"ARROW1": "arrow", ARROW_STREAM: "arrow", b"ORC": "orc"}
+    kind = next((kind for magic, kind in magics.items() if head.startswith(magic)), "text")
+    return kind if is_binary or (kind == "orc" and b"ORC" in file.location.read(max(3, file.size - 4))) else "text"
 
 
 def codec_of(file: InputFile) -> str | None:

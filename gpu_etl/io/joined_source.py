@@ -7,7 +7,8 @@ from gpu_etl.dtypes import common_type
 from gpu_etl.errors import DataError
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.source import Source
-from gpu_etl.io.text_partition import GUESSES, Widen
+from gpu_etl.io.text_blocks import GUESSES
+from gpu_etl.io.text_partition import Widen
 from gpu_etl.schema import Schema, type_label
 
 
@@ -24,6 +25,9 @@ class JoinedSource(Source):
 
     def _unify(self) -> None:
         self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
+
+    def spelling(self, name: str) -> str:
+        return next(iter(self._members.values())).spelling(name)
 
     def _types(self, name: str) -> list[ReadType]:
         return [member.read_type(name) for member in self._members.values() if name in member.schema]

@@ -1,15 +1,19 @@
 """Choosing the source for what the user gave."""
 
 import os
+from collections.abc import Sequence
 
 from gpu_etl.errors import DataError, OptionError, WorkflowError
-from gpu_etl.io.files import foreign_output, is_parquet, list_files
+from gpu_etl.io.arrow_source import ArrowSource
+from gpu_etl.io.files import InputFile, foreign_output, format_of, list_files
 from gpu_etl.io.frame_source import DaskSource, FrameSource, frame_kind
 from gpu_etl.io.location import Location, at_once, storage_errors
 from gpu_etl.io.parquet_source import ParquetSource
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_source import TextSource
+
+_TITLES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow", "text": "text"}
 
 
 def open_source(data: object, options: ReadOptions, output: Location | None = None) -> Source:
@@ -20,21 +24,31 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
     if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
         raise WorkflowError(f"A dataset is made from paths or from a pandas, Arrow or Dask frame, not {data!r:.80}.")
     with storage_errors():
-        files = list_files([Location.of(path, options.storage_options) for path in paths], output)
+        files = list_files([Location.of(path, options.storage_options) for path in paths], output, options.require)
         filled = [file for file in files if file.size]
-        formats = list(zip(filled, at_once(is_parquet, filled, files[0].location), strict=True))
-        parquet, other = [file for file, yes in formats if yes], [file for file, yes in formats if not yes]
-        if parquet and other:
-            raise DataError(f"{parquet[0].name} is Parquet, but {other[0].name} is not. Name only one kind of file.")
-        if options.format and (other if options.format == "parquet" else parquet):
-            found = f"{other[0].name} is not Parquet" if other else f"{parquet[0].name} is Parquet"
-            raise OptionError(f"The format is given as {options.format}, but {found}.", ("format",))
-        if not parquet:
+        if (kind := _one_format(filled, options.format)) == "text":
             return TextSource(files, options)
         for file in files:
-            if not file.size and "parq" in file.location.name:
+            if not file.size and any(word in file.location.name for word in ("parq", ".orc", ".arrow", ".feather")):
                 raise DataError(f"{file.name} has no bytes, so it was cut short. Write it again, or remove it.")
-        source = ParquetSource(parquet, options)
-        if folder := foreign_output(parquet):
+        if kind != "parquet":
+            return ArrowSource(filled, kind, options)
+        source = ParquetSource(filled, options)
+        if folder := foreign_output(filled):
             source.warnings = [f"{folder} is an output of gpu-etl, and is being read as input beside other files."]
         return source
+
+
+def _one_format(files: Sequence[InputFile], given: str | None) -> str:
+    firsts: dict[str, InputFile] = {}
+    for file, kind in zip(files, at_once(format_of, files, files[0].location) if files else (), strict=True):
+        firsts.setdefault(kind, file)
+    kind, *others = sorted(firsts, key=list(_TITLES).index) or ["text"]
+    if others:
+        raise DataError(
+            f"{firsts[kind].name} is {_TITLES[kind]}, but {firsts[others[0]].name} is not. Name only one kind of file."
+        )
+    if files and given and kind != (given if given in _TITLES else "text"):
+        found = f"is not {_TITLES[given]}" if given in _TITLES else f"is {_TITLES[kind]}"
+        raise OptionError(f"The format is given as {given}, but {files[0].name} {found}.", ("format",))
+    return kind

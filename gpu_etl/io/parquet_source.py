@@ -2,25 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 
 from gpu_etl import dtypes
-from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Engine, frame_rows
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
 from gpu_etl.io.files import InputFile
+from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.manifest import schema_beside
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.source import Source
-from gpu_etl.names import repeated
-from gpu_etl.schema import ColumnSchema, Schema, type_label
+from gpu_etl.io.stored_columns import refuse_unreadable, stored_schema, unified
+from gpu_etl.schema import Schema, described
 
 OVERSIZE = 2  # a row group of more than this many partitions is read in batches
 
@@ -31,48 +31,13 @@ class ParquetSource(Source):
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
         self.files = files
         self._groups: list[list[tuple[int, int]]] = []  # rows and bytes of each row group of each file
-        self._problems: dict[str, str] = {}
-        columns: dict[str, ColumnSchema] = {}
-        holders: dict[str, InputFile] = {}
-        stored = []
+        schemas = []
         for file in files:
             metadata, schema = _footer(file)
             self._groups.append(_row_groups(metadata, schema))
-            stored.append(set(schema.column_names))
-            for column in schema:
-                self._unify(columns, holders, column, file, options)
-        filled = [(file, names) for file, names, groups in zip(files, stored, self._groups, strict=True) if groups]
-        for file, names in filled:
-            for name in columns.keys() - names:
-                self._problems.setdefault(name, f"{file.name} has no column {name}, which {holders[name].name} has.")
-        written = schema_beside(files)
-        settled = (replace(c, dtype="int64") if c.dtype == dtypes.NULL else c for c in columns.values())
-        described = (replace(written[c.name], dtype=c.dtype) if c.name in written else c for c in settled)
-        super().__init__(Schema(described), options)
-
-    def _unify(
-        self,
-        columns: dict[str, ColumnSchema],
-        holders: dict[str, InputFile],
-        column: ColumnSchema,
-        file: InputFile,
-        options: ReadOptions,
-    ) -> None:
-        name = column.name
-        known = columns.setdefault(name, column)
-        if known is column or type_label(known) == dtypes.NULL:
-            columns[name], holders[name] = column, file
-        elif type_label(column) != dtypes.NULL and known != column:
-            common = dtypes.common_type(known.dtype, column.dtype)
-            # pandas stores an integer column as floats in the files where it has nulls.
-            if {known.dtype, column.dtype} & set(dtypes.FLOATS) and {known.dtype, column.dtype} & set(dtypes.INTEGERS):
-                common = "float64"
-            if known.is_list != column.is_list or not (common or name in options.dtypes):
-                self._problems[name] = (
-                    f"Column {name} is {type_label(known)} in {holders[name].name} but {type_label(column)} in "
-                    f"{file.name}. Declare one type for it in `dtypes`, or correct the files."
-                )
-            columns[name] = replace(known, dtype=common or known.dtype)
+            schemas.append((file, schema, bool(self._groups[-1])))
+        (columns, self._problems), written = unified(schemas, options), schema_beside(files)
+        super().__init__(Schema(described(columns, {column.name: column for column in written})), options)
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
@@ -94,21 +59,28 @@ class ParquetSource(Source):
 
 
 @dataclass
-class ParquetPartition(Partition):
+class ParquetPartition(FilePartition):
     file: InputFile
     row_groups: list[int]
     batch_rows: int | None
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    @property
+    def input(self) -> InputFile:
+        return self.file
+
+    def has(self, name: str) -> bool:
+        return name in _footer(self.file)[1]
+
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
         if not self.rows:
             return
         self.file.check_unchanged()
         (metadata, stored), start = _footer(self.file), 0
-        for name in columns:
-            if not dtypes.is_supported(stored[name].dtype) and stored[name].dtype != dtypes.NULL:
-                raise DataError(
-                    f"Column {name} of {self.file.name} is {stored[name].dtype}, which gpu-etl cannot read."
-                )
+        refuse_unreadable(self.file, stored, columns)
+        if not columns:
+            step = self.batch_rows or self.rows
+            yield from (Batch({}, min(step, self.rows - first)) for first in range(0, self.rows, step))
+            return
         path = self.file.location.path if self.file.location.is_local else None
         with _opened(self.file) as file:
             for frame in engine.read_parquet(
@@ -138,10 +110,7 @@ def _footer(file: InputFile) -> tuple[Any, Schema]:
     with _opened(file) as stream:
         parquet = open_parquet(stream)
         stored = parquet.schema_arrow
-    if name := repeated(stored.names):
-        raise DataError(f"{file.name} has two columns named '{name}'. Rename one.")
-    columns = [column_schema(field.name, field.type) for field in stored]
-    return parquet.metadata, Schema(column for column in columns if not column.name.startswith("__index_level_"))
+    return parquet.metadata, stored_schema(file, stored)
 
 
 def _row_groups(metadata: Any, schema: Schema) -> list[tuple[int, int]]:

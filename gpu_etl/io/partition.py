@@ -78,7 +78,7 @@ def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
 
 def misfit_error(name: str, wanted: ReadType, value: str, place: str) -> DataError:
     if wanted.dtype == "string":
-        return DataError(f"Column {name} holds {value} ({place}), which is not UTF-8. Save the file as UTF-8.")
+        return DataError(f"Column {name} holds {value} ({place}), which is not UTF-8. Set `encoding`, or correct it.")
     fix = {
         "fitted": "Correct the value, or fit again with a wider type in `dtypes`.",
         "stored": "Correct the value, or declare a type in `dtypes`.",

@@ -1,14 +1,29 @@
 """The options of `Dataset`, which are also the `read:` keys of a workflow file."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import codecs
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Annotated, Any, Self
 
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.names import repeated
-from gpu_etl.validation import DTypes, Names, Options, Size, StorageOptions, Words, by_column, checked_by, one_of
+from gpu_etl.validation import (
+    Count,
+    DTypes,
+    Names,
+    Options,
+    Share,
+    Size,
+    StorageOptions,
+    Words,
+    by_column,
+    checked_by,
+    one_of,
+)
 
-_SEP_ALIASES = ("separator", "delimiter")
+ALIASES = {"separator": "sep", "delimiter": "sep", "skiprows": "skip_rows", "skipinitialspace": "skip_spaces"}
+_FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
 def _mark(value: Any) -> Any:
@@ -16,6 +31,19 @@ def _mark(value: Any) -> Any:
     if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark.isalnum() or mark in "\r\n-.":
         raise WorkflowError(f"expected one punctuation character, a space or 'tab', but got {value!r}.")
     return mark
+
+
+def _separator(value: Any) -> Any:
+    is_long = isinstance(value, str) and 1 < len(value.encode()) <= 8 and not re.search(r"[\w\\\r\n]", value)
+    return value if is_long else _mark(value)
+
+
+def _encoding(value: Any) -> Any:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError, ValueError):
+        raise WorkflowError(f"{value!r:.40} is not an encoding. Give one such as utf-8, cp1252 or utf-16.") from None
+    return codecs.lookup(value).name.removesuffix("-sig")
 
 
 def _header(value: Any) -> Any:
@@ -29,20 +57,28 @@ def _header(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    format: Annotated[str, one_of("parquet", "csv", "tsv")] | None = None
+    format: Annotated[str, one_of("parquet", "csv", "tsv", "jsonl", "orc", "arrow")] | None = None
     names: Names | None = None
     dtypes: DTypes = field(default_factory=dict)
-    sep: Annotated[str, checked_by(_mark)] | None = None
+    sep: Annotated[str, checked_by(_separator)] | None = None
     header: Annotated[bool | str, checked_by(_header)] = "infer"
     quote: Annotated[str, checked_by(lambda value: _mark(value) if value else "")] = '"'
     null_values: Annotated[dict[str, Words], by_column] | Words | None = None
     part_size: Size | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
+    encoding: Annotated[str, checked_by(_encoding)] | None = None
+    decimal: Annotated[str, one_of(".", ",")] | None = None
+    skip_rows: Count | None = None
+    skip_spaces: bool | None = None
+    keep_empty_rows: bool | None = None
+    require: str | None = None
+    on_bad_rows: Annotated[str, one_of("error", "quarantine")] = "error"
+    max_bad_share: Share = 0.01
 
     @classmethod
     def from_mapping(cls, given: object, owner: str) -> Self:
         if isinstance(given, Mapping):
-            given = {"sep" if key in _SEP_ALIASES else key: value for key, value in given.items()}
+            given = {ALIASES.get(key, key): value for key, value in given.items()}
             given = {key: value for key, value in given.items() if value is not None or key in ("header", "quote")}
         return super().from_mapping(given, owner)
 
@@ -53,6 +89,16 @@ class ReadOptions(Options):
             raise OptionError(f"names has '{name}' twice.", ("names",))
         if self.sep == self.quote:
             raise OptionError("sep and quote must differ.", ("sep",))
+
+    def respelt(self, spelling: Callable[[str], str]) -> Self:
+        """With the columns' names as a source has them."""
+        nulls = self.null_values
+        own = {spelling(name): words for name, words in nulls.items()} if isinstance(nulls, dict) else nulls
+        return replace(self, dtypes={spelling(name): dtype for name, dtype in self.dtypes.items()}, null_values=own)
+
+    def identity(self) -> dict[str, Any]:
+        unset = {own.name for own in fields(self)[_FIRST_OPTIONS:] if getattr(self, own.name) == own.default}
+        return {name: value for name, value in asdict(replace(self, storage_options=None)).items() if name not in unset}
 
     def nulls_of(self, column: str) -> tuple[str, ...] | None:
         return self.null_values.get(column) if isinstance(self.null_values, dict) else self.null_values

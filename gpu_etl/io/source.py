@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Self
 
 from gpu_etl.errors import OptionError
 from gpu_etl.io.files import InputFile
+from gpu_etl.io.folder_columns import folder_columns
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import suggest
@@ -22,6 +24,7 @@ class Source(ABC):
 
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
+        found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
         for option in ("dtypes", "null_values"):
             for name in named if isinstance(named := getattr(options, option), dict) else ():
                 if name not in found:
@@ -32,6 +35,14 @@ class Source(ABC):
         self.partitions: list[Partition] = []
         self.partitioned_for: object = None
         self.part_size = 0
+
+    def spelling(self, name: str) -> str:
+        """The column that a workflow means by this name."""
+        return name
+
+    def expecting(self, schema: Schema) -> Self:
+        """If bad rows are set aside: the same files, with the rows that do not have these types among the bad."""
+        return self
 
     def describe(self, columns: Mapping[str, ColumnSchema]) -> None:
         self.schema = Schema(described(self.schema, columns))

@@ -1,6 +1,6 @@
 """One file of delimited text, read as blocks of whole rows.
 
-A position is a byte offset into the file's text, after any inflation.
+A position is a byte offset into the file's text, after any inflation and recoding.
 """
 
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ from gpu_etl.engines.text_layout import Dialect
 from gpu_etl.errors import DataError
 from gpu_etl.io.files import InputFile, decoded
 from gpu_etl.io.location import STREAMING_BYTES
-from gpu_etl.io.partition import Restart
+from gpu_etl.io.partition import ReadType, Restart
+from gpu_etl.io.recoding import MAX_ROW_BYTES, Recoding
 from gpu_etl.sizes import format_size
 
-MAX_ROW_BYTES = 256_000_000
 _WALK_BYTES = 1 << 22
 
 
@@ -39,11 +39,17 @@ class TextFile:
     names: tuple[str, ...]
     data_start: int  # past any byte-order mark and header
     header_lines: int
+    recoding: Recoding
+    decimal: str = "."  # the marks that its numbers may have
+    is_json: bool = False
+    lists: frozenset[str] = frozenset()
+    checked: tuple[tuple[str, ReadType], ...] | None = None  # if bad rows are set aside: the types that decide
 
     def blocks(self, size: int) -> Iterator[Block]:
         """Read from the start, in blocks of about `size` bytes. Quoted newlines are safe."""
         position, carry = self.data_start, b""
-        with decoded(self.input, self.codec, min(size, STREAMING_BYTES)) as stream:
+        with decoded(self.input, self.codec, min(size, STREAMING_BYTES)) as raw:
+            stream = self.recoding.stream(self.input, raw)
             stream.read(position)
             ahead = stream.read(1)
             while ahead:
@@ -88,7 +94,7 @@ class TextFile:
             whole_rows, cut = scan_rows(part, self.dialect)
             rows, lines = rows + whole_rows, lines + count_lines(part)
             if block.position + len(part) == position:
-                if cut < len(part):
+                if cut < len(part) and self.checked is None:
                     raise Unsplittable
                 break
         return rows, lines

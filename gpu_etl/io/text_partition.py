@@ -1,29 +1,36 @@
 """Partitions of text: ranges of a plain file, and chunks of one that has to be read from its start."""
 
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
-from gpu_etl.engines.text_layout import Flaw, Misfit, TextColumn, TextFault, TextLayout
+from gpu_etl.engines.text_layout import Flaw, Misfit, TextFault, TextLayout
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
+from gpu_etl.io.bad_rows import BadRow, sifted
+from gpu_etl.io.files import InputFile
+from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.location import Location
-from gpu_etl.io.partition import Batch, Partition, ReadType, Restart, misfit_error
+from gpu_etl.io.partition import Batch, ReadType, Restart, misfit_error
 from gpu_etl.io.read_options import ReadOptions
+from gpu_etl.io.recoding import WINDOWS, OtherEncoding, is_utf8
 from gpu_etl.io.scratch import Scratch
+from gpu_etl.io.text_blocks import can_widen, flaw_in_words, guess_types, layout_of, parse_block
 from gpu_etl.io.text_file import TextFile, Unsplittable
 from gpu_etl.names import counted
 
-# A column's type is the first of these that takes all its values. Widening only ever passes over a type that some
-# value has refused, so neither the sample nor the partitioning can change where it ends.
-GUESSES = ("int64", "uint64", "float64", "bool", "string")
 CHUNK_CODEC = "lz4"
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
+_QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
+_ADVICE = {
+    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep` and `skip_rows`.",
+    Flaw.NOT_JSON: "Correct the line.",
+}
 
 
 class Widen(Restart):
@@ -51,8 +58,25 @@ class ShortRows:
         )
 
 
+@dataclass(frozen=True)
+class _EmptyRows:
+    name: str
+    index: int
+    topic = "empty rows"
+
+    @property
+    def position(self) -> tuple[int]:
+        return (self.index,)
+
+    def message(self, count: int) -> str:
+        return (
+            f"Skipped {counted(count, 'row')} of nothing but separators, the first in {self.name}. "
+            "`keep_empty_rows: true` reads them as nulls."
+        )
+
+
 @dataclass
-class TextPartition(Partition):
+class TextPartition(FilePartition):
     """The lines that start between two positions of a plain file."""
 
     file: TextFile
@@ -65,56 +89,84 @@ class TextPartition(Partition):
         self.file.input.check_unchanged()
         return self.file.read_range(self.start, self.stop)
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    @property
+    def input(self) -> InputFile:
+        return self.file.input
+
+    def has(self, name: str) -> bool:
+        return name in self.file.names
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether it ends at a newline that may lie inside a row."""
+        return type(self) is TextPartition and self.stop < self.file.input.size
+
+    def sifted(self, data: Any) -> tuple[Any, list[BadRow]]:
+        if self.file.checked is None:
+            return data, []
+        return sifted(data, self.file, self.layout(dict(self.file.checked)), self._is_cut)
+
+    def clean(self) -> tuple[int, Any]:
+        """As `load`, without the rows that are set aside."""
+        position, data = self.load()
+        return position, self.sifted(data)[0]
+
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
         yield self._parse(engine, columns, findings)
 
     def _parse(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Batch:
-        position, data = self.load()
-        layout = self.layout(columns)
+        (position, data), layout = self.clean(), self.layout(columns)
         try:
-            parsed = engine.parse_text(data, layout)
+            parsed = parse_block(engine, data, self.file, layout)
         except TextFault as fault:
             raise self.malformed(fault, position, data) from None
         if parsed.misfits:
-            lines = self.file.before(position)[1]
-
-            def place(misfit: Misfit) -> str:
-                return f"{self.file.input.name}, line {lines + count_lines(data[: misfit.offset]) + 1:,}"
-
-            misfits = {misfit.column.name: misfit for misfit in sorted(parsed.misfits, key=lambda m: m.offset)}
-            for name, misfit in misfits.items():
-                if not _can_widen(misfit.column):
-                    raise misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit))
-            wider = guess_types(data, replace(layout, columns=tuple(m.column for m in misfits.values())))
-            raise Widen({name: (wider[name], f"'{m.text}' ({place(m)})") for name, m in misfits.items()})
+            raise self._misfit(sorted(parsed.misfits, key=lambda misfit: misfit.offset), columns, position, data)
         findings.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
+        separator = self.file.dialect.separator.encode()
+        if self.file.dialect.filler == separator[0] and parsed.rows < count_lines(data):
+            empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))
+            findings.add(_EmptyRows(self.file.input.name, self.file_index), sum(1 for _ in empty.finditer(data)))
         return Batch(parsed.frame, parsed.rows)
 
+    def _misfit(self, misfits: list[Misfit], columns: Mapping[str, ReadType], position: int, data: Any) -> Exception:
+        if not self.file.recoding.is_certain and any(m.column.dtype == "string" for m in misfits) and not is_utf8(data):
+            return OtherEncoding(self.file.input.location.path, WINDOWS)
+        lines = self.file.before(position)[1]
+
+        def place(misfit: Misfit) -> str:
+            return f"{self.file.input.name}, line {lines + count_lines(data[: misfit.offset]) + 1:,}"
+
+        for misfit in (misfit for misfit in misfits if not can_widen(misfit.column)):
+            name = misfit.column.name
+            if self.file.is_json and (name in self.file.lists or misfit.text[:1] in "[{"):
+                kind = f"a list of {columns[name].dtype}" if name in self.file.lists else "one value"
+                return DataError(f"Column {name} holds {misfit.text} ({place(misfit)}), and not {kind}.\n{_QUARANTINE}")
+            error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit))
+            commas = " For decimal commas, set `decimal` to ','." if re.fullmatch(r"-?\d+,\d+", misfit.text) else ""
+            return DataError(f"{error}{commas} {_QUARANTINE}")
+        wider = guess_types(data, self.file, TextLayout(self.file.dialect, tuple(m.column for m in misfits)))
+        return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in misfits})
+
     def layout(self, columns: Mapping[str, ReadType]) -> TextLayout:
-        fields = {name: number for number, name in enumerate(self.file.names)}
-        wanted = tuple(
-            TextColumn(name, fields[name], dtype, origin == "guessed", self.options.nulls_of(name))
-            for name, (dtype, origin) in columns.items()
-        )
-        return TextLayout(self.file.dialect, wanted)
+        return layout_of(self.file, self.options, columns)
 
     def malformed(self, fault: TextFault, position: int, data: Any) -> Exception:
-        if fault.flaw == Flaw.UNCLOSED_QUOTE and type(self) is TextPartition and self.stop < self.file.input.size:
+        if fault.flaw == Flaw.UNCLOSED_QUOTE and self._is_cut:
             return Unsplittable()
         line = self.file.before(position)[1] + count_lines(data[: fault.offset]) + 1
-        dialect = self.file.dialect
-        problem = {
-            Flaw.TOO_MANY_FIELDS: f"the row has more than {counted(dialect.fields, 'field')}, split at "
-            f"{dialect.separator!r}.\nCorrect the row, or the read options `names` and `sep`.",
-            Flaw.UNCLOSED_QUOTE: f"a quote opens here and never closes.\n{_NO_QUOTES}",
-            Flaw.TEXT_AFTER_QUOTE: f"a quoted field goes on after its closing quote.\n{_NO_QUOTES}",
-        }
-        return DataError(f"{self.file.input.name}, line {line:,}: {problem[fault.flaw]}")
+        text = bytes(data[fault.offset : fault.offset + 120]).decode(errors="replace").partition("\n")[0].rstrip()
+        return DataError(
+            f"{self.file.input.name}, line {line:,}: {flaw_in_words(fault.flaw, self.file)} ({text!r}).\n"
+            f"{_ADVICE.get(fault.flaw, _NO_QUOTES)} {_QUARANTINE}"
+        )
 
     def place(self, row: int) -> str:
-        position, data = self.load()
+        position, data = self.clean()
         rows, lines = self.file.before(position)
         line = lines + count_lines(data[: scan_rows(data, self.file.dialect, row)[1]]) + 1
+        if self.options.on_bad_rows == "quarantine":
+            return f"{self.file.input.name}, line {line:,}"
         number = rows + row + 1
         return f"{self.file.input.name}, row {number:,}" + (f", line {line:,}" if line != number else "")
 
@@ -158,9 +210,13 @@ class WholeText(TextPartition):
         self.file.input.check_unchanged()
         first_row = 0
         for start, data, rows in self.file.blocks(self.part_size):
-            keys = {"file_index": self.file_index, "weight": len(data), "rows": rows, "first_row": first_row}
+            keys = {"file_index": self.file_index, "weight": len(data), **self._counted(rows, first_row)}
             yield HeldText(self.file, self.options, start, start + len(data), data, **keys)
             first_row += rows
+
+    def _counted(self, rows: int, first_row: int) -> dict[str, Any]:
+        """Some of them may yet be set aside."""
+        return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
 
     def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
         for held in self.held():
@@ -170,28 +226,16 @@ class WholeText(TextPartition):
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
         location, start, stop, rows, first_row = chunk
-        keys = {"file_index": self.file_index, "weight": stop - start, "rows": rows, "first_row": first_row}
+        keys = {"file_index": self.file_index, "weight": stop - start, **self._counted(rows, first_row)}
         return StagedText(self.file, self.options, start, stop, location, scratch, **keys)
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
         for held in self.held():
-            yield from held.batches(engine, columns, findings)
+            yield from held.own_batches(engine, columns, findings)
 
     def place(self, row: int) -> str:
-        held = next(held for held in self.held() if row < (held.first_row or 0) + (held.rows or 0))
-        return held.place(row - (held.first_row or 0))
-
-
-def guess_types(data: Any, layout: TextLayout) -> dict[str, str]:
-    """Widen each column's type until it takes every value in the block."""
-    types = {column.name: column.dtype for column in layout.columns}
-    while layout.columns:
-        narrow = [m.column for m in host_engine().parse_text(data, layout).misfits if _can_widen(m.column)]
-        wider = [replace(column, dtype=GUESSES[GUESSES.index(column.dtype) + 1]) for column in narrow]
-        types |= {column.name: column.dtype for column in wider}
-        layout = replace(layout, columns=tuple(filter(_can_widen, wider)))
-    return types
-
-
-def _can_widen(column: TextColumn) -> bool:
-    return column.guessed and column.dtype != GUESSES[-1]
+        for held in self.held():
+            if row < (rows := scan_rows(held.clean()[1], self.file.dialect)[0]):
+                return held.place(row)
+            row -= rows
+        return self.file.input.name

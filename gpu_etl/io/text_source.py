@@ -1,7 +1,9 @@
-"""Delimited text files as a source."""
+"""Delimited text and JSON Lines as a source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.text_layout import TextFault
@@ -9,11 +11,13 @@ from gpu_etl.errors import DataError
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
-from gpu_etl.io.sniff import sniff
+from gpu_etl.io.recoding import OtherEncoding
+from gpu_etl.io.sniff import Sniffed, sniff
 from gpu_etl.io.source import Source
+from gpu_etl.io.text_blocks import GUESSES, guess_types, parse_block
 from gpu_etl.io.text_file import TextFile
-from gpu_etl.io.text_partition import GUESSES, HeldText, TextPartition, WholeText, Widen, guess_types
-from gpu_etl.names import abbreviate
+from gpu_etl.io.text_partition import TextPartition, WholeText, Widen
+from gpu_etl.names import MAX_COLUMNS, abbreviate, folded, spellings
 from gpu_etl.schema import ColumnSchema, Schema
 
 SAMPLE_BYTES = 1 << 20
@@ -24,56 +28,126 @@ INFLATION = 4  # about how much compressed text grows
 
 class TextSource(Source):
     format = "text"
+    _expected: object = None
+    set_aside: Any = None  # the bad rows, once a pass has found them
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
-        self.files = files
-        found = [sniffed for file in files if (sniffed := sniff(file, options))]
-        self.warnings = [sniffed.warning for sniffed in found if sniffed.warning][:1]
+        self.files, self._splittable, self._encodings = files, True, dict[str, str]()
+        while True:
+            try:
+                self._open(options)
+                return
+            except OtherEncoding as found:
+                self._encodings[found.path] = found.encoding
+
+    def _sniff(self, file: InputFile, options: ReadOptions) -> Sniffed | None:
+        return sniff(file, options, self._encodings.get(file.location.path))
+
+    def _open(self, options: ReadOptions) -> None:
+        self.options, found = options, [sniffed for file in self.files if (sniffed := self._sniff(file, options))]
+        self.warnings = next((sniffed.warnings for sniffed in found if sniffed.warnings), ())
         self.texts = [sniffed.file for sniffed in found]
         if found and not found[0].named:
             self.missing_hint = (
                 f"{self.texts[0].input.name} seems to have no header, so its columns are called "
                 f"{abbreviate(self.texts[0].names)}. Name them with the read option `names`, or set `header` to true."
             )
-        names = dict.fromkeys(options.names or (name for text in self.texts for name in text.names))
-        if not names:
-            raise DataError(f"{files[0].name} is empty, so its columns are unknown. Name them with `names`.")
-        super().__init__(Schema(ColumnSchema(name, GUESSES[0]) for name in names), options)
-        self._splittable = True
+        columns = self._json_columns() if any(text.is_json for text in self.texts) else self._header_columns()
+        if not columns:
+            raise DataError(f"{self.files[0].name} is empty, so its columns are unknown. Name them with `names`.")
+        self._spellings = spellings(column.name for column in columns)
+        super().__init__(Schema(columns), options.respelt(lambda name: self._spellings.get(folded(name), name)))
+        self._own = {column.name for column in columns}
+        if options.on_bad_rows == "quarantine":
+            self._check_for({name: self.read_type(name) for name in self.options.dtypes})
         for number, text in enumerate(self.texts):
             self._sample(text, guess=number < SAMPLE_FILES)
 
+    def _header_columns(self) -> list[ColumnSchema]:
+        """A later file's names are spelt as the first's."""
+        names: dict[str, None] = dict.fromkeys(self.options.names or ())
+        for number, text in enumerate(self.texts):
+            if not names.keys() >= set(text.names):
+                known, own = spellings(names), spellings(text.names)
+                respelt = (known.get(folded(n), n) if folded(n) in own and n not in names else n for n in text.names)
+                self.texts[number] = replace(text, names=tuple(respelt))
+                names |= dict.fromkeys(self.texts[number].names)
+        return [ColumnSchema(name, GUESSES[0]) for name in names]
+
+    def _json_columns(self) -> list[ColumnSchema]:
+        """The keys in the sample, and those that are named. A row that lacks one has null there."""
+        from gpu_etl.io.json_lines import NESTED, shapes_in
+
+        if other := next((text for text in self.texts if not text.is_json), None):
+            raise DataError(f"{other.input.name} is not JSON Lines, as other files are. Name only one kind of file.")
+        shapes: dict[str, set[str]] = {}
+        for text in self.texts[:SAMPLE_FILES]:
+            for name, own in shapes_in(next((block.data for block in text.blocks(SAMPLE_BYTES)), b"")).items():
+                shapes.setdefault(name, set()).update(own)
+        if len(shapes) > MAX_COLUMNS:
+            raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
+        names = self.options.names or tuple(shapes)
+        lists = frozenset(name for name in names if "lists" in shapes.get(name, ()))
+        self.texts = [replace(text, names=names, lists=lists) for text in self.texts]
+        return [
+            ColumnSchema(n, NESTED if NESTED in shapes.get(n, ()) else GUESSES[0], is_list=n in lists) for n in names
+        ]
+
+    def spelling(self, name: str) -> str:
+        return name if name in self.schema else self._spellings.get(folded(name), name)
+
     def read_type(self, name: str) -> ReadType:
-        return ReadType(self.schema[name].dtype, "declared" if name in self.options.dtypes else "guessed")
+        origin: Any = "declared" if name in self.options.dtypes else "guessed" if name in self._own else "stored"
+        return ReadType(self.schema[name].dtype, origin)
+
+    def _check_for(self, types: Mapping[str, ReadType]) -> None:
+        self.texts = [
+            replace(text, checked=tuple((name, kind) for name, kind in types.items() if name in text.names))
+            for text in self.texts
+        ]
+
+    def expecting(self, schema: Schema) -> Self:
+        is_declared = all(self.spelling(column.name) in self.options.dtypes for column in schema)
+        if self.options.on_bad_rows != "quarantine" or is_declared:
+            return self
+        source, fitted = copy.copy(self), {self.spelling(c.name): ReadType(c.dtype, "fitted") for c in schema}
+        source._check_for(fitted | {name: self.read_type(name) for name in self.options.dtypes})
+        if source._expected == (expected := [text.checked for text in source.texts]):
+            return self
+        source._expected = expected
+        source.partitions, source.partitioned_for, source.set_aside = [], None, None
+        source._encodings = dict(self._encodings)
+        return source
 
     def _sample(self, text: TextFile, guess: bool) -> None:
         """Guess types from the first block, and read on only as far as the first row that has all its fields."""
-        held = None
+        held, rows = None, 0
         for held in self._whole(text, SAMPLE_BYTES if guess else SAMPLE_BYTES // 64).held():
-            if self._has_full_row(held):
+            position, data = held.clean()
+            try:
+                parsed = parse_block(host_engine(), data, text, held.layout({}))
+            except TextFault as fault:
+                raise held.malformed(fault, position, data) from None
+            rows += parsed.rows
+            if parsed.short_rows < parsed.rows:
                 break
         else:
-            if held and held.first_row is not None and held.first_row + (held.rows or 0):
+            if rows:
                 raise DataError(
                     f"Every row of {text.input.name} has fewer than the {text.dialect.fields} fields expected "
                     f"({abbreviate(text.names)}), split at {text.dialect.separator!r}. Check `names` and `sep`."
                 )
         if guess and held:
-            guessed = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
-            self._widen(guess_types(held.data, held.layout(guessed)))
-
-    @staticmethod
-    def _has_full_row(held: HeldText) -> bool:
-        try:
-            parsed = host_engine().parse_text(held.data, held.layout({}))
-        except TextFault as fault:
-            raise held.malformed(fault, *held.load()) from None
-        return parsed.short_rows < parsed.rows
+            types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
+            guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
+            self._widen(guess_types(data, text, held.layout(guessed)))
 
     def _widen(self, types: dict[str, str]) -> None:
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)
 
     def learn(self, restart: Restart) -> list[str]:
+        if isinstance(restart, OtherEncoding):
+            return self._learn_encoding(restart)
         if not isinstance(restart, Widen):
             self._splittable, self.partitioned_for = False, None
             return []
@@ -86,10 +160,24 @@ class TextSource(Source):
         self._widen({name: dtype for name, (dtype, _) in restart.columns.items()})
         return warnings
 
+    def _learn_encoding(self, found: OtherEncoding) -> list[str]:
+        self._encodings[found.path], self.partitioned_for, warnings = found.encoding, None, list[str]()
+        self.texts = list(self.texts)
+        for number, old in enumerate(self.texts):
+            if old.input.location.path == found.path:
+                try:
+                    sniffed = self._sniff(old.input, self.options)
+                except OtherEncoding as again:
+                    return self._learn_encoding(again)
+                assert sniffed is not None
+                self.texts[number] = replace(old, recoding=sniffed.file.recoding, data_start=sniffed.file.data_start)
+                warnings += [warning for warning in sniffed.warnings if "`encoding`" in warning]
+        return warnings
+
     def check(self, names: Iterable[str]) -> None:
         wanted = list(names)
         for text in self.texts:
-            present = set(text.names)
+            present = {*text.names, *dict(text.input.labels)}
             for name in wanted:
                 if name not in present:
                     holder = next(other for other in self.texts if name in other.names)
@@ -103,7 +191,7 @@ class TextSource(Source):
         partitions: list[Partition] = []
         for text in self.texts:
             size = text.input.size - text.data_start
-            if text.codec or not self._splittable:
+            if text.codec or text.recoding.changes_text or not self._splittable:
                 partitions.append(self._whole(text, part_size))
                 continue
             count = -(-size // part_size)

@@ -4,17 +4,19 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import ClusterError, DataError, OutputError
 from gpu_etl.exports import output
 from gpu_etl.exports.writing import WORKFLOW_FOLDER, folders_of, write_outputs
-from gpu_etl.io.commit import JOURNAL, MANIFEST, WORKFLOW, Contents, Destination, commit, read_marker
+from gpu_etl.io.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.io.files import refuse_changed
 from gpu_etl.io.location import Sizes
 from gpu_etl.io.records import MISSING
 from gpu_etl.io.scratch import Scratch
+from gpu_etl.job import reports
 from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
@@ -26,11 +28,13 @@ from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore
 from gpu_etl.runtime.update import update
+from gpu_etl.runtime.watchers import Watcher
 
 
 class Job:
     def __init__(self, file: WorkflowFile) -> None:
-        self.file, self.inputs = file, open_inputs(file)
+        with collected_warnings() as self._first_warnings:
+            self.file, self.inputs = file, open_inputs(file)
         self.id = job_id(file, self.inputs)
         self._files = [found for view in self.inputs.opened.values() for found in view.source.files]
         self._folders = [WORKFLOW_FOLDER, *folders_of(file.output, file.outputs)]
@@ -93,6 +97,7 @@ class Job:
     ) -> dict[str, Any]:
         out = self.file.out
         if not overwrite and self.is_done():
+            reports.check_again(self.file, self.id)
             # A run that was killed just after its commit has left its work behind. Another job's is not ours to clear.
             if not (out / WORK_FOLDER).children() or unfinished_job(out) not in (None, self.id):
                 return self.summary("already done", None)
@@ -104,7 +109,9 @@ class Job:
                 for name in self._folders:
                     self._destination(name).tidy()
                 if unfinished_job(out) == self.id:
-                    Workspace(out, self.file.work_dir, self.id, self._files).remove()
+                    work = Workspace(out, self.file.work_dir, self.id, self._files)
+                    reports.publish(work.folder, out)
+                    work.remove()
                 return self.summary("already done", None)
             where = self._produce_and_commit(overwrite, lease, connect)
         return self.summary("done", where)
@@ -139,6 +146,7 @@ class Job:
             contents = {self._destination(name, work): new for name, new in ready[0].items()}
             commit(contents, [self._destination(name, work) for name in retired], lease.guard)
             lease.guard()
+            reports.publish(work.folder, self.file.out)
             work.remove()
         return ready[1]
 
@@ -155,9 +163,15 @@ class Job:
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
             else:
-                fitted = fit(self.file.graph, self.inputs.fit_view, runner, store)
+                fitted = fit(self.file.graph, self.inputs.fit_view, runner, store, profiled=False)
         options, out = self.file.output, self.file.out
-        contents = write_outputs(views, fitted, options, out, work.staging, runner, {"job": self.id})
+        fitted_on = () if self.file.fitted else tuple(views[name].name for name in self.file.fit_on)
+        watcher = Watcher(self.file.fitted.plan().outputs if self.file.fitted else {}, fitted_on)
+        with collected_warnings() as everything:
+            everything += dict.fromkeys([*self._first_warnings, *shared_warnings])
+            contents = write_outputs(views, fitted, options, out, work.staging, runner, {"job": self.id}, watcher)
+            fitted = replace(fitted, profile=watcher.baseline() or fitted.profile)
+            reports.stage(self.file, self.inputs, fitted, watcher, runner, everything, self.id, work.folder)
         for name in self._folders[1:]:
             manifest, parts = contents[name]
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
@@ -172,6 +186,7 @@ class Job:
             "output": str(self.file.out),
             "format": self.file.output.format,
             "workflow": str(self.file.out / WORKFLOW_FOLDER),
+            "report": str(self.file.out / REPORT_PAGE) if (self.file.out / REPORT_PAGE).exists() else None,
             "engine": first["engine"],
             "engine_reason": first.get("engine_reason"),
             "cluster": cluster,

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import frame_rows
+from gpu_etl.engines.cpu.text import count_lines
 from gpu_etl.errors import DataError, RowFault
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.findings import Findings
@@ -56,7 +57,7 @@ def extent_of(view: View, resources: Resources) -> Extent:
     extent, part_size = Extent(), part_size_of(view.source, resources)
     data, rows = b"", 0
     if view.source.format == "text" and (held := next(view.source.stream(SAMPLE_BYTES), None)):
-        data, rows = held.data, held.rows or 0  # type: ignore[attr-defined]
+        data, rows = held.data, held.rows or count_lines(held.data)  # type: ignore[attr-defined]
     ratios: dict[str | None, float] = {None: 1}
 
     def shrinks_to(codec: str | None) -> float:

@@ -12,6 +12,7 @@ from gpu_etl.io.commit import WORKFLOW
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
 from gpu_etl.io.opening import open_source
+from gpu_etl.names import suggest
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.stages import Gathering
@@ -53,6 +54,11 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     else:
         plan = plan_fit(file.graph, fit_view, {}, types := Types())
         checked, passes = FittedGraph(file.graph, plan.input_schema, {}, types, is_pending=True), plan.passes()
+    for name in file.checks.ignore:
+        if name not in plan.outputs:
+            raise file.document.error(
+                ("checks", "ignore"), f"There is no output column '{name}'. {suggest(name, plan.outputs)}"
+            )
     with file.document.at("output"):
         with_dtypes(plan.outputs, file.output.dtypes)
     for name, view in views.items():
@@ -84,7 +90,7 @@ def _open(file: WorkflowFile, name: str) -> View:
         except WorkflowError as error:
             raise document.error(("inputs", name), str(error)) from None
     warn(*source.warnings)
-    return View(source, name)
+    return View(source.expecting(file.fitted.schema()) if file.fitted else source, name)
 
 
 def _ends(file: InputFile) -> str:
@@ -102,7 +108,7 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
         "inputs": {
             name: {
                 "files": [(f.location.path, f.size, f.version, _ends(f)) for f in view.source.files],
-                "read": asdict(replace(view.source.options, storage_options=None)),
+                "read": view.source.options.identity(),
             }
             for name, view in inputs.opened.items()
         },

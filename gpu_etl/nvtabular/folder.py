@@ -73,9 +73,7 @@ class Layout:
         parts = {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
         if self.with_keyset:
             parts["_hugectr.keyset"] = write_file(staging, partial(_write_keyset, columns))
-        sidecars = [{"path": path, "bytes": part.size, "sha256": part.sha256} for path, part in parts.items()]
-        staged = [*contents.staged, *(part.staged for part in parts.values())]
-        return Contents({**manifest, "files": files, "sidecars": sidecars}, staged)
+        return Contents({**manifest, "files": files}, contents.staged).with_sidecars(parts)
 
 
 def _write_text(text: str, file: BinaryIO) -> None:

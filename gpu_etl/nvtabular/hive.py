@@ -15,6 +15,7 @@ from gpu_etl.engines.host.functions import true_rows
 from gpu_etl.engines.host.tuples import JOINED, joined, members_of
 from gpu_etl.errors import ClusterError, OutputError, WorkflowError
 from gpu_etl.graph import as_node
+from gpu_etl.io.files import HIVE_NULL
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.ops import Categorify
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
@@ -67,7 +68,7 @@ def write_hive(
         raise WorkflowError(f"partition_on would make {len(keys):,} folders, and makes at most {MOST_FOLDERS:,}.")
     for key in sorted(keys):
         members = [own[0].as_py() for own in members_of(pa.array([key]), [rows.schema[name].dtype for name in names])]
-        spelt = ["__HIVE_DEFAULT_PARTITION__" if value is None else quote(str(value), safe="") for value in members]
+        spelt = [HIVE_NULL if value is None else quote(str(value), safe="") for value in members]
         path = "/".join(f"{name}={value}" for name, value in zip(names, spelt, strict=True))
         manifests[path] = write(rows._through(FittedGraph(as_node("*") >> _WithKey(names, key))), root / path)
     return manifests

@@ -96,7 +96,7 @@ class Application:
     def _further(self, name: str) -> Bound:
         if name not in self._columns:
             is_grouped, raw = self.rows.grouping is not self._first_rows.grouping, self._setting.given.columns
-            if is_grouped or name not in raw:
+            if is_grouped or not self._setting.given.find(name):
                 hint = suggest(name, [*self._columns, *(() if is_grouped else raw)])
                 raise WorkflowError(f"{type(self._op).__name__} needs a column '{name}', and there is none. {hint}")
             self._columns[name] = self._setting.input(name)

@@ -58,8 +58,9 @@ class Plan:
     @property
     def input_schema(self) -> Schema:
         """A selector goes by the dataset's order, which then has to be kept."""
-        names = [name for name in self._given.columns if name in self.inputs] if self._has_selector else self.inputs
-        return Schema(self._given.columns[name].schema for name in names)
+        places = {name: place for place, name in enumerate(self._given.columns)} if self._has_selector else {}
+        names = sorted(self.inputs, key=lambda name: places.get(name, len(places)))
+        return Schema(column.schema for column in map(self._given.find, names) if column)
 
     def needed(self) -> list[Gathering]:
         """The statistics that the outputs take."""
@@ -77,7 +78,7 @@ class Plan:
 
     def _input(self, name: str) -> Bound:
         if name not in self.inputs:
-            column = usable(_named(self._given.columns, name, self._given.missing_hint))
+            column = usable(self._given.find(name) or _named(self._given.columns, name, self._given.missing_hint))
             self.inputs[name] = replace(column, needs=frozenset(), sources=frozenset([name]))
         return self.inputs[name]
 

@@ -48,6 +48,13 @@ class Given:
     level: int = 0
     absent: frozenset[str] = frozenset()  # columns that only stand in for what the fit saw
 
+    def find(self, name: str) -> Bound | None:
+        """Under this name, though a text file's header may spell it otherwise."""
+        if name in self.columns or not self.source or self.level:
+            return self.columns.get(name)
+        found = self.columns.get(self.source.spelling(name))
+        return found and replace(found, schema=replace(found.schema, name=name))
+
     @property
     def missing_hint(self) -> str:
         return self.source.missing_hint if self.source and not self.level else ""

@@ -109,12 +109,16 @@ class Evaluator:
             findings.add(finding, count)
         return frame
 
+    def keep(self, expressions: Iterable[Expression]) -> None:
+        """So that they are computed only once."""
+        self._bases.update((expression, self.column(expression)) for expression in expressions)
+
     def column(self, expression: Expression) -> Column:
         if isinstance(expression, Read):
             return self._frame[expression.name]
         if expression in self._bases:
             return self._bases[expression]
-        self._bases.update((argument, self.column(argument)) for argument in arguments(expression))
+        self.keep(arguments(expression))
         base, *others = (self._bases[argument] for argument in arguments(expression))
         if isinstance(expression, Call):
             if not isinstance(result := expression.function(self._engine, base, *others), Counted):

@@ -15,6 +15,7 @@ from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.plan.trials import Types
 from gpu_etl.schema import ColumnSchema, Schema, Tags, type_label
 from gpu_etl.stats.base import Fitted
+from gpu_etl.stats.profile import Profile
 
 LABEL_TAGS = {
     Tags.TARGET,
@@ -45,6 +46,7 @@ class FittedGraph:
     types: Types = field(default_factory=dict)
     out_of_fold: bool | None = None
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
+    profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
 
     def schema(self) -> Schema:
         if self.input_schema is None:
@@ -63,11 +65,11 @@ class FittedGraph:
             return self._plan(given), frozenset()
         rows, columns = rows_of(given.columns), {}
         for own in self.input_schema:
-            found = given.columns.get(own.name)
+            found = given.find(own.name)
             columns[own.name] = replace(
                 _as_fitted(found, own, not given.level) if found else placeholder(own), rows=rows
             )
-        absent = frozenset(columns.keys() - given.columns.keys())
+        absent = frozenset(name for name in columns if not given.find(name))
         return self._plan(replace(given, columns=columns, absent=absent)), absent
 
     def apply(self, given: Given) -> Columns:
@@ -109,7 +111,7 @@ def _as_fitted(given: Bound, fitted: ColumnSchema, raw: bool) -> Bound:
             f"Column {fitted.name} is {type_label(given.schema)}, but the workflow was fitted on {type_label(fitted)}."
         )
     if raw and isinstance(given.expression, Read) and given.expression.type.origin != "declared":
-        return placeholder(fitted)
+        return Bound(fitted, Read(given.expression.name, ReadType(fitted.dtype, "fitted")))
     if fitted.dtype == "string" and given.schema.dtype != "string":
         raise WorkflowError(f"Column {fitted.name} is {given.schema.dtype}, but the workflow was fitted on text.")
     return replace(given.cast(fitted.dtype), schema=fitted)

@@ -13,7 +13,7 @@ from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types, warnings_in
-from gpu_etl.runtime import passes, row_stages
+from gpu_etl.runtime import baseline, passes, row_stages
 from gpu_etl.runtime.gather import Outcome, gather
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import report, warn
@@ -30,12 +30,17 @@ def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], ty
     return plan
 
 
-def fit(graph: Node, view: View, runner: Runner, store: TableStore | None = None) -> FittedGraph:
+def fit(
+    graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
+) -> FittedGraph:
+    """A job profiles the fitted data as it writes it."""
     view = shipped(view, runner)
-    return passes.restarting(view.source, runner.within("fit"), lambda attempt: _fit(graph, view, attempt, store))
+    return passes.restarting(
+        view.source, runner.within("fit"), lambda attempt: _fit(graph, view, attempt, store, profiled)
+    )
 
 
-def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None) -> FittedGraph:
+def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None, profiled: bool) -> FittedGraph:
     results, types = dict[StatisticKey, Fitted](), Types()
     plan = plan_fit(graph, view, results, types)
     # The first pass reads every column in use: for the digests, and so that the fitted types hold for guessed ones.
@@ -44,12 +49,14 @@ def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None) -> F
         used = plan.rows.sources.union(*(c.sources for c in plan.outputs.values()), *(i.sources for i in plan.needed()))
         first = [absorbing(plan, used)]
         first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
+    more = baseline.with_profiles if profiled else lambda gatherings, plan: list(gatherings)
     if first or unsettled:
-        results |= run_pass(first, view, runner.within(0, bool(unsettled)), store, unsettled)
+        results |= run_pass(more(first, plan), view, runner.within(0, bool(unsettled)), store, unsettled)
     while waiting := (plan := plan_fit(graph, view, results, types)).passes():
-        results |= run_pass(waiting[0], view, runner.within(len(results)), store)
+        results |= run_pass(more(waiting[0], plan), view, runner.within(len(results)), store)
     warn(*warnings_in(types))
-    return FittedGraph(graph, plan.input_schema, results, types)
+    profile = baseline.taken_from(results, plan)
+    return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
 
 
 def absorbing(plan: Plan, names: Collection[str]) -> Gathering:

@@ -10,13 +10,15 @@ from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.partition import Partition, ReadType, Restart, record_rows
-from gpu_etl.io.records import MISSING
+from gpu_etl.io.records import MISSING, digest_of
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.io.source import Source
-from gpu_etl.io.text_partition import StagedText, TextChunk, WholeText
+from gpu_etl.io.text_partition import StagedText, TextChunk, TextPartition, WholeText
+from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.fitted import FittedGraph, source_columns
 from gpu_etl.runtime.pieces import Reading
+from gpu_etl.runtime.quarantine import SetAside, set_aside
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.resources import Resources
 from gpu_etl.runtime.runner import Runner
@@ -35,6 +37,11 @@ class View:
     source: Source
     name: str = "data"
     transforms: tuple[FittedGraph, ...] = ()
+
+    def through(self, fitted: FittedGraph) -> "View":
+        is_first = fitted.input_schema is not None and not self.transforms
+        source = self.source.expecting(fitted.schema()) if is_first else self.source
+        return View(source, self.name, (*self.transforms, fitted))
 
     def given(self) -> Given:
         """To one more workflow."""
@@ -66,6 +73,9 @@ class DerivedSource(Source):
 
     def check(self, names: Iterable[str]) -> None:
         self._whole.check(names)
+
+    def spelling(self, name: str) -> str:
+        return self._whole.spelling(name)
 
     def sample(self) -> Partition | None:
         return self._whole.sample()
@@ -130,8 +140,25 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
         whole = [p for p in partitions if isinstance(p, WholeText) and p.weight > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
         source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]
+        if isinstance(source, TextSource) and source.options.on_bad_rows == "quarantine":
+            cut = [
+                (p.file.recoding, p.file.checked, p.start) for p in source.partitions if isinstance(p, TextPartition)
+            ]
+            inner = runner.root.within("quarantine", view.name, digest_of(cut))
+            runs = short_runs(source.partitions, inner)
+            source.set_aside = set_aside(source.partitions, runs, inner, view.name, source.options.max_bad_share)
         source.partitioned_for, source.part_size = settings, part_size
     return source.partitions
+
+
+def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
+    """With a runner, they are found if a resumed job has skipped the pass that would have."""
+    source = view.source
+    while isinstance(source, DerivedSource):
+        source = source._whole
+    if runner and source.options.on_bad_rows == "quarantine" and source.partitioned_for is None:
+        partitions_of(View(source, view.name), runner)
+    return source.set_aside if isinstance(source, TextSource) else None
 
 
 def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[StagedText]]:
@@ -144,7 +171,7 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
             "Name a shared folder or bucket with ge.cluster(work_dir=...)."
         )
     # A file's chunks serve every input that reads it the same way.
-    keys = [(f.file.input.location.path, f.file.dialect, f.start, f.part_size) for f in files]
+    keys = [(f.file.input.location.path, f.file.dialect, f.file.recoding, f.start, f.part_size) for f in files]
     work = {key: (file,) for key, file in zip(keys, files, strict=True)}
     staged = dict(
         zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_weight(files)), strict=True)

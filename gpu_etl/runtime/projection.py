@@ -1,8 +1,9 @@
 """The columns that a pass gives out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from gpu_etl.dtypes import NUMBERS
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.findings import Findings
@@ -11,6 +12,7 @@ from gpu_etl.names import suggest
 from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
 from gpu_etl.plan.expressions import Evaluator, Expression, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
+from gpu_etl.plan.watching import Watch, profiles, watches
 from gpu_etl.runtime import lookups, row_stages
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
@@ -23,15 +25,26 @@ class Projection:
     reads: Mapping[str, ReadType]
     expressions: Mapping[str, Expression]
     stages: Sequence[Stage] = ()
+    watched: Mapping[str, Watch] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, view: View, dtypes: Mapping[str, str] | None = None, shape: Callable[[Columns], Columns] = dict
+        cls,
+        view: View,
+        dtypes: Mapping[str, str] | None = None,
+        shape: Callable[[Columns], Columns] = dict,
+        watching: Columns | None = None,
     ) -> "Projection":
-        columns = with_dtypes({name: usable(column) for name, column in shape(view.columns()).items()}, dtypes or {})
+        """With `watching`, the columns before any update, it also profiles what it computes."""
+        given = view.columns()
+        columns = with_dtypes({name: usable(column) for name, column in shape(given).items()}, dtypes or {})
         expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
         stages = scheduled(rows_of(columns).stages, expressions.values())
-        projection = cls(schema_of(columns), reads(expressions.values()), expressions, stages)
+        watched = {} if watching is None else watches(given, watching, expressions.values())
+        for name, watch in watched.items():
+            own = columns[name].schema.dtype if name in columns and shape is dict else None
+            watched[name] = replace(watch, written=own if watch.written and own in NUMBERS else None)
+        projection = cls(schema_of(columns), reads(expressions.values()), expressions, stages, watched)
         view.source.check(projection.source_reads)
         return projection
 
@@ -45,16 +58,23 @@ class Projection:
 
     def rewritten(self, changes: Mapping[Expression, Expression]) -> "Projection":
         expressions = {name: changes[expression] for name, expression in self.expressions.items()}
-        return Projection(self.schema, reads(expressions.values()), expressions, self.stages)
+        watched = {name: watch.rewritten(changes) for name, watch in self.watched.items()}
+        return Projection(self.schema, reads(changes.values()), expressions, self.stages, watched)
 
     def within_memory(
         self, view: View, partitions: Sequence[Partition], runner: Runner
     ) -> tuple["Projection", Sequence[Partition], Findings]:
-        partitions, changes, findings = lookups.within_memory(self.expressions.values(), view, partitions, runner)
+        wanted = [*self.expressions.values(), *(own for watch in self.watched.values() for own in watch.expressions)]
+        partitions, changes, findings = lookups.within_memory(wanted, view, partitions, runner)
         return self.rewritten(changes), partitions, findings
 
     def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
-        return Evaluator(engine, frame).frame(self.expressions, findings)
+        evaluator = Evaluator(engine, frame)
+        for watch in self.watched.values():
+            evaluator.keep(watch.expressions)
+        computed = evaluator.frame(self.expressions, findings)
+        findings.add_profiles(profiles(self.watched, engine, evaluator, computed))
+        return computed
 
 
 def with_dtypes(columns: Columns, dtypes: Mapping[str, str]) -> Columns:

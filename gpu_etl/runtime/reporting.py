@@ -4,12 +4,13 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from inspect import currentframe
 
 from gpu_etl.errors import GpuEtlWarning
 from gpu_etl.findings import Findings
+from gpu_etl.runtime.notebook import is_notebook, progress_bar
 
 # Called with the rows and the weight of each piece of work that is finished, from any thread.
 Advance = Callable[[int, int], None]
@@ -24,7 +25,8 @@ class Reporter:
     @contextmanager
     def phase(self, title: str, weight: int) -> Iterator[Advance]:
         self.note(title)
-        yield lambda rows, weight: None
+        with progress_bar(title, weight) if is_notebook() else nullcontext(lambda rows, weight: None) as advance:
+            yield advance
 
     def note(self, message: str) -> None:
         logging.getLogger("gpu_etl").info(message)

@@ -1,6 +1,7 @@
 """Running an operation's stages on the cluster in use, and skipping those that an earlier run finished."""
 
 import copy
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -34,6 +35,7 @@ class Runner:
         self.engine: Engine = self.cluster._engine
         self.resources = self.cluster._resources()
         self.records = records
+        self.phases: list[dict[str, Any]] = []  # of the whole operation, for its report
         self._root: Runner | None = None
         self._given_scratch, self._path = scratch, tuple[Hashable, ...]()
         self._stage: Stage | None = None
@@ -152,7 +154,7 @@ class Runner:
         for arguments, slot in tasks:
             stage.add(arguments, slot)
         root, target = self.root, reporter()
-        root._stage = stage
+        root._stage, rows, started = stage, list[int](), time.monotonic()
         try:
             if root._interruption:
                 raise root._interruption
@@ -162,6 +164,7 @@ class Runner:
                     if isinstance(message, str):
                         target.compiling()
                     else:
+                        rows.append(message[0])
                         advance(*message)
 
                 if self.in_process:
@@ -173,4 +176,5 @@ class Runner:
             raise
         finally:
             root._stage = None
+            self.phases.append({"name": title, "rows": sum(rows), "seconds": round(time.monotonic() - started, 3)})
             release_freed()

@@ -30,7 +30,8 @@ class Split:
     """What its parts share: one pass counts the rows that each gets from each partition."""
 
     def __init__(self, whole: View, options: SplitOptions) -> None:
-        self.whole, self.options = View(whole.source, whole.name), options
+        spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
+        self.whole, self.options = View(whole.source, whole.name), (options := replace(options, **spelt))
         self._transforms, columns = whole.transforms, source_columns(whole.source)
         self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, _Part) else 0
         for option in ("key", "column"):

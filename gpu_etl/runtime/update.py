@@ -55,7 +55,7 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
 
 
 def update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None = None) -> FittedGraph:
-    view = shipped(replace(view, transforms=(*view.transforms, fitted)), runner)
+    view = shipped(view.through(fitted), runner)
     fitted, view = view.transforms[-1], replace(view, transforms=view.transforms[:-1])
     return passes.restarting(view.source, runner.within("update"), lambda own: _update(fitted, view, own, mode, store))
 
@@ -65,7 +65,7 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
     if not items:
         return fitted
     first = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
-    digests = absorbing(plan, view.columns().keys() & (first.columns if first else plan.inputs))
+    digests = absorbing(plan, list(filter(view.given().find, first.columns if first else plan.inputs)))
     found = run_pass([digests], view, runner.within("digests"), None)[digests.key].totals
     # Data may have reached the vocabularies and not the other statistics, so each kind has its own record.
     keys = {True: (first := first or digests.key), False: first._replace(kind=BEYOND_VOCABULARIES)}

@@ -24,6 +24,7 @@ from gpu_etl.runtime.reporting import collected_warnings, report
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.runtime.tables import shipped
+from gpu_etl.runtime.watchers import Watcher
 from gpu_etl.schema import Schema
 from gpu_etl.validation import DTypes, Options, Positive, Seed, checked_by, one_of
 
@@ -80,19 +81,28 @@ def write(
     runner: Runner,
     details: Mapping[str, Any],
     demands: Demands = NO_DEMANDS,
+    watcher: Watcher | None = None,
 ) -> Contents:
     """Write the parts into the staging folder, and make their manifest."""
     view = shipped(view, runner)
 
     def attempt(runner: Runner) -> tuple[Schema, list[Part]]:
-        projection = Projection.of(view, options.dtypes, demands.shape)
+        projection = Projection.of(view, options.dtypes, demands.shape, watcher.earlier if watcher else None)
         runner = runner.within(passes.job_part_size(view, runner))
-        parts, findings = runner.remembered(
+        parts, findings, rows = runner.remembered(
             "parts", lambda: _write_parts(view, projection, staging, options, demands, runner)
         )
         runner.clear()
+        if watcher and rows is None:  # text that was filtered as it was read
+            rows = sum(partition.rows or 0 for partition in passes.measure(view, runner, {}))
         for found in findings:
             report(found)
+        if watcher:
+            watcher.set_aside[view.name] = passes.set_aside_of(view, runner)
+            watcher.rows[view.name], watcher.profiles[view.name] = (
+                rows or 0,
+                findings[-2].profiles | findings[-1].profiles,
+            )
         return projection.schema, parts
 
     with collected_warnings() as warnings:
@@ -104,11 +114,12 @@ def write(
 
 def _write_parts(
     view: View, projection: Projection, staging: Location, options: WriteOptions, demands: Demands, runner: Runner
-) -> tuple[list[Part], list[Findings]]:
+) -> tuple[list[Part], list[Findings], int | None]:
+    """Also the source's rows."""
     seed, files = None if options.shuffle == Shuffle.NONE else options.seed, options.files
     is_reordered = options.shuffle == Shuffle.FULL or demands.grouping
     needs_rows = files or seed is not None or is_reordered or demands.least_files
-    given, staged = projection.partitions(view, runner)
+    (given, staged), has_stages = projection.partitions(view, runner), bool(projection.stages)
     if needs_rows:
         passes.counted(given, runner, view.name)
     projection, partitions, earlier = projection.within_memory(view, given, runner)
@@ -133,8 +144,10 @@ def _write_parts(
     parts, findings = [part for written, _, _ in results for part in written], Findings()
     for _, _, found in results:
         findings.update(found)
+    read = [partition.rows for partition in (view.source.partitions if has_stages else given)]
     # A folder with no file would have no schema for its readers.
-    return parts or [_empty_part(staging, projection.schema)], [staged, earlier, dealt, findings]
+    parts = parts or [_empty_part(staging, projection.schema)]
+    return parts, [staged, earlier, dealt, findings], None if None in read else sum(filter(None, read))
 
 
 def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:

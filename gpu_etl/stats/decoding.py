@@ -31,6 +31,16 @@ class Decoder:
         names = [f"{m.name}_value" if m.name in frame else m.name for m in self.members]
         return dict(zip(names, values, strict=True)) | frame
 
+    def first_values(self, rows: int) -> list[Column]:
+        """Those of the lowest ids, as a host column for each member."""
+        heads = []
+        for frame in (frame for chunk in self.table.chunks for frame in chunk.frames(rows)):
+            heads.append(frame["value"])
+            if sum(map(len, heads)) >= rows:
+                break
+        values = host_engine().concat(heads)[:rows]
+        return list(members_of(values, [member.dtype for member in self.members])) if self.members[1:] else [values]
+
     def compute(self, column: ColumnSchema, member: int) -> OnHost:
         return OnHost("the values of ids", partial(self._values, column, member))
 

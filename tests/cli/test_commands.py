@@ -33,9 +33,9 @@ def job(here):
 def test_submit_writes_the_layout_and_sums_it_up(cli, here):
     result = cli("submit", "job.yaml")
     assert result.exit_code == 0
-    assert "out/train     3 rows in 2 files" in result.stdout
+    assert "out/train        3 rows in 2 files" in result.stdout
     assert "fit train: 3 rows" in result.stderr and "rows/s" in result.stderr
-    assert sorted(path.name for path in (here / "out").iterdir()) == ["train", "workflow"]
+    assert sorted(path.name for path in (here / "out").iterdir()) == ["report.html", "report.json", "train", "workflow"]
     assert sorted(snapshot(here / "out/train")) == ["_manifest.json", "part-00000.parquet", "part-00001.parquet"]
     assert written("out/train").select(["C1", "I2"]).to_pydict() == {"C1": [3, 4, 3], "I2": [0, 0, 0]}
 
@@ -95,7 +95,14 @@ def test_a_finished_job_is_left_alone_and_another_needs_overwrite(cli, here):
     assert "would be refused" in cli("submit", "job.yaml", "--dry-run").stderr
     shutil.copytree(here / "out/train", here / "out/backup")
     assert "out/valid goes with the old job" in cli("submit", "job.yaml", "--overwrite").stderr
-    assert sorted(path.name for path in (here / "out").iterdir()) == ["backup", "notes.txt", "train", "workflow"]
+    assert sorted(path.name for path in (here / "out").iterdir()) == [
+        "backup",
+        "notes.txt",
+        "report.html",
+        "report.json",
+        "train",
+        "workflow",
+    ]
 
 
 def test_changed_input_is_another_job_and_a_lost_part_is_written_again(cli, here):

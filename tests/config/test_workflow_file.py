@@ -53,7 +53,7 @@ def job(here):
         ("{C1..C2: hex}", "{C1..C3: hex}", 5, "names 'C3', which is not a column"),
         ("  dtypes:", "  dtype:", 5, "Did you mean 'dtypes'"),
         ("[C1..C2]", "[C2..C1]", 7, "runs backwards"),
-        ("columns: [n]", "columns: [N]", 11, "no column 'N'. Did you mean 'n'"),
+        ("columns: [n]", "columns: [nn]", 11, "no column 'nn'. Did you mean 'n'"),
         ("columns: [n]", "colums: [n]", 11, "Did you mean 'columns'"),
         ("columns: [n]", "from: nowhere", 11, "no earlier branch"),
         ("columns: [n]", "columns: [C1]", 6, "Rename"),
@@ -71,7 +71,6 @@ def job(here):
         ("version: 1", "cluster: {memory_limit: big}", 1, "not a size"),
         ("  path: out", "\tpath: out", 16, "not valid YAML"),
         ("path: out", "path: !!python/name:os.system", 16, "has no meaning"),
-        ("version: 1", "version: &a [*a]", 1, "levels"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line(job, here, old, new, line, message):
@@ -127,3 +126,23 @@ def test_a_fit_may_cover_several_inputs_in_any_format(job):
         output: {path: out}
     """)
     assert (written("out/a")["n"].to_pylist(), written("out/b")["n"].to_pylist()) == ([5, 1, 4], [4, 3, 3, 3])
+
+
+BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else 'x'] * 9)}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BOMB, "more than 1,000,000 values"),
+        ("version: &a [*a]", "more than 1,000,000 values"),
+        ("a: [" + "C1..C99999, " * 20 + "]", "more than 1,000,000 values"),
+        ("a: " + "[" * 100_000, "levels"),
+        ("#" * 2_000_001, "2 MB|2,000,000"),
+        (GOOD.replace("columns: [n]", "columns: [n1..n999999999999]"), "more than 100,000 columns"),
+    ],
+    ids=range(6),
+)
+def test_what_is_past_a_limit_is_refused(job, text, message):
+    with pytest.raises(ge.WorkflowError, match=message):
+        job(text)

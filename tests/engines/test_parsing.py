@@ -100,7 +100,7 @@ def test_hard_decimals_give_the_nearest_float(engine, dtype):
 def test_what_the_csv_module_writes_reads_back(engine, rows, newline):
     text = io.StringIO(newline="")
     csv.writer(text, lineterminator=newline).writerows(rows)
-    layout = TextLayout(Dialect(",", '"', 3), tuple(TextColumn(str(i), i, "string") for i in range(3)))
+    layout = TextLayout(Dialect(",", '"', 3, True), tuple(TextColumn(str(i), i, "string") for i in range(3)))
     frame = engine.parse_text(text.getvalue().encode(), layout).frame
     assert [engine.to_arrow(c).to_pylist() for c in frame.values()] == [[r[i] or None for r in rows] for i in range(3)]
 

@@ -139,7 +139,7 @@ def test_a_late_word_in_a_number_column_is_named(here):
 def test_a_bad_row_is_named(here, pack, part_size, row, message):
     (here / "data.txt").write_bytes(pack(b"n,w\n\n" + b"1,a\n" * 40 + row + b"\n" + b"1,a\n" * 40))
     with pytest.raises(ge.DataError, match=message):
-        dataset = ge.Dataset("data.txt", dtypes={"n": "int32"}, part_size=part_size)
+        dataset = ge.Dataset("data.txt", dtypes={"n": "int32"}, part_size=part_size, encoding="utf-8")
         ge.Workflow((["n"] >> ops.LogOp()) + "w").transform(dataset).to_arrow()
 
 
@@ -160,9 +160,9 @@ def test_short_rows_are_padded_and_counted(part_size):
         ("1,2\n3,4\n", {"names": ["a", "b", "c"]}, "Every row of data.txt has fewer than the 3 fields"),
         ("a,b\n1,2\n", {"names": ["a", "b", "c"]}, "has 2 columns"),
         ("a,a\n1,2\n", {}, "'a' twice"),
-        ("A title\n" + CLEAN, {}, "line 2: the row has more than 1 field"),
-        (CLEAN.encode("utf-16"), {}, "UTF-16"),
-        (CLEAN.replace("\n", "\r"), {}, "carriage return"),
+        ('[{"a": 1}]', {}, "Write it as JSON Lines"),
+        ("a," * 100_001 + "\n", {"header": False}, "more than 100,000 columns"),
+        (CLEAN, {"encoding": "utf-99"}, "is not an encoding"),
         (gzip.compress(CLEAN.encode() * 9)[:-9], {}, "damaged or cut short"),
         (b"PK\x03\x04....", {}, "zip archive"),
         ("", {}, "is empty"),

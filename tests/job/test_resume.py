@@ -20,7 +20,7 @@ from gpu_etl.job.execution import Job
 from gpu_etl.runtime import stage
 from gpu_etl.verification import verify_path
 from tests.jobs import TIGHT, WORKFLOW, digests, make_job
-from tests.shortcuts import committed, snapshot, written
+from tests.shortcuts import committed, figures, snapshot, written
 
 
 @pytest.fixture
@@ -69,7 +69,8 @@ def test_only_the_unfinished_tasks_run_again(expected, tasks, here):
         assert (ge.status("out")["state"], committed(here / "out")) == ("stopped", {})
         ge.submit("job.yaml", **TIGHT)
         assert (digests(), tasks.finished) == (expected, whole[count:])
-        assert snapshot(here / "out") == snapshot(here / "whole")
+        assert committed(here / "out") == committed(here / "whole")
+        assert figures(here / "out") == figures(here / "whole")
         shutil.rmtree("out")
     assert len(firsts) == 9
 
@@ -150,7 +151,7 @@ def test_a_change_is_noticed_and_no_old_part_is_used(expected, tasks, here, chan
     ge.submit("job.yaml", output="fresh")
     assert (digests() == digests("fresh") != expected, sorted(os.listdir("out"))) == (
         True,
-        ["train", "valid", "workflow"],
+        ["report.html", "report.json", "train", "valid", "workflow"],
     )
 
 
@@ -220,7 +221,13 @@ def test_a_commit_that_replaces_an_output_resumes_from_any_step(here, tasks, mon
         summary = ge.submit("job.yaml", output=out, overwrite=True)
         assert summary["outputs"]["train"]["fingerprint"] == new[0]
         assert not (tasks.finished and was_committing)
-        assert [child.name for child in folder.children()] == ["train", "valid", "workflow"]
+        assert [child.name for child in folder.children()] == [
+            "report.html",
+            "report.json",
+            "train",
+            "valid",
+            "workflow",
+        ]
         assert [verdict["problems"] for verdict in verify_path(folder)] == [[]] * 3
     assert allowed > 25
     folder.remove(recursive=True)

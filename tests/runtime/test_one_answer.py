@@ -82,7 +82,7 @@ def check(seed, kind, part_size, output_files):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         store(files, folder, kind, seed)
-        dataset = ge.Dataset(folder / "day_*", part_size=part_size)
+        dataset = ge.Dataset(folder / "day_*", part_size=part_size, keep_empty_rows=True)
         manifest = ge.Workflow(GRAPH).fit_transform(dataset).to_parquet(folder / "out", output_files=output_files)
         expected = expected_rows(files)
         assert written(folder / "out").to_pylist() == expected

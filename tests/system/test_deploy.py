@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,8 @@ def pods(documents):
         if document["kind"] == "DaskJob":
             parts = document["spec"]["cluster"]["spec"] | {"job": document["spec"]["job"]}
             found |= {role: part["spec"] for role, part in parts.items()}
-        elif document["kind"] in ("Job", "Deployment"):
-            template = document["spec"]["template"]
+        elif document["kind"] in ("Job", "Deployment", "CronJob"):
+            template = document["spec"].get("jobTemplate", document)["spec"]["template"]
             found[template["metadata"]["labels"].get("app.kubernetes.io/component", "job")] = template["spec"]
     return found
 
@@ -145,12 +146,38 @@ def start_pod(machine, spec, documents, tls, injected):
         for name, text in config_maps[volume["configMap"]["name"]].items() if "configMap" in volume else ():
             (folder / name).write_text(text)
     assert [source["secretRef"]["name"] for source in container["envFrom"]] == ["gpu-etl-storage"]
-    env = {"GPU_ETL_ENGINE": "", **STORAGE, **{item["name"]: item["value"] for item in container["env"]}, **injected}
+    env = {"GPU_ETL_ENGINE": "", **STORAGE, **{e["name"]: e.get("value") for e in container["env"]}, **injected}
     arguments = [re.sub(r"\$\((\w+)\)", lambda match: env[match[1]], word) for word in container["args"]]
-    return machine.start(*GPU_ETL, *arguments, env=env | {"CUDA_VISIBLE_DEVICES": ""})
+    env |= {"CUDA_VISIBLE_DEVICES": "", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    return machine.start(*container.get("command", GPU_ETL), *arguments, env=env)
 
 
-@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_the_nightly_job_takes_the_day_before_its_scheduled_time(site):
+    network, tls, _ = site
+    [document] = [document for document in built("nightly") if document["kind"] == "CronJob"]
+    assert document["spec"]["concurrencyPolicy"] == "Forbid"
+    documents, machine = built("cpu"), network.machine()
+    start_pod(machine, pods(documents)["job"], documents, tls, {}).ends_with(0)
+    network.hub.python(
+        "import s3fs; fs = s3fs.S3FileSystem(); days = 'criteo/logs/dt=2026-03-0'\n"
+        "fs.mv('criteo/features/workflow', 'criteo/features/2026-02-28/workflow', recursive=True)\n"
+        "for n in range(6): fs.pipe(f'{days}1/{n}.gz', fs.cat(f'criteo/raw/day_{n % 3}.gz'))\n"
+        "fs.pipe(days + '2/0.gz', fs.cat('criteo/raw/day_0.gz'))\n"
+        "fs.pipe({days + '1/_SUCCESS': b'', days + '2/_SUCCESS': b''})"
+    )
+    documents = built("nightly")
+
+    def start(day):
+        minute = int(datetime(2026, 3, day, 3, tzinfo=UTC).timestamp()) // 60
+        return start_pod(machine, pods(documents)["job"], documents, tls, {"JOB_NAME": f"gpu-etl-{minute}"})
+
+    summary = json.loads(start(2).ends_with(0).stdout)
+    assert (summary["output"], summary["outputs"]["day"]["rows"]) == ("s3://criteo/features/2026-03-01", 1800)
+    assert "day has 300 rows, and min_rows is 1,000" in start(3).ends_with(3).stderr
+    network.hub.python("import s3fs; s3fs.S3FileSystem().rm('criteo/features', recursive=True)")
+
+
+@pytest.mark.parametrize("overlay", [overlay for overlay in OVERLAYS if overlay != "nightly"])
 def test_each_container_runs(site, overlay):
     network, tls, fingerprint = site
     documents, head = built(overlay), network.machine()

@@ -75,7 +75,7 @@ def job(here):
     new = make_job(rows=9000)
     with watching(fsspec.filesystem("file"), str(here / "out/train"), [old, new]) as look:
         yield look
-    assert (digests(), sorted(os.listdir("out"))) == (new, ["train", "valid", "workflow"])
+    assert (digests(), sorted(os.listdir("out"))) == (new, ["report.html", "report.json", "train", "valid", "workflow"])
 
 
 @pytest.mark.parametrize("memory", ["roomy", "tight"])

@@ -8,8 +8,8 @@ spec:
     rules:
       - action: Ignore  # pre-emption is no failure: the next pod resumes
         onPodConditions: [{type: DisruptionTarget}]
-      - action: FailJob  # a wrong workflow file will be wrong again
-        onExitCodes: {operator: In, values: [2]}
+      - action: FailJob  # a wrong workflow file, or data that fails its checks, will be so again
+        onExitCodes: {operator: In, values: [2, 3]}
   template:
     spec:
       restartPolicy: Never

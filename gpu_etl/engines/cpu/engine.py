@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, text
+from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, tallies, text
 from gpu_etl.engines.cpu import hashes as hashing
 from gpu_etl.engines.cpu.tables import HashTable
+from gpu_etl.engines.histogram import Histogram
 
 
 class CpuEngine:
@@ -27,6 +28,7 @@ class CpuEngine:
     apply_steps = staticmethod(elementwise.apply_steps)
     build_lookup = staticmethod(HashTable.of_ids)
     parquet_writer = staticmethod(parquet.Writer)
+    count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
 
     def to_arrow(self, column: pa.Array) -> pa.Array:
@@ -54,6 +56,9 @@ class CpuEngine:
 
     def count_at_least(self, column: pa.Array, lowest: int) -> int:
         return int(np.count_nonzero(buffers.values(column) >= lowest))
+
+    def histogram(self, column: pa.Array, dtype: str) -> Histogram:
+        return tallies.histogram(column)
 
     def exact_sums(self, column: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
         return sums.exact_sums(arrow_types.elements(column), dtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.extending import intrinsic
 
 
@@ -32,6 +32,10 @@ def load_word(typing_context: Any, data: Any, offset: Any) -> Any:
     """The eight bytes at `data[offset]`, at any alignment. The caller checks the bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if config.BOUNDSCHECK:  # as when the parsers are fuzzed
+            length = context.make_array(signature.args[0])(context, builder, args[0]).nitems
+            for end in args[1], builder.add(args[1], args[1].type(7)):
+                cgutils.do_boundscheck(context, builder, end, length)
         address = builder.bitcast(_address(context, builder, signature, args), ir.IntType(64).as_pointer())
         return builder.load(address, align=1)
 

@@ -22,7 +22,7 @@ def count_lines(block: Any) -> int:
 
 def scan_rows(block: Any, dialect: Dialect, most: int = -1) -> tuple[int, int]:
     """The number of whole rows in a block that starts with one, up to `most`, and where the next row starts."""
-    return tokenizer.scan_rows(buffers.byte_view(block), *field_rules.marks(dialect), dialect.skips_blank_lines, most)
+    return tokenizer.scan_rows(buffers.byte_view(block), *field_rules.marks(dialect), dialect.filler, most)
 
 
 def parse_text(block: Any, layout: TextLayout) -> ParsedText:
@@ -33,7 +33,9 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
     spans = np.full(slots, -1, np.int64)
     rules = field_rules.encode(columns, layout.dialect.fields)
-    rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(data, *marks, *rules, words, states, spans)
+    rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(
+        data, *marks, layout.dialect.filler, *rules, words, states, spans
+    )
     if flaw:
         raise TextFault(Flaw(flaw), offset)
 

@@ -23,12 +23,12 @@ def count_newlines(data: Array) -> int:
 
 
 @kernel
-def scan_rows(data: Array, separator: int, quote: int, skip_blank: bool, most: int) -> tuple[int, int]:
+def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -> tuple[int, int]:
     """Count whole rows, up to `most`. Returns the count, and where the next row starts."""
     n, at, rows, boundary = len(data), 0, 0, 0
     while at < n:
-        if skip_blank and blank_line_end(data, at) > at:
-            at = boundary = blank_line_end(data, at)
+        if blank_line_end(data, at, filler) > at:
+            at = boundary = blank_line_end(data, at, filler)
             continue
         if rows == most:
             break
@@ -61,6 +61,7 @@ def parse_rows(
     data: Array,
     separator: int,
     quote: int,
+    filler: int,
     rules: Array,
     null_edges: Array,
     null_bytes: Array,
@@ -77,8 +78,8 @@ def parse_rows(
     at = row = short_rows = 0
     first_short = -1
     while at < n:
-        if width > 1 and blank_line_end(data, at) > at:
-            at = blank_line_end(data, at)
+        if blank_line_end(data, at, filler) > at:
+            at = blank_line_end(data, at, filler)
             continue
         row_start, field, ended = at, 0, False
         while not ended:

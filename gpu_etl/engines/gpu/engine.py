@@ -14,7 +14,7 @@ import rmm
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Frame, Integers, frame_rows
 from gpu_etl.engines.digest import Digest, row_seed
-from gpu_etl.engines.gpu import GpuHandle, columns, elementwise, parquet, tables
+from gpu_etl.engines.gpu import GpuHandle, columns, elementwise, parquet, tables, tallies
 from gpu_etl.engines.gpu.columns import flat_elements, int64_series, unwrap, wrap
 from gpu_etl.engines.gpu.kernels import flat, fused, hashes, sums, text
 from gpu_etl.engines.gpu.kernels.flat import Flat, NeedsHost
@@ -39,6 +39,8 @@ class GpuEngine:
     apply_steps = staticmethod(elementwise.apply_steps)
     counter = staticmethod(tables.GroupCounter)
     build_lookup = staticmethod(tables.DeviceLookup)
+    histogram = tallies.histogram
+    count_ranks = tallies.count_ranks
 
     def memory(self) -> int:
         """What this process can allocate: its RMM pool, if it has one, and what is free beside it."""

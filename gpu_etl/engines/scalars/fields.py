@@ -10,10 +10,10 @@ from numba import int64, uint64
 
 from gpu_etl.engines.jit import scalar
 from gpu_etl.engines.scalars import decimals, parsing
-from gpu_etl.engines.text_layout import Flaw
+from gpu_etl.engines.text_layout import NOTHING_IS_BLANK, Flaw
 
 LF, CR = b"\n\r"
-TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE = (int(flaw) for flaw in Flaw)
+TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE, _ = (int(flaw) for flaw in Flaw)
 # The word of a TEXT or a TIME is its span, and that of a float its bits.
 SKIP, TEXT, TIME, FLOAT32, FLOAT64, SIGNED, UNSIGNED, HEX, BOOL = range(9)
 # The columns of `rules`, which has a row for each field of the file. SHORTCUT is the kind to try a fast path for.
@@ -23,11 +23,12 @@ NULL, PRESENT, HARD_FLOAT, MISFIT = range(4)
 
 
 @scalar
-def blank_line_end(data: Any, at: int) -> int:
+def blank_line_end(data: Any, at: int, filler: int) -> int:
     """Where the next line starts if the one at `at` is blank, else `at`."""
-    if data[at] == LF:
-        return at + 1
-    return at + 2 if data[at] == CR and at + 1 < len(data) and data[at + 1] == LF else at
+    end = at
+    while end < len(data) and (data[end] == filler or data[end] == parsing.SPACE or data[end] == CR):
+        end += 1
+    return end + 1 if filler != NOTHING_IS_BLANK and end < len(data) and data[end] == LF else at
 
 
 @scalar

@@ -32,7 +32,7 @@ class DeviceText(NamedTuple):
 def parse_block(block: Any, layout: TextLayout) -> DeviceText:
     """Raises NeedsHost for a malformed row, or a newline in quotes."""
     data, dialect = cp.asarray(np.frombuffer(block, np.uint8)), layout.dialect
-    starts = _row_starts(data, dialect.skips_blank_lines)
+    starts = _row_starts(data, dialect.filler)
     rows, slots = len(starts), len(layout.columns) + 1
     words, valid = cp.empty((slots, rows), "int64"), cp.empty((slots, rows), "uint8")
     marks, short = cp.zeros((slots + 1, 2), "int64"), cp.asarray(np.array([0, len(data)], np.int64))
@@ -71,12 +71,12 @@ def _edges(sizes: Array) -> tuple[Array, int]:
     return edges, int(edges[-1])
 
 
-def _row_starts(data: Array, skip_blank: bool) -> Array:
+def _row_starts(data: Array, filler: int) -> Array:
     counts = cp.zeros(-(-len(data) // CHUNK) + 1, "int64")
-    _find_rows(data, skip_blank, counts, nothing("int64"))
+    _find_rows(data, filler, counts, nothing("int64"))
     edges, rows = _edges(counts)
     starts = cp.empty(rows, "int64")
-    _find_rows(data, skip_blank, edges, starts)
+    _find_rows(data, filler, edges, starts)
     return starts
 
 
@@ -126,12 +126,12 @@ def _parse_line(
 
 
 @Kernel
-def _find_rows(data: Array, skip_blank: bool, edges: Array, starts: Array) -> None:
+def _find_rows(data: Array, filler: int, edges: Array, starts: Array) -> None:
     """With no `starts`, put each chunk's count of rows into `edges`, one place on."""
     for chunk in range(cuda.grid(1), len(edges) - 1, cuda.gridsize(1)):
         count = 0
         for at in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(data))):
-            if (at == 0 or data[at - 1] == fields.LF) and not (skip_blank and fields.blank_line_end(data, at) > at):
+            if (at == 0 or data[at - 1] == fields.LF) and fields.blank_line_end(data, at, filler) == at:
                 if len(starts):
                     starts[edges[chunk] + count] = at
                 count += 1

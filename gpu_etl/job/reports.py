@@ -1,0 +1,100 @@
+"""A job's report: made from its passes, held to its checks, and put beside its output once that is committed."""
+
+from collections.abc import Mapping, Sequence
+
+from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.dtypes import HEX
+from gpu_etl.errors import CheckFailed
+from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, read_marker
+from gpu_etl.io.location import Location
+from gpu_etl.job.inputs import Inputs
+from gpu_etl.job.lease import WORK_FOLDER
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.report.checks import failures
+from gpu_etl.report.figures import figures
+from gpu_etl.report.page import START, page
+from gpu_etl.runtime.quarantine import SetAside
+from gpu_etl.runtime.reporting import warn
+from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.watchers import Watcher
+
+MOST_FAILURES = 10
+_FILES = QUARANTINE, REPORT_PAGE, REPORT  # the last vouches for the rest
+
+
+def stage(
+    file: WorkflowFile,
+    inputs: Inputs,
+    fitted: FittedGraph,
+    watcher: Watcher,
+    runner: Runner,
+    warnings: Sequence[str],
+    job: str,
+    staging: Location,
+) -> None:
+    """Raises CheckFailed, and then leaves the report in the work folder. `warnings` grows as they are given."""
+    in_hex = {column.name for view in inputs.opened.values() for column in view.source.schema if column.dtype == HEX}
+    profiles = {name: watcher.profiles[view.name] for name, view in inputs.views.items()}
+    report = figures(fitted, profiles, () if file.fitted else file.fit_on, (), runner.phases, in_hex)
+    # A bad row is in no part of a split, so the first part answers for it.
+    set_aside = {name: watcher.set_aside[inputs.views[name].name] for name in file.outputs[: len(file.inputs)]}
+    bad_rows = {name: found for name, found in set_aside.items() if found and found.count}
+    for name, view in inputs.views.items():
+        bad, good, own = (
+            bad_rows[name].count if name in bad_rows else 0,
+            watcher.rows[view.name],
+            report["inputs"][name],
+        )
+        own |= {"rows_read": good + bad, "rows_quarantined": bad, "rows_dropped": good - own["rows"]}
+    report["checks"] = file.checks.results(report)
+    warn(*file.checks.unchecked(report))
+    is_failed = (failed := failures(report)) and file.checks.on_fail == "fail"
+    warn(*() if is_failed else failed)
+    status = "failed" if is_failed else "done"
+    report |= {"warnings": list(warnings), "job": job, "engine": runner.engine.name, "status": status}
+    folder = file.out / WORK_FOLDER if is_failed else staging
+    _write_quarantine(bad_rows, folder / QUARANTINE)
+    (folder / REPORT_PAGE).write(page(report, fitted.graph).encode())
+    (folder / REPORT).write_json(report)
+    if is_failed:
+        raise _failure(failed, f"Nothing was committed. See {folder / REPORT_PAGE}")
+
+
+def _write_quarantine(found: Mapping[str, SetAside], file: Location) -> None:
+    file.remove()
+    if found:
+        with file.open("wb") as stream:
+            for name, bad in found.items():
+                bad.write(stream, {"input": name})
+
+
+def _failure(failed: Sequence[str], end: str) -> CheckFailed:
+    rest = [f"{len(failed) - MOST_FAILURES:,} more checks failed."] if failed[MOST_FAILURES:] else []
+    return CheckFailed("\n".join(["The data failed its checks.", *failed[:MOST_FAILURES], *rest, end]))
+
+
+def check_again(file: WorkflowFile, job: str) -> None:
+    """The limits are no part of a job's id, so they may have changed since it was done."""
+    if (report := read_marker(file.out / REPORT) or {}).get("job") == job:
+        failed = failures({"checks": file.checks.results(report)})
+        if failed and file.checks.on_fail == "fail":
+            raise _failure(failed, f"An earlier run committed it under other limits, and {file.out} is left as it is.")
+        warn(*failed)
+
+
+def publish(staging: Location, out: Location) -> None:
+    """Each step can be made again."""
+    if not (staging / REPORT).exists():
+        return
+    is_foreign = {
+        REPORT: (out / REPORT).exists() and not read_marker(out / REPORT),
+        REPORT_PAGE: (out / REPORT_PAGE).exists() and (out / REPORT_PAGE).read(0, len(START)) != START.encode(),
+    }
+    if not any(own["rows_quarantined"] for own in (staging / REPORT).read_json()["inputs"].values()):
+        (out / QUARANTINE).remove()
+    for name in _FILES:
+        (out / WORK_FOLDER / name).remove()
+        if is_foreign.get(name):
+            warn(f"{out / name} is not gpu-etl's, so it stays, and this job's is not written.")
+        elif (staging / name).exists():
+            (staging / name).move_to(out / name)

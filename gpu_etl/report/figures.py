@@ -1,0 +1,102 @@
+"""`report.json`, from the profiles of a workflow's inputs. docs/report.md lists its keys."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from gpu_etl.dtypes import HEX, NUMBERS
+from gpu_etl.engines.histogram import Histogram
+from gpu_etl.io.manifest import header
+from gpu_etl.plan.columns import Bound
+from gpu_etl.plan.expressions import reads
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.watching import watch_of
+from gpu_etl.report.drift import psi
+from gpu_etl.schema import Tags, type_label
+from gpu_etl.stats.profile import TOP_IDS, WORD_LENGTH, Profile
+
+FORMAT = "gpu-etl report"
+FORMAT_VERSION = 1
+TOP_VALUES = 10
+Document = dict[str, Any]
+
+
+def figures(
+    fitted: FittedGraph,
+    profiles: Mapping[str, Mapping[str, Profile]],
+    fitted_on: Collection[str],
+    warnings: Sequence[str],
+    phases: Sequence[Mapping[str, Any]],
+    is_hex: Collection[str] = (),
+) -> Document:
+    """`profiles` go by input, and then by output column."""
+    columns = {}
+    for name, column in fitted.plan().outputs.items():
+        schema, baseline = column.schema, fitted.profile.get(name)
+        own = {key: found[name] for key, found in profiles.items() if name in found}
+        values = _first_values(column, is_hex) if any(profile.ids for profile in own.values()) else []
+        dtype = watch_of(column).dtype
+        is_time = Tags.TIME in schema.tags or dtype not in (*NUMBERS, "string", "")
+        columns[name] = {
+            "type": type_label(schema),
+            "read_as": dtype or None,
+            "tags": sorted(schema.tags),
+            "sources": sorted(column.sources),
+            "table_size": schema.table_size,
+            "inputs": {
+                key: _column(profile, None if key in fitted_on else baseline, values, is_time)
+                for key, profile in own.items()
+            },
+        }
+    inputs = {
+        name: {"fitted": name in fitted_on, "rows": max((profile.rows for profile in found.values()), default=0)}
+        for name, found in profiles.items()
+    }
+    return {
+        **header(FORMAT, FORMAT_VERSION),
+        "warnings": list(warnings),
+        "checks": [],
+        "phases": list(phases),
+        "inputs": inputs,
+        "columns": columns,
+    }
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _column(own: Profile, baseline: Profile | None, values: Sequence[str], is_time: bool) -> Document:
+    """Times move on by nature, so they have no drift."""
+    top = list(zip(values, own.ids[1:], strict=False) if own.ids else sorted((own.words or {}).items()))
+    top.sort(key=lambda pair: -pair[1])
+    shares = _share(own.nulls, own.rows), _share(baseline.nulls, baseline.rows) if baseline else None
+    return {
+        "rows": own.rows,
+        "nulls": own.nulls,
+        "null_share": shares[0],
+        "null_increase": None if shares[0] is None or shares[1] is None else shares[0] - shares[1],
+        "unknown_share": _share(own.ids[0] + own.new_ids, sum(own.ids)) if own.ids else None,
+        "psi": psi(baseline, own) if baseline and not is_time else None,
+        "values": sum(own.ids or (own.words or {}).values()) or None,
+        "top_values": [{"value": value, "count": count} for value, count in top[:TOP_VALUES] if count] or None,
+        "histogram": _histogram(own.numbers),
+        "written_histogram": _histogram(own.written),
+    }
+
+
+def _histogram(found: Histogram | None) -> Document | None:
+    if found is None or not len(found.bins):
+        return None
+    low, high = found.edges()
+    return {"low": low, "high": high, "counts": found.counts.tolist()}
+
+
+def _first_values(column: Bound, is_hex: Collection[str]) -> list[str]:
+    if column.decoder is None:
+        return []
+    in_hex = column.sources <= set(is_hex) or {kind.dtype for kind in reads([column.expression]).values()} == {HEX}
+    members = [values.to_pylist() for values in column.decoder.first_values(TOP_IDS)]
+    shown = (
+        [f"{v:08x}" if in_hex and isinstance(v, int) else str(v) for v in row] for row in zip(*members, strict=True)
+    )
+    return [", ".join(row)[:WORD_LENGTH] for row in shown]

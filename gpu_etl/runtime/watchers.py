@@ -1,0 +1,25 @@
+"""What a job learns of its inputs while it writes them."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+
+from gpu_etl.plan.columns import Columns
+from gpu_etl.runtime.quarantine import SetAside
+from gpu_etl.stats.profile import Profile
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """By the name of the view."""
+
+    earlier: Columns = field(default_factory=dict)  # the workflow's outputs, before any update
+    fitted_on: tuple[str, ...] = ()
+    profiles: dict[str, dict[str, Profile]] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)  # before any are filtered or grouped
+    set_aside: dict[str, SetAside | None] = field(default_factory=dict)
+
+    def baseline(self) -> dict[str, Profile]:
+        found = [self.profiles[name] for name in self.fitted_on]
+        names = dict.fromkeys(name for own in found for name in own)
+        return {name: reduce(add, (own[name] for own in found if name in own)) for name in names}

@@ -1,0 +1,1 @@
+"""`gpu-etl init`: a first workflow file for some data."""

@@ -1,0 +1,91 @@
+"""What the report knows of one column's values. Profiles add up exactly, in any order."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.histogram import Histogram
+
+TOP_IDS = 32
+MOST_WORDS = 256
+WORD_LENGTH = 80
+_SAMPLE_ROWS = 1 << 12
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Lists count by element, except for `rows` and `nulls`."""
+
+    rows: int = 0
+    nulls: int = 0
+    numbers: Histogram | None = None  # before they are filled, clipped or scaled
+    written: Histogram | None = None
+    ids: tuple[int, ...] | None = None  # the unknown; then each of the first TOP_IDS; then the rest
+    new_ids: int = 0  # the values whose ids an update has added
+    words: Mapping[str, int] | None = None
+    has_many_words: bool = False
+
+    def __add__(self, other: "Profile") -> "Profile":
+        words = None if self.words is other.words is None else dict(Counter(self.words) + Counter(other.words))
+        is_many = self.has_many_words or other.has_many_words or len(words or ()) > MOST_WORDS
+        return Profile(
+            self.rows + other.rows,
+            self.nulls + other.nulls,
+            _sum(self.numbers, other.numbers),
+            _sum(self.written, other.written),
+            tuple(map(sum, zip(self.ids, other.ids, strict=True))) if self.ids and other.ids else self.ids or other.ids,
+            self.new_ids + other.new_ids,
+            None if is_many else words,
+            is_many,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """What later data is compared with."""
+        own = self.numbers
+        return {
+            "rows": self.rows,
+            "nulls": self.nulls,
+            **(
+                {"numbers": {"shift": own.shift, "bins": own.bins.tolist(), "counts": own.counts.tolist()}}
+                if own
+                else {}
+            ),
+            **({"ids": list(self.ids)} if self.ids else {}),
+            **({"words": dict(sorted(self.words.items()))} if self.words else {}),
+        }
+
+    @classmethod
+    def from_json(cls, found: Mapping[str, Any]) -> "Profile":
+        own, ids = found.get("numbers"), found.get("ids")
+        numbers = own and Histogram(own["shift"], np.array(own["bins"], np.int64), np.array(own["counts"], np.int64))
+        return cls(found["rows"], found["nulls"], numbers, None, ids and tuple(ids), 0, found.get("words"))
+
+
+def _sum(a: Histogram | None, b: Histogram | None) -> Histogram | None:
+    return a + b if a and b else a or b
+
+
+def of_nulls(engine: Engine, column: Column) -> Profile:
+    is_list = engine.unlisted(column)[1] is not None
+    nulls = len(column) - int(engine.arrays.count_nonzero(engine.validity(column))) if is_list else None
+    return Profile(len(column), engine.count_nulls(column)[1] if nulls is None else nulls)
+
+
+def of_values(engine: Engine, column: Column, dtype: str) -> Profile:
+    values = engine.unlisted(column)[0]
+    if dtype != "string":
+        return Profile(numbers=engine.histogram(values, dtype))
+    counter, words = engine.counter(dtype), Counter[str]()
+    for part in filter(len, (values[:_SAMPLE_ROWS], values[_SAMPLE_ROWS:])):
+        counter.add(part)
+        if len(counter.result()[0]) > MOST_WORDS:
+            return Profile(has_many_words=True)
+    for word, count in zip(*(engine.to_arrow(side).to_pylist() for side in counter.result()), strict=True):
+        if len(word) > WORD_LENGTH:
+            return Profile(has_many_words=True)
+        words[word] = count
+    return Profile(words=dict(words))
