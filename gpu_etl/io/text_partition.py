@@ -145,8 +145,14 @@ class TextPartition(FilePartition):
             error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit))
             commas = " For decimal commas, set `decimal` to ','." if re.fullmatch(r"-?\d+,\d+", misfit.text) else ""
             return DataError(f"{error}{commas} {_QUARANTINE}")
-        wider = guess_types(data, self.file, TextLayout(self.file.dialect, tuple(m.column for m in misfits)))
+        wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in misfits)), position, data)
         return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in misfits})
+
+    def guessed(self, layout: TextLayout, position: int, data: Any) -> dict[str, str]:
+        try:
+            return guess_types(data, self.file, layout)
+        except TextFault as fault:  # a JSON value is checked only once it is read
+            raise self.malformed(fault, position, data) from None
 
     def layout(self, columns: Mapping[str, ReadType]) -> TextLayout:
         return layout_of(self.file, self.options, columns)

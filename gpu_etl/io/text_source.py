@@ -14,7 +14,7 @@ from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.recoding import OtherEncoding
 from gpu_etl.io.sniff import Sniffed, sniff
 from gpu_etl.io.source import Source
-from gpu_etl.io.text_blocks import GUESSES, guess_types, parse_block
+from gpu_etl.io.text_blocks import GUESSES, parse_block
 from gpu_etl.io.text_file import TextFile
 from gpu_etl.io.text_partition import TextPartition, WholeText, Widen
 from gpu_etl.names import MAX_COLUMNS, abbreviate, folded, spellings
@@ -140,7 +140,7 @@ class TextSource(Source):
         if guess and held:
             types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
             guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
-            self._widen(guess_types(data, text, held.layout(guessed)))
+            self._widen(held.guessed(held.layout(guessed), position, data))
 
     def _widen(self, types: dict[str, str]) -> None:
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)

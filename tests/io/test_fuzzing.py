@@ -7,7 +7,10 @@ import pytest
 
 from tests.io.fuzzing import fuzz, outcomes
 
-FOUND = []
+FOUND = [
+    (b'{"a": 1, "b": "x", "c": [1.5]}\n{"a": nu+l}\n', {}),
+    (b'{"a": 1, "b": "x", "c": [1.5]}\n{"a": nu+l, "b": "\\u00e9"}\n', {"dtypes": {"c": "int64"}}),
+]
 
 
 def test_a_few_mangled_files():

@@ -38,12 +38,13 @@ LINES = "".join(json.dumps(row) + "\n" for row in pa.table(ROWS).to_pylist())
         (CLEAN + ",,,\n,,,\n", "Skipped 2 rows of nothing but separators"),
         (CLEAN + "  \n", None),
         (CLEAN.replace(",", ", ").replace("a, b", "a,b"), None),
+        (CLEAN.replace(",", ", ").replace("a, b", "a,b").replace(', "', ',"'), None),
         (CLEAN.replace("user id,city", " User_ID ,CITY"), None),
         (CLEAN.replace("\n", ",\n").replace("x,\n", "x\n"), None),
         (LINES, None),
         (gzip.compress(LINES.encode()), None),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_variant_gives_its_clean_twin(text, warning, part_size, engine, recwarn):
     Path("data").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -55,6 +56,14 @@ def test_a_variant_gives_its_clean_twin(text, warning, part_size, engine, recwar
 def test_movielens_separator_with_colons_and_quotes_in_titles(engine):
     table = read_text('01::"Great" Day: 2::A|B\n1::Up::\n', part_size=9)
     assert list(table.to_pydict().values()) == [["01", "1"], ['"Great" Day: 2', "Up"], ["A|B", None]]
+
+
+@pytest.mark.parametrize("odd", ["1,234.5", "$12", "(3.5)", "\u22124", "12%", "n/a", "#DIV/0!"])
+def test_numbers_that_become_text_are_named(odd):
+    text = f'a,price\n1,2.5\n2,"{odd}"\n3,7\n4,8\n'
+    with pytest.warns(ge.GpuEtlWarning, match="Column price .* looks like numbers, but is read as text"):
+        assert read_text(text)["price"][1].as_py() == odd
+    assert read_text(text, null_values=[odd])["price"].to_pylist() == [2.5, None, 7, 8]
 
 
 def test_a_comma_that_may_mark_thousands_names_its_option():

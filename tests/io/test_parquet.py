@@ -1,4 +1,6 @@
+import struct
 from datetime import date, datetime
+from pathlib import Path
 
 import fsspec
 import pyarrow as pa
@@ -96,3 +98,19 @@ def test_urls_work_for_inputs_outputs_and_workflows(tmp_path):
     ge.Workflow(["x"] >> ops.Categorify()).fit(dataset).save(f"{root}/workflow")
     ge.Workflow.load(f"{root}/workflow").transform(dataset).to_parquet(f"{root}/out")
     assert ge.Dataset(f"{root}/out").to_arrow()["x"].to_pylist() == [3, 4, 3]
+
+
+@pytest.mark.parametrize("micros", [9_089_380_393_200_000_000, 2**63 - 2_440_588 * 86_400_000_000 + 14_454_775_808])
+def test_a_time_that_overflowed_in_spark(micros):
+    """The second is a whole number of days once it has wrapped round."""
+    table = pa.table({"t": [datetime(1970, 1, 1)]})
+    plain = {"use_dictionary": False, "compression": "none"}
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True, **plain)
+    days, rest = divmod(2**64 - micros - 2_440_588 * 86_400_000_000, 86_400_000_000)
+    data = (
+        Path("in.parquet")
+        .read_bytes()
+        .replace(struct.pack("<qi", 0, 2_440_588), struct.pack("<qi", -rest * 1000, -days))
+    )
+    Path("in.parquet").write_bytes(data)
+    assert ge.Dataset("in.parquet").to_arrow()["t"].cast("int64").to_pylist() == [micros]

@@ -116,6 +116,7 @@ def test_a_late_value_widens_the_whole_column(here, part_size, late, first, last
 
 @pytest.mark.filterwarnings("ignore:Column x looked like")
 @pytest.mark.usefixtures("small_sample")
+@pytest.mark.filterwarnings("ignore:Column x of data.csv looks like numbers")
 def test_a_late_word_in_a_number_column_is_named(here):
     (here / "data.csv").write_text("x,y\n" + "1,0\n" * 50 + "oops,0\n")
     with pytest.raises(ge.DataError, match=r"(?s)Normalize needs numbers.*'oops' \(data.csv, line 52\)"):

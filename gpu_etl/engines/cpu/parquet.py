@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_etl.dtypes import INTEGERS
 from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
+from gpu_etl.engines.cpu import buffers
 from gpu_etl.schema import Schema
+
+_DAY_MICROS = 86_400_000_000
+_JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
 
 
 def open_parquet(file: Any, metadata: pq.FileMetaData | None = None, **options: Any) -> pq.ParquetFile:
@@ -32,7 +37,22 @@ def read_parquet(
         reader = open_parquet(file, metadata, pre_buffer=False, buffer_size=1 << 16)
         batches = reader.iter_batches(batch_rows, **selection)
     for batch in batches:
-        yield {name: normalize(batch[name]) for name in columns}
+        frame = {name: normalize(batch[name]) for name in columns}
+        times = [name for name in columns if frame[name].type == pa.timestamp("us")]
+        int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"} if times else ()
+        yield frame | {name: _unwrapped(frame[name]) for name in times if name in int96}
+
+
+def _unwrapped(times: pa.Array) -> pa.Array:
+    """Past the year 287,564 Spark's count from the first Julian day overflows, and Arrow reads the negative day and
+    nanoseconds as unsigned. No other INT96 lies before that first day, so this can be undone."""
+    micros = buffers.values(times)
+    if not (is_wrapped := micros < -_JULIAN_MICROS).any():
+        return times
+    days_mended = micros - np.int64((2**32 * _DAY_MICROS + 2**63) % 2**64 - 2**63)
+    is_midnight = (days_mended + _JULIAN_MICROS) % _DAY_MICROS == 0
+    mended = np.where(is_midnight, days_mended, days_mended - 2**64 // 1000)
+    return buffers.to_array(np.where(is_wrapped, mended, micros), times.type, buffers.present(times))
 
 
 class Writer:
