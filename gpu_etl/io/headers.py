@@ -13,6 +13,7 @@ from gpu_etl.names import abbreviate, counted, folded, repeated
 MOST_TITLES = 20
 NUMBER = re.compile(r" *[+-]?(\d+([.,]\d*)?([eE][+-]?\d+)?|\.\d+) *")
 _LABEL = re.compile(r"[^\W\d]{2}[^\d]*")
+_YEAR = re.compile(r"(19|20)\d\d")
 Rows = Sequence[Sequence[str]]
 
 
@@ -49,7 +50,7 @@ def is_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool | 
     """None where `names` are given, and nothing in a file of words tells."""
     if options.names and _overlap(first, options.names) * 2 > len(first):
         return True
-    if len(first) > 1 and _nulls(options).issuperset(first):
+    if len(first) > 1 and (_nulls(options).issuperset(first) or (first[0] and not any(first[1:]) and first[2:])):
         return False
     numbers = [field for field in first if NUMBER.fullmatch(field)]
     titles = _words_above_numbers(first, rest, options)
@@ -58,7 +59,9 @@ def is_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool | 
         in_doubt = in_doubt and not any(field in row for row in rest for field in first)
         return None if in_doubt else titles > 0 and not numbers
     numbered = titles > 0 and numbers == [str(n) for n in range(len(numbers))]  # as pandas names columns
-    return not numbers or titles >= len(numbers) or numbered
+    years = [str(int(numbers[0]) + n) for n in range(len(numbers))] if numbers and _YEAR.fullmatch(numbers[0]) else []
+    are_years = len(numbers) > 1 and numbers == years and not any(year in row for row in rest for year in years)
+    return not numbers or titles >= len(numbers) or numbered or are_years
 
 
 def _overlap(header: Sequence[str], names: Sequence[str]) -> int:

@@ -11,22 +11,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
-from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect
+from gpu_etl.engines.text_layout import Dialect
 from gpu_etl.errors import DataError
 from gpu_etl.io.files import InputFile, codec_of, decoded
 from gpu_etl.io.headers import NUMBER, Rows, header_names, is_header, titles_above
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.recoding import MAX_ROW_BYTES, UNIT_SEPARATOR, UTF8, WINDOWS, Recoding, encoding_of
 from gpu_etl.io.text_file import TextFile
-from gpu_etl.names import MAX_COLUMNS, abbreviate, counted, folded
+from gpu_etl.names import MAX_COLUMNS, abbreviate, counted
 
 SEPARATORS = "\t,;|"
 HEAD_BYTES = 1 << 16
 HEAD_ROWS = 100
 _WITH_COMMA = re.compile(r" *[+-]?\d*,\d+([eE][+-]?\d+)? *")
 _LIKE_THOUSANDS = re.compile(r" *[+-]?[1-9]\d{0,2},\d{3} *")
-_DRESSED = re.compile(r" *[-(\u2212]?[$€£¥]? ?\d+([,.' \xa0\u202f]\d{3})*([.,]\d+)? ?[$€£¥%]?[-)]? *")
-_ID = re.compile(r"[0-9A-Za-z]*\d[0-9A-Za-z]*")
 _TOTAL = re.compile(rb"\n\W?(grand )?(totals?|sum)\W[^\n]*\s*\Z", re.IGNORECASE)
 _JSON = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*$)', re.MULTILINE)
 
@@ -100,8 +98,6 @@ def sniff(file: InputFile, options: ReadOptions, learnt: str | None = None) -> S
     has_spare = ends_empty and width == len(names) + 1
     dialect = Dialect(separator, quote, len(names) + has_spare, options.keep_empty_rows)
     decimal = options.decimal or _decimal_mark(file, names, data, separator, warnings)
-    if not any("`decimal` to ',' for" in warning for warning in warnings):
-        warnings += _numbers_read_as_text(file, names, data, decimal, options)[:3]
     if is_whole and _TOTAL.search(head) and len(data) > 2 and all(NUMBER.fullmatch(row[0]) for row in data[:-1]):
         warnings.append(
             f"The last row of {file.name} looks like a total, and is read as data. If it is one, remove it."
@@ -191,11 +187,15 @@ def _is_spaced(text: str, separator: str, quote: str) -> bool:
 
 def _decimal_mark(file: InputFile, names: Sequence[str], rows: Rows, separator: str, warnings: list[str]) -> str:
     """Both, where the rows do not tell and the separator is the one that goes with decimal commas."""
+    may_mix = separator == ";"  # there a point beside commas marks thousands
     columns = {name: [row[n] for row in rows if n < len(row) and row[n].strip()] for n, name in enumerate(names)}
     commas = {
         name: [field for field in fields if "," in field]
         for name, fields in columns.items()
-        if all(_WITH_COMMA.fullmatch(field) or ("." not in field and NUMBER.fullmatch(field)) for field in fields)
+        if all(
+            _WITH_COMMA.fullmatch(field) or ((may_mix or "." not in field) and NUMBER.fullmatch(field))
+            for field in fields
+        )
     }
     if not (examples := [(name, field) for name, fields in commas.items() for field in fields]):
         return ".," if separator == ";" else "."
@@ -211,22 +211,3 @@ def _decimal_mark(file: InputFile, names: Sequence[str], rows: Rows, separator: 
         "so it is read as text. Set `decimal` to ',' for decimals, or save the file without thousands marks."
     )
     return "."
-
-
-def _numbers_read_as_text(
-    file: InputFile, names: Sequence[str], rows: Rows, decimal: str, options: ReadOptions
-) -> list[str]:
-    """Columns of amounts with signs or marks, and of numbers with a few words among them."""
-    warnings, declared = [], set(map(folded, options.dtypes))
-    for number, name in enumerate(names):
-        nulls = {"", *(options.nulls_of(name) or NUMBER_NULLS)}
-        fields = [field for row in rows if number < len(row) and (field := row[number].strip()) not in nulls]
-        odd = [f for f in fields if not (NUMBER.fullmatch(f) or f.lower().lstrip("+-") in ("inf", "infinity", "nan"))]
-        odd += [field for field in fields if "," in field and "," not in decimal and not options.decimal]
-        is_numeric = odd and (len(odd) * 4 <= len(fields) or all(map(_DRESSED.fullmatch, fields)))
-        if is_numeric and folded(name) not in declared and not any(map(_ID.fullmatch, odd)):
-            warnings.append(
-                f"Column {name} of {file.name} looks like numbers, but is read as text since it holds '{odd[0]:.40}'. "
-                "Save plain numbers, list that word in `null_values`, or declare the column's type in `dtypes`."
-            )
-    return warnings

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Flaw, Misfit, TextFault, TextLayout
@@ -25,10 +26,11 @@ from gpu_etl.io.text_file import TextFile, Unsplittable
 from gpu_etl.names import counted
 
 CHUNK_CODEC = "lz4"
+_COMMA = re.compile(rb",(?<=\d,)\d+(;|\r?\n)")
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
 _QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
 _ADVICE = {
-    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep` and `skip_rows`.",
+    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep`, `decimal` and `skip_rows`.",
     Flaw.NOT_JSON: "Correct the line.",
 }
 
@@ -72,6 +74,23 @@ class _EmptyRows:
         return (
             f"Skipped {counted(count, 'row')} of nothing but separators, the first in {self.name}. "
             "`keep_empty_rows: true` reads them as nulls."
+        )
+
+
+@dataclass(frozen=True)
+class _LateCommas:
+    name: str
+    index: int
+    topic = "late commas"
+
+    @property
+    def position(self) -> tuple[int]:
+        return (self.index,)
+
+    def message(self, count: int) -> str:
+        return (
+            f"The first rows of {self.name} show no decimal mark, and later ones have commas between digits. Both a "
+            "comma and a point are read as one, and neither as marking thousands. Set `decimal` to settle it."
         )
 
 
@@ -123,6 +142,8 @@ class TextPartition(FilePartition):
         if parsed.misfits:
             raise self._misfit(sorted(parsed.misfits, key=lambda misfit: misfit.offset), columns, position, data)
         findings.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
+        if self.file.decimal == ".," and any(kind.dtype in FLOATS for kind in columns.values()):
+            findings.add(_LateCommas(self.file.input.name, self.file_index), bool(_COMMA.search(data)))
         separator = self.file.dialect.separator.encode()
         if self.file.dialect.filler == separator[0] and parsed.rows < count_lines(data):
             empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))

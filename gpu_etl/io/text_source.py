@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Self
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.text_layout import TextFault
 from gpu_etl.errors import DataError
+from gpu_etl.io.doubts import numbers_read_as_text
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
@@ -141,6 +143,13 @@ class TextSource(Source):
             types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
             guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
             self._widen(held.guessed(held.layout(guessed), position, data))
+            words = {name: self.read_type(name) for name in guessed if self.schema[name].dtype == "string"}
+            if words and not text.is_json and not any("thousands" in warning for warning in self.warnings):
+                sample = parse_block(host_engine(), data, text, held.layout(words)).frame
+                self.warnings = (
+                    *self.warnings,
+                    *islice(numbers_read_as_text(text.input.name, sample, text.decimal), 3),
+                )
 
     def _widen(self, types: dict[str, str]) -> None:
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)

@@ -44,10 +44,12 @@ class Watch:
 
 
 def _line(expression: Expression) -> Iterator[Expression]:
-    """From an expression down to the column that it is mainly made of, without the chains of steps."""
+    """From an expression down to the column that it is made of, or to where several meet, without the chains of steps."""
     while not isinstance(expression, Read):
         if isinstance(expression, Call):
             yield expression
+            if expression.others:
+                return
         expression = expression.base
     yield expression
 

@@ -11,10 +11,10 @@ from gpu_etl.validation import Count, Names, Options, Share, one_of
 
 _FIGURES = {"max_unknown_share": "unknown_share", "max_null_increase": "null_increase", "max_psi": "psi"}
 _WORDS = {
-    "max_unknown_share": "{value:.2%} of the values of {column} in {input} are unknown to the workflow",
-    "max_null_increase": "The share of nulls of {column} in {input} is {value:.2%} above the fitted data's",
-    "max_psi": "{column} in {input} has drifted from the fitted data, with a PSI of {value:.3g}",
-    "min_rows": "{input} has {value:,} rows",
+    "max_unknown_share": "{value:.2%} of {column} in {input} are unknown, and {check} allows {limit:.2%}.",
+    "max_null_increase": "Nulls of {column} in {input} are up by {value:.2%}, and {check} allows {limit:.2%}.",
+    "max_psi": "{column} in {input} has drifted, with a PSI of {value:.3g}, and {check} is {limit:g}.",
+    "min_rows": "{input} has {value:,} rows, and {check} is {limit:,}.",
 }
 
 
@@ -50,18 +50,28 @@ class Checks(Options):
                 yield from ((check, name, column, own[figure]) for check, figure in _FIGURES.items())
 
     def unchecked(self, report: Mapping[str, Any]) -> list[str]:
-        """Warnings of the limits that met no figure."""
-        met = {result["check"] for result in self.results(report)}
-        idle = [check for check in _FIGURES if getattr(self, check) is not None and check not in met]
-        why = "Drift takes an input that the workflow was not fitted on, and unknown values take a Categorify."
-        return [f"Nothing was measured for the check {abbreviate(idle)}. {why}"] if idle else []
+        """Warnings of what the limits could not be held against."""
+        warnings, others = [], [name for name, own in report["inputs"].items() if own["rows"] and not own["fitted"]]
+        if self != Checks() and self.min_rows is None:
+            empty = [name for name, own in report["inputs"].items() if not own["rows"]]
+            warnings += [f"{name} has no rows to check. Set min_rows to make that a failure." for name in empty]
+        if self.needs_baseline and all(own["fitted"] for own in report["inputs"].values()):
+            warnings.append("Drift is not checked: it takes an input that the workflow was not fitted on.")
+        if self.max_unknown_share is not None and not any(own["table_size"] for own in report["columns"].values()):
+            warnings.append("max_unknown_share is not checked: it takes a Categorify.")
+        for check in (check for check in ("max_null_increase", "max_psi") if getattr(self, check) is not None):
+            if unmeasured := [
+                name
+                for name, own in report["columns"].items()
+                if name not in self.ignore and not (own["is_time"] and check == "max_psi")
+                if any(own["inputs"][key][_FIGURES[check]] is None for key in others if key in own["inputs"])
+            ]:
+                warnings.append(
+                    f"{check} could not be measured for {abbreviate(unmeasured)}: it takes values, a profile from the "
+                    "fit, and for plain text at most 256 different ones. List such columns under `ignore`."
+                )
+        return warnings
 
 
 def failures(report: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{_WORDS[result['check']].format(**result)}, and {result['check']} is {result['limit']:,g}."
-        if result["check"] != "min_rows"
-        else f"{_WORDS['min_rows'].format(**result)}, and min_rows is {result['limit']:,}."
-        for result in report["checks"]
-        if not result["passed"]
-    ]
+    return [_WORDS[result["check"]].format(**result) for result in report["checks"] if not result["passed"]]

@@ -39,6 +39,7 @@ def figures(
         columns[name] = {
             "type": type_label(schema),
             "read_as": dtype or None,
+            "is_time": is_time,
             "tags": sorted(schema.tags),
             "sources": sorted(column.sources),
             "table_size": schema.table_size,
@@ -69,7 +70,7 @@ def _column(own: Profile, baseline: Profile | None, values: Sequence[str], is_ti
     """Times move on by nature, so they have no drift."""
     top = list(zip(values, own.ids[1:], strict=False) if own.ids else sorted((own.words or {}).items()))
     top.sort(key=lambda pair: -pair[1])
-    shares = _share(own.nulls, own.rows), _share(baseline.nulls, baseline.rows) if baseline else None
+    shares = own.null_share, baseline.null_share if baseline else None
     return {
         "rows": own.rows,
         "nulls": own.nulls,

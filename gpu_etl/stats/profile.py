@@ -18,7 +18,7 @@ _SAMPLE_ROWS = 1 << 12
 
 @dataclass(frozen=True)
 class Profile:
-    """Lists count by element, except for `rows` and `nulls`."""
+    """Lists count by element, and a null list as one null."""
 
     rows: int = 0
     nulls: int = 0
@@ -28,6 +28,11 @@ class Profile:
     new_ids: int = 0  # the values whose ids an update has added
     words: Mapping[str, int] | None = None
     has_many_words: bool = False
+    present: int = 0
+
+    @property
+    def null_share(self) -> float | None:
+        return self.nulls / (self.nulls + self.present) if self.nulls + self.present else None
 
     def __add__(self, other: "Profile") -> "Profile":
         words = None if self.words is other.words is None else dict(Counter(self.words) + Counter(other.words))
@@ -41,6 +46,7 @@ class Profile:
             self.new_ids + other.new_ids,
             None if is_many else words,
             is_many,
+            self.present + other.present,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -49,6 +55,7 @@ class Profile:
         return {
             "rows": self.rows,
             "nulls": self.nulls,
+            "present": self.present,
             **(
                 {"numbers": {"shift": own.shift, "bins": own.bins.tolist(), "counts": own.counts.tolist()}}
                 if own
@@ -62,7 +69,17 @@ class Profile:
     def from_json(cls, found: Mapping[str, Any]) -> "Profile":
         own, ids = found.get("numbers"), found.get("ids")
         numbers = own and Histogram(own["shift"], np.array(own["bins"], np.int64), np.array(own["counts"], np.int64))
-        return cls(found["rows"], found["nulls"], numbers, None, ids and tuple(ids), 0, found.get("words"))
+        return cls(
+            found["rows"],
+            found["nulls"],
+            numbers,
+            None,
+            ids and tuple(ids),
+            0,
+            found.get("words"),
+            False,
+            found["present"],
+        )
 
 
 def _sum(a: Histogram | None, b: Histogram | None) -> Histogram | None:
@@ -70,9 +87,10 @@ def _sum(a: Histogram | None, b: Histogram | None) -> Histogram | None:
 
 
 def of_nulls(engine: Engine, column: Column) -> Profile:
-    is_list = engine.unlisted(column)[1] is not None
-    nulls = len(column) - int(engine.arrays.count_nonzero(engine.validity(column))) if is_list else None
-    return Profile(len(column), engine.count_nulls(column)[1] if nulls is None else nulls)
+    present, nulls = engine.count_nulls(column)
+    if engine.unlisted(column)[1] is not None:
+        nulls += len(column) - int(engine.arrays.count_nonzero(engine.validity(column)))
+    return Profile(len(column), nulls, present=present)
 
 
 def of_values(engine: Engine, column: Column, dtype: str) -> Profile:

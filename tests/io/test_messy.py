@@ -58,12 +58,33 @@ def test_movielens_separator_with_colons_and_quotes_in_titles(engine):
     assert list(table.to_pydict().values()) == [["01", "1"], ['"Great" Day: 2', "Up"], ["A|B", None]]
 
 
-@pytest.mark.parametrize("odd", ["1,234.5", "$12", "(3.5)", "\u22124", "12%", "n/a", "#DIV/0!"])
+@pytest.mark.parametrize("odd", ["1,234.5", "$12", "(3.5)", "\u22124", "12%", "n/a", "NULL", "#DIV/0!"])
 def test_numbers_that_become_text_are_named(odd):
-    text = f'a,price\n1,2.5\n2,"{odd}"\n3,7\n4,8\n'
+    text = "a,price\n" + "1,2.5\n" * 300 + f'2,"{odd}"\n'
     with pytest.warns(ge.GpuEtlWarning, match="Column price .* looks like numbers, but is read as text"):
-        assert read_text(text)["price"][1].as_py() == odd
-    assert read_text(text, null_values=[odd])["price"].to_pylist() == [2.5, None, 7, 8]
+        assert read_text(text)["price"][300].as_py() == odd
+    assert read_text(text, null_values=[odd])["price"].to_pylist() == [2.5] * 300 + [None]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\nx;999,50\nx;1.250\n", "since it holds '1.250'. Set `decimal`"),
+        ("a;b\n" + "x;999\n" * 300 + "x;1,250\n", "show no decimal mark"),
+        ("a\tb\n" + "x\t9\n" * 300 + "x\t2,5\n", "since it holds '2,5'. Set `decimal`"),
+        ("Sales, March\na,b\n" + "x,9\n" * 9, "set `skip_rows`"),
+        (("a,b\n" + "x,9\n" * 9) * 2, "comes again"),
+    ],
+    ids=range(5),
+)
+def test_a_doubtful_reading_names_its_cause(text, message):
+    with pytest.warns(ge.GpuEtlWarning, match=message):
+        read_text(text)
+
+
+def test_years_are_a_header_and_a_nearly_empty_row_is_none():
+    assert read_text("land,2019,2020\nDE,1.5,2\n").to_pylist() == [{"land": "DE", "2019": 1.5, "2020": 2}]
+    assert read_text("ann,,\nbob,1,0.5\n")["column_1"].to_pylist() == ["ann", "bob"]
 
 
 def test_a_comma_that_may_mark_thousands_names_its_option():

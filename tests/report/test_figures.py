@@ -113,8 +113,8 @@ def test_the_report_takes_no_pass_of_its_own():
 @pytest.mark.parametrize(
     ("check", "passing", "failing", "message"),
     [
-        ("max_unknown_share", 0.125, 0.12, "12.50% of the values of item in valid are unknown"),
-        ("max_null_increase", 0.3, 0.29, "nulls of x in valid is 30.00% above"),
+        ("max_unknown_share", 0.125, 0.12, "12.50% of item in valid are unknown"),
+        ("max_null_increase", 0.3, 0.29, "Nulls of x in valid are up by 30.00%"),
         ("max_psi", 9, 2, "x in valid has drifted"),
         ("min_rows", 50, 51, "valid has 50 rows, and min_rows is 51"),
     ],
@@ -134,6 +134,23 @@ def test_a_failed_check_commits_nothing(cli, check, passing, failing, message):
     Path("job.yaml").write_text(text.replace("checks: {", "checks: {on_fail: warn, "))
     with pytest.warns(ge.GpuEtlWarning, match=message):
         assert ge.submit("job.yaml", output="warned")["status"] == "done"
+
+
+def test_nulls_count_wherever_they_come_from_and_what_is_not_measured_is_named():
+    pq.write_table(pa.table({"x": [1] * 300, "y": [1] * 300, "l": [[1]] * 300, "w": ["a"] * 300}), "train")
+    pq.write_table(
+        pa.table(
+            {"x": [1, None] * 150, "y": [1] * 300, "l": [[1, None, 1], None] * 150, "w": list(map(str, range(300)))}
+        ),
+        "valid",
+    )
+    Path("job.yaml").write_text(
+        "inputs: {train: train, valid: valid}\noutput: out\nchecks: {max_psi: 1}\n"
+        "features: [{columns: [y, x], ops: [expression: {expression: y + x, name: z}]}, {columns: [l, w]}]"
+    )
+    with pytest.warns(ge.GpuEtlWarning, match="max_psi could not be measured for w:"):
+        ge.submit("job.yaml")
+    assert [figures("out")["columns"][name]["inputs"]["valid"]["null_increase"] for name in "zl"] == [0.5, 0.5]
 
 
 def test_a_column_can_be_left_out_of_the_checks():
