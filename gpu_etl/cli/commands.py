@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs only when it runs, so that --help is quick."""
 
+import gc
 import json
 import shlex
 import signal
@@ -134,4 +135,8 @@ def selftest(context: typer.Context, as_json: Json = False, debug: Debug = False
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
-    app(prog_name="gpu-etl")
+    gc.set_threshold(100_000)  # by default, a short run keeps searching its imports for garbage
+    try:
+        app(prog_name="gpu-etl")
+    finally:
+        gc.freeze()  # and so does the exit

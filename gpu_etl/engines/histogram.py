@@ -5,15 +5,16 @@ the least that leaves no more than MOST_BINS in use. So bins are narrow near zer
 """
 
 import sys
-import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 MOST_BINS = 256
 MAGNITUDE = 2**63 - 1
+_CODEC = pa.Codec("lz4_raw")
 Integers = NDArray[np.int64]
 
 
@@ -59,10 +60,11 @@ class Histogram:
         low, high = (keys_of(np.clip(keys, -most - 1, most)).view(np.float64).tolist() for keys in ends)
         return low, high
 
-    def __getstate__(self) -> tuple[int, bytes]:
+    def __getstate__(self) -> tuple[int, int, bytes]:
         """Small, since a job's client holds those of every task."""
-        return self.shift, zlib.compress(np.concatenate([np.diff(self.bins, prepend=0), self.counts]).tobytes(), 1)
+        numbers = np.concatenate([self.bins[:1], self.bins[1:] - self.bins[:-1], self.counts])
+        return self.shift, numbers.nbytes, _CODEC.compress(numbers, asbytes=True)
 
-    def __setstate__(self, state: tuple[int, bytes]) -> None:
-        steps, self.counts = np.frombuffer(zlib.decompress(state[1]), np.int64).reshape(2, -1)
+    def __setstate__(self, state: tuple[int, int, bytes]) -> None:
+        steps, self.counts = np.frombuffer(_CODEC.decompress(state[2], state[1], asbytes=True), np.int64).reshape(2, -1)
         self.shift, self.bins = state[0], np.cumsum(steps)

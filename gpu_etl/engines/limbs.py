@@ -14,7 +14,7 @@ MOST_ROWS = 2**28  # for one table of limbs, so that none overflows
 def exact_totals(limbs: NDArray[Any], first_exponent: int = 0) -> tuple[Fraction, Fraction]:
     """The sum and the sum of squares."""
     total = squares = 0
-    for row in np.unique(np.flatnonzero(limbs) // 6).tolist():
+    for row in dict.fromkeys((np.flatnonzero(limbs != 0) // 6).tolist()):
         digits, exponent = limbs[row].tolist(), first_exponent + row
         total += (digits[0] + (digits[1] << 32)) << exponent
         squares += sum(digit << 32 * i for i, digit in enumerate(digits[2:])) << 2 * exponent

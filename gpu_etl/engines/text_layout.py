@@ -56,6 +56,7 @@ class ParsedText:
     short_rows: int
     first_short_offset: int
     misfits: tuple[Misfit, ...]
+    lines: int = 0  # if the parser has counted them
 
 
 class Flaw(IntEnum):

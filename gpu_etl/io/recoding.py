@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +85,9 @@ class Recoding:
             if not self.is_certain:
                 raise OtherEncoding(file.location.path, UTF8) from None
             raise DataError(f"{file.name} is not all {self.encoding} ({error}). Check `encoding`.") from None
+        finally:
+            with suppress(ValueError):  # its owner has closed the file
+                text.detach()
 
     def _separated(self, text: str) -> tuple[str, str]:
         """The text up to any quoted field that is still open at its end, and the rest."""

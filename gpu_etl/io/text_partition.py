@@ -145,7 +145,7 @@ class TextPartition(FilePartition):
         if self.file.decimal == ".," and any(kind.dtype in FLOATS for kind in columns.values()):
             findings.add(_LateCommas(self.file.input.name, self.file_index), bool(_COMMA.search(data)))
         separator = self.file.dialect.separator.encode()
-        if self.file.dialect.filler == separator[0] and parsed.rows < count_lines(data):
+        if self.file.dialect.filler == separator[0] and parsed.rows < (parsed.lines or count_lines(data)):
             empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))
             findings.add(_EmptyRows(self.file.input.name, self.file_index), sum(1 for _ in empty.finditer(data)))
         return Batch(parsed.frame, parsed.rows)

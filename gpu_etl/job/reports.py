@@ -1,5 +1,6 @@
 """A job's report: made from its passes, held to its checks, and put beside its output once that is committed."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 from gpu_etl.config.workflow_file import WorkflowFile
@@ -19,7 +20,7 @@ from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.watchers import Watcher
 
 MOST_FAILURES = 10
-_FILES = QUARANTINE, REPORT_PAGE, REPORT  # the last vouches for the rest
+_FILES = REPORT_PAGE, QUARANTINE, REPORT  # in the order in which they are moved
 
 
 def stage(
@@ -55,7 +56,7 @@ def stage(
     folder = file.out / WORK_FOLDER if is_failed else staging
     _write_quarantine(bad_rows, folder / QUARANTINE)
     (folder / REPORT_PAGE).write(page(report, fitted.graph).encode())
-    (folder / REPORT).write_json(report)
+    (folder / REPORT).write(json.dumps(report, allow_nan=False).encode())  # indented, it takes ten times as long
     if is_failed:
         raise _failure(failed, f"Nothing was committed. See {folder / REPORT_PAGE}")
 
@@ -90,7 +91,7 @@ def publish(staging: Location, out: Location) -> None:
         REPORT: (out / REPORT).exists() and not read_marker(out / REPORT),
         REPORT_PAGE: (out / REPORT_PAGE).exists() and (out / REPORT_PAGE).read(0, len(START)) != START.encode(),
     }
-    if not any(own["rows_quarantined"] for own in (staging / REPORT).read_json()["inputs"].values()):
+    if (staging / REPORT_PAGE).exists() and not (staging / QUARANTINE).exists():
         (out / QUARANTINE).remove()
     for name in _FILES:
         (out / WORK_FOLDER / name).remove()

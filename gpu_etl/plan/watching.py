@@ -44,7 +44,7 @@ class Watch:
 
 
 def _line(expression: Expression) -> Iterator[Expression]:
-    """From an expression down to the column that it is made of, or to where several meet, without the chains of steps."""
+    """From an expression down to its one source, or to where several meet, without the chains of steps."""
     while not isinstance(expression, Read):
         if isinstance(expression, Call):
             yield expression

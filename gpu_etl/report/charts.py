@@ -40,15 +40,12 @@ def _number(value: float, dtype: str) -> str:
 
 def histogram(own: Mapping[str, Any], ends: tuple[float, float], dtype: str, colour: str) -> Markup:
     """A bin's values are taken to be spread evenly in it."""
-    (start, stop), bars = ends, np.zeros(BARS)
+    start, stop = ends
     scale = (BARS - 1e-6) / (stop - start) if stop - start > 1e-300 else 0
     lows, highs = ((np.clip(own[side], start, stop) - start) * scale for side in ("low", "high"))
-    for low, high, count in zip(lows, highs, own["counts"], strict=True):
-        if int(low) == int(high):
-            bars[int(low)] += count
-        else:
-            bars += count * np.diff(np.clip(np.arange(BARS + 1), low, high)) / (high - low)
-    step, heights = WIDTH // BARS, np.ceil(bars / bars.max() * HEIGHT)
+    below = np.clip((np.arange(BARS + 1)[:, None] - lows) / np.maximum(highs - lows, 1e-9), 0, 1)
+    bars = np.diff(below @ np.array(own["counts"], float))
+    step, heights = WIDTH // BARS, np.ceil(bars / bars.max() * HEIGHT - 1e-9)
     path = "".join(f"M{n * step} {HEIGHT}v-{high:.0f}h{step - 1}V{HEIGHT}z" for n, high in enumerate(heights) if high)
     left = ("≤ " if own["high"][0] < start else "") + _number(start, dtype)
     right = ("≥ " if own["low"][-1] > stop else "") + _number(stop, dtype)

@@ -12,7 +12,7 @@ from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
 from gpu_etl.stats.table import Table
 
-COMBINE_ROWS = 1 << 20
+COMBINE_ROWS = 1 << 23
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,11 @@ def words(array: pa.Array) -> Array:
     return numbers.view(np.int64) if numbers.itemsize == 8 else widened(numbers, np.int64)
 
 
+def narrow_words(array: pa.Array) -> Array:
+    """For kernels that widen an int32 themselves."""
+    return values(array) if array.type == pa.int32() else words(array)
+
+
 def text(array: pa.Array) -> tuple[Array, Array]:
     """The int64 offsets and the bytes of a string column."""
     _, offsets, data = array.buffers()

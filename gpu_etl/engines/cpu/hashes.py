@@ -56,7 +56,7 @@ def digest(frame: Frame, schema: Schema) -> Digest:
 
 def _digest_words(array: pa.Array) -> Array:
     if not (buffers.is_text(array) or pa.types.is_list(array.type)):
-        return buffers.words(array)
+        return buffers.narrow_words(array)
     out = buffers.allocate(len(array), np.int64)
     if buffers.is_text(array):
         _string_words(*buffers.text(array), out)

@@ -62,13 +62,14 @@ class Writer:
         self._schema = arrow_schema(schema)
         paths = {column.name + (".list.element" if column.is_list else ""): column for column in schema}
         # Ids gain next to nothing from a dictionary or from Snappy, and both cost several times delta packing.
+        # Other numbers gain little from Snappy on top of a dictionary.
         packed = {path for path, column in paths.items() if column.dtype in INTEGERS}
         self._writer = pq.ParquetWriter(
             file,
             self._schema,
             use_dictionary=[path for path in paths if path not in packed],
             column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-            compression={path: "none" if path in packed else "snappy" for path in paths},
+            compression={path: "snappy" if column.dtype == "string" else "none" for path, column in paths.items()},
             write_batch_size=1 << 14,
         )
 

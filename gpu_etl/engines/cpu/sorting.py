@@ -5,14 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import uint64
 
 from gpu_etl.engines.cpu import buffers, hashes, slots
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.jit import kernel
 
-DIGIT_BITS = 11
-DIGITS = 1 << DIGIT_BITS
 _SIGN = np.uint64(1 << 63)
 
 
@@ -26,16 +22,27 @@ def sort_order(columns: Sequence[pa.Array], descending: Sequence[bool]) -> Array
 
 
 def radix_order(words: Array, order: Array | None = None) -> Array:
-    """`order` (by default the rows as they come), sorted stably by these uint64 words."""
-    keys, order = (words.copy(), np.arange(len(words))) if order is None else (words[order], order)
-    if len(keys) == 0:
-        return order
-    keys -= keys.min()
-    spare_keys, spare_order = buffers.allocate(len(keys), np.uint64), buffers.allocate(len(keys), np.int64)
-    for shift in range(0, int(keys.max()).bit_length(), DIGIT_BITS):
-        _radix_pass(keys, order, shift, np.zeros(DIGITS, np.int64), spare_keys, spare_order)
-        keys, order, spare_keys, spare_order = spare_keys, spare_order, keys, order
-    return order
+    """`order` (by default the rows as they come), sorted stably by these uint64 words.
+
+    A digit is as wide as leaves room for a row's place beside it. Sorting such words is stable, and NumPy does it with
+    vector instructions.
+    """
+    if len(words) == 0:
+        return np.arange(0)
+    places, place_bits = np.arange(len(words), dtype=np.uint64), len(words).bit_length()
+    lowest = words.min()
+    for shift in range(0, int(words.max() - lowest).bit_length(), 64 - place_bits):
+        packed = words - lowest if order is None else words.take(order)
+        if order is not None:
+            packed -= lowest
+        if shift:
+            packed >>= shift
+        packed <<= place_bits
+        packed |= places
+        packed.sort()
+        packed &= (1 << place_bits) - 1
+        order = packed.view(np.int64) if order is None else order.take(packed.view(np.int64))
+    return places.view(np.int64) if order is None else order
 
 
 def _ordered_words(array: pa.Array) -> list[Array]:
@@ -52,16 +59,3 @@ def _ordered_words(array: pa.Array) -> list[Array]:
     if pa.types.is_floating(array.type):
         return [np.where(bits & _SIGN, ~bits, bits | _SIGN)]
     return [bits if array.type == pa.uint64() else bits ^ _SIGN]
-
-
-@kernel
-def _radix_pass(keys: Array, order: Array, shift: int, places: Array, out_keys: Array, out_order: Array) -> None:
-    for i in range(len(keys)):
-        places[keys[i] >> uint64(shift) & uint64(DIGITS - 1)] += 1
-    total = 0
-    for k in range(DIGITS):
-        places[k], total = total, total + places[k]
-    for i in range(len(keys)):
-        digit = keys[i] >> uint64(shift) & uint64(DIGITS - 1)
-        out_keys[places[digit]], out_order[places[digit]] = keys[i], order[i]
-        places[digit] += 1

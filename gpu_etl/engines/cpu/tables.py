@@ -86,7 +86,7 @@ class HashTable:
     def probe(self, values: pa.Array, rule: IdRule) -> pa.Array:
         array = elements(values)
         words, text = self._keys(array)
-        ids = buffers.allocate(len(array), np.int64)
+        ids = buffers.allocate(len(array), np.int32 if rule.dtype == "int32" else np.int64)
         unknown = rule.unknown if rule.buckets == 1 else _MISSING
         arguments = self._slots, self._salt, self._count, words, buffers.validity(array), rule.null, unknown, ids
         if self._is_text:
@@ -102,7 +102,7 @@ class HashTable:
     def _keys(self, array: pa.Array) -> tuple[Array, tuple[Array, ...]]:
         """Each value's word; and for strings, their offsets and bytes."""
         if not self._is_text:
-            return hashes.key_words(array), ()
+            return hashes.key_words(array) if pa.types.is_floating(array.type) else buffers.narrow_words(array), ()
         text, words = buffers.text(array), buffers.allocate(len(array), np.int64)
         slots.string_words(*text, words)
         return buffers.frozen(words), text
@@ -117,8 +117,7 @@ class HashTable:
 
     def _resize(self, count: int, limit: int) -> None:
         old, self._count, self._limit = self._slots, count, limit
-        self._slots = buffers.allocate(self._width * count, np.int64)
-        self._slots.fill(0)
+        self._slots = np.zeros(self._width * count, np.int64)  # NumPy asks for huge pages, which random probes need
         slots.rehash(old, self._slots, self._width, self._salt, count)
 
     def _grow_arena(self, more: int) -> None:

@@ -13,13 +13,13 @@ _ROOM = 1 << (_BITS - 2)  # of the table: above MOST_BINS, and low enough that p
 
 
 @kernel
-def _count_bins(bits: Array, valid: Array, start: int, shift: int, bins: Array, counts: Array) -> int:
+def _count_bins(numbers: Array, valid: Array, start: int, shift: int, bins: Array, counts: Array) -> int:
     """Returns the row at which the table was full, or the end."""
     used = 0
-    for row in range(start, len(bits)):
+    for row in range(start, len(numbers)):
         if len(valid) and not valid[row]:
             continue
-        word = bits[row] if bits[row] & MAGNITUDE else 0
+        word = np.float64(np.float64(numbers[row]) + 0.0).view(np.int64)  # the sum makes -0.0 into 0.0
         key = (word ^ ((word >> 63) & MAGNITUDE)) >> shift
         slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _BITS)
         while counts[slot] and bins[slot] != key:
@@ -29,16 +29,17 @@ def _count_bins(bits: Array, valid: Array, start: int, shift: int, bins: Array, 
                 return row
             bins[slot], used = key, used + 1
         counts[slot] += 1
-    return len(bits)
+    return len(numbers)
 
 
 def histogram(column: pa.Array) -> Histogram:
-    bits, valid = buffers.widened(buffers.values(column), np.float64).view(np.int64), buffers.validity(column)
+    numbers, valid = buffers.values(column), buffers.validity(column)
+    numbers = numbers if numbers.dtype in (np.int32, np.int64, np.float32) else buffers.widened(numbers, np.float64)
     found, row = Histogram(), 0
-    while row < len(bits):
+    while row < len(numbers):
         bins, counts = np.empty(1 << _BITS, np.int64), np.zeros(1 << _BITS, np.int64)
-        row = _count_bins(bits, valid, row, found.shift, bins, counts)
-        used = np.flatnonzero(counts)
+        row = _count_bins(numbers, valid, row, found.shift, bins, counts)
+        used = np.flatnonzero(counts != 0)
         found += Histogram(found.shift, bins[used], counts[used])
     return found
 
@@ -54,7 +55,6 @@ def _count_ranks(ids: Array, valid: Array, unknown: int, first: int, counts: Arr
 
 
 def count_ranks(ids: pa.Array, unknown: int, first: int, ranks: int) -> list[int]:
-    counts, numbers = np.zeros((4, ranks + 3), np.int64), buffers.values(ids)
-    numbers = numbers if numbers.dtype == np.int32 else buffers.words(ids)
-    _count_ranks(numbers, buffers.validity(ids), unknown, first, counts)
+    counts = np.zeros((4, ranks + 3), np.int64)
+    _count_ranks(buffers.narrow_words(ids), buffers.validity(ids), unknown, first, counts)
     return counts.sum(axis=0)[1:].tolist()

@@ -28,7 +28,7 @@ def scan_rows(block: Any, dialect: Dialect, most: int = -1) -> tuple[int, int]:
 def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     data, marks, columns = buffers.byte_view(block), field_rules.marks(layout.dialect), layout.columns
     # The last slot takes the skipped fields. An odd number of cache lines keeps the slots in different cache sets.
-    slots, stride = len(columns) + 1, (count_lines(block) // 64 + 1 | 1) * 64 + 8
+    slots, stride = len(columns) + 1, ((lines := count_lines(block)) // 64 + 1 | 1) * 64 + 8
     words = buffers.allocate(slots * stride, np.int64).reshape(slots, stride)
     states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
     spans = np.full(slots, -1, np.int64)
@@ -51,7 +51,7 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
         start = span >> 32
         shown = bytes(data[start : start + min((span & 0xFFFFFFFF) >> 1, 200)])
         misfits.append(Misfit(column, start, shown.decode(errors="backslashreplace")))
-    return ParsedText(frame, rows, short_rows, first_short, tuple(misfits))
+    return ParsedText(frame, rows, short_rows, first_short, tuple(misfits), lines)
 
 
 def convert_strings(array: pa.Array, dtype: str) -> tuple[pa.Array | None, int]:

@@ -39,6 +39,8 @@ def folds_of(seed: int | None, count: int, position: int, rows: int) -> Array:
 def _digits(array: pa.Array) -> tuple[list[Array], Array, Array]:
     """Each value's digits from the lowest up, the place of the lowest, and its sign. A null counts as 0."""
     numbers = np.where(buffers.present(array), buffers.values(array), 0)
+    if numbers.dtype.kind != "f" and numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= _DIGIT:
+        return [numbers.astype(np.int64)], np.zeros(1, np.int64), np.ones(1, np.int64)
     if numbers.dtype.kind == "f":
         fractions, exponents = np.frexp(np.abs(numbers.astype(np.float64)))
         sizes, (places, shifts) = np.ldexp(fractions, 53).astype(np.uint64), np.divmod(exponents - 53, BITS)
@@ -69,7 +71,7 @@ def partial_sums(
     size, found = len(encoded.dictionary) * fold_count * 2, list[tuple[Array, Array, Array]]()
 
     def keep(slot: int, amounts: Array, taken: Array | None = None) -> None:
-        where = np.flatnonzero(amounts if taken is None else taken)
+        where = np.flatnonzero(amounts != 0 if taken is None else taken)
         codes, rest = np.divmod(where, 2 * fold_count)
         found.append((codes, slot | rest, amounts[where].astype(np.int64)))
 
@@ -77,13 +79,14 @@ def partial_sums(
         distinct = np.unique(places).tolist()
         for rank, digit in enumerate(digits):
             for place in distinct if digit.any() else ():
-                amounts = np.bincount(cells, np.where(places == place, digit, 0), size)  # exact below 2 ** 29 rows
+                own = np.where(places == place, digit, 0) if distinct[1:] else digit
+                amounts = np.bincount(cells, own, size)  # exact below 2 ** 29 rows
                 keep(_slot(number, measure, place + rank), amounts)
 
-    keep(_slot(0, ROWS), np.bincount(cells, minlength=size))
+    keep(_slot(0, ROWS), rows := np.bincount(cells, minlength=size))
     for number, column in enumerate(columns):
         valid = buffers.present(column)
-        keep(_slot(number, COUNT), counts := np.bincount(cells[valid], minlength=size))
+        keep(_slot(number, COUNT), counts := np.bincount(cells[valid], minlength=size) if column.null_count else rows)
         digits, places, signs = _digits(column)
         if SUM in measures:
             add_up(number, SUM, (digit * signs for digit in digits), places)
@@ -103,13 +106,16 @@ def no_sums(dtype: str) -> Frame:
 
 def combined(frames: Sequence[Frame]) -> Frame:
     """With one row for each key and slot."""
-    table = pa.table(concat_frames(host_engine(), frames))
-    grouped = table.group_by(["value", "slot"], use_threads=False).aggregate([("amount", "sum"), ("amount", "max")])
-    value, slot, sums, highest = (grouped[n].combine_chunks() for n in ("value", "slot", "amount_sum", "amount_max"))
-    is_extreme = buffers.values(slot) >> 17 & 7 >= LOWEST
-    amounts = np.where(is_extreme, buffers.values(highest), buffers.values(sums))
-    kept = np.flatnonzero(is_extreme | (amounts != 0))
-    return {"value": value.take(kept), "slot": slot.take(kept), "amount": pa.array(amounts[kept])}
+    from gpu_etl.engines.cpu.hashes import key_words
+    from gpu_etl.engines.cpu.slots import fold_pairs
+
+    frame = concat_frames(host_engine(), frames)
+    value, slots, amounts = frame["value"], buffers.values(frame["slot"]), np.array(buffers.values(frame["amount"]))
+    keys = key_words(value.dictionary_encode().indices if buffers.is_text(value) else value)
+    is_extreme, is_first = slots & 7 << 17 >= LOWEST << 17, np.empty(len(value), np.bool_)
+    fold_pairs(keys, slots, amounts, is_extreme, np.full(2 * len(value) + 1, -1, np.int32), is_first)
+    kept = np.flatnonzero(is_first & (is_extreme | (amounts != 0)))
+    return {"value": value.take(kept), "slot": frame["slot"].take(kept), "amount": pa.array(amounts[kept])}
 
 
 class Figures:
