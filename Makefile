@@ -5,9 +5,12 @@ RAPIDS_VENV ?= .venv-rapids
 RAPIDS := $(RAPIDS_VENV)/bin
 TOOLS ?= $(abspath .venv-tools)
 ROWS ?= 10000000
+ENGINE ?= cpu
 PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 
 export AWS_EC2_METADATA_DISABLED := true
+# Packages are compiled as they are first imported, and many tests start processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-loader bench-scale bench-serving
 
@@ -28,9 +31,9 @@ test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(TOOLS)/.installed
 	GPU_ETL_TOOLS=$(TOOLS) PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q $(PARALLEL) -m system tests/system
 
 # The core suite on the versions that RAPIDS pins, with each GPU call bound against the real library. Full coverage
-# of the GPU engine shows that no call was missed.
+# of the GPU engine shows that no call was missed. A test that runs on each engine runs here on the stand-in alone.
 test-rapids: $(RAPIDS_VENV)/.installed
-	$(RAPIDS)/pytest -q $(PARALLEL) --cov -m 'not slow and not gpu and not system'
+	$(RAPIDS)/pytest -q $(PARALLEL) --cov -m 'not slow and not gpu and not system and not cpu_twin'
 	$(RAPIDS)/mypy --python-version 3.12 --cache-dir $(RAPIDS_VENV)/mypy gpu_etl/engines/gpu
 
 test-gpu: $(RAPIDS_VENV)/.installed
@@ -43,7 +46,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench
-	$(BIN)/python benchmarks/criteo.py --rows $(ROWS)
+	$(BIN)/python benchmarks/speed.py --rows $(ROWS) --engine $(ENGINE)
 
 bench-loader: $(VENV)/.has-torch
 	$(BIN)/python benchmarks/loader.py

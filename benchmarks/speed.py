@@ -1,46 +1,168 @@
-"""Time the whole Criteo job beside Polars, as processes taking turns, and check that the outputs agree."""
+"""Time whole jobs beside their peers, as processes taking turns, and check that the outputs agree."""
 
 import argparse
+import json
 import os
 import platform
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from measuring import HERE, generate, measure, our_command, script
+from chart import chart
+from measuring import HERE, Usage, generate, measure, our_command, script, submit_command
+
+OURS = "gpu-etl"
+PATIENCE = 4  # a peer is stopped at this many times the best peer's time, and then takes no more turns
+SESSIONS = {"groupby": {"groupby_cols": "user", "sort_cols": "time", "aggs": {"item": "list", "time": "max"}}}
+FEATURES = {
+    "sessions": [{"columns": ["user", "item", "time"], "ops": [SESSIONS]}],
+    "target": [
+        {"columns": ["user", "item"], "ops": [{"target_encoding": {"target": "click", "kfold": 1}}]},
+        {"columns": "click"},
+    ],
+}
+# Each work's title, its data, the peers' name for it, and its target against the faster of Polars and DuckDB.
+AGAINST_PEERS = {
+    "parquet": ("Criteo from Parquet", "parquet", "criteo", 2.5),
+    "tsv": ("Criteo from TSV", "tsv", "criteo", 3),
+    "strings": ("Criteo with string keys", "strings", "criteo", 2),
+    "sessions": ("Sessions", "events", "sessions", 1),
+    "target": ("Target encoding", "events", "target", 1),
+    "wide": ("1,000 columns", "wide", "wide", 1),
+}
+AGAINST_OURSELVES = ("cores", "cluster", "files", "start")
 
 
-def contest(folder: Path, rows: int, kind: str, repeats: int) -> str:
-    ours, theirs = folder / "out-gpu-etl", folder / "out-polars"
-    measure(our_command(generate(folder, 1000, kind), ours), ours)  # compiles the kernels, as a first run does once
-    data = generate(folder, rows, kind)
-    commands = {ours: our_command(data, ours), theirs: script("polars_peer.py", data, theirs)}
-    turns = [[measure(command, out) for out, command in commands.items()] for _ in range(repeats)]
-    if subprocess.run(script("compare.py", theirs / "train", ours / "train"), stdout=sys.stderr).returncode:
-        sys.exit(f"The outputs for {kind} differ.")
-    (our_time, our_peak), (their_time, their_peak) = (
-        (statistics.median(run.seconds for run in runs), max(run.peak for run in runs) / 1e9)
-        for runs in zip(*turns, strict=True)
-    )
-    times = f"{our_time:.1f} s | {their_time:.1f} s | {their_time / our_time:.2f}"
-    return f"| {kind} | {times} | {our_peak:.2f} GB | {their_peak:.2f} GB | {our_peak / their_peak:.2f} |"
+class Bench:
+    def __init__(self, folder: Path, rows: int, repeats: int, engine: str) -> None:
+        self.folder, self.rows, self.repeats, self.engine = folder, rows, repeats, engine
+        self.ratios: dict[str, tuple[float, float]] = {}
+
+    def out(self, name: str) -> Path:
+        return self.folder / f"out-{name.replace(' ', '-')}"
+
+    def ours(self, work: str, kind: str, rows: int, name: str = OURS, files: int = 10) -> list[str]:
+        data, out = generate(self.folder, rows, kind, files), self.out(name)
+        if work in FEATURES:
+            workflow = {"inputs": {"train": str(data)}, "features": FEATURES[work], "output": str(out)}
+            return [*submit_command(workflow, out.with_suffix(".yaml")), "--engine", self.engine]
+        return [*our_command(data, out), "--engine", self.engine]
+
+    def turns(self, commands: dict[str, list[str]], repeats: int = 0) -> dict[str, Usage]:
+        """The median time and the highest peak."""
+        runs: dict[str, list[Usage]] = {name: [] for name in commands}
+        for _ in range(repeats or self.repeats):
+            for name, command in commands.items():
+                best = [own.seconds for peer in ("polars", "duckdb") for own in runs.get(peer, ())]
+                if not any(own.was_stopped for own in runs[name]):
+                    limit = max(20, PATIENCE * min(best)) if best and name != OURS else None
+                    runs[name].append(measure(command, self.out(name), limit))
+        return {
+            name: own[-1]._replace(
+                seconds=statistics.median(run.seconds for run in own), peak=max(run.peak for run in own)
+            )
+            for name, own in runs.items()
+        }
+
+    def agree(self, name: str) -> None:
+        command = script("compare.py", self.out(name) / "train", self.out(OURS) / "train")
+        if (result := subprocess.run(command, capture_output=True, text=True)).returncode:
+            sys.exit(f"The output of {name} differs:\n{result.stdout}{result.stderr}")
+
+    def against_peers(self, key: str) -> Iterator[str]:
+        title, kind, work, target = AGAINST_PEERS[key]
+        rows = self.rows // 50 if key == "wide" else self.rows
+        measure(self.ours(work, kind, 200, files=2), self.out(OURS))  # compiles the kernels, as a first run does
+        commands, data = {OURS: self.ours(work, kind, rows)}, generate(self.folder, rows, kind)
+        for peer in ("polars", "duckdb", *(("dask", "floor") if key == "parquet" else ())):
+            commands[peer] = script(f"peers/with_{peer}.py", work, data, self.out(peer))
+        found = self.turns(commands)
+        for peer in (name for name, own in found.items() if name not in (OURS, "floor") and not own.was_stopped):
+            self.agree(peer)
+        ratio = min(found["polars"].seconds, found["duckdb"].seconds) / found[OURS].seconds
+        self.ratios[title] = ratio, target
+        yield f"| {title} | {ratio:.2f} times as fast | {target} | {_times(found)} |"
+        if work == "criteo":
+            ours, theirs = (found[name].peak / 1e9 for name in (OURS, "polars"))
+            yield f"| Its peak memory | {ours / theirs:.2f} of Polars' | 0.5 | {ours:.2f} GB, {theirs:.2f} GB |"
+        if key == "parquet":
+            ours, theirs = (sum(f.stat().st_size for f in self.out(n).glob("train/*")) / 1e6 for n in (OURS, "polars"))
+            yield f"| Its files' size | {ours / theirs:.2f} of Polars' | 1.2 | {ours:.0f} MB, {theirs:.0f} MB |"
+
+    def _pair(self, title: str, wording: str, target: float, name: str, command: list[str]) -> str:
+        found = self.turns({OURS: self.ours("criteo", "parquet", self.rows), name: command})
+        if name != "1,000 files":  # which are other rows
+            self.agree(name)
+        return f"| {title} | {found[name].seconds / found[OURS].seconds:.2f} {wording} | {target} | {_times(found)} |"
+
+    def cores(self) -> Iterator[str]:
+        one = [
+            "taskset",
+            "-c",
+            str(min(os.sched_getaffinity(0))),
+            *self.ours("criteo", "parquet", self.rows, "one core"),
+        ]
+        yield self._pair(f"{len(os.sched_getaffinity(0))} cores against one", "times as fast", 1.8, "one core", one)
+
+    def cluster(self) -> Iterator[str]:
+        with _two_workers(self.engine) as address:
+            measure([*self.ours("criteo", "parquet", 200, "cluster", 2), "--scheduler", address], self.out("cluster"))
+            command = [*self.ours("criteo", "parquet", self.rows, "cluster"), "--scheduler", address]
+            yield self._pair("A running cluster of two workers", "times as long", 1.3, "cluster", command)
+
+    def files(self) -> Iterator[str]:
+        command = self.ours("criteo", "parquet", self.rows, "1,000 files", min(1000, self.rows // 1000))
+        yield self._pair("1,000 files against 10", "times as long", 1.3, "1,000 files", command)
+
+    def start(self) -> Iterator[str]:
+        commands = {OURS: self.ours("criteo", "tsv", 200, files=1)}
+        measure(commands[OURS], self.out(OURS))
+        found = self.turns(
+            commands | {"imports": [sys.executable, "-c", "import pandas, pyarrow, numba, dask"]}, 3 * self.repeats
+        )
+        ratio = found[OURS].seconds / found["imports"].seconds
+        yield f"| 200 rows | {ratio:.2f} times as long | 1.5 | {_times(found)} |"
+
+
+def _times(found: dict[str, Usage]) -> str:
+    return ", ".join(f"{name} {'over ' * own.was_stopped}{own.seconds:.1f} s" for name, own in found.items())
+
+
+@contextmanager
+def _two_workers(engine: str) -> Iterator[str]:
+    shape = ["--workers", "2", "--threads", str(max(1, len(os.sched_getaffinity(0)) // 2))] if engine == "cpu" else []
+    command = [sys.executable, "-m", "gpu_etl", "cluster", "--port", "0", "--json", "--engine", engine, *shape]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            yield json.loads(process.stdout.readline())["scheduler"]
+        finally:
+            process.terminate()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--kinds", default="parquet,tsv", help="any of parquet, tsv and strings")
+    parser.add_argument("--only", default=",".join([*AGAINST_PEERS, *AGAINST_OURSELVES]), help="default: %(default)s")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--engine", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench", help="for data and outputs")
     args = parser.parse_args()
-    lines = [contest(args.folder.resolve(), args.rows, kind, args.repeats) for kind in args.kinds.split(",")]
-    versions = ", ".join(f"{name} {version(name)}" for name in ("gpu-etl", "polars", "pyarrow", "numba", "dask"))
-    print(f"{args.rows:,} generated rows, median of {args.repeats}; the outputs agree.")
+    bench = Bench(args.folder.resolve(), args.rows, args.repeats, args.engine)
+    versions = ", ".join(
+        f"{name} {version(name)}" for name in ("gpu-etl", "polars", "duckdb", "pyarrow", "numba", "dask")
+    )
+    print(f"{args.rows:,} generated rows, the {args.engine} engine, median of {args.repeats}.")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
-    print("| Input | gpu-etl | Polars | Times faster | gpu-etl peak | Polars peak | Share of memory |")
-    print("|---|---|---|---|---|---|---|", *lines, sep="\n")
+    print("| Work | Result | Target | Measured |\n|---|---|---|---|")
+    for key in args.only.split(","):
+        for line in bench.against_peers(key) if key in AGAINST_PEERS else getattr(bench, key)():
+            print(line, flush=True)
+    (bench.folder / "speed.svg").write_text(chart(bench.ratios))
+    print(f"\nThe outputs agree. The chart is {bench.folder / 'speed.svg'}.")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def device():
         yield memory
 
 
-@pytest.fixture(params=["cpu", "stand_in", GPU])
+@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.cpu_twin), "stand_in", GPU])
 def engine(request):
     """Runs the test on each engine, in this process."""
     if request.param == "gpu" and (problem := verdict_here().problem):

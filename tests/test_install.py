@@ -43,9 +43,9 @@ def test_an_installed_copy_runs_the_main_job(source, here):
     shutil.rmtree("venv")
 
 
-def test_the_benchmark_agrees_with_polars(here):
-    options = "--rows", 100_000, "--repeats", 1, "--kinds", "parquet,tsv,strings", "--folder", here
-    assert "the outputs agree" in call(sys.executable, ROOT / "benchmarks/criteo.py", *options)
+def test_the_benchmark_agrees_with_its_peers(here):
+    options = "--rows", 10_000, "--repeats", 1, "--only", "parquet,tsv,sessions,target,cluster", "--folder", here
+    assert "The outputs agree" in call(sys.executable, ROOT / "benchmarks/speed.py", *options)
 
 
 def test_the_serving_benchmark_agrees_with_scikit_learn():

@@ -1,45 +1,73 @@
-"""The Criteo workflow in Polars, with the same values and row order: polars_peer.py INPUT_DIR OUTPUT_DIR"""
+"""The benchmark's work in Polars."""
 
-import sys
 from pathlib import Path
 
 import polars as pl
-
-CONTS = [f"I{i}" for i in range(1, 14)]
-CATS = [f"C{i}" for i in range(1, 27)]
-NAMES = ["label", *CONTS, *CATS]
-NULL_ID, UNKNOWN_ID, FIRST_ID = 1, 2, 3
-KEPT = 10_000_000 - FIRST_ID
+from common import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
 
 
-def run_polars(files: list[Path], out: Path) -> None:
+def criteo(files: list[Path], out: Path) -> None:
+    cats, conts = ids_and_numbers(NAMES if files[0].suffix == ".tsv" else list(pl.read_parquet_schema(files[0])))
     if files[0].suffix == ".tsv":
-        schema = {c: pl.String if c in CATS else pl.Int32 for c in NAMES}
+        schema = {c: pl.String if c in cats else pl.Int32 for c in NAMES}
         data = pl.scan_csv(files, separator="\t", has_header=False, schema=schema, quote_char=None)
-        data = data.with_columns(pl.col(CATS).str.to_integer(base=16).cast(pl.UInt32))
+        data = data.with_columns(pl.col(cats).str.to_integer(base=16).cast(pl.UInt32))
         data = data.collect(engine="streaming").lazy()  # parse once: faster than scanning for each pass
     else:
         data = pl.scan_parquet(files)
-    data = data.with_columns(pl.col(CONTS).fill_null(0).clip(lower_bound=0).cast(pl.Float64))
+    data = data.with_columns(pl.col(conts).fill_null(0).clip(lower_bound=0).cast(pl.Float64))
     counts = [
-        data.select(c).drop_nulls().group_by(c).len().sort("len", c, descending=[True, False]).head(KEPT) for c in CATS
+        data.select(c).drop_nulls().group_by(c).len().sort("len", c, descending=[True, False]).head(KEPT) for c in cats
     ]
-    moments = data.select(pl.col(CONTS).mean().name.prefix("mean_"), pl.col(CONTS).std().name.prefix("std_"))
+    moments = data.select(pl.col(conts).mean().name.prefix("mean_"), pl.col(conts).std().name.prefix("std_"))
     *vocabularies, moments = pl.collect_all([*counts, moments], engine="streaming")
     stats = moments.row(0, named=True)
-    for c, vocabulary in zip(CATS, vocabularies, strict=True):
+    for c, vocabulary in zip(cats, vocabularies, strict=True):
         vocabulary.write_parquet(out / "vocab" / f"{c}.parquet")
         ids = vocabulary.select(c, id=pl.int_range(FIRST_ID, FIRST_ID + pl.len(), dtype=pl.Int32))
         data = data.join(ids.lazy().rename({"id": f"id_{c}"}), on=c, how="left", maintain_order="left")
         known = pl.col(f"id_{c}").fill_null(UNKNOWN_ID)
         data = data.with_columns(pl.when(pl.col(c).is_null()).then(NULL_ID).otherwise(known).cast(pl.Int32).alias(c))
         data = data.drop(f"id_{c}")
-    scaled = [((pl.col(c) - stats[f"mean_{c}"]) / stats[f"std_{c}"]).cast(pl.Float32) for c in CONTS]
-    data.select(*CATS, *scaled, "label").sink_parquet(out / "train" / "part.parquet", compression="snappy")
+    scaled = [((pl.col(c) - stats[f"mean_{c}"]) / stats[f"std_{c}"]).cast(pl.Float32) for c in conts]
+    data.select(*cats, *scaled, "label").sink_parquet(out / "train" / "part.parquet", compression="snappy")
+
+
+def wide(files: list[Path], out: Path) -> None:
+    """Hundreds of joins cost more than replacing in memory."""
+    data = pl.read_parquet(files)
+    cats, conts = ids_and_numbers(data.columns)
+    counts = (
+        data.lazy().select(c).drop_nulls().group_by(c).len().sort("len", c, descending=[True, False]) for c in cats
+    )
+    ids = []
+    for c, vocabulary in zip(cats, pl.collect_all(counts), strict=True):
+        vocabulary.write_parquet(out / "vocab" / f"{c}.parquet")
+        numbers = pl.int_range(FIRST_ID, FIRST_ID + len(vocabulary), dtype=pl.Int32, eager=True)
+        ids.append(pl.col(c).replace_strict(vocabulary[c], numbers, default=NULL_ID, return_dtype=pl.Int32))
+    clean = pl.col(conts).fill_null(0).clip(lower_bound=0).cast(pl.Float64)
+    scaled = ((clean - clean.mean()) / clean.std()).cast(pl.Float32)
+    data.lazy().select(*ids, scaled, "label").collect().write_parquet(out / "train/part.parquet", compression="snappy")
+
+
+def sessions(files: list[Path], out: Path) -> None:
+    lists = pl.col("item").sort_by("time").alias("item_list"), pl.col("time").max().alias("time_max")
+    grouped = pl.scan_parquet(files).group_by("user").agg(lists).sort("user")
+    grouped.sink_parquet(out / "train/part.parquet", compression="snappy")
+
+
+def target(files: list[Path], out: Path) -> None:
+    data = pl.scan_parquet(files)
+    mean = data.select(pl.col("click").mean()).collect().item()
+    encoded = ((pl.col("click").sum() + SMOOTHING * mean) / (pl.len() + SMOOTHING)).cast(pl.Float32)
+    for key in ("user", "item"):
+        table = pl.scan_parquet(files).group_by(key).agg(encoded.alias(f"TE_{key}_click")).collect()
+        table.write_parquet(out / "vocab" / f"{key}.parquet")
+        data = data.join(table.lazy(), on=key, how="left", maintain_order="left")
+    data.select("TE_user_click", "TE_item_click", "click").sink_parquet(
+        out / "train/part.parquet", compression="snappy"
+    )
 
 
 if __name__ == "__main__":
-    source, target = Path(sys.argv[1]), Path(sys.argv[2])
-    for folder in ("train", "vocab"):
-        (target / folder).mkdir(parents=True)
-    run_polars(sorted(source.iterdir()), target)
+    run(criteo, wide, sessions, target)
