@@ -1,5 +1,6 @@
 """Warnings of text columns that were probably meant as numbers."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
@@ -30,7 +31,7 @@ def numbers_read_as_text(file: str, sample: Mapping[str, pa.Array], decimal: str
             )
             fix = (
                 "Set `decimal`, save it without thousands marks"
-                if "," in word or "." in word
+                if re.search(r"\d[,.]\d", word)
                 else f"Correct it, {option}"
             )
             yield (

@@ -44,14 +44,18 @@ class Watch:
 
 
 def _line(expression: Expression) -> Iterator[Expression]:
-    """From an expression down to its one source, or to where several meet, without the chains of steps."""
+    """From an expression down to the first column that it is made of, without the chains of steps."""
     while not isinstance(expression, Read):
         if isinstance(expression, Call):
             yield expression
-            if expression.others:
-                return
         expression = expression.base
     yield expression
+
+
+def _raw(expression: Expression) -> Expression:
+    """Whose nulls count: the one column that it is made of; or, if there are several, its own."""
+    line = list(_line(expression))
+    return line[0] if any(isinstance(part, Call) and part.others for part in line) else line[-1]
 
 
 def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
@@ -64,13 +68,13 @@ def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
             and isinstance(probe := part.function, Probe)
             and probe.table is decoder.table
         ):
-            return _of_ids(line[-1], part, probe.rule.unknown + probe.rule.buckets, column, earlier)
+            return _of_ids(_raw(part.base), part, probe.rule.unknown + probe.rule.buckets, column, earlier)
     if decoder and schema.table_size and not decoder.changes:
-        return _of_ids(line[-1], line[0], schema.table_size - decoder.table.rows, column, earlier)
+        return _of_ids(_raw(line[0]), line[0], schema.table_size - decoder.table.rows, column, earlier)
     chain = column.expression if isinstance(column.expression, Chain) else None
     dtype = in_memory(chain.dtype if chain else schema.dtype)
     written = schema.dtype if chain and schema.dtype in NUMBERS else None
-    return Watch(line[-1], None if decoder else line[0], dtype, written=written)
+    return Watch(_raw(line[0]), None if decoder else line[0], dtype, written=written)
 
 
 def _of_ids(raw: Expression, ids: Expression, first: int, column: Bound, earlier: Bound | None) -> Watch:

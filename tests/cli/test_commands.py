@@ -83,7 +83,7 @@ def test_a_finished_job_is_left_alone_and_another_needs_overwrite(cli, here):
     (here / "job.yaml").write_text(JOB.replace("{train: day_0.tsv}", "{train: day_0.tsv, valid: day_0.tsv}"))
     cli("submit", "job.yaml")
     (here / "out/notes.txt").write_text("mine")
-    before = snapshot(here / "out")
+    before = committed(here / "out")
     assert "Nothing to do" in cli("submit", "job.yaml").stdout
 
     (here / "job.yaml").write_text(JOB.replace("offset: 3", "offset: 2"))
@@ -184,6 +184,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"pandas", "dask", "numba", "numpy", "pyarrow", "pydantic"}
 
 
+@pytest.mark.slow
 def test_a_first_run_on_a_terminal_notes_the_compiling_and_draws_bars(here):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(here / "cache"), "TTY_COMPATIBLE": "1", "TERM": "xterm"}
     command = [sys.executable, "-m", "gpu_etl", "submit", "job.yaml", "--overwrite"]

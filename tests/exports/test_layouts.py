@@ -23,6 +23,8 @@ DENSE, SPARSE = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 LABEL, IDS = ["label"] >> ops.AddMetadata(tags=["target"]), SPARSE >> ops.Categorify()
 RAW = DENSE >> ops.FillMissing() >> ops.Clip(min_value=0)
 
+WORD_AMONG_IDS = pytest.mark.filterwarnings("ignore:Column src of valid.csv looks like numbers")
+
 
 def clicks(seed, rows):
     rng = random.Random(seed)
@@ -195,6 +197,7 @@ def mapping(path):
     }
 
 
+@WORD_AMONG_IDS
 def test_marius(engine, cli, here):
     splits = write_graph(relations=3)
     ge.submit("job.yaml")
@@ -220,6 +223,7 @@ def test_marius(engine, cli, here):
     assert (ge.submit("job.yaml")["status"], ge.status("out")["rows"]) == ("already done", 901)
 
 
+@WORD_AMONG_IDS
 def test_marius_gives_the_same_bytes_in_little_memory_and_on_a_cluster(here, scheduler):
     write_graph(relations=1)
     ge.submit("job.yaml")

@@ -16,7 +16,9 @@ def counts(device, operators, partitions, rows):
     for number in range(partitions):
         values = pa.array([n % 7 or None for n in range(rows)], "int32")
         pq.write_table(pa.table({f"x{n}": values for n in range(COLUMNS)}), f"{folder}/{number}")
-    Path("job.yaml").write_text(f"inputs: {{train: {folder}}}\nfeatures: [{{columns: '*', ops: {operators}}}]\ncluster: {{processes: false}}")
+    Path("job.yaml").write_text(
+        f"inputs: {{train: {folder}}}\nfeatures: [{{columns: '*', ops: {operators}}}]\ncluster: {{processes: false}}"
+    )
     device.reset()
     ge.submit("job.yaml", output=f"out-{folder}", engine="gpu")
     return device.launches, device.syncs, device.bytes_to_host

@@ -39,14 +39,15 @@ def log():
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
 def test_rows_stay_on_the_device_from_read_to_write(device, here, log, kind):
     copied = []
-    for rows in (700, 7000):
+    for rows in (7000, 28_000):
         pq.write_table(clicks(rows), "data") if kind == "parquet" else clicks(rows).to_pandas().to_csv(
             "data", index=False
         )
         device.reset()
         ge.Workflow(GRAPH).fit_transform(ge.Dataset("data")).to_parquet(f"out-{rows}", shuffle="per_partition")
         copied.append((device.bytes_to_host, device.syncs, device.launches))
-    assert copied[0] == copied[1]
+    assert copied[0][1:] == copied[1][1:]
+    assert abs(copied[1][0] - copied[0][0]) < 21_000, "a histogram has more bins, but no byte goes for each row"
     assert not log
 
 

@@ -46,14 +46,15 @@ def job(part_size, **options):
     ("kind", "part_size", "options"),
     [("parquet", 130, {"output_files": 2}), ("text", "1MB", {"output_files": 2, "shuffle": "per_partition"})],
 )
-def test_a_failure_at_any_one_step_changes_nothing(device, here, kind, part_size, options):
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_failure_at_any_one_step_changes_nothing(device, here, kind, part_size, options, stride):
     store(kind, 11)
     with ge.cluster(engine="cpu"):
         expected, _ = job(part_size, **options)
     device.reset()
     assert job(part_size, **options) == (expected, [])
     steps, kinds_of_retry = device.allocations, set()
-    for step in range(1, steps + 1):
+    for step in range(1, steps + 1, stride):
         device.reset()
         device.fail_at = {step}
         result, about_memory = job(part_size, **options)

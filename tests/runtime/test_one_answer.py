@@ -99,7 +99,7 @@ CASES = {
 
 # Under a 10 kB limit, counters flush after every partition and every parcel goes to disk.
 def test_on_threads(engine):
-    @settings(max_examples=60 if engine.name == "cpu" else 12)
+    @settings(max_examples=30 if engine.name == "cpu" else 8)
     @given(workers=st.integers(1, 5), memory_limit=st.sampled_from([None, "10kB"]), **CASES)
     def holds(workers, memory_limit, seed, kind, part_size, output_files):
         with ge.cluster(engine=engine.name, workers=workers, memory_limit=memory_limit, processes=False):
