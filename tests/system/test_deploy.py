@@ -160,7 +160,7 @@ def test_the_nightly_job_takes_the_day_before_its_scheduled_time(site):
     start_pod(machine, pods(documents)["job"], documents, tls, {}).ends_with(0)
     network.hub.python(
         "import s3fs; fs = s3fs.S3FileSystem(); days = 'criteo/logs/dt=2026-03-0'\n"
-        "fs.mv('criteo/features/workflow', 'criteo/features/2026-02-28/workflow', recursive=True)\n"
+        "for f in fs.find('criteo/features/workflow'): fs.copy(f, f.replace('/workflow/', '/2026-02-28/workflow/'))\n"
         "for n in range(6): fs.pipe(f'{days}1/{n}.gz', fs.cat(f'criteo/raw/day_{n % 3}.gz'))\n"
         "fs.pipe(days + '2/0.gz', fs.cat('criteo/raw/day_0.gz'))\n"
         "fs.pipe({days + '1/_SUCCESS': b'', days + '2/_SUCCESS': b''})"
