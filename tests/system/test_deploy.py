@@ -161,8 +161,8 @@ def test_the_nightly_job_takes_the_day_before_its_scheduled_time(site):
     network.hub.python(
         "import s3fs; fs = s3fs.S3FileSystem(); days = 'criteo/logs/dt=2026-03-0'\n"
         "for f in fs.find('criteo/features/workflow'): fs.copy(f, f.replace('/workflow/', '/2026-02-28/workflow/'))\n"
-        "for n in range(6): fs.pipe(f'{days}1/{n}.gz', fs.cat(f'criteo/raw/day_{n % 3}.gz'))\n"
-        "fs.pipe(days + '2/0.gz', fs.cat('criteo/raw/day_0.gz'))\n"
+        "for n in range(6): fs.pipe(f'{days}1/{n}.gz', fs.cat(f'criteo/raw/day_000{n % 3}.gz'))\n"
+        "fs.pipe(days + '2/0.gz', fs.cat('criteo/raw/day_0000.gz'))\n"
         "fs.pipe({days + '1/_SUCCESS': b'', days + '2/_SUCCESS': b''})"
     )
     documents = built("nightly")
