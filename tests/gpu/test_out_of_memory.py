@@ -131,3 +131,15 @@ def test_failures_change_no_filter_join_fold_or_group(device):
         device.reset()
         device.fail_at = {step}
         assert result() == expected, step
+
+
+def test_a_failure_at_any_step_of_a_write_changes_nothing(device, here):
+    dataset = ge.Dataset(table := pa.table({"x": [1, None, 3]}))
+    device.reset()
+    dataset.to_parquet("out")
+    for step in range(1, device.allocations + 1):
+        device.reset()
+        device.fail_at = {step}
+        with pytest.warns(ge.GpuEtlWarning, match="did not fit in GPU memory"):
+            dataset.to_parquet("out", overwrite=True)
+        assert parts("out") == [table]
