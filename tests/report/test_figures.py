@@ -82,6 +82,12 @@ def test_the_figures_follow_from_the_counts(engine, make):
     assert x["written_histogram"] == {"low": [1, 7, 9], "high": [1, 7, 9], "counts": [10, 20, 20]}
 
 
+def test_a_stored_profile_keeps_opening():
+    workflow = ge.Workflow.load(Path(__file__).parents[1] / "fixtures/format-2-profile")
+    found = [column["inputs"]["data"]["psi"] for column in workflow.report(VALID).to_dict()["columns"].values()]
+    assert found == [psi([60, 30, 9], [10, 25, 5])] * 2 + [psi([50, 40, 0], [10, 0, 20])]
+
+
 def test_lists_count_by_element_and_text_has_few_values_or_none(engine):
     table = pa.table(
         {"tags": [["a", "b"], None, ["a"]] * 100, "url": list(map(str, range(300))), "long": ["x" * 81] * 300}
