@@ -83,7 +83,7 @@ def test_the_figures_follow_from_the_counts(engine, make):
 
 
 def test_a_stored_profile_keeps_opening():
-    workflow = ge.Workflow.load(Path(__file__).parents[1] / "fixtures/format-2-profile")
+    workflow = ge.Workflow.load(Path(__file__).parents[1] / "fixtures/saved-profile")
     found = [column["inputs"]["data"]["psi"] for column in workflow.report(VALID).to_dict()["columns"].values()]
     assert found == [psi([60, 30, 9], [10, 25, 5])] * 2 + [psi([50, 40, 0], [10, 0, 20])]
 
