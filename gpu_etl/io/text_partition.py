@@ -61,14 +61,19 @@ class ShortRows:
 
 
 @dataclass(frozen=True)
-class _EmptyRows:
+class _InFile:
+    """A finding that the first file to have it words."""
+
     name: str
     index: int
-    topic = "empty rows"
 
     @property
     def position(self) -> tuple[int]:
         return (self.index,)
+
+
+class _EmptyRows(_InFile):
+    topic = "empty rows"
 
     def message(self, count: int) -> str:
         return (
@@ -77,15 +82,8 @@ class _EmptyRows:
         )
 
 
-@dataclass(frozen=True)
-class _LateCommas:
-    name: str
-    index: int
+class _LateCommas(_InFile):
     topic = "late commas"
-
-    @property
-    def position(self) -> tuple[int]:
-        return (self.index,)
 
     def message(self, count: int) -> str:
         return (

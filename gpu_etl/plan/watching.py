@@ -9,7 +9,7 @@ from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.ops.categorify import UNKNOWN_ID
 from gpu_etl.plan.columns import Bound, Columns
 from gpu_etl.plan.expressions import Call, Chain, Evaluator, Expression, Read, bases
-from gpu_etl.stats.base import Place, Statistic, Totals
+from gpu_etl.stats.base import Place, Statistic, Totals, together
 from gpu_etl.stats.profile import TOP_IDS, Profile, of_nulls, of_values
 from gpu_etl.stats.table import Probe
 
@@ -61,7 +61,7 @@ def _raw(expression: Expression) -> Expression:
 def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
     """`earlier` is the column before an update."""
     line, decoder, schema = list(_line(column.expression)), column.decoder, column.schema
-    for part in line if decoder else ():
+    for part in line:
         if (
             decoder
             and isinstance(part, Call)
@@ -99,10 +99,6 @@ def profiles(watched: Mapping[str, Watch], engine: Engine, evaluator: Evaluator,
     return found
 
 
-def _together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
-    return columns
-
-
 @dataclass(frozen=True)
 class Profiling(Statistic):
     """A column's profile, in a pass of a fit. It is the one entry of the totals."""
@@ -113,7 +109,7 @@ class Profiling(Statistic):
 
     @property
     def input(self) -> Expression:
-        return Call(self.watch.raw, _together, tuple(self.watch.expressions[1:]))
+        return Call(self.watch.raw, together, tuple(self.watch.expressions[1:]))
 
     def accumulator(self, engine: Engine) -> "_Profiles":
         return _Profiles(engine, self.watch)

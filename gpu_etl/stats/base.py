@@ -43,6 +43,11 @@ class Accumulator(Protocol):
         """Hand over the keyed rows gathered so far."""
 
 
+def together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
+    """For an accumulator that takes several columns as they are."""
+    return columns
+
+
 @dataclass(frozen=True)
 class Statistic(ABC):
     """A statistic of the values of one or more columns: of them all alike, unless it has a `joint` computation."""

@@ -7,11 +7,7 @@ from itertools import accumulate
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.schema import ColumnSchema, Schema
-from gpu_etl.stats.base import Fitted, Place, Statistic, Totals
-
-
-def _together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
-    return columns
+from gpu_etl.stats.base import Fitted, Place, Statistic, Totals, together
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ class Content(Statistic):
 
     @property
     def joint(self) -> Compute:
-        return _together
+        return together
 
     def continuing(self, earlier: Fitted) -> "Content":
         return replace(self, first_file=max(files_of(earlier.totals), default=-1) + 1)
