@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 # `_nrt=False`: kernels allocate nothing, and without reference counts an array costs nothing to pass on.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_NEWEST_KNOWN = 0, 68  # numba whose private cache methods have been tried
 
 
 def scalar(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,10 +24,21 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
     # numba checks a cached kernel against its own file alone, and names the cache after the function.
     function.__qualname__ += f"_{_source_digest()}"
-    try:
-        return numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    with suppress(RuntimeError):  # no folder is writable
+        if numba.version_info.short <= _NEWEST_KNOWN and not numba.config.DISABLE_JIT:
+            compiled._cache = _QuickCache(function)
+        elif not numba.config.DISABLE_JIT:
+            compiled.enable_caching()
+    return compiled
+
+
+class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
+    """numba readies its whole compiler before it loads a kernel, in a third of a second. Ours call none of that."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 @cache
@@ -33,6 +46,7 @@ def _source_digest() -> str:
     """Covers every file whose code or constants a kernel in another file compiles in."""
     here = Path(__file__).parent
     shared = ["jit.py", "chain.py", "digest.py", "histogram.py", "text_layout.py", "cpu/intrinsics.py"]
+    shared += ["cpu/number_slots.py"]
     files = [*(here / name for name in shared), *sorted((here / "scalars").glob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, tallies, text
+from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, tables, tallies, text
 from gpu_etl.engines.cpu import hashes as hashing
-from gpu_etl.engines.cpu.tables import HashTable
 from gpu_etl.engines.histogram import Histogram
 
 
@@ -26,7 +25,7 @@ class CpuEngine:
     read_parquet = staticmethod(parquet.read_parquet)
     parse_text = staticmethod(text.parse_text)
     apply_steps = staticmethod(elementwise.apply_steps)
-    build_lookup = staticmethod(HashTable.of_ids)
+    build_lookup = staticmethod(tables.of_ids)
     parquet_writer = staticmethod(parquet.Writer)
     count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
@@ -63,8 +62,8 @@ class CpuEngine:
     def exact_sums(self, column: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
         return sums.exact_sums(arrow_types.elements(column), dtype)
 
-    def counter(self, dtype: str) -> HashTable:
-        return HashTable(arrow_types.arrow_type(dtype))
+    def counter(self, dtype: str) -> tables.HashTable:
+        return tables.counter(arrow_types.arrow_type(dtype))
 
     def sequence(self, start: int, length: int) -> pa.Array:
         return buffers.to_array(np.arange(start, start + length, dtype=np.int64), pa.int64())

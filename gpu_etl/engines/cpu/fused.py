@@ -10,6 +10,7 @@ from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.chain import FLOAT32, INT32, INT64
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import wide_vectors
 from gpu_etl.engines.jit import kernel, scalar
 from gpu_etl.engines.scalars import arithmetic as math
 from gpu_etl.engines.steps import Step, StepFault, dtype_after
@@ -40,6 +41,7 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
 
 @scalar
 def _copy(source: Array, target: Array) -> None:
+    wide_vectors()
     for i in range(len(source)):
         target[i] = source[i]
 
@@ -47,6 +49,7 @@ def _copy(source: Array, target: Array) -> None:
 @scalar
 def _change(code: int, ints: Array, reals: Array, valid: Array, a: int, b: int, flip: int, x: float, y: float) -> int:
     """Run one instruction over a block, and return how many values it counted."""
+    wide_vectors()
     n, counted = len(valid), 0
     if code == chain.FILL_INT:
         for i in range(n):
@@ -103,6 +106,7 @@ def _run(
 
     Returns the first row that fails and its instruction, or -1.
     """
+    wide_vectors()
     for start in range(0, len(valid), BLOCK):
         stop = min(start + BLOCK, len(valid))
         present = valid[start:stop]

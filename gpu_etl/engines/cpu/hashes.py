@@ -8,15 +8,18 @@ from gpu_etl.engines.arrow_types import elements, list_offsets
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.digest import ORDER_BASE, Digest, row_seed
-from gpu_etl.engines.jit import kernel
+from gpu_etl.engines.cpu.intrinsics import load_word, wide_vectors
+from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE, Digest, row_seed
+from gpu_etl.engines.jit import kernel, scalar
 from gpu_etl.engines.scalars import hashing
 from gpu_etl.schema import Schema
 
+_FLOAT32 = pa.float32()
 
-def key_words(array: pa.Array) -> Array:
+
+def key_words(array: pa.Array, narrow: bool = False) -> Array:
     """Words that are equal exactly when the values are, which takes care for -0.0."""
-    words = buffers.words(array)
+    words = buffers.narrow_words(array) if narrow else buffers.words(array)
     return buffers.frozen(np.where(words == -(2**63), 0, words)) if pa.types.is_floating(array.type) else words
 
 
@@ -49,7 +52,8 @@ def digest(frame: Frame, schema: Schema) -> Digest:
     states[:] = row_seed(schema)
     for column in schema:
         array = frame[column.name]
-        _absorb_column(states, _digest_words(array), buffers.validity(array))
+        words = buffers.values(array) if array.type == _FLOAT32 else _digest_words(array)
+        _absorb_column(states, words, buffers.validity(array))
     unordered, ordered = _add_up(states)
     return Digest(rows, int(unordered), int(ordered))
 
@@ -86,8 +90,23 @@ def _hash_row_keys(seed: int, file: int, first_row: int, out: Array) -> None:
 
 @kernel
 def _string_words(offsets: Array, data: Array, out: Array) -> None:
+    """As `hashing.text_word`. The first loop has no branch to mispredict, and settles all the short strings."""
+    wide_vectors()
     for i in range(len(out)):
-        out[i] = hashing.text_word(data, offsets[i], offsets[i + 1])
+        start, length = offsets[i], offsets[i + 1] - offsets[i]
+        unused = uint64(64 - 8 * min(length, 8)) & uint64(63)
+        out[i] = load_word(data, start) << unused >> unused if start + 8 <= len(data) else uint64(0)
+    for i in range(len(out)):
+        state = hashing.absorb(uint64(0), length := offsets[i + 1] - offsets[i])
+        out[i] = hashing.absorb(state, out[i]) if length else state
+    for i in range(len(out)):
+        start, stop = offsets[i], offsets[i + 1]
+        if start + 8 > len(data):
+            out[i] = hashing.text_word(data, start, stop)
+        elif stop - start > 8:
+            for at in range(start + 8, stop, 8):
+                back = max(0, at + 8 - stop)
+                out[i] = hashing.absorb(out[i], load_word(data, at - back) >> uint64(8 * back))
 
 
 @kernel
@@ -98,8 +117,17 @@ def _list_words(offsets: Array, words: Array, valid: Array, out: Array) -> None:
 
 @kernel
 def _absorb_column(states: Array, words: Array, valid: Array) -> None:
-    for i in range(len(states)):
-        states[i] = hashing.absorb_value(states[i], words, valid, i)
+    wide_vectors()
+    for i in range(0 if len(valid) else len(states)):
+        states[i] = hashing.absorb(states[i], _word(words[i]))
+    for i in range(len(valid)):
+        word = _word(words[i])
+        states[i] = hashing.absorb(states[i], word if valid[i] else uint64(NULL_WORD))
+
+
+@scalar
+def _word(number: float) -> int:
+    return np.float64(number).view(np.uint64) if isinstance(number, np.float32) else uint64(number)
 
 
 @kernel

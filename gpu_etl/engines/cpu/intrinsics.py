@@ -1,15 +1,25 @@
-"""Two operations that numba lacks, in portable LLVM."""
+"""Operations that numba lacks, in portable LLVM."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils, config, typing
 from numba.extending import intrinsic
+
+BLOCK = 512  # rows that a kernel takes through several short loops, which the compiler can then vectorize
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, items: int) -> Any:
+    if config.BOUNDSCHECK:  # as when the parsers are fuzzed
+        length = context.make_array(signature.args[0])(context, builder, args[0]).nitems
+        for end in args[1], builder.add(args[1], args[1].type(items - 1)):
+            cgutils.do_boundscheck(context, builder, end, length)
+    return builder.load(builder.bitcast(_address(context, builder, signature, args), kind.as_pointer()), align=1)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -32,11 +42,55 @@ def load_word(typing_context: Any, data: Any, offset: Any) -> Any:
     """The eight bytes at `data[offset]`, at any alignment. The caller checks the bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if config.BOUNDSCHECK:  # as when the parsers are fuzzed
-            length = context.make_array(signature.args[0])(context, builder, args[0]).nitems
-            for end in args[1], builder.add(args[1], args[1].type(7)):
-                cgutils.do_boundscheck(context, builder, end, length)
-        address = builder.bitcast(_address(context, builder, signature, args), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        return _load(context, builder, signature, args, ir.IntType(64), 8)
 
     return types.uint64(data, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def equal_bits(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
+    """A bit for each of the 64 integers from `array[offset]`, set if it is `value`. The caller checks the bounds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(context.get_data_type(array.dtype), 64)
+        first = builder.insert_element(kind(None), builder.trunc(args[2], kind.element), ir.IntType(32)(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
+        same = builder.icmp_unsigned("==", _load(context, builder, signature, args, kind, 64), spread)
+        return builder.bitcast(same, ir.IntType(64))
+
+    return types.uint64(array, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(typing_context: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set, or 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stack_words(typing_context: Any) -> Any:
+    """An uninitialized array of BLOCK int64 words, which lasts until the calling function returns."""
+    kind = types.Array(types.int64, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, data = context.make_array(kind)(context, builder), cgutils.alloca_once(builder, ir.IntType(64), BLOCK)
+        length, width = cgutils.intp_t(BLOCK), cgutils.intp_t(8)
+        context.populate_array(array, data=data, shape=[length], strides=[width], itemsize=width, meminfo=None)
+        return array._getvalue()
+
+    return typing.signature(kind), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def wide_vectors(typing_context: Any) -> Any:
+    """Let the calling function use 512-bit vectors where there are any. LLVM stops at 256 unless it is asked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` knows only flags
+        return context.get_dummy_value()
+
+    return types.void(), generate

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.engines.cpu import buffers, hashes, slots
+from gpu_etl.engines.cpu import buffers, hashes, string_slots
 from gpu_etl.engines.cpu.buffers import Array
 
 _SIGN = np.uint64(1 << 63)
@@ -53,7 +53,7 @@ def _ordered_words(array: pa.Array) -> list[Array]:
         if lengths.max(initial=0) > 8:
             return [buffers.values(pc.rank(array, tiebreaker="dense"))]
         words = np.empty(len(array), np.int64)
-        slots.string_words(offsets, data, words)
+        string_slots.string_words(offsets, data, words)
         return [lengths, words.view(np.uint64).byteswap()]
     bits = hashes.key_words(array).view(np.uint64)
     if pa.types.is_floating(array.type):

@@ -9,6 +9,7 @@ from numba import uint64
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import wide_vectors
 from gpu_etl.engines.jit import kernel
 from gpu_etl.engines.limbs import EXPONENTS, MOST_ROWS, UNIT_EXPONENT, exact_totals
 from gpu_etl.engines.scalars.arithmetic import magnitude, split_float, sum_limbs
@@ -22,7 +23,7 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
         if dtype in FLOATS:
             _add_floats(buffers.words(part), buffers.validity(part), limbs)
         else:
-            _add_integers(buffers.words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT])
+            _add_integers(buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT])
         more = exact_totals(limbs)
         total, squares = total + more[0], squares + more[1]
     return total, squares
@@ -30,9 +31,10 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
 
 @kernel
 def _add_integers(words: Array, valid: Array, unsigned: int, limbs: Array) -> None:
+    wide_vectors()
     a = b = c = d = e = f = 0
     for i in range(len(words)):
-        word = words[i] if len(valid) == 0 or valid[i] else 0
+        word = np.int64(words[i]) if len(valid) == 0 or valid[i] else 0
         digits = sum_limbs(magnitude(word, unsigned), (word < 0) & (unsigned == 0))
         a, b, c, d, e, f = a + digits[0], b + digits[1], c + digits[2], d + digits[3], e + digits[4], f + digits[5]
     limbs[0], limbs[1], limbs[2], limbs[3], limbs[4], limbs[5] = a, b, c, d, e, f

@@ -1,6 +1,7 @@
-"""Hash tables that count values and look them up. `slots.py` has their layout and kernels."""
+"""Hash tables that count values and look them up. `number_slots.py` and `string_slots.py` have their kernels."""
 
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,119 +9,201 @@ import pyarrow as pa
 
 from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
 from gpu_etl.engines.base import IdRule
-from gpu_etl.engines.cpu import buffers, hashes, slots
+from gpu_etl.engines.cpu import buffers, hashes, number_slots, string_slots
 from gpu_etl.engines.cpu.buffers import Array
 
 _UNWEIGHTED = buffers.frozen(np.empty(0, np.int64))
 _MISSING = -1
 # A table that fits the cache is kept sparse, since there a collision costs more than the memory does.
 _SPARSE_SLOTS = 1 << 16
+_FIRST_SLOTS = 256
+_INT32 = range(-(2**31), 2**31)
 
 
-class HashTable:
+def counter(kind: pa.DataType) -> "HashTable":
+    return _Strings() if kind in (pa.string(), pa.large_string()) else _Numbers(kind)
+
+
+def of_ids(batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTable":
+    table = None
+    for values, ids in batches:
+        table = table or counter(values.type)
+        table.place(values, buffers.frozen(buffers.words(ids) + 1), rows)
+    assert table is not None
+    return table
+
+
+def _counting_slots(values: int) -> tuple[int, int]:
+    """How many slots a table that may grow takes for so many values, and how many values those may hold."""
+    count = max(_FIRST_SLOTS, 1 << (8 * values - 1).bit_length())
+    if count <= _SPARSE_SLOTS:
+        return count, count // 8
+    count = max(2 * _SPARSE_SLOTS, count // 4)
+    return count, count // 2
+
+
+def _lookup_slots(values: int) -> tuple[int, int]:
+    """It never grows, so it can be two thirds full. The commonest values come first, and get their own slots."""
+    return max(values * 3 // 2, min(8 * values, _SPARSE_SLOTS)) + 8, values + 1
+
+
+class HashTable(ABC):
     """Serves as the engine's Counter, and as its Lookup with each id + 1 for a count."""
 
-    def __init__(self, kind: pa.DataType) -> None:
-        self._kind = kind
-        self._is_text = kind in (pa.string(), pa.large_string())
-        self._width = 3 if self._is_text else 2
+    def __init__(self) -> None:
         # Values that arrive in another table's slot order would pile up if both tables hashed alike.
-        self._salt = secrets.randbits(63)
-        self._count, self._limit = 256, 32  # of slots, and of the values that they may hold
-        self._size = 0
-        self._slots = np.zeros(self._width * self._count, np.int64)
-        self._arena = np.empty(0, np.uint8)
-        self._arena_used = 0
-
-    @classmethod
-    def of_ids(cls, batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTable":
-        """It never grows, so it can be two thirds full. The commonest values come first, and get their own slots."""
-        table = None
-        for values, ids in batches:
-            if table is None:
-                table = cls(values.type)
-                table._resize(max(rows * 3 // 2, min(8 * rows, _SPARSE_SLOTS)) + 2, rows + 1)
-            table.add(values, buffers.to_array(buffers.words(ids) + 1, pa.int64()))
-        assert table is not None
-        return table
-
-    @property
-    def nbytes(self) -> int:
-        return self._slots.nbytes + self._arena.nbytes
+        self._salt = secrets.randbits(63) | 1
+        self._size = self._limit = 0  # how many values it has, and how many it may have
 
     def add(self, values: pa.Array, counts: pa.Array | None = None) -> None:
-        array = elements(values)
-        words, text = self._keys(array)
-        rows = words, buffers.validity(array), _UNWEIGHTED if counts is None else buffers.words(counts)
-        if counts is not None:  # values that come with counts are distinct
-            self._reserve(len(array))
-        row = 0
-        while row < len(array):
-            self._reserve(self._size + 1)
-            table = self._slots, self._salt, self._count, self._limit - self._size
-            if self._is_text:
-                row, room, self._arena_used = slots.add_strings(
-                    *table, *rows, row, *text, self._arena, self._arena_used
-                )
-                if row < len(array) and room:
-                    self._grow_arena(int(text[0][row + 1] - text[0][row]) + 8)
-            else:
-                row, room = slots.add_numbers(*table, *rows, row)
-            self._size = self._limit - room
+        self._add(elements(values), _UNWEIGHTED if counts is None else buffers.words(counts))
 
     def parts(self) -> list[tuple[pa.Array, pa.Array]]:
         return [self.result()]
 
-    def result(self) -> tuple[pa.Array, pa.Array]:
-        listed = buffers.allocate(self._width * (self._size + 1), np.int64).reshape(self._width, -1)
-        slots.list_slots(self._slots, self._width, listed)
-        words, counts = listed[0, :-1], buffers.to_array(listed[-1, :-1], pa.int64())
-        if not self._is_text:
-            numbers = words.view(np.float64) if pa.types.is_floating(self._kind) else words
-            return buffers.to_array(numbers, self._kind), counts
-        offsets = buffers.allocate(self._size + 1, np.int64)
-        data = buffers.allocate(8 * self._size + self._arena_used, np.uint8)
-        slots.spell_strings(words, listed[1, :-1], self._arena, offsets, data)
-        return buffers.to_text(offsets, data[: offsets[-1]]), counts
-
     def probe(self, values: pa.Array, rule: IdRule) -> pa.Array:
         array = elements(values)
-        words, text = self._keys(array)
         ids = buffers.allocate(len(array), np.int32 if rule.dtype == "int32" else np.int64)
-        unknown = rule.unknown if rule.buckets == 1 else _MISSING
-        arguments = self._slots, self._salt, self._count, words, buffers.validity(array), rule.null, unknown, ids
-        if self._is_text:
-            slots.probe_strings(*arguments, *text, self._arena)
-        else:
-            slots.probe_numbers(*arguments)
+        self._probe(array, rule.null, rule.unknown if rule.buckets == 1 else _MISSING, ids)
         if rule.buckets > 1:
             missing = np.flatnonzero(ids == _MISSING)
             strangers = array.take(buffers.to_array(missing, pa.int64()))
             ids[missing] = rule.unknown + hashes.murmur(strangers) % rule.buckets
         return with_elements(values, buffers.to_array(ids, arrow_type(rule.dtype)))
 
-    def _keys(self, array: pa.Array) -> tuple[Array, tuple[Array, ...]]:
-        """Each value's word; and for strings, their offsets and bytes."""
-        if not self._is_text:
-            return hashes.key_words(array) if pa.types.is_floating(array.type) else buffers.narrow_words(array), ()
-        text, words = buffers.text(array), buffers.allocate(len(array), np.int64)
-        slots.string_words(*text, words)
-        return buffers.frozen(words), text
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
 
-    def _reserve(self, size: int) -> None:
-        count, limit = self._count, self._limit
-        while limit < size:
-            count *= 2
-            limit = count // (8 if count <= _SPARSE_SLOTS else 2)
-        if count > self._count:
-            self._resize(count, limit)
+    @abstractmethod
+    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
+        """Some of a look-up's `rows` distinct values."""
+
+    @abstractmethod
+    def result(self) -> tuple[pa.Array, pa.Array]: ...
+
+    @abstractmethod
+    def _add(self, array: pa.Array, weights: Array) -> None:
+        """Values that come with weights are taken to be distinct."""
+
+    @abstractmethod
+    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None: ...
+
+
+class _Numbers(HashTable):
+    def __init__(self, kind: pa.DataType) -> None:
+        super().__init__()
+        self._kind, self._slots, self._is_direct = kind, np.zeros(2, np.int32), False
+        self._bias = 0 if kind.bit_width <= 32 and kind != pa.uint32() else 2**31  # 32-bit hashes are never negative
+        self._low, self._high = 2**63 - 1, -(2**63)  # of the keys
+        self._most = 0  # no payload is larger
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes
+
+    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
+        self._most = max(self._most, int(payloads.max(initial=0)))
+        self._insert(values, payloads, rows)
+
+    def _add(self, array: pa.Array, weights: Array) -> None:
+        self._most += int(weights.sum()) if len(weights) else len(array)
+        self._insert(array, weights, None)
+
+    def _insert(self, array: pa.Array, weights: Array, rows: int | None) -> None:
+        words, valid, row = hashes.key_words(array, narrow=True), buffers.validity(array), 0
+        widest = 2**30 if self._kind == array.type == pa.int32() else 2**32  # past it, the bounds decide nothing
+        if self._is_direct or self._high - self._low < widest:
+            self._low, self._high = number_slots.bounds(words, valid, self._bias, self._low, self._high)
+        needed = len(weights)
+        while row < len(words):
+            needed = max(needed, self._size + 1)
+            is_full = self._high - self._low >= len(self._slots) // 2 if self._is_direct else needed > self._limit
+            if is_full or self._slots.dtype != self._slot_type():
+                self._resize(*_counting_slots(needed) if rows is None else _lookup_slots(rows))
+            room = len(words) if self._is_direct else self._limit - self._size
+            row, left = number_slots.add_numbers(*self._table(), room, words, valid, weights, row)
+            self._size += room - left
+
+    def _slot_type(self) -> type:
+        fits = self._most in _INT32 and (self._low > self._high or (self._low in _INT32 and self._high in _INT32))
+        return np.int32 if fits else np.int64
+
+    def _table(self) -> tuple[Array, int, int]:
+        return self._slots, number_slots.DIRECT if self._is_direct else self._salt, self._bias
 
     def _resize(self, count: int, limit: int) -> None:
-        old, self._count, self._limit = self._slots, count, limit
-        self._slots = np.zeros(self._width * count, np.int64)  # NumPy asks for huge pages, which random probes need
-        slots.rehash(old, self._slots, self._width, self._salt, count)
+        """A direct table may take as much memory as a hashed one of int64 would."""
+        old, kind = self._slots, self._slot_type()
+        direct = max(8, 1 << max(0, self._high - self._low).bit_length())
+        self._is_direct, self._limit = direct * np.dtype(kind).itemsize <= 8 * count, limit
+        # NumPy asks for huge pages, which random probes need.
+        self._slots = np.zeros(2 * (direct if self._is_direct else count), kind)
+        if self._size:
+            number_slots.rehash(old, *self._table()[:2])
+
+    def result(self) -> tuple[pa.Array, pa.Array]:
+        words, counts = (buffers.allocate(self._size + 1, np.int64) for _ in range(2))
+        number_slots.list_numbers(self._slots, self._bias, words, counts)
+        numbers = words[:-1].view(np.float64) if pa.types.is_floating(self._kind) else words[:-1]
+        return buffers.to_array(numbers, self._kind), buffers.to_array(counts[:-1], pa.int64())
+
+    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
+        words = hashes.key_words(array, narrow=True)
+        number_slots.probe_numbers(*self._table(), words, buffers.validity(array), null, unknown, ids)
+
+
+class _Strings(HashTable):
+    def __init__(self) -> None:
+        super().__init__()
+        self._slots, self._arena, self._arena_used = np.zeros(3, np.int64), np.empty(0, np.uint8), 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + self._arena.nbytes
+
+    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
+        if not self._limit:
+            self._resize(*_lookup_slots(rows))
+        self._add(values, payloads)
+
+    def _add(self, array: pa.Array, weights: Array) -> None:
+        (words, offsets, data), valid, row = _string_keys(array), buffers.validity(array), 0
+        while row < len(array):
+            if (needed := max(len(weights), self._size + 1)) > self._limit:
+                self._resize(*_counting_slots(needed))
+            table = self._slots, self._salt, len(self._slots) // 3, self._limit - self._size
+            row, room, self._arena_used = string_slots.add_strings(
+                *table, words, valid, weights, row, offsets, data, self._arena, self._arena_used
+            )
+            if row < len(array) and room:
+                self._grow_arena(int(offsets[row + 1] - offsets[row]) + 8)
+            self._size = self._limit - room
+
+    def result(self) -> tuple[pa.Array, pa.Array]:
+        listed = buffers.allocate(3 * (self._size + 1), np.int64).reshape(3, -1)
+        string_slots.list_slots(self._slots, listed)
+        offsets = buffers.allocate(self._size + 1, np.int64)
+        data = buffers.allocate(8 * self._size + self._arena_used, np.uint8)
+        string_slots.spell_strings(listed[0, :-1], listed[1, :-1], self._arena, offsets, data)
+        return buffers.to_text(offsets, data[: offsets[-1]]), buffers.to_array(listed[2, :-1], pa.int64())
+
+    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
+        (words, *text), table = _string_keys(array), (self._slots, self._salt, len(self._slots) // 3)
+        string_slots.probe_strings(*table, words, buffers.validity(array), null, unknown, ids, *text, self._arena)
+
+    def _resize(self, count: int, limit: int) -> None:
+        old, self._limit, self._slots = self._slots, limit, np.zeros(3 * count, np.int64)
+        string_slots.rehash(old, self._slots, self._salt, count)
 
     def _grow_arena(self, more: int) -> None:
         arena = np.empty(2 * (self._arena_used + more), np.uint8)
         arena[: self._arena_used] = self._arena[: self._arena_used]
         self._arena = arena
+
+
+def _string_keys(array: pa.Array) -> tuple[Array, Array, Array]:
+    """Each string's word, and their offsets and bytes."""
+    text, words = buffers.text(array), buffers.allocate(len(array), np.int64)
+    string_slots.string_words(*text, words)
+    return buffers.frozen(words), *text

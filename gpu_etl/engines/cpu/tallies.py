@@ -3,58 +3,76 @@
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.histogram import MAGNITUDE, Histogram
-from gpu_etl.engines.jit import kernel
+from gpu_etl.engines.cpu.intrinsics import BLOCK, stack_words, wide_vectors
+from gpu_etl.engines.histogram import MAGNITUDE, MOST_BINS, Histogram
+from gpu_etl.engines.jit import kernel, scalar
 
-_BITS = 12
-_ROOM = 1 << (_BITS - 2)  # of the table: above MOST_BINS, and low enough that probes seldom collide
+_SLOTS = 1 << 11  # room for MOST_BINS and a block, with few collisions
+_SALT = 1
 
 
 @kernel
-def _count_bins(numbers: Array, valid: Array, start: int, shift: int, bins: Array, counts: Array) -> int:
-    """Returns the row at which the table was full, or the end."""
-    used = 0
-    for row in range(start, len(numbers)):
-        if len(valid) and not valid[row]:
-            continue
-        word = np.float64(np.float64(numbers[row]) + 0.0).view(np.int64)  # the sum makes -0.0 into 0.0
-        key = (word ^ ((word >> 63) & MAGNITUDE)) >> shift
-        slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _BITS)
-        while counts[slot] and bins[slot] != key:
-            slot = (slot + np.uint64(1)) & np.uint64((1 << _BITS) - 1)
-        if not counts[slot]:
-            if used == _ROOM:
-                return row
-            bins[slot], used = key, used + 1
-        counts[slot] += 1
-    return len(numbers)
+def _count_bins(numbers: Array, valid: Array, slots: Array, bins: Array, counts: Array) -> tuple[int, int]:
+    """Returns the least shift that leaves MOST_BINS, and how many there are, in no order. `slots` starts as zeros."""
+    wide_vectors()
+    keys, shift, used = stack_words(), 0, 0
+    for start in range(0, len(numbers), BLOCK):
+        block = numbers[start : start + BLOCK]
+        for i in range(len(block)):
+            word = np.float64(np.float64(block[i]) + 0.0).view(np.int64)  # the sum makes -0.0 into 0.0
+            keys[i] = (word ^ ((word >> 63) & MAGNITUDE)) >> shift
+        used += number_slots.add_block(slots, _SALT, keys[: len(block)], valid[start : start + BLOCK], keys[:0])
+        if used > MOST_BINS:
+            number_slots.list_slots(slots, 0, bins, counts)
+            more, used = _coarsen(slots, bins[:used], counts[:used])
+            shift += more
+    return shift, number_slots.list_slots(slots, 0, bins, counts)
+
+
+@scalar
+def _coarsen(slots: Array, bins: Array, counts: Array) -> tuple[int, int]:
+    """Put the bins back with as few bits less as leave MOST_BINS. Returns those bits, and how many bins there are."""
+    keys, too_few, enough, tried = stack_words(), 0, 63, 1  # after the first time, one bit is likely to do
+    while True:
+        slots[:], used = 0, 0
+        for start in range(0, len(bins), BLOCK):
+            block = bins[start : start + BLOCK]
+            for i in range(len(block)):
+                keys[i] = block[i] >> tried
+            used += number_slots.add_block(slots, _SALT, keys[: len(block)], keys[:0], counts[start : start + BLOCK])
+        too_few, enough = (tried, enough) if used > MOST_BINS else (too_few, tried)
+        if tried == enough == too_few + 1:
+            return tried, used
+        tried = (too_few + enough + 1) // 2
 
 
 def histogram(column: pa.Array) -> Histogram:
     numbers, valid = buffers.values(column), buffers.validity(column)
     numbers = numbers if numbers.dtype in (np.int32, np.int64, np.float32) else buffers.widened(numbers, np.float64)
-    found, row = Histogram(), 0
-    while row < len(numbers):
-        bins, counts = np.empty(1 << _BITS, np.int64), np.zeros(1 << _BITS, np.int64)
-        row = _count_bins(numbers, valid, row, found.shift, bins, counts)
-        used = np.flatnonzero(counts != 0)
-        found += Histogram(found.shift, bins[used], counts[used])
-    return found
+    bins, counts = np.empty((2, MOST_BINS + BLOCK + 1), np.int64)
+    shift, used = _count_bins(numbers, valid, np.zeros(2 * _SLOTS, np.int64), bins, counts)
+    order = bins[:used].argsort()
+    return Histogram(shift, bins[order], counts[order])
 
 
 @kernel
 def _count_ranks(ids: Array, valid: Array, unknown: int, first: int, counts: Array) -> None:
-    """Four tallies in turn, so that a run of one id does not wait on one counter."""
-    last = counts.shape[1] - 1
-    for row in range(len(ids)):
-        if not len(valid) or valid[row]:
-            own = np.int64(ids[row])
-            counts[row & 3, min(max(own - first + 2, np.int64(own >= unknown)), last)] += 1
+    """Eight tallies in turn, so that a run of one id does not wait on one counter."""
+    wide_vectors()
+    places, last = stack_words(), len(counts) // 8 - 1
+    for start in range(0, len(ids), BLOCK):
+        block, present = ids[start : start + BLOCK], valid[start : start + BLOCK]
+        for i in range(len(block)):
+            places[i] = 8 * min(max(block[i] - first + 2, np.int64(block[i] >= unknown)), last) + (i & 7)
+        for i in range(len(present)):
+            places[i] = places[i] if present[i] else 0
+        for i in range(len(block)):
+            counts[np.uint64(places[i])] += 1
 
 
 def count_ranks(ids: pa.Array, unknown: int, first: int, ranks: int) -> list[int]:
-    counts = np.zeros((4, ranks + 3), np.int64)
+    counts = np.zeros(8 * (ranks + 3), np.int64)
     _count_ranks(buffers.narrow_words(ids), buffers.validity(ids), unknown, first, counts)
-    return counts.sum(axis=0)[1:].tolist()
+    return counts.reshape(-1, 8).sum(axis=1)[1:].tolist()

@@ -107,7 +107,7 @@ def no_sums(dtype: str) -> Frame:
 def combined(frames: Sequence[Frame]) -> Frame:
     """With one row for each key and slot."""
     from gpu_etl.engines.cpu.hashes import key_words
-    from gpu_etl.engines.cpu.slots import fold_pairs
+    from gpu_etl.engines.cpu.string_slots import fold_pairs
 
     frame = concat_frames(host_engine(), frames)
     value, slots, amounts = frame["value"], buffers.values(frame["slot"]), np.array(buffers.values(frame["amount"]))

@@ -1,10 +1,7 @@
-"""The kernels of the open-addressing tables that count and look up.
+"""The kernels of the open-addressing tables that count strings and look them up.
 
-A table is a flat int64 array of `size` slots (under 2 ** 32), probed linearly. A slot ends with its payload (a count,
-or an id + 1), which is 0 while the slot is free.
-
-    number slot:  the value's word, payload
-    string slot:  word, tag, payload
+A table is a flat int64 array of `size` slots (under 2 ** 32), probed linearly. A slot is a word, a tag and a payload (a
+count, or an id + 1), which is 0 while the slot is free.
 
 A string of up to eight bytes is its own word and its tag is its length, so it is compared without leaving the slot.
 A longer one has its hash as the word, and tag LONG + 16 * the place in the arena where its length and bytes lie.
@@ -16,80 +13,30 @@ from numba import int64, uint64
 
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import load_word, prefetch
+from gpu_etl.engines.cpu.number_slots import AHEAD, home
 from gpu_etl.engines.jit import kernel, scalar
 
-AHEAD = 24  # how many rows before its turn a slot is prefetched
 LONG = 9
 _ODD = 0x9E3779B97F4A7C15
 
 
-@scalar
-def _home(word: int, salt: int, size: int) -> int:
-    x = uint64(word ^ salt) * uint64(_ODD)
-    return int64(((x ^ x >> uint64(32)) * uint64(_ODD) >> uint64(32)) * uint64(size) >> uint64(32))
-
-
-@scalar
-def _find_number(slots: Array, salt: int, size: int, word: int) -> int:
-    """Where the word's slot starts, or the free one that it would take."""
-    at, last = uint64(2 * _home(word, salt, size)), uint64(len(slots) - 2)
-    while slots[at] != word and slots[at + uint64(1)] != 0:
-        at = at + uint64(2) if at < last else uint64(0)
-    return at
+@kernel
+def rehash(old: Array, slots: Array, salt: int, size: int) -> None:
+    for source in range(0, len(old), 3):
+        if old[source + 2]:
+            at = 3 * home(old[source], salt, size)
+            while slots[at + 2]:
+                at = at + 3 if at + 3 < len(slots) else 0
+            slots[at], slots[at + 1], slots[at + 2] = old[source], old[source + 1], old[source + 2]
 
 
 @kernel
-def add_numbers(
-    slots: Array, salt: int, size: int, room: int, words: Array, valid: Array, weights: Array, start: int
-) -> tuple[int, int]:
-    """Add rows from `start` until `room` new values have come. Returns the next row and the room left."""
-    n = len(words)
-    for i in range(start, n):
-        if room == 0:
-            return i, room
-        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, size))
-        row = uint64(i)
-        if len(valid) == 0 or valid[row]:
-            at = _find_number(slots, salt, size, words[row])
-            room -= slots[at + uint64(1)] == 0
-            slots[at] = words[row]
-            slots[at + uint64(1)] += weights[row] if len(weights) else 1
-    return n, room
-
-
-@kernel
-def probe_numbers(
-    slots: Array, salt: int, size: int, words: Array, valid: Array, null: int, unknown: int, out: Array
-) -> None:
-    n = len(words)
-    for i in range(n):
-        prefetch(slots, 2 * _home(words[uint64(min(i + AHEAD, n - 1))], salt, size))
-        if len(valid) == 0 or valid[i]:
-            payload = slots[_find_number(slots, salt, size, words[i]) + uint64(1)]
-            out[i] = payload - 1 if payload else unknown
-        else:
-            out[i] = null
-
-
-@kernel
-def rehash(old: Array, slots: Array, width: int, salt: int, size: int) -> None:
-    for source in range(0, len(old), width):
-        if old[source + width - 1]:
-            at = width * _home(old[source], salt, size)
-            while slots[at + width - 1]:
-                at = at + width if at + width < len(slots) else 0
-            for k in range(width):
-                slots[at + k] = old[source + k]
-
-
-@kernel
-def list_slots(slots: Array, width: int, out: Array) -> None:
+def list_slots(slots: Array, out: Array) -> None:
     """Copy the taken slots into the columns of `out`, which has one to spare."""
     n = 0
-    for at in range(0, len(slots), width):
-        for k in range(width):
-            out[k, n] = slots[at + k]
-        n += slots[at + width - 1] != 0
+    for at in range(0, len(slots), 3):
+        out[0, n], out[1, n], out[2, n] = slots[at], slots[at + 1], slots[at + 2]
+        n += slots[at + 2] != 0
 
 
 @kernel
@@ -148,14 +95,17 @@ def add_strings(
     arena: Array,
     used: int,
 ) -> tuple[int, int, int]:
-    """As `add_numbers`, and also stops when the arena is full. The third result is how much of it is used."""
+    """Add rows from `start` until `room` new values have come, or the arena is full.
+
+    Returns the next row, the room left, and how much of the arena is used.
+    """
     n = len(words)
     for i in range(start, n):
-        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, size))
-        if len(valid) and not valid[i]:
+        prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
+        if (len(valid) and not valid[i]) or (len(weights) and not weights[i]):
             continue
         first, length = offsets[i], offsets[i + 1] - offsets[i]
-        at = _find_string(slots, arena, 3 * _home(words[i], salt, size), words[i], data, first, length)
+        at = _find_string(slots, arena, 3 * home(words[i], salt, size), words[i], data, first, length)
         if slots[at + 2] == 0:
             if room == 0 or (length >= LONG and used + 8 + length > len(arena)):
                 return i, room, used
@@ -188,9 +138,9 @@ def probe_strings(
 ) -> None:
     n = len(words)
     for i in range(n):
-        prefetch(slots, 3 * _home(words[min(i + AHEAD, n - 1)], salt, size))
+        prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
         if len(valid) == 0 or valid[i]:
-            home, length = 3 * _home(words[i], salt, size), offsets[i + 1] - offsets[i]
+            home, length = 3 * home(words[i], salt, size), offsets[i + 1] - offsets[i]
             payload = slots[_find_string(slots, arena, home, words[i], data, offsets[i], length) + 2]
             out[i] = payload - 1 if payload else unknown
         else:
@@ -216,8 +166,8 @@ def fold_pairs(keys: Array, tags: Array, amounts: Array, is_highest: Array, rows
     n, size = len(keys), len(rows)
     for i in range(n):
         ahead = min(i + AHEAD, n - 1)
-        prefetch(rows, _home(keys[ahead], tags[ahead] * 0x2545F4914F6CDD1D, size))
-        at = _home(keys[i], tags[i] * 0x2545F4914F6CDD1D, size)
+        prefetch(rows, home(keys[ahead], tags[ahead] * 0x2545F4914F6CDD1D, size))
+        at = home(keys[i], tags[i] * 0x2545F4914F6CDD1D, size)
         while rows[at] >= 0 and (keys[rows[at]] != keys[i] or tags[rows[at]] != tags[i]):
             at = at + 1 if at + 1 < size else 0
         first = rows[at]

@@ -1,0 +1,181 @@
+"""The kernels of the open-addressing tables that count numbers and look them up.
+
+A table is a flat array of slots (under 2 ** 32), probed linearly. A slot is a key and then a payload (a count, or an
+id + 1), which is 0 while the slot is free. Both are int32 while they all fit, and else int64. A key is a value's word
+less the table's `bias`. With the salt DIRECT, the table has a power of two of slots and its keys span no more, so a
+key's lowest bits are its place.
+
+Rows go a block at a time. A first look at each row's home slot has no branch, so the processor overlaps the loads and
+mispredicts nothing. Only the rows that it leaves are probed one by one.
+
+`valid` and `weights` may be empty: no nulls, and a weight of 1.
+"""
+
+from numba import int64, uint64
+
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import BLOCK, equal_bits, lowest_bit, prefetch, stack_words, wide_vectors
+from gpu_etl.engines.jit import kernel, scalar
+
+DIRECT = 0
+AHEAD = 32  # how many rows before its turn a slot is prefetched
+
+
+@scalar
+def home(word: int, salt: int, size: int) -> int:
+    """It multiplies only 32-bit numbers, which every vector unit does quickly."""
+    x, half, low = uint64(word ^ salt), uint64(32), uint64(0xFFFFFFFF)
+    x = (x & low) * uint64(0x9E3779B1) + (x >> half) * uint64(0xC2B2AE3D)
+    x = ((x ^ x >> half) & low) * uint64(0x85EBCA6B)
+    return int64((x & low) * (uint64(size) & low) >> half)
+
+
+@scalar
+def _locate(slots: Array, salt: int, keys: Array, homes: Array) -> None:
+    wide_vectors()
+    size = len(slots) // 2
+    for i in range(len(keys)):
+        homes[i] = 2 * (keys[i] & size - 1 if salt == DIRECT else home(keys[i], salt, size))
+    for i in range(min(AHEAD, len(keys))):
+        prefetch(slots, homes[i])
+
+
+@scalar
+def _home_of(slots: Array, homes: Array, row: int) -> int:
+    """The prefetch also keeps a loop from becoming vector gathers, which are slower."""
+    prefetch(slots, homes[row + AHEAD & BLOCK - 1])  # past the block's rows it is anywhere, and harmless
+    return uint64(homes[row])
+
+
+@scalar
+def _keys_of(words: Array, bias: int, valid: Array, keys: Array) -> None:
+    """Nulls share a key, so that they wait for no memory."""
+    wide_vectors()
+    for i in range(len(words)):
+        keys[i] = words[i] - bias
+    for i in range(len(valid)):
+        keys[i] &= -int64(valid[i] != 0)
+
+
+@scalar
+def _find(slots: Array, start: int, key: int) -> int:
+    """Where the key's slot starts, or the free one that it would take."""
+    at, last = uint64(start), uint64(len(slots) - 2)
+    while (slots[at] != key) & (slots[at + uint64(1)] != 0):
+        at = at + uint64(2) if at < last else uint64(0)
+    return at
+
+
+@scalar
+def _zeros(block: Array, first: int, length: int) -> int:
+    """A bit for each zero among the 64 words from `first`, as far as `length`."""
+    return equal_bits(block, first, 0) & ~uint64(0) >> uint64(max(0, first + 64 - length))
+
+
+@scalar
+def add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
+    """Returns how many keys were new. The table has room for them all."""
+    wide_vectors()
+    homes, amounts, done = stack_words(), stack_words(), stack_words()
+    _locate(slots, salt, keys, homes)
+    for i in range(len(keys)):
+        amounts[i] = weights[i] if len(weights) else 1
+    for i in range(len(valid)):
+        amounts[i] &= -int64(valid[i] != 0)
+    for i in range(len(keys)):
+        at, amount = _home_of(slots, homes, i), amounts[i]
+        payload = slots[at + uint64(1)]
+        added = amount & -int64((slots[at] == keys[i]) & (payload != 0))
+        slots[at + uint64(1)], done[i] = payload + added, added == amount
+    new = 0
+    for first in range(0, len(keys), 64):
+        left = _zeros(done, first, len(keys))
+        while left:
+            row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
+            at = _find(slots, homes[row], keys[row])
+            new += slots[at + uint64(1)] == 0
+            slots[at] = keys[row]
+            slots[at + uint64(1)] += amounts[row]
+    return new
+
+
+@kernel
+def add_numbers(
+    slots: Array, salt: int, bias: int, room: int, words: Array, valid: Array, weights: Array, start: int
+) -> tuple[int, int]:
+    """Add rows from `start` until `room` new values have come. Returns the next row and the room left.
+
+    The last block may overdraw the room.
+    """
+    keys = stack_words()
+    while start < len(words) and room > 0:
+        stop = min(start + (BLOCK if salt == DIRECT else min(BLOCK, len(slots) // 8)), len(words))
+        _keys_of(words[start:stop], bias, valid[start:stop], keys)
+        room -= add_block(slots, salt, keys[: stop - start], valid[start:stop], weights[start:stop])
+        start = stop
+    return start, room
+
+
+@kernel
+def probe_numbers(
+    slots: Array, salt: int, bias: int, words: Array, valid: Array, null: int, unknown: int, out: Array
+) -> None:
+    wide_vectors()
+    keys, homes, found = stack_words(), stack_words(), stack_words()
+    for start in range(0, len(words), BLOCK):
+        ids, present = out[start : start + BLOCK], valid[start : start + BLOCK]
+        _keys_of(words[start : start + BLOCK], bias, present, keys)
+        _locate(slots, salt, keys[: len(ids)], homes)
+        for i in range(len(ids)):
+            at = _home_of(slots, homes, i)
+            found[i] = slots[at + uint64(1)] & -int64(slots[at] == keys[i])
+        for i in range(len(present)):
+            found[i] = found[i] if present[i] else null + 1
+        for first in range(0, 0 if salt == DIRECT else len(ids), 64):
+            left = _zeros(found, first, len(ids))
+            while left:
+                row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
+                found[row] = slots[_find(slots, homes[row], keys[row]) + uint64(1)]
+        for i in range(len(ids)):
+            ids[i] = found[i] - 1 if found[i] else unknown
+
+
+@kernel
+def rehash(old: Array, slots: Array, salt: int) -> None:
+    keys, payloads, homes = stack_words(), stack_words(), stack_words()
+    for start in range(0, len(old), 2 * (BLOCK - 1)):
+        taken = list_slots(old[start : start + 2 * (BLOCK - 1)], 0, keys, payloads)
+        _locate(slots, salt, keys[:taken], homes)
+        for i in range(taken):
+            at = _find(slots, _home_of(slots, homes, i), keys[i])
+            slots[at], slots[at + uint64(1)] = keys[i], payloads[i]
+
+
+@scalar
+def list_slots(slots: Array, bias: int, words: Array, payloads: Array) -> int:
+    taken = uint64(0)
+    for slot in range(uint64(len(slots) // 2)):
+        payload = slots[uint64(2) * slot + uint64(1)]
+        words[taken], payloads[taken] = slots[uint64(2) * slot] + bias, payload
+        taken += uint64(payload != 0)
+    return int64(taken)
+
+
+@kernel
+def list_numbers(slots: Array, bias: int, words: Array, payloads: Array) -> None:
+    """Copy the taken slots into two arrays, which have a place to spare."""
+    list_slots(slots, bias, words, payloads)
+
+
+@kernel
+def bounds(words: Array, valid: Array, bias: int, low: int, high: int) -> tuple[int, int]:
+    """Widened to take in these values' keys."""
+    wide_vectors()
+    if len(valid):
+        for i in range(len(words)):
+            key = words[i] - bias
+            low, high = min(low, key if valid[i] else 2**63 - 1), max(high, key if valid[i] else -(2**63))
+    else:
+        for i in range(len(words)):
+            low, high = min(low, words[i] - bias), max(high, words[i] - bias)
+    return low, high
