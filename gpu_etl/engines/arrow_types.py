@@ -1,12 +1,17 @@
 """Our type names and Arrow's types. Arrow is the host format that all engines share."""
 
+from functools import cache
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl import dtypes
 from gpu_etl.schema import ColumnSchema, Schema
 
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
+
+@cache
 def arrow_type(dtype: str, is_list: bool = False) -> pa.DataType:
     if is_list:
         return pa.list_(arrow_type(dtype))
@@ -26,7 +31,7 @@ def column_schema(name: str, kind: pa.DataType) -> ColumnSchema:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return isinstance(kind, _LISTS)
 
 
 def _dtype(kind: pa.DataType) -> str:
@@ -45,6 +50,8 @@ def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if isinstance(array, pa.IntegerArray | pa.StringArray):
+        return array
     if _is_list(array.type):
         return with_elements(array, normalize(array.flatten()))
     if pa.types.is_dictionary(array.type):

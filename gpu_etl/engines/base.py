@@ -80,6 +80,9 @@ class Engine(Protocol):
 
     def to_arrow(self, column: Column) -> Any: ...
 
+    def decoded(self, column: Column) -> Column:
+        """The plain form of a column that may be coded."""
+
     def read_parquet(
         self,
         file: Any,
@@ -89,7 +92,10 @@ class Engine(Protocol):
         columns: Sequence[str],
         batch_rows: int,
     ) -> Iterator[Frame]:
-        """Neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local."""
+        """Neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local.
+
+        Strings may come coded. Such a column can be counted, looked up, digested, sliced and taken from.
+        """
 
     def parse_text(self, block: Any, layout: TextLayout) -> ParsedText:
         """Parse a host buffer of whole rows that ends with a newline. Raises TextFault."""
@@ -156,6 +162,9 @@ class Engine(Protocol):
     def nbytes(self, column: Column) -> int: ...
 
     def digest(self, frame: Frame, schema: Schema) -> Digest: ...
+
+    def digests(self, frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
+        """Of the rows between each two edges, which go from 0 to the frame's end."""
 
 
 def frame_rows(frame: Frame) -> int:

@@ -46,7 +46,7 @@ def _source_digest() -> str:
     """Covers every file whose code or constants a kernel in another file compiles in."""
     here = Path(__file__).parent
     shared = ["jit.py", "chain.py", "digest.py", "histogram.py", "text_layout.py", "cpu/intrinsics.py"]
-    shared += ["cpu/number_slots.py"]
+    shared += ["cpu/number_slots.py", "cpu/plain_rows.py"]
     files = [*(here / name for name in shared), *sorted((here / "scalars").glob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 

@@ -2,14 +2,15 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine
+from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.findings import Findings
+from gpu_etl.io.decoded import Decoded
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.schema import ColumnSchema
@@ -29,6 +30,15 @@ def folder_columns(files: Sequence[InputFile]) -> list[ColumnSchema]:
 class FilePartition(Partition):
     """Where its file has no column of some name, a folder has."""
 
+    decoded: Decoded | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    @property
+    def piece(self) -> Hashable:
+        return None
+
+    def costly(self, frame: Frame) -> Iterable[str]:
+        return frame
+
     @property
     @abstractmethod
     def input(self) -> InputFile: ...
@@ -40,8 +50,13 @@ class FilePartition(Partition):
     def has(self, name: str) -> bool: ...
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        for frame, rows in self.coded_batches(engine, columns, findings):
+            yield Batch({name: engine.decoded(column) for name, column in frame.items()}, rows)
+
+    def coded_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
         labels = {name: value for name, value in self.input.labels if name in columns and not self.has(name)}
-        for frame, rows in self.own_batches(engine, {n: t for n, t in columns.items() if n not in labels}, findings):
+        own = engine, {name: kind for name, kind in columns.items() if name not in labels}, findings
+        for frame, rows in self.decoded.batches(self, *own) if self.decoded else self.own_batches(*own):
             for name, value in labels.items():
                 one = self.convert(host_engine(), pa.array([value], pa.string()), name, "string", columns[name], 0)
                 frame[name] = engine.from_arrow(pa.repeat(one[0], rows))

@@ -1,6 +1,7 @@
 """Parquet files as a source. Partitions are runs of row groups."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_etl import dtypes
-from gpu_etl.engines.base import Engine, frame_rows
+from gpu_etl.engines.base import Engine, Frame, frame_rows
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
@@ -23,6 +24,8 @@ from gpu_etl.io.stored_columns import refuse_unreadable, stored_schema, unified
 from gpu_etl.schema import Schema, described
 
 OVERSIZE = 2  # a row group of more than this many partitions is read in batches
+FEW_ROWS = 1 << 15
+_SCHEMAS = deque[tuple[pa.Schema, Schema]](maxlen=4)
 
 
 class ParquetSource(Source):
@@ -68,6 +71,16 @@ class ParquetPartition(FilePartition):
     def input(self) -> InputFile:
         return self.file
 
+    @property
+    def piece(self) -> Hashable:
+        return None if self.batch_rows else (self.file, *self.row_groups)
+
+    def costly(self, frame: Frame) -> Iterable[str]:
+        """Long runs of numbers without nulls decode as fast as they would be read back."""
+        if frame_rows(frame) < FEW_ROWS or not self.file.location.is_local:
+            return frame
+        return [name for name, array in frame.items() if array.null_count or not pa.types.is_primitive(array.type)]
+
     def has(self, name: str) -> bool:
         return name in _footer(self.file)[1]
 
@@ -110,7 +123,11 @@ def _footer(file: InputFile) -> tuple[Any, Schema]:
     with _opened(file) as stream:
         parquet = open_parquet(stream)
         stored = parquet.schema_arrow
-    return parquet.metadata, stored_schema(file, stored)
+    for known, schema in list(_SCHEMAS):  # most files have the columns of the one before
+        if known.equals(stored):
+            return parquet.metadata, schema
+    _SCHEMAS.appendleft((stored, schema := stored_schema(file, stored)))
+    return parquet.metadata, schema
 
 
 def _row_groups(metadata: Any, schema: Schema) -> list[tuple[int, int]]:

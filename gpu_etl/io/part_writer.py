@@ -60,8 +60,8 @@ class PartWriter:
     def rows(self) -> int:
         return self._digest.rows
 
-    def write(self, frame: Frame) -> None:
-        digest = self._engine.digest(frame, self._schema)
+    def write(self, frame: Frame, digest: Digest | None = None) -> None:
+        digest = digest or self._engine.digest(frame, self._schema)
         self._writer.write(frame)
         self._digest += digest  # last, so that a write that failed to allocate can be tried again
 

@@ -24,6 +24,15 @@ class Batch(NamedTuple):
     rows: int
 
 
+class Span(NamedTuple):
+    """From row `start` of a partition on, rows have the keys from (`file`, `row`) on."""
+
+    start: int
+    file: int
+    row: int
+    is_first: bool  # whether a partition of the plan begins here
+
+
 class Restart(Exception):
     """A task found that the source is not as it seemed. `Source.learn` takes this, and the work starts over."""
 
@@ -47,10 +56,31 @@ class Partition(ABC):
     def place(self, row: int) -> str:
         """Where a row of this partition is, for a message."""
 
+    def coded_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        """As `batches`, but strings may come coded."""
+        return self.batches(engine, columns, findings)
+
+    def spans(self, start: int, stop: int) -> list[Span]:
+        """Of these rows."""
+        return [Span(start, self.file_index, (self.first_row or 0) + start, start == 0)]
+
+    def random_order(self, engine: Engine, seed: int, start: int, stop: int) -> Column:
+        """Of the batch that has these rows."""
+        return engine.random_order(seed, self.file_index, (self.first_row or 0) + start, stop - start)
+
+    def counts(self, rows: int) -> list[int]:
+        """From all the rows that it gave, those of each partition of the plan that it stands for."""
+        return [rows]
+
+    def check_rows(self, rows: int) -> None:
+        if self.rows not in (None, rows):
+            raise DataError(f"The input changed between two passes, near {self.place(0)}. Start again.")
+
     def convert(self, engine: Engine, column: Column, name: str, stored: str, wanted: ReadType, start: int) -> Column:
         """A stored column as the wanted type. `start` is its first row within the partition."""
         if stored == in_memory(wanted.dtype):
             return column
+        column = engine.decoded(column)
         # Numbers have lost any leading zeros, so they would miss a vocabulary that was fitted on text.
         if (not can_cast(stored, wanted.dtype) or wanted == ("string", "fitted")) and engine.count_nulls(column)[0]:
             raise DataError(

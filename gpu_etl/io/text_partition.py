@@ -1,7 +1,7 @@
 """Partitions of text: ranges of a plain file, and chunks of one that has to be read from its start."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -112,6 +112,10 @@ class TextPartition(FilePartition):
 
     def has(self, name: str) -> bool:
         return name in self.file.names
+
+    @property
+    def piece(self) -> Hashable:
+        return self.file, id(self.options), self.start, self.stop
 
     @property
     def _is_cut(self) -> bool:
@@ -230,6 +234,10 @@ class WholeText(TextPartition):
     """A file that can only be read from its start. A large one is staged, so that many tasks can share it."""
 
     part_size: int
+
+    @property
+    def piece(self) -> None:
+        return None
 
     def held(self) -> Iterator[HeldText]:
         self.file.input.check_unchanged()

@@ -156,7 +156,7 @@ class Job:
             work.staging(name).make_folder()
         for view in (self.inputs.fit_view, *self.inputs.opened.values(), *views.values()):
             passes.job_part_size(view, runner)
-        with collected_warnings() as shared_warnings:
+        with collected_warnings() as shared_warnings, runner.keeping_decoded():
             if (first := runner.remembered("engine", lambda: runner.engine.name)) != runner.engine.name:
                 warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
             store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)

@@ -150,7 +150,7 @@ def _sampled(item: Gathering, view: View) -> _Keys:
             frame, rows = next(partition.batches(engine, reads(item.inputs), Findings()))
             accumulator = item.statistic.accumulator(engine)
             for expression in item.inputs:
-                accumulator.add(Evaluator(engine, frame).column(expression), Place(0))
+                accumulator.add(Evaluator(engine, frame).column(expression), Place())
             counts = item.statistic.combine_rows(engine, accumulator.flush())
             values, distinct = accumulator.totals["values"] + accumulator.totals["nulls"], frame_rows(counts)
             return _Keys(

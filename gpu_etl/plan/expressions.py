@@ -6,10 +6,13 @@ from typing import Any
 
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Compute, Counted, Engine, Frame
+from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Finite, Step, StepFault, dtype_after
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import ReadType
 from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
+from gpu_etl.stats.base import together
+from gpu_etl.stats.table import Probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +97,17 @@ def reads(expressions: Iterable[Expression]) -> dict[str, ReadType]:
     return {part.name: part.type for part in bases(*expressions) if isinstance(part, Read)}
 
 
+def goes_by_row(expressions: Iterable[Expression]) -> bool:
+    """A user's function may look at its whole batch, so where batches end is part of its result."""
+    functions = (getattr(part.function, "function", None) for part in bases(*expressions) if isinstance(part, Call))
+    return not any(isinstance(function, Applied) for function in functions)
+
+
 class Evaluator:
-    """Computes expressions over one batch of rows. Raises RowFault."""
+    """Computes expressions over one batch of rows, whose strings may be coded. Raises RowFault."""
 
     def __init__(self, engine: Engine, frame: Frame) -> None:
-        self._engine, self._frame = engine, frame
+        self._engine, self._frame = engine, dict(frame)
         self._bases: dict[Expression, Column] = {}
         # Two outputs may share the start of a chain, and what it counts must be counted once.
         self._counted: dict[NonFinite, int] = {}
@@ -111,15 +120,18 @@ class Evaluator:
 
     def keep(self, expressions: Iterable[Expression]) -> None:
         """So that they are computed only once."""
-        self._bases.update((expression, self.column(expression)) for expression in expressions)
+        self._bases.update((own, self.column(own)) for own in expressions if not isinstance(own, Read))
 
-    def column(self, expression: Expression) -> Column:
+    def column(self, expression: Expression, takes_coded: bool = False) -> Column:
         if isinstance(expression, Read):
+            if not takes_coded:
+                self._frame[expression.name] = self._engine.decoded(self._frame[expression.name])
             return self._frame[expression.name]
         if expression in self._bases:
             return self._bases[expression]
-        self.keep(arguments(expression))
-        base, *others = (self._bases[argument] for argument in arguments(expression))
+        self.keep(given := arguments(expression))
+        function = expression.function if isinstance(expression, Call) else None
+        base, *others = (self.column(own, function is together or isinstance(function, Probe)) for own in given)
         if isinstance(expression, Call):
             if not isinstance(result := expression.function(self._engine, base, *others), Counted):
                 return result

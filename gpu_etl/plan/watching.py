@@ -91,7 +91,7 @@ def watches(columns: Columns, earlier: Columns, computed: Iterable[Expression]) 
 def profiles(watched: Mapping[str, Watch], engine: Engine, evaluator: Evaluator, written: Frame) -> dict[str, Profile]:
     found = {}
     for name, watch in watched.items():
-        found[name] = watch.profile(engine, *map(evaluator.column, watch.expressions))
+        found[name] = watch.profile(engine, *(evaluator.column(own, True) for own in watch.expressions))
         if watch.written and name in written:
             found[name] = replace(
                 found[name], written=engine.histogram(engine.unlisted(written[name])[0], watch.written)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
+from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.partition import Partition, ReadType, Restart, record_rows
 from gpu_etl.io.records import MISSING, digest_of
@@ -140,6 +141,9 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
         whole = [p for p in partitions if isinstance(p, WholeText) and p.weight > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
         source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]
+        for partition in source.partitions:
+            if isinstance(partition, FilePartition):
+                partition.decoded = runner.root.decoded
         if isinstance(source, TextSource) and source.options.on_bad_rows == "quarantine":
             cut = [
                 (p.file.recoding, p.file.checked, p.start) for p in source.partitions if isinstance(p, TextPartition)

@@ -90,6 +90,7 @@ class Reading:
     advance: Callable[[int, int], None] = lambda rows, weight: None
     seed: int | None = None  # shuffles each batch
     wanted: range = ALL_ROWS
+    takes_coded: bool = False  # the work reads its frames through an Evaluator alone
     rows: int = 0  # of the batches that are finished
     _weight: int = 0
 
@@ -101,8 +102,7 @@ class Reading:
                 relieve()
                 for piece in self._pieces(host_engine()):
                     self._run_split(piece, work)
-            if self.partition.rows not in (None, self.rows):
-                raise DataError(f"The input changed between two passes, near {self.partition.place(0)}. Start again.")
+            self.partition.check_rows(self.rows)
         return self.rows
 
     def _ran_whole(self, work: Callable[[Piece], None]) -> bool:
@@ -135,15 +135,15 @@ class Reading:
     def _pieces(self, engine: Engine) -> Iterator[Piece]:
         """The wanted rows of each batch that is not finished yet."""
         partition, start, found = self.partition, 0, Findings()
-        for batch in partition.batches(engine, self.columns, found):
+        batches = partition.coded_batches if self.takes_coded and engine is self.engine else partition.batches
+        for batch in batches(engine, self.columns, found):
             stop = start + batch.rows
             low, high = max(start, self.wanted.start), min(stop, self.wanted.stop)
             if low < high and stop > self.rows:
                 if self.seed is None:
                     yield Piece(start, stop, batch.frame, start).cut(low, high)
                 else:
-                    keys = self.seed, partition.file_index, (partition.first_row or 0) + start
-                    order = engine.random_order(*keys, batch.rows)[low - start : high - start]
+                    order = partition.random_order(engine, self.seed, start, stop)[low - start : high - start]
                     yield Piece(low, high, take_frame(engine, batch.frame, order), start, order)
             if stop >= self.rows:
                 weight = (

@@ -93,6 +93,11 @@ class Resources:
         return self.process_memory // 2
 
     @property
+    def decoded_budget(self) -> int:
+        """How much decoded input may be kept on disk. More would not stay in the page cache, and save no time."""
+        return self.process_memory // 4
+
+    @property
     def largest_shard(self) -> int:
         """The most of an exchange that one task can take. Merging or sorting it needs about eight times as much."""
         return max(256, self.thread_memory // 12)

@@ -2,11 +2,13 @@
 
 import copy
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
 from gpu_etl.engines.base import Engine
+from gpu_etl.io.decoded import Decoded
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.records import MISSING, Encoded, Records, digest_of
 from gpu_etl.io.scratch import Scratch
@@ -36,6 +38,7 @@ class Runner:
         self.resources = self.cluster._resources()
         self.records = records
         self.phases: list[dict[str, Any]] = []  # of the whole operation, for its report
+        self.decoded: Decoded | None = None  # the root's
         self._root: Runner | None = None
         self._given_scratch, self._path = scratch, tuple[Hashable, ...]()
         self._stage: Stage | None = None
@@ -72,6 +75,16 @@ class Runner:
     @property
     def in_process(self) -> bool:
         return self.cluster.client is None
+
+    @contextmanager
+    def keeping_decoded(self) -> Iterator[None]:
+        """What the CPU engine's threads read in here, they need not decode again later in the operation."""
+        scratch = self.within("decoded").scratch
+        if self.in_process and self.engine.name == "cpu" and scratch and scratch.folder.is_local:
+            self.decoded = Decoded(scratch, self.resources.decoded_budget)
+        yield
+        if self.decoded:
+            self.decoded.close()
 
     def interrupt(self, error: BaseException) -> None:
         """From any thread: stop the tasks, and have the operation raise this."""

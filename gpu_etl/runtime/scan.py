@@ -7,6 +7,7 @@ from functools import partial
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows
 from gpu_etl.findings import Findings
+from gpu_etl.io.batched import batched
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.plan.expressions import Evaluator
@@ -32,6 +33,7 @@ class ScanSettings:
     shard_bytes: int
     allowance: int
     scratch: Scratch | None
+    part_size: int  # within which small partitions are batched
     starts: Sequence[int] = ()  # of each partition among all the rows, if a statistic needs them
 
 
@@ -52,8 +54,8 @@ def scan(
     task = _Scan(context, settings)
     for number, chunk in earlier:
         task.pass_on(number, chunk)
-    for number, partition in enumerate(run.partitions, run.first):
-        task.read(partition, settings.starts[number] if settings.starts else 0)
+    for partition in batched(run.partitions, settings.part_size):
+        task.read(partition, settings.starts[run.first + len(task.report.rows)] if settings.starts else 0)
     task.flush()
     task.report.totals = {number: accumulator.totals for number, accumulator in enumerate(task.accumulators)}
     return task.outbox.parcels, task.report
@@ -67,7 +69,7 @@ class _Scan:
             item.statistic.accumulator(context.engine) for item in settings.gatherings
         ]
         pairs = zip(settings.gatherings, self.accumulators, strict=True)
-        self._inputs = [(expression, accumulator) for item, accumulator in pairs for expression in item.inputs]
+        self._inputs = [(own, item.statistic, accumulator) for item, accumulator in pairs for own in item.inputs]
         self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
         self._weight = 0  # read since the last flush
 
@@ -88,19 +90,22 @@ class _Scan:
             if self._weight and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
                 self.flush()
             evaluator = Evaluator(engine, piece.frame)
-            place = Place(partition.file_index, (partition.first_row or 0) + piece.start, position + piece.start)
+            runs = [
+                (span.start - piece.start, span.file, span.row) for span in partition.spans(piece.start, piece.stop)
+            ]
+            place = Place(runs, position + piece.start)
             with piece.locating(partition):
-                for number, (expression, accumulator) in enumerate(self._inputs):
+                for number, (expression, statistic, accumulator) in enumerate(self._inputs):
                     if reached[number] < piece.stop:
-                        accumulator.add(evaluator.column(expression), place)
+                        accumulator.add(evaluator.column(expression, statistic.takes_coded), place)
                         reached[number] = piece.stop
 
         def advance(rows: int, weight: int) -> None:
             self._weight += weight
             self._context.channel.advance(rows, weight)
 
-        reading = Reading(engine, partition, self._settings.columns, self.report.findings, advance)
-        self.report.rows.append(reading.run(count, relieve=partial(self.flush, host_engine())))
+        reading = Reading(engine, partition, self._settings.columns, self.report.findings, advance, takes_coded=True)
+        self.report.rows += partition.counts(reading.run(count, relieve=partial(self.flush, host_engine())))
 
     def flush(self, engine: Engine | None = None) -> None:
         release_freed()

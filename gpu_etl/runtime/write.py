@@ -1,20 +1,23 @@
 """Transforming and writing. Workers write parts to the staging folder; the client only renames them."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from itertools import accumulate, groupby, repeat
+from itertools import accumulate, groupby, pairwise
 from typing import Annotated, Any
 
 from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Frame, frame_rows, slice_frame
 from gpu_etl.findings import Findings
+from gpu_etl.io.batched import batched
 from gpu_etl.io.commit import Contents
 from gpu_etl.io.location import Location
 from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, record_rows
 from gpu_etl.plan.columns import Columns
+from gpu_etl.plan.expressions import goes_by_row
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
@@ -66,6 +69,7 @@ class _Job:
     projection: Projection
     staging: Location
     seed: int | None  # None: keep the order
+    part_size: int  # within which small partitions are batched
 
 
 _Written = tuple[list[Part], list[int], Findings]
@@ -129,7 +133,8 @@ def _write_parts(
         files = max(1, min(rows, step * -(-rows * row_bytes(projection.schema) // (step * EQUAL_FILE_BYTES))))
     if is_reordered:
         projection, partitions, dealt = reordered(projection, partitions, seed, demands.grouping, runner, view.name)
-    job = (_Job(projection, staging, None if is_reordered else seed),)
+    part_size = view.source.part_size if goes_by_row(projection.expressions.values()) else 0
+    job = (_Job(projection, staging, None if is_reordered else seed, part_size),)
     title, weight = f"write {view.name}", passes.total_weight(partitions)
     if files:
         shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
@@ -166,86 +171,94 @@ def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, 
 
 
 class _Files:
-    """One task's files. It writes each row once, however often a piece comes again."""
+    """One task's files. It writes each row once, however often a piece comes again.
 
-    def __init__(self, context: Context, job: _Job, sizes: Iterable[int]) -> None:
-        self._context, self._job, self._sizes = context, job, iter(sizes)
+    `sizes` are their rows. Without them, each partition that has rows gets a file.
+    """
+
+    def __init__(self, context: Context, job: _Job, sizes: Sequence[int] | None = None) -> None:
+        self._context, self._job = context, job
+        self._starts = None if sizes is None else [0, *accumulate(sizes)]
         self._writer: PartWriter | None = None
-        self._room = 0
+        self._rows = 0
         self.parts: list[Part] = []
         self.findings = Findings()
 
     def write(self, partition: Partition, wanted: range = ALL_ROWS) -> int:
         """Returns the partition's rows."""
         engine, channel, projection = self._context.engine, self._context.channel, self._job.projection
-        reached = wanted.start
+        shift, examined = self._rows - wanted.start, wanted.start
 
         def work(piece: Piece) -> None:
-            nonlocal reached
-            while reached < piece.stop:
-                writer = self._writer or self._open()
-                part, found = piece.cut(reached, min(piece.stop, reached + self._room)), Findings()
+            nonlocal examined
+            while (reached := self._rows - shift) < piece.stop:
+                part = piece.cut(reached, min(examined, piece.stop) if reached < examined else piece.stop)
                 with part.locating(partition):
-                    writer.write(projection.compute(engine, part.frame, found))
-                self.findings.update(found)
-                self._room, reached = self._room - (part.stop - reached), part.stop
-                if not self._room:
-                    self.finish()
+                    frame = projection.compute(engine, part.frame, found := Findings())
+                if examined < part.stop:
+                    examined = part.stop
+                    self.findings.update(found)
+                self._write(frame, self._new_files(partition, part))
 
         advance = channel.advance if wanted.start == 0 else lambda rows, weight: channel.check()
-        return Reading(engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted).run(work)
+        return Reading(engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted, True).run(
+            work
+        )
 
-    def _open(self) -> PartWriter:
-        self._writer = PartWriter(self._context.engine, self._job.staging, self._job.projection.schema)
-        self._room = next(self._sizes)
-        return self._writer
+    def _new_files(self, partition: Partition, part: Piece) -> list[int]:
+        """The rows of the piece that start a file."""
+        if self._starts is None:
+            return [span.start - part.start for span in partition.spans(part.start, part.stop) if span.is_first]
+        low, high = (bisect_left(self._starts, self._rows + rows) for rows in (0, part.stop - part.start))
+        return [start - self._rows for start in self._starts[low:high]]
 
-    def finish(self) -> None:
+    def _write(self, frame: Frame, new_files: list[int]) -> None:
+        engine, schema = self._context.engine, self._job.projection.schema
+        edges = sorted({0, *new_files, frame_rows(frame)})
+        for (start, stop), digest in zip(pairwise(edges), engine.digests(frame, schema, edges), strict=True):
+            if start in new_files and self._writer and self._writer.rows:
+                self._finish()
+            self._writer = self._writer or PartWriter(engine, self._job.staging, schema)
+            self._writer.write(slice_frame(frame, start, stop) if edges[2:] else frame, digest)
+            self._rows += stop - start
+
+    def _finish(self) -> None:
         if self._writer:
             self.parts.append(self._writer.finish())
             self._writer = None
 
-    def abandon(self) -> None:
-        if self._writer:
-            self._writer.abandon()
+    def __enter__(self) -> "_Files":
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        try:
+            if kind is None:
+                self._finish()
+        finally:
+            if self._writer:
+                self._writer.abandon()
 
 
 def _write_partitions(context: Context, job: _Job, run: Run) -> _Written:
-    """A file for each partition that has rows."""
-    files, counts = _Files(context, job, repeat(ALL_ROWS.stop)), []
-    try:
-        for partition in run.partitions:
-            counts.append(files.write(partition))
-            files.finish()
-    finally:
-        files.abandon()
+    with _Files(context, job) as files:
+        counts = [n for own in batched(run.partitions, job.part_size) for n in own.counts(files.write(own))]
     return files.parts, counts, files.findings
 
 
 def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
-    files = _Files(context, job, [ALL_ROWS.stop])
-    try:
+    with _Files(context, job, []) as files:
         for partition in run.partitions:
             files.write(partition)
-        files.finish()
-    finally:
-        files.abandon()
     return files.parts or [_empty_part(job.staging, job.projection.schema)], [], files.findings
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
-    files = _Files(context, job, sizes)
-    try:
-        for partition in run.partitions:
+    with _Files(context, job, sizes) as files:
+        for partition in batched(run.partitions, job.part_size):
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
-    finally:
-        files.abandon()
-    return (
-        files.parts + [_empty_part(job.staging, job.projection.schema) for size in sizes if not size],
-        [],
-        files.findings,
-    )
+    empty = [_empty_part(job.staging, job.projection.schema) for size in sizes if not size]
+    return files.parts + empty, [], files.findings
 
 
 def _empty_part(staging: Location, schema: Schema) -> Part:

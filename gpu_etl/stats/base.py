@@ -21,10 +21,9 @@ class Fitted:
 
 
 class Place(NamedTuple):
-    """Of a batch's first row. `row` and `position` are known only to a statistic that `needs_rows`."""
+    """Of a batch. Rows in files, and `position`, are known only to a statistic that `needs_rows`."""
 
-    file: int
-    row: int = 0  # in its file
+    runs: Sequence[tuple[int, int, int]] = ((0, 0, 0),)  # where each starts in the batch, its file, and its row there
     position: int = 0  # among all the rows
 
 
@@ -44,7 +43,7 @@ class Accumulator(Protocol):
 
 
 def together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
-    """For an accumulator that takes several columns as they are."""
+    """For an accumulator that takes several columns as they are, coded or not."""
     return columns
 
 
@@ -54,6 +53,7 @@ class Statistic(ABC):
 
     kind: ClassVar[str]  # its name in a saved workflow
     needs_rows: ClassVar[bool] = False
+    takes_coded: ClassVar[bool] = False
 
     columns: tuple[str, ...]
     dtype: str

@@ -53,12 +53,14 @@ class _Digests:
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
         statistic = self._statistic
-        found = self._engine.digest(dict(zip(statistic.columns, columns, strict=True)), Schema(statistic.schemas))
-        figures = {"rows": found.rows, "fingerprint": found.unordered}
-        figures |= {"order": (Digest(place.row) + found).ordered} if statistic.needs_rows else {}
-        for figure, number in figures.items():
-            name = f"{figure} {statistic.first_file + place.file}"
-            self.totals[name] = self.totals.get(name, 0) + number
+        frame, starts = dict(zip(statistic.columns, columns, strict=True)), [start for start, _, _ in place.runs]
+        digests = self._engine.digests(frame, Schema(statistic.schemas), [*starts, len(columns[0])])
+        for (_, file, row), found in zip(place.runs, digests, strict=True):
+            figures = {"rows": found.rows, "fingerprint": found.unordered}
+            figures |= {"order": (Digest(row) + found).ordered} if statistic.needs_rows else {}
+            for figure, number in figures.items():
+                name = f"{figure} {statistic.first_file + file}"
+                self.totals[name] = self.totals.get(name, 0) + number
 
     def flush(self) -> list[Frame]:
         return []

@@ -17,6 +17,8 @@ _NEW = 2**62  # in place of an id
 class ValueCounts(KeyedStatistic):
     """Its partial rows have `value` and `count`."""
 
+    takes_coded = True
+
     def accumulator(self, engine: Engine) -> "_Counts":
         return _Counts(engine, self.dtype)
 

@@ -11,15 +11,20 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
+_POOLED = 1 << 15
+_NUMPY_TYPES: dict[int, np.dtype[Any]] = {}
+
 
 def frozen(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
 def allocate(length: int, dtype: DTypeLike) -> Array:
     """Uninitialized memory from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    if length < _POOLED:  # the pool lets go of the GIL, and winning it back costs more than a few pages
+        return np.empty(length, dtype)
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
@@ -27,8 +32,11 @@ def byte_view(buffer: Any) -> Array:
     return frozen(np.frombuffer(b"" if buffer is None else buffer, np.uint8))
 
 
+_NO_BYTES = byte_view(None)
+
+
 def is_text(array: pa.Array) -> bool:
-    return pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    return isinstance(array, pa.StringArray | pa.LargeStringArray)
 
 
 def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
@@ -38,7 +46,7 @@ def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
 
 def validity(array: pa.Array) -> Array:
     """A byte for each value, 0 where it is null; or no bytes at all if none is."""
-    return frozen(_bits(array.buffers()[0], array)) if array.null_count else byte_view(None)
+    return frozen(_bits(array.buffers()[0], array)) if array.null_count else _NO_BYTES
 
 
 def present(array: pa.Array) -> Array:
@@ -46,10 +54,10 @@ def present(array: pa.Array) -> Array:
 
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
-    if pa.types.is_boolean(kind):
-        return np.dtype(np.uint8)
-    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
-    return np.dtype(f"{letter}{kind.byte_width}")
+    if kind.id not in _NUMPY_TYPES:
+        letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+        _NUMPY_TYPES[kind.id] = np.dtype(np.uint8 if pa.types.is_boolean(kind) else f"{letter}{kind.byte_width}")
+    return _NUMPY_TYPES[kind.id]
 
 
 def values(array: pa.Array) -> Array:
@@ -57,7 +65,7 @@ def values(array: pa.Array) -> Array:
     dtype, data = numpy_type(array.type), array.buffers()[1]
     if len(array) == 0:
         return frozen(np.empty(0, dtype))
-    if pa.types.is_boolean(array.type):
+    if isinstance(array, pa.BooleanArray):
         return frozen(_bits(data, array))
     return frozen(np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.cpu import buffers, elementwise, parquet, sorting, sums, tables, tallies, text
+from gpu_etl.engines.cpu import buffers, codes, elementwise, parquet, sorting, sums, tables, tallies, text
 from gpu_etl.engines.cpu import hashes as hashing
 from gpu_etl.engines.histogram import Histogram
 
@@ -29,6 +29,8 @@ class CpuEngine:
     parquet_writer = staticmethod(parquet.Writer)
     count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
+    digests = staticmethod(hashing.digests)
+    decoded = staticmethod(codes.decoded)
 
     def to_arrow(self, column: pa.Array) -> pa.Array:
         return column
@@ -83,7 +85,7 @@ class CpuEngine:
         return column.take(rows)
 
     def concat(self, columns: Sequence[pa.Array]) -> pa.Array:
-        if len({column.type for column in columns}) > 1:  # strings, with offsets of both widths
+        if len(set(map(type, columns))) > 1:  # strings, with offsets of both widths
             columns = [column.cast(pa.large_string()) for column in columns]
         return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
 

@@ -1,12 +1,15 @@
 """Hashing whole columns: for buckets, for shuffles, and for the manifest's digests."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 from numba import uint64
 
 from gpu_etl.engines.arrow_types import elements, list_offsets
 from gpu_etl.engines.base import Frame, frame_rows
-from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu import buffers, codes
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import load_word, wide_vectors
 from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE, Digest, row_seed
@@ -47,22 +50,26 @@ def seeded_words(seed: int, array: pa.Array) -> Array:
 
 
 def digest(frame: Frame, schema: Schema) -> Digest:
-    rows = frame_rows(frame)
-    states = buffers.allocate(rows, np.uint64)
+    return digests(frame, schema, [0, frame_rows(frame)])[0]
+
+
+def digests(frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
+    states = buffers.allocate(edges[-1], np.uint64)
     states[:] = row_seed(schema)
     for column in schema:
         array = frame[column.name]
         words = buffers.values(array) if array.type == _FLOAT32 else _digest_words(array)
         _absorb_column(states, words, buffers.validity(array))
-    unordered, ordered = _add_up(states)
-    return Digest(rows, int(unordered), int(ordered))
+    return [Digest(stop - start, *map(int, _add_up(states[start:stop]))) for start, stop in pairwise(edges)]
 
 
 def _digest_words(array: pa.Array) -> Array:
-    if not (buffers.is_text(array) or pa.types.is_list(array.type)):
+    if not isinstance(array, pa.StringArray | pa.LargeStringArray | pa.ListArray | pa.DictionaryArray):
         return buffers.narrow_words(array)
     out = buffers.allocate(len(array), np.int64)
-    if buffers.is_text(array):
+    if codes.is_coded(array):
+        codes.spread(array, _digest_words(array.dictionary), 0, out)
+    elif buffers.is_text(array):
         _string_words(*buffers.text(array), out)
     else:
         inner = elements(array)
@@ -97,7 +104,8 @@ def _string_words(offsets: Array, data: Array, out: Array) -> None:
         unused = uint64(64 - 8 * min(length, 8)) & uint64(63)
         out[i] = load_word(data, start) << unused >> unused if start + 8 <= len(data) else uint64(0)
     for i in range(len(out)):
-        state = hashing.absorb(uint64(0), length := offsets[i + 1] - offsets[i])
+        length = offsets[i + 1] - offsets[i]
+        state = hashing.absorb(uint64(0), length)
         out[i] = hashing.absorb(state, out[i]) if length else state
     for i in range(len(out)):
         start, stop = offsets[i], offsets[i + 1]

@@ -3,9 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import types, uint64
 from numba.core import cgutils, config, typing
 from numba.extending import intrinsic
+
+from gpu_etl.engines.jit import scalar
 
 BLOCK = 512  # rows that a kernel takes through several short loops, which the compiler can then vectorize
 
@@ -94,3 +96,19 @@ def wide_vectors(typing_context: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def set_bits(typing_context: Any, word: Any) -> Any:
+    """How many bits are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), generate
+
+
+@scalar
+def zeros_in(block: Any, first: int, length: int) -> int:
+    """A bit for each zero among the 64 words from `first` of a stack array, as far as `length`."""
+    return equal_bits(block, first, 0) & ~uint64(0) >> uint64(max(0, first + 64 - length))

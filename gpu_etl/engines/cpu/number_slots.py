@@ -14,7 +14,7 @@ mispredicts nothing. Only the rows that it leaves are probed one by one.
 from numba import int64, uint64
 
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import BLOCK, equal_bits, lowest_bit, prefetch, stack_words, wide_vectors
+from gpu_etl.engines.cpu.intrinsics import BLOCK, lowest_bit, prefetch, stack_words, wide_vectors, zeros_in
 from gpu_etl.engines.jit import kernel, scalar
 
 DIRECT = 0
@@ -67,12 +67,6 @@ def _find(slots: Array, start: int, key: int) -> int:
 
 
 @scalar
-def _zeros(block: Array, first: int, length: int) -> int:
-    """A bit for each zero among the 64 words from `first`, as far as `length`."""
-    return equal_bits(block, first, 0) & ~uint64(0) >> uint64(max(0, first + 64 - length))
-
-
-@scalar
 def add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
     """Returns how many keys were new. The table has room for them all."""
     wide_vectors()
@@ -89,7 +83,7 @@ def add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array
         slots[at + uint64(1)], done[i] = payload + added, added == amount
     new = 0
     for first in range(0, len(keys), 64):
-        left = _zeros(done, first, len(keys))
+        left = zeros_in(done, first, len(keys))
         while left:
             row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
             at = _find(slots, homes[row], keys[row])
@@ -132,7 +126,7 @@ def probe_numbers(
         for i in range(len(present)):
             found[i] = found[i] if present[i] else null + 1
         for first in range(0, 0 if salt == DIRECT else len(ids), 64):
-            left = _zeros(found, first, len(ids))
+            left = zeros_in(found, first, len(ids))
             while left:
                 row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
                 found[row] = slots[_find(slots, homes[row], keys[row]) + uint64(1)]

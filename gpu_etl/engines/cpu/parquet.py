@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_etl.dtypes import INTEGERS
+from gpu_etl.dtypes import FLOATS, INTEGERS
 from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
-from gpu_etl.engines.cpu import buffers
-from gpu_etl.schema import Schema
+from gpu_etl.engines.cpu import buffers, codes
+from gpu_etl.schema import ColumnSchema, Schema
 
+CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
+_PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
+_INT96 = pa.timestamp("us")
 _DAY_MICROS = 86_400_000_000
 _JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
 
@@ -32,15 +35,29 @@ def read_parquet(
 ) -> Iterator[Frame]:
     selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
     if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:
-        batches = [open_parquet(file, metadata, pre_buffer=False).read_row_groups(**selection)]
+        coded = _worth_coding(metadata, row_groups, columns)
+        batches = [open_parquet(file, metadata, pre_buffer=False, read_dictionary=coded).read_row_groups(**selection)]
     else:
+        coded = set()
         reader = open_parquet(file, metadata, pre_buffer=False, buffer_size=1 << 16)
         batches = reader.iter_batches(batch_rows, **selection)
     for batch in batches:
-        frame = {name: normalize(batch[name]) for name in columns}
-        times = [name for name in columns if frame[name].type == pa.timestamp("us")]
+        frame = {name: (codes.coded if name in coded else normalize)(batch.column(name)) for name in columns}
+        times = [name for name, array in frame.items() if isinstance(array, pa.TimestampArray) and array.type == _INT96]
         int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"} if times else ()
         yield frame | {name: _unwrapped(frame[name]) for name in times if name in int96}
+
+
+def _worth_coding(metadata: pq.FileMetaData, row_groups: Sequence[int], columns: Sequence[str]) -> set[str]:
+    """Strings that are stored as codes, and repeat. Arrow would hash any others to make a dictionary of them."""
+    groups, wanted, found = [metadata.row_group(number) for number in row_groups], set(columns), set()
+    for number in range(metadata.num_columns if groups[0].num_rows >= CODED_ROWS else 0):
+        column = metadata.schema.column(number)
+        if column.physical_type == "BYTE_ARRAY" and column.path == column.name and column.name in wanted:
+            chunks = [group.column(number) for group in groups]
+            if all(own.has_dictionary_page and own.total_uncompressed_size < 4 * own.num_values for own in chunks):
+                found.add(column.name)
+    return found
 
 
 def _unwrapped(times: pa.Array) -> pa.Array:
@@ -55,21 +72,32 @@ def _unwrapped(times: pa.Array) -> pa.Array:
     return buffers.to_array(np.where(is_wrapped, mended, micros), times.type, buffers.present(times))
 
 
+def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
+    """And its codec. None is a dictionary. Each is the quickest to write that is no larger than Snappy's usual files."""
+    if column.dtype == "int32" and (column.table_size or 0) > _PLAIN_IDS:
+        return "PLAIN", "none"
+    if column.dtype in INTEGERS:
+        return "DELTA_BINARY_PACKED", "none"
+    if column.dtype in FLOATS:
+        return "PLAIN", "snappy"
+    return None, "snappy" if column.dtype == "string" else "none"
+
+
 class Writer:
     """Each frame becomes a row group, with an encoding chosen for each column."""
 
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._schema = arrow_schema(schema)
         paths = {column.name + (".list.element" if column.is_list else ""): column for column in schema}
-        # Ids gain next to nothing from a dictionary or from Snappy, and both cost several times delta packing.
-        # Other numbers gain little from Snappy on top of a dictionary.
-        packed = {path for path, column in paths.items() if column.dtype in INTEGERS}
+        encodings = {path: _encoding(column) for path, column in paths.items()}
+        # Each write to a Python file has to wait for the GIL, and a page's header is a write of its own.
+        self._sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 1 << 20)
         self._writer = pq.ParquetWriter(
-            file,
+            self._sink,
             self._schema,
-            use_dictionary=[path for path in paths if path not in packed],
-            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-            compression={path: "snappy" if column.dtype == "string" else "none" for path, column in paths.items()},
+            use_dictionary=[path for path, (encoding, _) in encodings.items() if encoding is None],
+            column_encoding={path: encoding for path, (encoding, _) in encodings.items() if encoding},
+            compression={path: codec for path, (_, codec) in encodings.items()},
             write_batch_size=1 << 14,
         )
 
@@ -79,3 +107,5 @@ class Writer:
 
     def close(self) -> None:
         self._writer.close()
+        if not self._sink.closed:
+            self._sink.detach()

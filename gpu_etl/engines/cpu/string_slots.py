@@ -140,8 +140,8 @@ def probe_strings(
     for i in range(n):
         prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
         if len(valid) == 0 or valid[i]:
-            home, length = 3 * home(words[i], salt, size), offsets[i + 1] - offsets[i]
-            payload = slots[_find_string(slots, arena, home, words[i], data, offsets[i], length) + 2]
+            at, length = 3 * home(words[i], salt, size), offsets[i + 1] - offsets[i]
+            payload = slots[_find_string(slots, arena, at, words[i], data, offsets[i], length) + 2]
             out[i] = payload - 1 if payload else unknown
         else:
             out[i] = null

@@ -23,7 +23,9 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
         if dtype in FLOATS:
             _add_floats(buffers.words(part), buffers.validity(part), limbs)
         else:
-            _add_integers(buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT])
+            _add_integers(
+                buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT]
+            )
         more = exact_totals(limbs)
         total, squares = total + more[0], squares + more[1]
     return total, squares

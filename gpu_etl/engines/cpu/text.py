@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from gpu_etl.engines import field_rules
 from gpu_etl.engines.arrow_types import arrow_type, first_refused, normalize
-from gpu_etl.engines.cpu import buffers, tokenizer
+from gpu_etl.engines.cpu import buffers, plain_rows, tokenizer
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import BLOCK
 from gpu_etl.engines.scalars import fields
 from gpu_etl.engines.text_layout import Dialect, Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
 
+_EDGES = 6000  # with their text, about what the first-level cache holds
 _ZONED = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 
 
@@ -33,8 +35,10 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
     spans = np.full(slots, -1, np.int64)
     rules = field_rules.encode(columns, layout.dialect.fields)
+    together = min(lines + 1, BLOCK, 64 * max(1, _EDGES // 64 // len(rules[0])))
+    edges = np.empty(together * len(rules[0]) + plain_rows.SPARE_EDGES, np.int32)
     rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(
-        data, *marks, layout.dialect.filler, *rules, words, states, spans
+        data, *marks, layout.dialect.filler, *rules, words, states, spans, edges
     )
     if flaw:
         raise TextFault(Flaw(flaw), offset)

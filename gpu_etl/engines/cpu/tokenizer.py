@@ -1,14 +1,16 @@
-"""The kernels that cut delimited text into rows and fields, with fast paths for plain integers and hex."""
+"""The kernels that cut delimited text into rows and fields. `plain_rows.py` has their fast path."""
 
 from numba import int64, uint8, uint64
 
+from gpu_etl.engines.cpu import plain_rows
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import load_word
+from gpu_etl.engines.cpu.intrinsics import lowest_bit, stack_words, zeros_in
 from gpu_etl.engines.jit import kernel, scalar
-from gpu_etl.engines.scalars import fields, parsing
-from gpu_etl.engines.scalars.fields import HIGH, LF, LOW, SHORTCUT, SLOT, blank_line_end
+from gpu_etl.engines.scalars import fields
+from gpu_etl.engines.scalars.fields import LF, SLOT, blank_line_end
 
-_ONES = 0x0101010101010101
+_FEW_ROWS = 8  # where the fast path finds fewer, it rests for a while
+_RESTING_ROWS = 64
 
 
 @kernel
@@ -43,17 +45,13 @@ def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -
 
 
 @scalar
-def _eight_hex_digits(text: int) -> tuple[bool, int]:
-    """Check and convert eight bytes at once. Adding to a byte below 128 sets its top bit from a chosen value up."""
-    ones = uint64(_ONES)
-    top, lower = ones * uint64(0x80), text | ones * uint64(0x20)
-    digits = (text + ones * uint64(0x80 - 0x30)) & ~(text + ones * uint64(0x80 - 0x3A))
-    letters = (lower + ones * uint64(0x80 - 0x61)) & ~(lower + ones * uint64(0x80 - 0x67)) & top
-    x = (text & ones * uint64(0x0F)) + (letters >> uint64(7)) * uint64(9)
-    x = (x << uint64(4) | x >> uint64(8)) & uint64(0x00FF00FF00FF00FF)
-    x = (x << uint64(8) | x >> uint64(16)) & uint64(0x0000FFFF0000FFFF)
-    x = (x << uint64(16) | x >> uint64(32)) & uint64(0xFFFFFFFF)
-    return (digits | letters) & ~text & top == top, int64(x)
+def _read(
+    data: Array, span: int, rules: Array, field: int, null_edges: Array, null_bytes: Array, misfits: Array
+) -> tuple[int, int]:
+    state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
+    if state == fields.MISFIT and misfits[rules[field, SLOT]] < 0:
+        misfits[rules[field, SLOT]] = word
+    return state, word
 
 
 @kernel
@@ -68,6 +66,7 @@ def parse_rows(
     words: Array,
     states: Array,
     misfits: Array,
+    edges: Array,
 ) -> tuple[int, int, int, int, int]:
     """Fill `words[slot, row]` and `states[slot, row]`, and leave each slot's first misfit in `misfits` as a span.
 
@@ -75,9 +74,27 @@ def parse_rows(
     Returns rows, short rows, the offset of the first short row, a Flaw or 0, and its offset.
     """
     n, width = len(data), len(rules)
-    at = row = short_rows = 0
-    first_short = -1
+    at = row = short_rows = next_try = 0
+    first_short, done = -1, stack_words()
     while at < n:
+        if row >= next_try and at >= plain_rows.MARGIN:
+            rows = plain_rows.find_rows(data, at, (separator, quote, filler), width, edges)
+            for field in range(width if rows else 0):
+                if rules[field, fields.KIND] == fields.SKIP:
+                    continue
+                slot = rules[field, SLOT]
+                own_words, own_states = words[slot, row : row + rows], states[slot, row : row + rows]
+                plain_rows.shortcuts(data, edges, field, rules, own_words, own_states, done)
+                for first in range(0, rows, 64):
+                    left = zeros_in(done, first, rows)
+                    while left:
+                        k, left = first + lowest_bit(left), left & left - uint64(1)
+                        start, stop = plain_rows.field_edges(data, edges, k * width + field, field == width - 1)
+                        span = start << 32 | (stop - start) << 1
+                        own_states[k], own_words[k] = _read(data, span, rules, field, null_edges, null_bytes, misfits)
+            at, row = edges[rows * width] + 1, row + rows
+            next_try = row + _RESTING_ROWS if rows < _FEW_ROWS else row
+            continue
         if blank_line_end(data, at, filler) > at:
             at = blank_line_end(data, at, filler)
             continue
@@ -85,35 +102,12 @@ def parse_rows(
         while not ended:
             if field == width:
                 return row, short_rows, first_short, fields.TOO_MANY_FIELDS, row_start
-            shortcut, slot = rules[uint64(field), SHORTCUT], uint64(rules[uint64(field), SLOT])
-            start, word, state, done = at, 0, fields.PRESENT, False
-            byte = data[uint64(at)]
-            if (byte == separator) | (byte == LF):
-                state, done = fields.NULL, True
-            elif shortcut == fields.HEX and at + 8 < n:
-                done, word = _eight_hex_digits(load_word(data, at))
-                at += 8
-            elif shortcut == fields.SIGNED:
-                negative = byte == parsing.MINUS
-                first = at = at + negative
-                while uint64(data[uint64(at)]) - uint64(parsing.ZERO) <= uint64(9):
-                    word = word * 10 + (data[uint64(at)] - parsing.ZERO)
-                    at += 1
-                word = -word if negative else word
-                done = (0 < at - first <= 18) & ((data[uint64(first)] != parsing.ZERO) | (at == first + 1))
-                done &= rules[uint64(field), LOW] <= word <= rules[uint64(field), HIGH]
-
-            if not (done and ((data[uint64(at)] == separator) | (data[uint64(at)] == LF))):
-                flaw, span, at = fields.find_field(data, start, n, separator, quote)
-                if flaw:
-                    return row, short_rows, first_short, flaw, start
-                state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
-                if state == fields.MISFIT and misfits[slot] < 0:
-                    misfits[slot] = word
-
-            words[slot, uint64(row)], states[slot, uint64(row)] = word, state
-            ended = data[uint64(at)] == LF
-            at, field = at + 1, field + 1
+            flaw, span, end = fields.find_field(data, at, n, separator, quote)
+            if flaw:
+                return row, short_rows, first_short, flaw, at
+            state, word = _read(data, span, rules, field, null_edges, null_bytes, misfits)
+            words[rules[field, SLOT], row], states[rules[field, SLOT], row] = word, state
+            at, field, ended = end + 1, field + 1, data[end] == LF
 
         if field < width:
             short_rows += 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import cupy as cp
@@ -12,7 +13,7 @@ import pylibcudf as plc
 import rmm
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Frame, Integers, frame_rows
+from gpu_etl.engines.base import Column, Frame, Integers, frame_rows, slice_frame
 from gpu_etl.engines.digest import Digest, row_seed
 from gpu_etl.engines.gpu import GpuHandle, columns, elementwise, parquet, tables, tallies
 from gpu_etl.engines.gpu.columns import flat_elements, int64_series, unwrap, wrap
@@ -127,6 +128,12 @@ class GpuEngine:
     def take(self, column: Column, rows: Column) -> Column:
         taken = plc.copying.gather(plc.Table([unwrap(column)]), unwrap(rows), plc.copying.OutOfBoundsPolicy.DONT_CHECK)
         return wrap(taken.columns()[0], column.name)
+
+    def decoded(self, column: Column) -> Column:
+        return column
+
+    def digests(self, frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
+        return [self.digest(slice_frame(frame, *own) if edges[2:] else frame, schema) for own in pairwise(edges)]
 
     def digest(self, frame: Frame, schema: Schema) -> Digest:
         row_hashes = hashes.RowHashes(frame_rows(frame), row_seed(schema))

@@ -1,0 +1,65 @@
+"""Coded columns: strings as Parquet stores them, an int32 code for each row and a dictionary of the values.
+
+Counting, looking up and hashing then work on the dictionary. It may hold a value twice, or one that no row has.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.engines.arrow_types import normalize
+from gpu_etl.engines.cpu import buffers, number_slots
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.jit import kernel
+
+_CODED = pa.dictionary(pa.int32(), pa.string())
+
+
+def is_coded(array: pa.Array) -> bool:
+    return isinstance(array, pa.DictionaryArray)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if is_coded(array) else array
+
+
+def coded(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column that was read as a dictionary. It is made plain if it is not of the one form that kernels take."""
+    if stored.type != _CODED or stored.null_count == len(stored):
+        return normalize(stored)
+    array = stored
+    if isinstance(stored, pa.ChunkedArray):
+        array = stored.chunk(0) if stored.num_chunks == 1 else stored.unify_dictionaries().combine_chunks()
+    low, high = number_slots.bounds(*_codes(array), 0, 0, 0)
+    if low < 0 or high >= len(array.dictionary):
+        raise pa.ArrowInvalid("A code is outside its dictionary")
+    return array
+
+
+def counts(array: pa.DictionaryArray) -> Array:
+    """Of each of the dictionary's values."""
+    found = np.zeros(len(array.dictionary) + 1, np.int64)
+    _tally(*_codes(array), found)
+    return buffers.frozen(found[1:])
+
+
+def spread(array: pa.DictionaryArray, figures: Array, null: int, out: Array) -> None:
+    """Give each row its value's figure, from those of the dictionary's values."""
+    _gather(*_codes(array), np.concatenate([np.array([null], out.dtype), figures]), out)
+
+
+def _codes(array: pa.DictionaryArray) -> tuple[Array, Array]:
+    return buffers.values(indices := array.indices), buffers.validity(indices)
+
+
+@kernel
+def _tally(codes: Array, valid: Array, counts: Array) -> None:
+    """Nulls go first."""
+    for i in range(len(codes)):
+        counts[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))] += 1
+
+
+@kernel
+def _gather(codes: Array, valid: Array, figures: Array, out: Array) -> None:
+    """The nulls' figure comes first."""
+    for i in range(len(codes)):
+        out[i] = figures[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))]
