@@ -107,9 +107,10 @@ def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
 
 
 def _narrowed(array: pa.Array) -> pa.Array:
-    if len(array) < NARROWED_ROWS or array.type not in (pa.int32(), pa.int64()):
+    """A uint64 goes by its bits, which the unchecked cast back restores."""
+    if len(array) < NARROWED_ROWS or array.type not in (pa.int32(), pa.int64(), pa.uint64()):
         return array
-    low, high = number_slots.bounds(buffers.values(array), buffers.validity(array), 0, 0, 0)
+    low, high = number_slots.bounds(buffers.narrow_words(array), buffers.validity(array), 0, 0, 0)
     fitting = next((own for own in _NARROW if own.min <= low and high <= own.max), None)
     return _as_type(array, pa.from_numpy_dtype(fitting.dtype)) if fitting else array
 

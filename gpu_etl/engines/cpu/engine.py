@@ -76,7 +76,7 @@ class CpuEngine:
     def hash_order(self, column: pa.Array, buckets: int) -> tuple[pa.Array, list[int]]:
         bucket = hashing.murmur(column) % buckets
         edges = [0, *np.cumsum(np.bincount(bucket, minlength=buckets)).tolist()]
-        return buffers.to_array(sorting.radix_order(bucket.view(np.uint64)), pa.int64()), edges
+        return buffers.to_array(sorting.radix_order(bucket), pa.int64()), edges
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> pa.Array:
         return buffers.to_array(sorting.radix_order(hashing.random_words(seed, file, first_row, rows)), pa.int64())

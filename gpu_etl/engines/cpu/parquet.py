@@ -73,7 +73,7 @@ def _unwrapped(times: pa.Array) -> pa.Array:
 
 
 def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
-    """And its codec. None is a dictionary. Each is the quickest to write that is no larger than Snappy's usual files."""
+    """And its codec. None is a dictionary. Each is the quickest to write of those about as small as Snappy's."""
     if column.dtype == "int32" and (column.table_size or 0) > _PLAIN_IDS:
         return "PLAIN", "none"
     if column.dtype in INTEGERS:

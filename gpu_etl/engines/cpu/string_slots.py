@@ -158,21 +158,3 @@ def spell_strings(words: Array, tags: Array, arena: Array, offsets: Array, data:
             data[end + k] = words[i] >> 8 * k if length < LONG else int64(arena[place + 8 + k])
         end += length
         offsets[i + 1] = end
-
-
-@kernel
-def fold_pairs(keys: Array, tags: Array, amounts: Array, is_highest: Array, rows: Array, is_first: Array) -> None:
-    """Leave in the first row of each key and tag the sum of their amounts, or the highest. `rows` is a table of -1."""
-    n, size = len(keys), len(rows)
-    for i in range(n):
-        ahead = min(i + AHEAD, n - 1)
-        prefetch(rows, home(keys[ahead], tags[ahead] * 0x2545F4914F6CDD1D, size))
-        at = home(keys[i], tags[i] * 0x2545F4914F6CDD1D, size)
-        while rows[at] >= 0 and (keys[rows[at]] != keys[i] or tags[rows[at]] != tags[i]):
-            at = at + 1 if at + 1 < size else 0
-        first = rows[at]
-        is_first[i] = first < 0
-        if first < 0:
-            rows[at] = i
-        else:
-            amounts[first] = max(amounts[first], amounts[i]) if is_highest[i] else amounts[first] + amounts[i]

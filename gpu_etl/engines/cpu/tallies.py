@@ -1,11 +1,11 @@
-"""Counting values into a few bins."""
+"""Counting values into bins."""
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import BLOCK, stack_words, wide_vectors
+from gpu_etl.engines.cpu.intrinsics import BLOCK, prefetch, stack_words, wide_vectors
 from gpu_etl.engines.histogram import MAGNITUDE, MOST_BINS, Histogram
 from gpu_etl.engines.jit import kernel, scalar
 
@@ -76,3 +76,17 @@ def count_ranks(ids: pa.Array, unknown: int, first: int, ranks: int) -> list[int
     counts = np.zeros(8 * (ranks + 3), np.int64)
     _count_ranks(buffers.narrow_words(ids), buffers.validity(ids), unknown, first, counts)
     return counts.reshape(-1, 8).sum(axis=1)[1:].tolist()
+
+
+@kernel
+def _add_to_cells(cells: Array, amounts: Array, totals: Array) -> None:
+    for row in range(len(cells)):
+        prefetch(totals, cells[min(row + number_slots.AHEAD, len(cells) - 1)])
+        totals[np.uint64(cells[row])] += amounts[row] if len(amounts) else 1
+
+
+def cell_totals(cells: Array, size: int, amounts: Array | None = None) -> Array:
+    """As `np.bincount`, in int64. Each cell is below `size`."""
+    totals = np.zeros(size, np.int64)
+    _add_to_cells(buffers.frozen(cells), buffers.frozen(cells[:0] if amounts is None else amounts), totals)
+    return totals

@@ -35,7 +35,7 @@ def _order(columns: Sequence[pa.Array], descending: bool = False) -> Array:
     return sort_order(*zip(*keys, strict=True))
 
 
-def _changes(column: pa.Array) -> Array:
+def changes(column: pa.Array) -> Array:
     """True for the first row, and for each that differs from the one before."""
     differs = buffers.values(pc.not_equal(column[1:], column[:-1]).fill_null(True)) != 0
     return np.concatenate([np.ones(min(1, len(column)), np.bool_), differs])
@@ -47,7 +47,7 @@ class Groups:
     def __init__(self, key: pa.Array, sort: Sequence[pa.Array]) -> None:
         self._columns = [key, *sort]
         self.order = _order(self._columns)
-        self.is_first = _changes(key.take(self.order))
+        self.is_first = changes(key.take(self.order))
         self.starts = np.flatnonzero(self.is_first)
         self.edges = np.append(self.starts, len(key))
 
@@ -81,9 +81,11 @@ class Aggregate:
             elements = column.take(groups.order if self.ascending else groups.falling_order)
             return pa.ListArray.from_arrays(pa.array(groups.edges, pa.int32()), elements)
         values = column.take(groups.order)
-        counts = groups.sums(buffers.present(values))
+        counts = groups.sums(buffers.present(values)) if values.null_count else np.diff(groups.edges)
         if self.label == "count":
             return pa.array(counts, pa.int32())
+        if self.label in ("min", "max") and _has_no_twins(values):
+            return self._extreme(groups, values, counts)
         if self.label in ("min", "max", "median", "nunique"):
             return self._by_rank(groups, values.take(_order([pa.array(groups.numbers), values])), counts)
         numbers = np.where(buffers.present(values), buffers.values(values), 0)
@@ -102,17 +104,34 @@ class Aggregate:
             variance = groups.sums(apart * apart) / (counts - 1)
             return _reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
 
+    def _extreme(self, groups: Groups, values: pa.Array, counts: Array) -> Column:
+        numbers, (best, worst) = (
+            buffers.values(values),
+            (np.minimum, np.max) if self.label == "min" else (np.maximum, np.min),
+        )
+        if values.null_count:
+            valid = buffers.present(values)
+            numbers = np.where(valid, numbers, worst(numbers[valid]))
+        return buffers.to_array(best.reduceat(numbers, groups.starts), values.type, counts > 0)
+
     def _by_rank(self, groups: Groups, rising: pa.Array, counts: Array) -> Column:
         def at(ranks: Array) -> pa.Array:
             return rising.take(groups.starts + np.maximum(ranks, 0))
 
         if self.label == "nunique":
-            return pa.array(groups.sums((_changes(rising) | groups.is_first) & buffers.present(rising)), pa.int32())
+            return pa.array(groups.sums((changes(rising) | groups.is_first) & buffers.present(rising)), pa.int32())
         if self.label != "median":
             return at((counts - 1) * (self.label == "max"))
         low, high = (buffers.values(at(rank)).astype(np.float64) for rank in ((counts - 1) // 2, counts // 2))
         with np.errstate(all="ignore"):
             return _reals(low / 2 + high / 2, counts > 0)
+
+
+def _has_no_twins(values: pa.Array) -> bool:
+    """Whether it has numbers, and equal ones are the same. Between 0.0 and -0.0, the order of rows chooses."""
+    if not isinstance(values, pa.NumericArray) or values.null_count == len(values):
+        return False
+    return not pa.types.is_floating(values.type) or not (buffers.words(values) == -(2**63)).any()
 
 
 def _reals(values: Array, valid: Array) -> pa.Array:

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type
-from gpu_etl.engines.base import Frame, concat_frames
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.base import Frame, IdRule, concat_frames
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.tuples import from_ordered, key_of, words_of
+from gpu_etl.engines.host.groups import changes
+from gpu_etl.engines.host.tuples import from_ordered, words_of
 
 ROWS, COUNT, SUM, SQUARES, LOWEST, HIGHEST = range(6)
 BITS = 24
@@ -31,14 +32,16 @@ def _slot(column: int, measure: int, place: int = 0) -> int:
 def folds_of(seed: int | None, count: int, position: int, rows: int) -> Array:
     from gpu_etl.engines.cpu.hashes import random_words
 
-    if seed is None or count == 1:
+    if count == 1:
+        return np.zeros(rows, np.int64)
+    if seed is None:
         return np.arange(position, position + rows) % count
     return (random_words(seed, 0, position, rows) % np.uint64(count)).view(np.int64)
 
 
 def _digits(array: pa.Array) -> tuple[list[Array], Array, Array]:
     """Each value's digits from the lowest up, the place of the lowest, and its sign. A null counts as 0."""
-    numbers = np.where(buffers.present(array), buffers.values(array), 0)
+    numbers = np.where(buffers.present(array), buffers.values(array), 0) if array.null_count else buffers.values(array)
     if numbers.dtype.kind != "f" and numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= _DIGIT:
         return [numbers.astype(np.int64)], np.zeros(1, np.int64), np.ones(1, np.int64)
     if numbers.dtype.kind == "f":
@@ -61,35 +64,45 @@ def _squared(digits: Sequence[Array]) -> Iterator[Array]:
         carry = carry >> BITS
 
 
+def copied(key: pa.Array, columns: Sequence[pa.Array], folds: Array) -> list[pa.Array]:
+    """For keeping: a column may be a view of all that its partition was parsed into."""
+    return [pa.concat_arrays([column]) for column in (key, *columns)] + [buffers.to_array(folds, pa.uint8())]
+
+
 def partial_sums(
-    key: pa.Array, columns: Sequence[pa.Array], measures: Collection[int], folds: Array, fold_count: int
+    key: pa.Array, columns: Sequence[pa.Array], measures: Collection[int], folds: pa.Array, fold_count: int
 ) -> Frame:
-    """Of one batch. A key and slot may come more than once."""
+    """Of some rows. A key and slot may come more than once."""
+    from gpu_etl.engines.cpu.tallies import cell_totals
+
     stand_in = pa.array([""]) if buffers.is_text(key) else buffers.to_array(np.zeros(1, np.int64), key.type)
-    encoded = key_of(key).fill_null(stand_in[0]).dictionary_encode()
-    cells = (buffers.words(encoded.indices) * fold_count + folds) * 2 + ~buffers.present(key)
-    size, found = len(encoded.dictionary) * fold_count * 2, list[tuple[Array, Array, Array]]()
+    engine, counter = host_engine(), host_engine().counter(column_schema("", key.type).dtype)
+    counter.add(key)
+    distinct = counter.result()[0]
+    numbers = engine.build_lookup([(distinct, engine.sequence(0, len(distinct)))], len(distinct))
+    cells = buffers.words(numbers.probe(key, IdRule(len(distinct), 0, 1, "int64")))
+    cells = cells * fold_count + buffers.values(folds) if fold_count > 1 else cells
+    size, found = (len(distinct) + 1) * fold_count, list[tuple[Array, Array, Array]]()
 
     def keep(slot: int, amounts: Array, taken: Array | None = None) -> None:
         where = np.flatnonzero(amounts != 0 if taken is None else taken)
-        codes, rest = np.divmod(where, 2 * fold_count)
-        found.append((codes, slot | rest, amounts[where].astype(np.int64)))
+        codes, fold = np.divmod(where, fold_count) if fold_count > 1 else (where, 0)
+        found.append((codes, slot | fold << 1 | (codes == len(distinct)), amounts[where]))
 
     def add_up(number: int, measure: int, digits: Iterator[Array], places: Array) -> None:
         distinct = np.unique(places).tolist()
         for rank, digit in enumerate(digits):
             for place in distinct if digit.any() else ():
                 own = np.where(places == place, digit, 0) if distinct[1:] else digit
-                amounts = np.bincount(cells, own, size)  # exact below 2 ** 29 rows
-                keep(_slot(number, measure, place + rank), amounts)
+                keep(_slot(number, measure, place + rank), cell_totals(cells, size, own))
 
-    keep(_slot(0, ROWS), rows := np.bincount(cells, minlength=size))
+    keep(_slot(0, ROWS), rows := cell_totals(cells, size))
     for number, column in enumerate(columns):
         valid = buffers.present(column)
-        keep(_slot(number, COUNT), counts := np.bincount(cells[valid], minlength=size) if column.null_count else rows)
+        keep(_slot(number, COUNT), counts := cell_totals(cells[valid], size) if column.null_count else rows)
         digits, places, signs = _digits(column)
         if SUM in measures:
-            add_up(number, SUM, (digit * signs for digit in digits), places)
+            add_up(number, SUM, (digit * signs if signs.min() < 0 else digit for digit in digits), places)
         if SQUARES in measures:
             add_up(number, SQUARES, _squared(digits), 2 * places)
         for measure in {LOWEST, HIGHEST}.intersection(measures):  # complemented, the lowest is a highest too
@@ -97,7 +110,8 @@ def partial_sums(
             np.maximum.at(best, cells[valid], ~words if measure == LOWEST else words)
             keep(_slot(number, measure), best, counts)
     codes, slots, amounts = map(np.concatenate, zip(*found, strict=True))
-    return {"value": encoded.dictionary.take(codes), "slot": pa.array(slots), "amount": pa.array(amounts)}
+    value = engine.concat([distinct, stand_in]).take(codes).cast(key.type)
+    return {"value": value, "slot": pa.array(slots), "amount": pa.array(amounts)}
 
 
 def no_sums(dtype: str) -> Frame:
@@ -107,7 +121,7 @@ def no_sums(dtype: str) -> Frame:
 def combined(frames: Sequence[Frame]) -> Frame:
     """With one row for each key and slot."""
     from gpu_etl.engines.cpu.hashes import key_words
-    from gpu_etl.engines.cpu.string_slots import fold_pairs
+    from gpu_etl.engines.cpu.number_slots import fold_pairs
 
     frame = concat_frames(host_engine(), frames)
     value, slots, amounts = frame["value"], buffers.values(frame["slot"]), np.array(buffers.values(frame["amount"]))
@@ -123,12 +137,12 @@ class Figures:
 
     def __init__(self, table: Frame, folds: int) -> None:
         self._slots, self._amounts, self._folds = buffers.values(table["slot"]), buffers.values(table["amount"]), folds
-        self._encoded = table["value"].dictionary_encode()
-        self.keys = self._encoded.dictionary
+        self._is_first = changes(table["value"])  # the table is in order of key
+        self.keys = table["value"].take(np.flatnonzero(self._is_first))
 
     @cached_property
     def _rows(self) -> Array:
-        return np.where(self._slots & 1, len(self.keys), buffers.words(self._encoded.indices))
+        return np.where(self._slots & 1, len(self.keys), np.cumsum(self._is_first) - 1)
 
     def _exact(self, column: int, measure: int) -> tuple[Array, int]:
         """Whole numbers, by fold and key, and the power of two that they count in."""
