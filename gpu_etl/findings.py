@@ -29,16 +29,17 @@ class Findings:
             first, total = self._by_topic.get(finding.topic, (finding, 0))
             self._by_topic[finding.topic] = min(first, finding, key=lambda f: f.position), total + count
 
-    def add_profiles(self, profiles: Mapping[str, Any]) -> None:
-        self.profiles |= {
-            name: self.profiles[name] + new if name in self.profiles else new for name, new in profiles.items()
-        }
+    def add_profiles(self, *more: Mapping[str, Any]) -> None:
+        for name in dict.fromkeys(name for profiles in more for name in profiles):
+            first, *rest = (profiles[name] for profiles in (self.profiles, *more) if name in profiles)
+            self.profiles[name] = first.plus(*rest) if rest else first
 
-    def update(self, other: "Findings") -> None:
-        self.notes |= other.notes
-        self.add_profiles(other.profiles)
-        for finding, count in other._by_topic.values():
-            self.add(finding, count)
+    def update(self, *others: "Findings") -> None:
+        self.add_profiles(*(other.profiles for other in others))
+        for other in others:
+            self.notes |= other.notes
+            for finding, count in other._by_topic.values():
+                self.add(finding, count)
 
     def messages(self) -> list[str]:
         return sorted(finding.message(count) for finding, count in self._by_topic.values())

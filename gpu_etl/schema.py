@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -53,7 +54,12 @@ _CLASHES = {
 
 
 def _tag_set(tags: str | Iterable[str]) -> frozenset[str]:
-    names = [str(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
+    return _parts_of(frozenset([tags] if isinstance(tags, str) else tags))
+
+
+@lru_cache(maxsize=1024)
+def _parts_of(tags: frozenset[str]) -> frozenset[str]:
+    names = map(str, tags)
     return frozenset(part for name in names for part in (name.split("_") if name in _COMPOUND else [name]))
 
 

@@ -5,6 +5,7 @@ A value is held in one of two registers: int64 (a uint64 as its bits) or float64
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,12 @@ def layout(dtype: str) -> int:
 
 def encode(dtype: str, steps: Sequence[Step]) -> Chain:
     """`flip` is the sign bit where the integer is a uint64: xor with it makes signed comparison right."""
+    return _encoded(dtype, tuple(steps), tuple(map(id, steps)))
+
+
+@lru_cache(maxsize=1 << 13)
+def _encoded(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -> Chain:
+    """Equal steps may differ, as 0.0 and -0.0 do, so only the very same ones share a result."""
     ints, floats, origins = [], [], []
     for index, step in enumerate(steps):
         after = dtype_after(dtype, [step])

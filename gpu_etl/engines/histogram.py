@@ -5,6 +5,7 @@ the least that leaves no more than MOST_BINS in use. So bins are narrow near zer
 """
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,10 +49,11 @@ class Histogram:
         starts = np.flatnonzero(np.concatenate([[True], bins[1:] != bins[:-1]])[: len(bins)])
         return Histogram(shift, bins[starts], np.add.reduceat(self.counts, starts))
 
-    def __add__(self, other: "Histogram") -> "Histogram":
-        shift = max(self.shift, other.shift)
-        bins = np.concatenate([own.bins >> (shift - own.shift) for own in (self, other)])
-        return Histogram.of(shift, bins, np.concatenate([self.counts, other.counts]))
+    @classmethod
+    def total(cls, parts: Sequence["Histogram"]) -> "Histogram":
+        shift = max(own.shift for own in parts)
+        bins = np.concatenate([own.bins >> (shift - own.shift) for own in parts])
+        return cls.of(shift, bins, np.concatenate([own.counts for own in parts]))
 
     def edges(self) -> tuple[list[float], list[float]]:
         """The lowest and the highest finite value that each bin can hold."""

@@ -84,7 +84,7 @@ def write_outputs(
         own = replace(options, dtypes={column: dtype for column, dtype in options.dtypes.items() if column in present})
         contents[name] = write(view, staging(name), own, runner, details, watcher=watcher)
     if watcher and watcher.fitted_on:
-        fitted = replace(fitted, profile=watcher.baseline())
+        fitted = replace(fitted, profile=watcher.baseline)
     workflow = saved.save(fitted, staging(WORKFLOW_FOLDER), runner, {**details, "outputs": list(contents)})
     return {WORKFLOW_FOLDER: workflow, **contents}
 

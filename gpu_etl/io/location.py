@@ -216,7 +216,19 @@ class Location:
             raise DataError(f"{self} is damaged: it is not valid JSON ({error}).") from None
 
     def write_json(self, document: object) -> None:
-        self.write(json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+        self.write(_laid_out(document).encode() + b"\n")
+
+
+def _laid_out(value: object, depth: int = 0) -> str:
+    """A line for each key, and for each column or file under one. Python's own indenting is ten times as slow."""
+    if depth == 2 or not value or not isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    if isinstance(value, list):
+        ends, lines = "[]", [_laid_out(item, depth + 1) for item in value]
+    else:
+        ends, lines = "{}", [f"{_laid_out(str(key))}: {_laid_out(item, depth + 1)}" for key, item in value.items()]
+    margin = "\n" + " " * depth
+    return ends[0] + ",".join(f"{margin} {line}" for line in lines) + margin + ends[1]
 
 
 class Sizes:

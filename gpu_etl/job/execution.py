@@ -170,7 +170,7 @@ class Job:
         with collected_warnings() as everything:
             everything += dict.fromkeys([*self._first_warnings, *shared_warnings])
             contents = write_outputs(views, fitted, options, out, work.staging, runner, {"job": self.id}, watcher)
-            fitted = replace(fitted, profile=watcher.baseline() or fitted.profile)
+            fitted = replace(fitted, profile=watcher.baseline or fitted.profile)
             reports.stage(self.file, self.inputs, fitted, watcher, runner, everything, self.id, work.folder)
         for name in self._folders[1:]:
             manifest, parts = contents[name]

@@ -56,7 +56,7 @@ def stage(
     folder = file.out / WORK_FOLDER if is_failed else staging
     _write_quarantine(bad_rows, folder / QUARANTINE)
     (folder / REPORT_PAGE).write(page(report, fitted.graph).encode())
-    (folder / REPORT).write(json.dumps(report, allow_nan=False).encode())  # indented, it takes ten times as long
+    (folder / REPORT).write(json.dumps(report, allow_nan=False).encode())
     if is_failed:
         raise _failure(failed, f"Nothing was committed. See {folder / REPORT_PAGE}")
 

@@ -75,4 +75,5 @@ def usable(column: Bound) -> Bound:
             f"Column {schema.name} is stored as {schema.dtype}, which gpu-etl cannot read. "
             "Leave it out, or store it as a number, text, a time, or a list of one of those."
         )
-    return replace(column, schema=replace(schema, dtype=in_memory(schema.dtype)))
+    dtype = in_memory(schema.dtype)
+    return column if dtype == schema.dtype else replace(column, schema=replace(schema, dtype=dtype))

@@ -1,7 +1,9 @@
 """The columns that a pass gives out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gpu_etl.dtypes import NUMBERS
 from gpu_etl.engines.base import Engine, Frame
@@ -17,6 +19,7 @@ from gpu_etl.runtime import lookups, row_stages
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.schema import Schema
+from gpu_etl.stats.table import Table
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,15 @@ class Projection:
         partitions, changes, findings = lookups.within_memory(wanted, view, partitions, runner)
         return self.rewritten(changes), partitions, findings
 
+    @cached_property
+    def _unbuilt(self) -> list[Table]:
+        """The tables that no thread of this process has begun to build, the largest last."""
+        return sorted(lookups.tables_in(self.expressions.values()), key=lambda table: table.rows)
+
     def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
+        while self._unbuilt:  # threads would otherwise queue for each table in turn
+            with suppress(IndexError):
+                self._unbuilt.pop().lookup(engine)
         evaluator = Evaluator(engine, frame)
         for watch in self.watched.values():
             evaluator.keep(watch.expressions)

@@ -1,9 +1,9 @@
 """What a job learns of its inputs while it writes them."""
 
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import add
+from functools import cached_property
 
+from gpu_etl.findings import Findings
 from gpu_etl.plan.columns import Columns
 from gpu_etl.runtime.quarantine import SetAside
 from gpu_etl.stats.profile import Profile
@@ -19,7 +19,8 @@ class Watcher:
     rows: dict[str, int] = field(default_factory=dict)  # before any are filtered or grouped
     set_aside: dict[str, SetAside | None] = field(default_factory=dict)
 
+    @cached_property
     def baseline(self) -> dict[str, Profile]:
-        found = [self.profiles[name] for name in self.fitted_on]
-        names = dict.fromkeys(name for own in found for name in own)
-        return {name: reduce(add, (own[name] for own in found if name in own)) for name in names}
+        """Once the fitted inputs are written."""
+        (total := Findings()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
+        return total.profiles

@@ -147,8 +147,7 @@ def _write_parts(
         results = runner.map(_write_partitions, job, runs, title, weight)
         record_rows(given, [rows for _, counts, _ in results for rows in counts])
     parts, findings = [part for written, _, _ in results for part in written], Findings()
-    for _, _, found in results:
-        findings.update(found)
+    findings.update(*(found for _, _, found in results))
     read = [partition.rows for partition in (view.source.partitions if has_stages else given)]
     # A folder with no file would have no schema for its readers.
     parts = parts or [_empty_part(staging, projection.schema)]

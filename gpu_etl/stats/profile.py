@@ -34,20 +34,25 @@ class Profile:
     def null_share(self) -> float | None:
         return self.nulls / (self.nulls + self.present) if self.nulls + self.present else None
 
-    def __add__(self, other: "Profile") -> "Profile":
-        words = None if self.words is other.words is None else dict(Counter(self.words) + Counter(other.words))
-        is_many = self.has_many_words or other.has_many_words or len(words or ()) > MOST_WORDS
+    def plus(self, *others: "Profile") -> "Profile":
+        """Many at once cost little more than one."""
+        parts = self, *others
+        worded = [Counter(own.words) for own in parts if own.words is not None]
+        words = dict(sum(worded, Counter[str]())) if worded else None
+        is_many = any(own.has_many_words for own in parts) or len(words or ()) > MOST_WORDS
         return Profile(
-            self.rows + other.rows,
-            self.nulls + other.nulls,
-            _sum(self.numbers, other.numbers),
-            _sum(self.written, other.written),
-            tuple(map(sum, zip(self.ids, other.ids, strict=True))) if self.ids and other.ids else self.ids or other.ids,
-            self.new_ids + other.new_ids,
+            sum(own.rows for own in parts),
+            sum(own.nulls for own in parts),
+            _total([own.numbers for own in parts if own.numbers]),
+            _total([own.written for own in parts if own.written]),
+            tuple(map(sum, zip(*(own.ids for own in parts if own.ids), strict=True))) or None,
+            sum(own.new_ids for own in parts),
             None if is_many else words,
             is_many,
-            self.present + other.present,
+            sum(own.present for own in parts),
         )
+
+    __add__ = plus
 
     def to_json(self) -> dict[str, Any]:
         """What later data is compared with."""
@@ -82,8 +87,8 @@ class Profile:
         )
 
 
-def _sum(a: Histogram | None, b: Histogram | None) -> Histogram | None:
-    return a + b if a and b else a or b
+def _total(parts: list[Histogram]) -> Histogram | None:
+    return Histogram.total(parts) if parts[1:] else next(iter(parts), None)
 
 
 def of_nulls(engine: Engine, column: Column) -> Profile:

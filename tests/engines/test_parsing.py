@@ -1,6 +1,7 @@
 import csv
 import io
 import math
+import random
 import re
 from datetime import UTC, date, datetime
 
@@ -16,10 +17,14 @@ MISFIT = object()
 
 
 def parse(engine, text, dtype, guessed=False):
-    """One field, followed by enough bytes for the fast paths to be tried."""
-    layout = TextLayout(Dialect(",", '"', 2), (TextColumn("x", 0, dtype, guessed),))
-    parsed = engine.parse_text(f"{text},padding!\n".encode(), layout)
-    return MISFIT if parsed.misfits else engine.to_arrow(parsed.frame["x"])[0].as_py()
+    """One field: in the first row, and again where the fast path takes it."""
+    layout, found = TextLayout(Dialect(",", '"', 2), (TextColumn("x", 0, dtype, guessed),)), []
+    for rows in (0, 1) if engine.name == "cpu" else (0,):
+        padding = f",{'padding!' * 9}\n" * rows
+        parsed = engine.parse_text(f"{padding}{text},padding!\n{padding}".encode(), layout)
+        found.append(MISFIT if parsed.misfits else engine.to_arrow(parsed.frame["x"])[rows].as_py())
+    assert found[0] == found[-1]
+    return found[0]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +83,41 @@ def test_the_hex_fast_path_knows_every_byte(engine):
         for text in ("1234567" + chr(code), chr(code) + "abcdef0", "ABC" + chr(code) + "def"):
             expected = int(text, 16) if re.fullmatch("[0-9a-fA-F]+", text) else MISFIT
             assert parse(engine, text, "hex") == expected, text
+
+
+def test_the_integer_fast_path_knows_every_byte_and_length(engine):
+    for code in set(range(1, 256)) - set(b',"\n\r .+'):
+        for text in ("12" + chr(code) + "4", "1" + chr(code) + "3456789012"):
+            assert parse(engine, text, "int64") == (int(text) if re.fullmatch("[0-9]+", text) else MISFIT), text
+    for length in range(1, 20):
+        for number in (10**length - 1, -(10 ** (length - 1)), int("1234567890123456789"[:length])):
+            for dtype, bits in (("int8", 7), ("int32", 31), ("int64", 63)):
+                assert parse(engine, str(number), dtype) == (number if -(2**bits) <= number < 2**bits else MISFIT)
+
+
+@pytest.mark.parametrize("width", [1, 3, 70])
+@pytest.mark.parametrize("odd_share", [0, 0.02])
+def test_long_runs_of_plain_rows_among_odd_ones(engine, width, odd_share):
+    rng, kinds = random.Random(width), [("int64", "hex", "string")[n % 3] for n in range(width)]
+    draw = {
+        "int64": lambda: (value := rng.randrange(-(limit := 10 ** rng.randrange(19)), limit), str(value)),
+        "hex": lambda: (value := rng.getrandbits(rng.choice([32, 32, 32, 64])), f"{value:08x}"),
+        "string": lambda: (value := "é" * rng.randrange(1, 9), value),
+    }
+    rows, lines = [], []
+    for _ in range((3000 if engine.name == "cpu" else 200) // width + 9):
+        values, texts = map(list, zip(*((None, "") if rng.random() < 0.2 else draw[k]() for k in kinds), strict=True))
+        oddity = rng.choice(["quote", "short", "blank"]) if rng.random() < odd_share and width > 1 else None
+        if oddity == "quote":
+            values[2], texts[2] = "a,\nb", '"a,\nb"'
+        if oddity == "short":
+            values, texts = [5, *[None] * (width - 1)], ["5"]
+        rows.append(values)
+        lines.append("  \n" * (oddity == "blank") + ",".join(texts) + rng.choice(["\n", "\r\n"]))
+    columns = tuple(TextColumn(str(n), n, kind) for n, kind in enumerate(kinds) if n != 4)
+    frame = engine.parse_text("".join(lines).encode(), TextLayout(Dialect(",", '"', width, True), columns)).frame
+    for column in columns:
+        assert engine.to_arrow(frame[column.name]).to_pylist() == [row[column.field] for row in rows]
 
 
 @given(st.floats(allow_nan=False), st.sampled_from(["{!r}", "{:.3f}", "{:.25e}"]))

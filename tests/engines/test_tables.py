@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -60,3 +61,50 @@ def test_sorting_is_stable_and_goes_by_utf8_bytes(engine, case):
     keys = [(-count, value.encode() if dtype == "string" else value) for count, value in rows]
     order = engine.to_arrow(engine.sort_order(columns, [True, False])).to_pylist()
     assert order == sorted(range(len(rows)), key=keys.__getitem__)
+
+
+def counted(engine, counter):
+    return dict(zip(*(engine.to_arrow(column).to_pylist() for column in counter.result()), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "centre"), [("int32", 0), ("int32", 2**31 - 1), ("uint32", 2**32 - 1), ("int64", 0), ("uint64", 2**63)]
+)
+def test_keys_that_begin_close_together_and_then_spread(engine, dtype, centre):
+    """On the CPU the table is direct, then hashed, and then has wider slots."""
+    rng, limits, counter, seen = random.Random(1), np.iinfo(dtype), engine.counter(dtype), Counter()
+
+    def near(reach):
+        return [min(max(centre + rng.randint(-reach, reach), limits.min), limits.max) for _ in range(700)]
+
+    for reach in (0, 3, 100, 5000, 2**30, 2**33, 2**64):
+        seen.update(values := near(reach))
+        counter.add(engine.from_arrow(pa.array([None, *values], dtype)))
+        assert counted(engine, counter) == seen
+        keys = engine.from_arrow(pa.array(list(seen), dtype))
+        table = engine.build_lookup([(keys, engine.sequence(3, len(seen)))], len(seen))
+        # Among these are strangers that have a known key's lowest bits.
+        asked = [*values, *near(2**64), *(v ^ 1 << bit for v in values[:9] for bit in range(limits.bits - 1))]
+        found = table.probe(engine.from_arrow(pa.array(asked, dtype)), IdRule(1, 2, 1, "int64"))
+        ids = {key: 3 + n for n, key in enumerate(seen)}
+        assert engine.to_arrow(found).to_pylist() == [ids.get(value, 2) for value in asked]
+
+
+def test_a_count_may_outgrow_32_bits(engine):
+    counter, keys = engine.counter("int32"), engine.from_arrow(pa.array([7, 9], "int32"))
+    counter.add(keys, engine.from_arrow(pa.array([2**31 - 4, 1])))
+    for _ in range(5):
+        counter.add(keys)
+    assert counted(engine, counter) == {7: 2**31 + 1, 9: 6}
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "lowest"), [("int64", -40), ("int64", -(2**63)), ("uint64", 2**63 - 40), ("uint64", 2**64 - 90)]
+)
+def test_sorting_a_small_range_at_any_place(engine, dtype, lowest, reverse):
+    rng = random.Random(2)
+    rows = [(lowest + rng.randrange(90), lowest + rng.randrange(3)) for _ in range(500)]
+    columns = [engine.from_arrow(pa.array(column, dtype)) for column in zip(*rows, strict=True)]
+    order = engine.to_arrow(engine.sort_order(columns, [reverse, reverse])).to_pylist()
+    assert order == sorted(range(500), key=rows.__getitem__, reverse=reverse)

@@ -19,6 +19,7 @@ STARTS = [
     b'a, b, c\n1, "x, y", true\n',
     b'{"a": 1, "b": "x", "c": [1.5]}\n{"a": null, "b": "\\u00e9"}\n',
     "a,b,c\n1,é,3\n".encode("utf-16"),
+    b"a\tb\tc\n" + b"-12\t68fd1e64\t1234567890123\n0\t\t7\r\n" * 5,  # long enough for the fast path
 ]
 PIECES = [
     *(bytes([byte]) for byte in b',;\t|:"\r\n \0\xff\xc3-+.eE09f{}[]\\'),

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.engines.histogram import Histogram
 from tests.jobs import TIGHT, make_job
 from tests.shortcuts import figures, snapshot, written
 
@@ -36,7 +37,7 @@ def test_histograms_merge_to_the_definition(engine, seed, rows, dtype, cut):
     values = [value if value is None or dtype == "float64" else int(value) for value in values]
     parts = (engine.from_arrow(pa.array(own, dtype)) for own in (values[: int(cut * rows)], values[int(cut * rows) :]))
     one, other = (pickle.loads(pickle.dumps(engine.histogram(part, dtype))) for part in parts)
-    total = one + other
+    total = Histogram.total([one, other])
     assert (total.shift, list(zip(total.bins, total.counts, strict=True))) == binned(values)
 
 

@@ -98,6 +98,8 @@ class Writer:
             use_dictionary=[path for path, (encoding, _) in encodings.items() if encoding is None],
             column_encoding={path: encoding for path, (encoding, _) in encodings.items() if encoding},
             compression={path: codec for path, (_, codec) in encodings.items()},
+            # Every row group of ids or of features has about the same range, so no reader could skip one by it.
+            write_statistics=[path for path, own in paths.items() if not own.table_size and own.dtype not in FLOATS],
             write_batch_size=1 << 14,
         )
 

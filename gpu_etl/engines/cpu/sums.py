@@ -19,14 +19,12 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
     total = squares = Fraction(0)
     for start in range(0, len(array), MOST_ROWS):
         part = array[start : start + MOST_ROWS]
-        limbs = np.zeros((EXPONENTS, 6), np.int64)
+        limbs = np.zeros((EXPONENTS if dtype in FLOATS else 1, 6), np.int64)
         if dtype in FLOATS:
             _add_floats(buffers.words(part), buffers.validity(part), limbs)
         else:
-            _add_integers(
-                buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[UNIT_EXPONENT]
-            )
-        more = exact_totals(limbs)
+            _add_integers(buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[0])
+        more = exact_totals(limbs, 0 if dtype in FLOATS else UNIT_EXPONENT)
         total, squares = total + more[0], squares + more[1]
     return total, squares
 

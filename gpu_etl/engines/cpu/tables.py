@@ -35,11 +35,10 @@ def of_ids(batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTabl
 
 def _counting_slots(values: int) -> tuple[int, int]:
     """How many slots a table that may grow takes for so many values, and how many values those may hold."""
-    count = max(_FIRST_SLOTS, 1 << (8 * values - 1).bit_length())
-    if count <= _SPARSE_SLOTS:
-        return count, count // 8
-    count = max(2 * _SPARSE_SLOTS, count // 4)
-    return count, count // 2
+    count = _FIRST_SLOTS
+    while (limit := count // (4 if count <= _SPARSE_SLOTS else 2)) < values:
+        count *= 4 if count < _SPARSE_SLOTS else 2
+    return count, limit
 
 
 def _lookup_slots(values: int) -> tuple[int, int]:
