@@ -100,7 +100,7 @@ class KeyedStatistic(Statistic):
 
     @abstractmethod
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
-        """Partial rows as one partial frame, with a row for each value."""
+        """Partial rows as one partial frame, with about a row for each value."""
 
     @abstractmethod
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:

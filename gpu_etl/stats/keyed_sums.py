@@ -50,7 +50,8 @@ class KeyedSums(KeyedStatistic):
         return _Sums(self)
 
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
-        return keyed_sums.combined(frames)
+        """One frame has few rows to lose, and is combined when it is merged."""
+        return keyed_sums.combined(frames) if frames[1:] else frames[0]
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = keyed_sums.combined(frames)

@@ -18,17 +18,18 @@ def counts(device, operators, partitions, rows):
         pq.write_table(pa.table({f"x{n}": values for n in range(COLUMNS)}), f"{folder}/{number}")
     Path("job.yaml").write_text(
         f"inputs: {{train: {folder}}}\nfeatures: [{{columns: '*', ops: {operators}}}]\ncluster: {{processes: false}}"
+        "\nread: {part_size: 400kB}"  # each file is one partition, and too large to be batched
     )
     device.reset()
     ge.submit("job.yaml", output=f"out-{folder}", engine="gpu")
-    return device.launches, device.syncs, device.bytes_to_host
+    return device.launches, device.syncs, device.bytes_to_host, device.uploads
 
 
 @pytest.mark.parametrize(
     ("operators", "budget"),
     [
-        ("[categorify: {dtype: int32}]", (4, 3, 1000)),
-        ("[fill_missing, clip: {min_value: 0}, normalize: {out_dtype: float32}]", (9, 9, 40_000)),
+        ("[categorify: {dtype: int32}]", (4, 2, 1000, 0)),
+        ("[fill_missing, clip: {min_value: 0}, normalize: {out_dtype: float32}]", (9, 7, 40_000, 5)),
     ],
     ids=["ids", "numbers"],
 )

@@ -134,3 +134,19 @@ def test_a_commit_cut_short_at_any_point_never_looks_finished(here, monkeypatch,
             with pytest.raises(ge.DataError, match="unfinished"):
                 ge.Dataset("out")
     assert (allowed, len(written("out"))) == (8, 4)  # three drafts, the journal twice, two parts and the manifest
+
+
+def test_each_columns_encoding_reads_back_in_duckdb(engine):
+    table = pa.table({"id": pa.array([5, 6, 7], "int32"), "n": [-(2**63), 2**63 - 1, None]})
+    table = table.append_column("x", pa.array([0.5, None, -1.0], "float32")).append_column("w", [["a", None, "a"]])
+    ge.Workflow((["id"] >> ops.HashBucket(2**20)) + ["n", "x", "w"]).transform(ge.Dataset(table)).to_parquet("out")
+    table = table.set_column(0, "id", [[reference.murmur(value) % 2**20 for value in (5, 6, 7)]])
+    assert duckdb.sql("FROM 'out/*.parquet'").fetchall() == [tuple(row.values()) for row in table.to_pylist()]
+    stored = duckdb.sql("SELECT encodings, compression FROM parquet_metadata('out/*.parquet')").fetchall()
+    if engine.name == "cpu":
+        assert [(set(encodings.split(", ")) - {"RLE"}, codec) for encodings, codec in stored] == [
+            ({"PLAIN"}, "UNCOMPRESSED"),
+            ({"DELTA_BINARY_PACKED"}, "UNCOMPRESSED"),
+            ({"PLAIN"}, "SNAPPY"),
+            ({"PLAIN", "RLE_DICTIONARY"}, "SNAPPY"),
+        ]

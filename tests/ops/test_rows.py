@@ -152,3 +152,12 @@ def test_a_workflow_can_be_fitted_on_grouped_ids():
     first = ge.Workflow(["w"] >> ops.Categorify() >> ops.Groupby("k", aggs="max")).fit(TABLE)
     second = ge.Workflow(["w_max"] >> ops.NormalizeMinMax())
     assert second.fit_transform(first.transform(ge.Dataset(TABLE))).to_arrow()[0].to_pylist() == [0.5, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("uint64", 1, 2**64 - 1), ("int8", -128, -3), ("float32", -2.5, -0.0)]
+)
+def test_a_groups_extremes_skip_its_nulls(dtype, low, high):
+    table = pa.table({"k": [1, 2, 1, 3, 1, 4, 4], "v": pa.array([None, None, high, low, low, None, high], dtype)})
+    found = result(["k", "v"] >> ops.Groupby("k", aggs={"v": ["min", "max"]}), table)
+    assert (found["v_min"], found["v_max"]) == ([low, None, low, high], [high, None, low, high])

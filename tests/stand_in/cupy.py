@@ -117,6 +117,7 @@ def arange(start, dtype):
 
 def asarray(a):
     assert isinstance(a, np.ndarray)
+    device.uploads += 1
     return _new(a)
 
 

@@ -13,7 +13,7 @@ class Device:
         self.reset()
 
     def reset(self):
-        self.allocations = self.launches = self.syncs = self.bytes_to_host = self.peak = 0
+        self.allocations = self.launches = self.syncs = self.uploads = self.bytes_to_host = self.peak = 0
         self.capacity = float("inf")
         self.fail_at, self.error = set(), MemoryError
 

@@ -85,6 +85,7 @@ class Column:
 
     @staticmethod
     def from_arrow(obj):
+        device.uploads += 1
         return column_of(obj)
 
     def to_arrow(self):

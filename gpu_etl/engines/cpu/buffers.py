@@ -28,6 +28,12 @@ def allocate(length: int, dtype: DTypeLike) -> Array:
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
+def zeros(length: int, dtype: DTypeLike) -> Array:
+    """For tables. A fresh page that is read before it is written faults twice, and interrupts every other thread."""
+    (array := np.empty(length, dtype)).view(np.uint8).fill(0)
+    return array
+
+
 def byte_view(buffer: Any) -> Array:
     return frozen(np.frombuffer(b"" if buffer is None else buffer, np.uint8))
 

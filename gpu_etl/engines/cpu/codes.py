@@ -37,7 +37,7 @@ def coded(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def counts(array: pa.DictionaryArray) -> Array:
     """Of each of the dictionary's values."""
-    found = np.zeros(len(array.dictionary) + 1, np.int64)
+    found = buffers.zeros(len(array.dictionary) + 1, np.int64)
     _tally(*_codes(array), found)
     return buffers.frozen(found[1:])
 

@@ -39,7 +39,7 @@ def radix_order(words: Array, order: Array | None = None, reverse: bool = False)
     flip, lowest, place_bits = -reverse ^ sign, ~high if reverse else low, rows.bit_length()
     if 0 < high - low < min(4 * rows, _COUNTED):
         out = buffers.allocate(rows, np.int64)
-        _by_counting(words, order, flip, lowest, np.zeros(high - low + 2, np.int64), out)
+        _by_counting(words, order, flip, lowest, buffers.zeros(high - low + 2, np.int64), out)
         return out
     for shift in range(0, max(0, high - low).bit_length(), 64 - place_bits):
         _pack(words, order, flip, lowest, shift, place_bits, packed := buffers.allocate(rows, np.uint64))

@@ -143,7 +143,7 @@ class _Numbers(HashTable):
         direct = max(8, 1 << max(0, self._high - self._low).bit_length())
         self._is_direct, self._limit = direct * np.dtype(kind).itemsize <= 8 * count, limit
         # NumPy asks for huge pages, which random probes need.
-        self._slots = np.zeros(2 * (direct if self._is_direct else count), kind)
+        self._slots = buffers.zeros(2 * (direct if self._is_direct else count), kind)
         if self._size:
             number_slots.rehash(old, *self._table()[:2])
 
@@ -198,7 +198,7 @@ class _Strings(HashTable):
         string_slots.probe_strings(*table, words, buffers.validity(array), null, unknown, ids, *text, self._arena)
 
     def _resize(self, count: int, limit: int) -> None:
-        old, self._limit, self._slots = self._slots, limit, np.zeros(3 * count, np.int64)
+        old, self._limit, self._slots = self._slots, limit, buffers.zeros(3 * count, np.int64)
         string_slots.rehash(old, self._slots, self._salt, count)
 
     def _grow_arena(self, more: int) -> None:

@@ -52,7 +52,7 @@ def histogram(column: pa.Array) -> Histogram:
     numbers, valid = buffers.values(column), buffers.validity(column)
     numbers = numbers if numbers.dtype in (np.int32, np.int64, np.float32) else buffers.widened(numbers, np.float64)
     bins, counts = np.empty((2, MOST_BINS + BLOCK + 1), np.int64)
-    shift, used = _count_bins(numbers, valid, np.zeros(2 * _SLOTS, np.int64), bins, counts)
+    shift, used = _count_bins(numbers, valid, buffers.zeros(2 * _SLOTS, np.int64), bins, counts)
     order = bins[:used].argsort()
     return Histogram(shift, bins[order], counts[order])
 
@@ -87,6 +87,6 @@ def _add_to_cells(cells: Array, amounts: Array, totals: Array) -> None:
 
 def cell_totals(cells: Array, size: int, amounts: Array | None = None) -> Array:
     """As `np.bincount`, in int64. Each cell is below `size`."""
-    totals = np.zeros(size, np.int64)
+    totals = buffers.zeros(size, np.int64)
     _add_to_cells(buffers.frozen(cells), buffers.frozen(cells[:0] if amounts is None else amounts), totals)
     return totals

@@ -175,7 +175,7 @@ class _DeviceWriter:
         self._sink.check()
 
     def _open(self, table: plc.Table) -> plc.io.parquet.ChunkedParquetWriter:
-        """With the host writer's encodings. Every column is nullable, or files would differ in schema by their data."""
+        """Every column is nullable, or files would differ in schema by their data."""
         metadata = plc.io.types.TableInputMetadata(table)
         for column, described in zip(self._schema, metadata.column_metadata, strict=True):
             leaf = described.set_name(column.name).set_nullability(True)

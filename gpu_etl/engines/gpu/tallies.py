@@ -14,7 +14,7 @@ SAMPLE_ROWS = 1 << 12
 def _counted(engine: Engine, words: Integers, valid: Integers) -> list[buffers.Array]:
     counter = engine.counter("int64")
     counter.add(engine.from_words(words, "int64", valid))
-    return [buffers.words(engine.to_arrow(column)) for column in counter.result()]
+    return np.split(buffers.words(engine.to_arrow(engine.concat(counter.result()))), 2)  # one wait, not two
 
 
 def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:

@@ -43,7 +43,7 @@ def _digits(array: pa.Array) -> tuple[list[Array], Array, Array]:
     """Each value's digits from the lowest up, the place of the lowest, and its sign. A null counts as 0."""
     numbers = np.where(buffers.present(array), buffers.values(array), 0) if array.null_count else buffers.values(array)
     if numbers.dtype.kind != "f" and numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= _DIGIT:
-        return [numbers.astype(np.int64)], np.zeros(1, np.int64), np.ones(1, np.int64)
+        return [numbers.astype(np.int32, copy=False)], np.zeros(1, np.int64), np.ones(1, np.int64)
     if numbers.dtype.kind == "f":
         fractions, exponents = np.frexp(np.abs(numbers.astype(np.float64)))
         sizes, (places, shifts) = np.ldexp(fractions, 53).astype(np.uint64), np.divmod(exponents - 53, BITS)
@@ -57,7 +57,7 @@ def _digits(array: pa.Array) -> tuple[list[Array], Array, Array]:
 
 
 def _squared(digits: Sequence[Array]) -> Iterator[Array]:
-    carry = np.zeros(len(digits[0]), np.int64)
+    carry, digits = np.zeros(len(digits[0]), np.int64), [digit.astype(np.int64, copy=False) for digit in digits]
     for place in range(2 * len(digits)):
         carry = carry + sum(digit * digits[place - n] for n, digit in enumerate(digits) if 0 <= place - n < len(digits))
         yield carry & _DIGIT
@@ -78,16 +78,18 @@ def partial_sums(
     stand_in = pa.array([""]) if buffers.is_text(key) else buffers.to_array(np.zeros(1, np.int64), key.type)
     engine, counter = host_engine(), host_engine().counter(column_schema("", key.type).dtype)
     counter.add(key)
-    distinct = counter.result()[0]
+    keys = engine.concat([distinct := counter.result()[0], stand_in]).cast(key.type)
     numbers = engine.build_lookup([(distinct, engine.sequence(0, len(distinct)))], len(distinct))
-    cells = buffers.words(numbers.probe(key, IdRule(len(distinct), 0, 1, "int64")))
+    size, found = (len(distinct) + 1) * fold_count, list[tuple[pa.Array, ...]]()
+    cells = buffers.values(numbers.probe(key, IdRule(len(distinct), 0, 1, "int32" if size < 2**31 else "int64")))
     cells = cells * fold_count + buffers.values(folds) if fold_count > 1 else cells
-    size, found = (len(distinct) + 1) * fold_count, list[tuple[Array, Array, Array]]()
 
     def keep(slot: int, amounts: Array, taken: Array | None = None) -> None:
         where = np.flatnonzero(amounts != 0 if taken is None else taken)
         codes, fold = np.divmod(where, fold_count) if fold_count > 1 else (where, 0)
-        found.append((codes, slot | fold << 1 | (codes == len(distinct)), amounts[where]))
+        found.append(
+            (keys.take(codes), pa.array(slot | fold << 1 | (codes == len(distinct))), pa.array(amounts[where]))
+        )
 
     def add_up(number: int, measure: int, digits: Iterator[Array], places: Array) -> None:
         distinct = np.unique(places).tolist()
@@ -109,9 +111,7 @@ def partial_sums(
             words, best = words_of(column)[valid], np.full(size, -(2**63))
             np.maximum.at(best, cells[valid], ~words if measure == LOWEST else words)
             keep(_slot(number, measure), best, counts)
-    codes, slots, amounts = map(np.concatenate, zip(*found, strict=True))
-    value = engine.concat([distinct, stand_in]).take(codes).cast(key.type)
-    return {"value": value, "slot": pa.array(slots), "amount": pa.array(amounts)}
+    return dict(zip(("value", "slot", "amount"), map(engine.concat, zip(*found, strict=True)), strict=True))
 
 
 def no_sums(dtype: str) -> Frame:

@@ -28,8 +28,8 @@ def run_steps(column: Flat, steps: Sequence[Step]) -> tuple[Flat, list[int]]:
     data = column.bits() if column.dtype in chain.LAYOUT_TYPES else words(column)
     out = cp.empty(rows, "int32" if target in (chain.INT32, chain.FLOAT32) else "int64")
     valid, tallies = cp.empty(rows * nullable, "uint8"), cp.zeros(len(codes), "int64")
-    instructions = cp.asarray(program.ints), cp.asarray(program.floats)
-    _run(rows, *_by_width(data), source, column.valid, *instructions, *_by_width(out), target, valid, tallies)
+    instructions = cp.asarray(np.hstack([program.ints, program.floats.view(np.int64)]))  # one copy to the device
+    _run(rows, *_by_width(data), source, column.valid, instructions, *_by_width(out), target, valid, tallies)
     if max(codes, default=0) >= chain.FINITE_OR_NULL:  # only these count anything, so others need not wait
         for code, step, tally in zip(codes, program.steps, cp.asnumpy(tallies).tolist(), strict=True):
             if tally and code >= chain.REQUIRE_FINITE:
@@ -78,12 +78,10 @@ def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: 
 
 
 @scalar
-def _instruction(
-    codes: Array, constants: Array, k: int, whole: int, real: float, present: bool
-) -> tuple[int, float, bool, bool]:
+def _instruction(codes: Array, k: int, whole: int, real: float, present: bool) -> tuple[int, float, bool, bool]:
     """The registers after instruction `k`, and whether it counted or refused the value."""
     code, a, b, flip = codes[k, 0], codes[k, 1], codes[k, 2], codes[k, 3]
-    x, y = constants[k, 0], constants[k, 1]
+    x, y = np.int64(codes[k, 4]).view(np.float64), np.int64(codes[k, 5]).view(np.float64)
     if not present:
         return a, x, code == chain.FILL_INT or code == chain.FILL_FLOAT, False
     if code == chain.CLAMP_INT:
@@ -115,7 +113,6 @@ def _run(
     source: int,
     valid: Array,
     codes: Array,
-    constants: Array,
     narrow_out: Array,
     wide_out: Array,
     target: int,
@@ -126,7 +123,7 @@ def _run(
         whole, real = _load(narrow, wide, source, row)
         present = len(valid) == 0 or valid[row] != 0
         for k in range(len(tallies)):
-            whole, real, present, counted = _instruction(codes, constants, k, whole, real, present)
+            whole, real, present, counted = _instruction(codes, k, whole, real, present)
             if counted:
                 cuda.atomic.add(tallies, k, 1)
         _store(narrow_out, wide_out, target, row, whole, real)
