@@ -16,6 +16,7 @@ from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.folder_columns import FilePartition
+from gpu_etl.io.location import at_once
 from gpu_etl.io.manifest import schema_beside
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.read_options import ReadOptions
@@ -33,12 +34,9 @@ class ParquetSource(Source):
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
         self.files = files
-        self._groups: list[list[tuple[int, int]]] = []  # rows and bytes of each row group of each file
-        schemas = []
-        for file in files:
-            metadata, schema = _footer(file)
-            self._groups.append(_row_groups(metadata, schema))
-            schemas.append((file, schema, bool(self._groups[-1])))
+        found = at_once(_contents, files, files[0].location)
+        self._groups = [groups for _, groups in found]
+        schemas = [(file, schema, bool(groups)) for file, (schema, groups) in zip(files, found, strict=True)]
         (columns, self._problems), written = unified(schemas, options), schema_beside(files)
         super().__init__(Schema(described(columns, {column.name: column for column in written})), options)
 
@@ -130,8 +128,9 @@ def _footer(file: InputFile) -> tuple[Any, Schema]:
     return parquet.metadata, schema
 
 
-def _row_groups(metadata: Any, schema: Schema) -> list[tuple[int, int]]:
-    """Encoded sizes can be a thousandth of what the values take in memory, so the types count too."""
+def _contents(file: InputFile) -> tuple[Schema, list[tuple[int, int]]]:
+    """Each row group's rows and bytes. Encoded sizes can be a thousandth of those in memory, so the types count too."""
+    metadata, schema = _footer(file)
     row_bytes = sum(dtypes.width(column.dtype) for column in schema)
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups if metadata.num_rows else 0)]
-    return [(group.num_rows, max(group.total_byte_size, group.num_rows * row_bytes)) for group in groups]
+    return schema, [(group.num_rows, max(group.total_byte_size, group.num_rows * row_bytes)) for group in groups]

@@ -64,7 +64,8 @@ def test_a_code_outside_its_dictionary_is_damage():
     plain = {"compression": "none", "write_statistics": False}
     pq.write_table(pa.table({"x": ["a", "b"] + ["c"] * 206}), "in.parquet", **plain)
     run_of_twos = b"\x90\x03\x02"  # the last 200 codes
-    assert (data := Path("in.parquet").read_bytes()).count(run_of_twos) == 1
+    data = Path("in.parquet").read_bytes()
+    assert data.count(run_of_twos) == 1
     ge.Workflow(["x"] >> ops.Categorify()).fit(ge.Dataset("in.parquet"))
     Path("bad.parquet").write_bytes(data.replace(run_of_twos, b"\x90\x03\x03"))
     with pytest.raises(ge.DataError, match=r"bad.parquet is not readable Parquet"):
