@@ -6,7 +6,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from common import FIRST_ID, KEPT, NULL_ID, UNKNOWN_ID, ids_and_numbers, run
+from workload import FIRST_ID, KEPT, NULL_ID, UNKNOWN_ID, ids_and_numbers, run
 
 
 def criteo(files: list[Path], out: Path) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import duckdb
-from common import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
+from workload import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
 
 db = duckdb.connect(config={"max_expression_depth": 10_000})
 

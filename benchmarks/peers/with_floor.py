@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import run
+from workload import run
 
 
 def criteo(files: list[Path], out: Path) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import polars as pl
-from common import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
+from workload import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
 
 
 def criteo(files: list[Path], out: Path) -> None:

@@ -92,11 +92,7 @@ class Cluster:
         return choice
 
     def _start_gpu_workers(self) -> Choice:
-        """This process uses only NVML. A worker with a broken cuDF could hang the start, so a trial goes first."""
-        verdict = local_workers.survey_for_workers(self._options)
-        if not verdict.problem:
-            local_workers.check_gpu_settings(self._options, verdict.cards)
-            verdict = trial.verdict_apart(verdict)
+        verdict = local_workers.tried_for_workers(self._options)
         if not verdict.problem:
             try:
                 started = local_workers.start_gpu_workers(self._options, verdict.cards[: self._options.workers])

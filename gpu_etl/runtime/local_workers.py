@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpu_etl.engines.gpu import trial
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.engines.gpu.survey import MODULES, Verdict, is_importable, survey
 from gpu_etl.errors import ClusterError, WorkflowError
@@ -49,7 +50,15 @@ def survey_for_workers(options: ClusterOptions) -> Verdict:
     return verdict
 
 
-def check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
+def tried_for_workers(options: ClusterOptions) -> Verdict:
+    """This process uses only NVML. A worker with a broken cuDF could hang the start, so a trial goes first."""
+    if (verdict := survey_for_workers(options)).problem:
+        return verdict
+    _check_gpu_settings(options, verdict.cards)
+    return trial.verdict_apart(verdict)
+
+
+def _check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
     check_protocol(options, gpu=True)
     total = min(card.total for card in cards)
     if (pool := in_bytes(options.rmm_pool_size or POOL_SHARE, total)) < LEAST_POOL:

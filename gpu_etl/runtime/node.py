@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 
 from dask.system import CPU_COUNT
 
-from gpu_etl.engines.gpu import trial
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.errors import ClusterError, WorkflowError
 from gpu_etl.runtime import local_workers, preflight, tls
@@ -66,10 +65,7 @@ def _is_loopback(host: str) -> bool:
 def _cards(options: ClusterOptions) -> Sequence[Card]:
     if (wanted := wanted_engine(options.engine)) == "cpu":
         return ()
-    verdict = local_workers.survey_for_workers(options)
-    if not verdict.problem:
-        local_workers.check_gpu_settings(options, verdict.cards)
-        verdict = trial.verdict_apart(verdict)
+    verdict = local_workers.tried_for_workers(options)
     if reason := choose(wanted, {HERE: verdict}).reason:
         notify(f"Starting CPU workers: {reason}. `gpu-etl doctor` says more.")
     return verdict.cards[: options.workers]
