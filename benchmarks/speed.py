@@ -17,6 +17,7 @@ from measuring import HERE, Usage, generate, measure, our_command, script, submi
 
 OURS = "gpu-etl"
 PATIENCE = 4  # a peer is stopped at this many times the best peer's time, and then takes no more turns
+WARM_ROWS, WARM_SECONDS = 200, 5  # a first run on so few compiles kernels and Python files, and is not timed
 SESSIONS = {"groupby": {"groupby_cols": "user", "sort_cols": "time", "aggs": {"item": "list", "time": "max"}}}
 FEATURES = {
     "sessions": [{"columns": ["user", "item", "time"], "ops": [SESSIONS]}],
@@ -76,9 +77,11 @@ class Bench:
     def against_peers(self, key: str) -> Iterator[str]:
         title, kind, work, target = AGAINST_PEERS[key]
         rows = self.rows // 50 if key == "wide" else self.rows
-        measure(self.ours(work, kind, 200, files=2), self.out(OURS))  # compiles the kernels, as a first run does
+        measure(self.ours(work, kind, WARM_ROWS, files=2), self.out(OURS))
         commands, data = {OURS: self.ours(work, kind, rows)}, generate(self.folder, rows, kind)
         for peer in ("polars", "duckdb", *(("dask", "floor") if key == "parquet" else ())):
+            few = generate(self.folder, WARM_ROWS, kind, 2)
+            measure(script(f"peers/with_{peer}.py", work, few, self.out(peer)), self.out(peer), WARM_SECONDS)
             commands[peer] = script(f"peers/with_{peer}.py", work, data, self.out(peer))
         found = self.turns(commands)
         for peer in (name for name, own in found.items() if name not in (OURS, "floor") and not own.was_stopped):
@@ -95,7 +98,7 @@ class Bench:
 
     def _pair(self, title: str, wording: str, target: float, name: str, command: list[str]) -> str:
         found = self.turns({OURS: self.ours("criteo", "parquet", self.rows), name: command})
-        if name != "1,000 files":  # which are other rows
+        if not name.endswith("files"):  # which are other rows
             self.agree(name)
         return f"| {title} | {found[name].seconds / found[OURS].seconds:.2f} {wording} | {target} | {_times(found)} |"
 
@@ -110,13 +113,16 @@ class Bench:
 
     def cluster(self) -> Iterator[str]:
         with _two_workers(self.engine) as address:
-            measure([*self.ours("criteo", "parquet", 200, "cluster", 2), "--scheduler", address], self.out("cluster"))
+            measure(
+                [*self.ours("criteo", "parquet", WARM_ROWS, "cluster", 2), "--scheduler", address], self.out("cluster")
+            )
             command = [*self.ours("criteo", "parquet", self.rows, "cluster"), "--scheduler", address]
             yield self._pair("A running cluster of two workers", "times as long", 1.3, "cluster", command)
 
     def files(self) -> Iterator[str]:
-        command = self.ours("criteo", "parquet", self.rows, "1,000 files", min(1000, self.rows // 1000))
-        yield self._pair("1,000 files against 10", "times as long", 1.3, "1,000 files", command)
+        name = f"{(count := min(1000, self.rows // 1000)):,} files"
+        command = self.ours("criteo", "parquet", self.rows, name, count)
+        yield self._pair(f"{name} against 10", "times as long", 1.3, name, command)
 
     def start(self) -> Iterator[str]:
         commands = {OURS: self.ours("criteo", "tsv", 200, files=1)}

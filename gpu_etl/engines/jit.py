@@ -20,6 +20,11 @@ def scalar(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper of an inner loop that the compiler would take to be too long to copy into it."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
     # numba checks a cached kernel against its own file alone, and names the cache after the function.

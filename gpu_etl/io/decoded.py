@@ -95,15 +95,18 @@ class Decoded:
 
 def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
     """Those of the columns that it has. If its file is gone, the input is simply read again."""
-    wanted = {
-        name: kind for name, (read, kind) in kept.types.items() if columns.get(name) in (read, (read.dtype, "fitted"))
-    }
+    wanted = {name: kind for name, (read, kind) in kept.types.items() if _serves(read, columns.get(name))}
     with suppress(OSError, pa.ArrowInvalid, StopIteration):
         with pa.OSFile(kept.file.path) as file:
             batch = pa.ipc.open_stream(file).read_next_batch()
         stored = dict(zip(kept.types, batch.columns, strict=True))
         return {name: _as_type(stored[name], kind) for name, kind in wanted.items()}
     return {}
+
+
+def _serves(read: ReadType, wanted: ReadType | None) -> bool:
+    """A declared type allows conversions that a fitted one refuses."""
+    return wanted == read or (wanted == (read.dtype, "fitted") and read.origin != "declared")
 
 
 def _narrowed(array: pa.Array) -> pa.Array:

@@ -115,7 +115,7 @@ class TextPartition(FilePartition):
 
     @property
     def piece(self) -> Hashable:
-        return self.file, id(self.options), self.start, self.stop
+        return self.file, repr(self.options.identity()), self.start, self.stop
 
     @property
     def _is_cut(self) -> bool:

@@ -253,7 +253,8 @@ def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
     with _Files(context, job, sizes) as files:
-        for partition in batched(run.partitions, job.part_size):
+        shared = int(skip > 0)  # an earlier task answers for reading that one, so it stays apart
+        for partition in [*run.partitions[:shared], *batched(run.partitions[shared:], job.part_size)]:
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
     empty = [_empty_part(job.staging, job.projection.schema) for size in sizes if not size]

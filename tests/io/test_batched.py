@@ -79,3 +79,11 @@ def test_a_users_function_sees_one_file_at_a_time(files, joined):
     ge.Workflow(graph).fit_transform(ge.Dataset("in")).to_parquet("out")
     assert [len(part) for part in parts("out")] == list(filter(None, SIZES))
     assert not joined
+
+
+@pytest.mark.parametrize("output_files", [None, 1, 3, 7])
+def test_every_files_short_rows_are_counted_once(here, output_files):
+    for number in range(8):
+        (here / f"{number}.csv").write_text("a,b,c\n" + "1,2,3\n" * 9 + "1,2\n")
+    with pytest.warns(ge.GpuEtlWarning, match="^8 rows had fewer"):
+        ge.Dataset("*.csv").to_parquet("out", output_files=output_files)

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_etl as ge
@@ -29,7 +30,7 @@ COLUMNS = {name: [*values, None] * 40 for name, values in EDGES.items()} | {"row
 IDS = {name: ref.categorify(values, values) for name, values in COLUMNS.items()}
 JOB = """\
 inputs: {train: data.csv}
-read: {part_size: 2000}
+read: {part_size: 2000, dtypes: {a: int64}}
 features: [{columns: '*', ops: [categorify]}, {columns: '*', ops: [rename: {postfix: _raw}]}]
 output: out
 """
@@ -100,3 +101,11 @@ def test_what_the_parser_noticed_reaches_the_manifest(parsed):
         summary = ge.submit("job.yaml")
     assert "3 rows" in Path("out/train/_manifest.json").read_text(), summary
     assert set((+parsed).values()) == {1}
+
+
+def test_one_inputs_declared_type_does_not_serve_another(here):
+    pq.write_table(pa.table({"id": [7, 8, 10]}), "one.parquet")
+    inputs = "{valid: one.parquet, train: {path: one.parquet, read: {dtypes: {id: string}}}}"
+    Path("job.yaml").write_text(f"inputs: {inputs}\nfit_on: train\nfeatures: [{{columns: id, ops: [categorify]}}]")
+    with pytest.raises(ge.DataError, match="its fitted type is string"):
+        ge.submit("job.yaml", output="out")

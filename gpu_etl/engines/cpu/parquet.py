@@ -15,7 +15,7 @@ from gpu_etl.schema import ColumnSchema, Schema
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
 _PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
-_INT96 = pa.timestamp("us")
+_INT96_AS_READ = pa.timestamp("us")
 _DAY_MICROS = 86_400_000_000
 _JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
 
@@ -43,7 +43,11 @@ def read_parquet(
         batches = reader.iter_batches(batch_rows, **selection)
     for batch in batches:
         frame = {name: (codes.coded if name in coded else normalize)(batch.column(name)) for name in columns}
-        times = [name for name, array in frame.items() if isinstance(array, pa.TimestampArray) and array.type == _INT96]
+        times = [
+            name
+            for name, array in frame.items()
+            if isinstance(array, pa.TimestampArray) and array.type == _INT96_AS_READ
+        ]
         int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"} if times else ()
         yield frame | {name: _unwrapped(frame[name]) for name in times if name in int96}
 

@@ -55,7 +55,7 @@ def find_rows(data: Array, start: int, marks: tuple[int, int, int], width: int, 
 
 
 @scalar
-def _eight_hex_digits(text: int) -> tuple[bool, int]:
+def eight_hex_digits(text: int) -> tuple[bool, int]:
     """Check and convert eight bytes at once. Adding to a byte below 128 sets its top bit from a chosen value up."""
     ones = uint64(_ONES)
     top, lower = ones * uint64(0x80), text | ones * uint64(0x20)
@@ -94,7 +94,7 @@ def shortcuts(data: Array, edges: Array, field: int, rules: Array, words: Array,
     low, high = rules[field, LOW], rules[field, HIGH]
     if kind == fields.HEX:
         for row in range(rows):
-            fits, word = _eight_hex_digits(uint64(tails[row]))
+            fits, word = eight_hex_digits(uint64(tails[row]))
             done[row], words[row] = fits & (lengths[row] == 8), word if lengths[row] else 0
     elif kind == fields.SIGNED:
         for row in range(rows):

@@ -4,9 +4,9 @@ from numba import int64, uint8, uint64
 
 from gpu_etl.engines.cpu import plain_rows
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import lowest_bit, stack_words, zeros_in
-from gpu_etl.engines.jit import kernel, scalar
-from gpu_etl.engines.scalars import fields
+from gpu_etl.engines.cpu.intrinsics import load_word, lowest_bit, stack_words, zeros_in
+from gpu_etl.engines.jit import inlined, kernel, scalar
+from gpu_etl.engines.scalars import fields, parsing
 from gpu_etl.engines.scalars.fields import LF, SLOT, blank_line_end
 
 _FEW_ROWS = 8  # where the fast path finds fewer, it rests for a while
@@ -52,6 +52,25 @@ def _read(
     if state == fields.MISFIT and misfits[rules[field, SLOT]] < 0:
         misfits[rules[field, SLOT]] = word
     return state, word
+
+
+@inlined
+def _plain_field(data: Array, at: int, separator: int, rules: Array, field: int) -> tuple[int, int, int]:
+    """An empty field, a plain integer or eight hex digits: its state, its word and its end. For others that is -1."""
+    byte, word, fits = data[uint64(at)], 0, False
+    if (byte == separator) | (byte == LF):
+        return fields.NULL, 0, at
+    if rules[field, fields.SHORTCUT] == fields.HEX and at + 8 < len(data):
+        fits, word = plain_rows.eight_hex_digits(load_word(data, at))
+        at += 8
+    elif rules[field, fields.SHORTCUT] == fields.SIGNED:
+        first = at = at + (byte == parsing.MINUS)
+        while uint64(data[uint64(at)]) - uint64(parsing.ZERO) <= uint64(9):
+            word, at = word * 10 + (data[uint64(at)] - parsing.ZERO), at + 1
+        word = -word if byte == parsing.MINUS else word
+        fits = (0 < at - first <= 18) & ((data[uint64(first)] != parsing.ZERO) | (at == first + 1))
+        fits &= rules[field, fields.LOW] <= word <= rules[field, fields.HIGH]
+    return fields.PRESENT, word, at if fits & ((data[uint64(at)] == separator) | (data[uint64(at)] == LF)) else -1
 
 
 @kernel
@@ -102,12 +121,15 @@ def parse_rows(
         while not ended:
             if field == width:
                 return row, short_rows, first_short, fields.TOO_MANY_FIELDS, row_start
-            flaw, span, end = fields.find_field(data, at, n, separator, quote)
-            if flaw:
-                return row, short_rows, first_short, flaw, at
-            state, word = _read(data, span, rules, field, null_edges, null_bytes, misfits)
-            words[rules[field, SLOT], row], states[rules[field, SLOT], row] = word, state
-            at, field, ended = end + 1, field + 1, data[end] == LF
+            state, word, end = _plain_field(data, at, separator, rules, uint64(field))
+            if end < 0:
+                flaw, span, end = fields.find_field(data, at, n, separator, quote)
+                if flaw:
+                    return row, short_rows, first_short, flaw, at
+                state, word = _read(data, span, rules, field, null_edges, null_bytes, misfits)
+            place = uint64(rules[uint64(field), SLOT]), uint64(row)
+            words[place], states[place] = word, state
+            at, field, ended = end + 1, field + 1, data[uint64(end)] == LF
 
         if field < width:
             short_rows += 1
