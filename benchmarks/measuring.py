@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,9 +60,12 @@ def measure(command: list[str], out: Path, limit: float | None = None) -> Usage:
     os.sync()  # so that nobody pays for writing back the last contender's files
     peak, read, was_stopped, started = 0, 0, False, time.perf_counter()
     with tempfile.TemporaryFile("w+") as log, psutil.Popen(command, stdout=log, stderr=log) as process:
-        while process.status() != psutil.STATUS_ZOMBIE:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+        for look in count():
+            if process.status() == psutil.STATUS_ZOMBIE:
+                break
+            if look % 20 == 0:  # finding the children takes long enough to slow what is being timed
+                with suppress(psutil.Error):
+                    peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
             if limit and time.perf_counter() - started > limit:
                 process.kill()
                 was_stopped = True
