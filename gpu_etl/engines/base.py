@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from gpu_etl.engines.digest import Digest
@@ -169,6 +170,11 @@ class Engine(Protocol):
 
 def frame_rows(frame: Frame) -> int:
     return len(next(iter(frame.values())))
+
+
+def frames_between(frame: Frame, edges: Sequence[int]) -> Iterator[Frame]:
+    """The edges go from 0 to the frame's end."""
+    return (slice_frame(frame, *own) if edges[2:] else frame for own in pairwise(edges))
 
 
 def slice_frame(frame: Frame, start: int, stop: int) -> Frame:

@@ -15,14 +15,14 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _NEWEST_KNOWN = 0, 68  # numba whose private cache methods have been tried
 
 
-def scalar(function: Callable[..., Any]) -> Callable[..., Any]:
+def scalar(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     """A helper that kernels call, on any device."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper of an inner loop that the compiler would take to be too long to copy into it."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+    return scalar(function, forceinline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,10 +30,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     # numba checks a cached kernel against its own file alone, and names the cache after the function.
     function.__qualname__ += f"_{_source_digest()}"
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    if numba.config.DISABLE_JIT:
+        return compiled
     with suppress(RuntimeError):  # no folder is writable
-        if numba.version_info.short <= _NEWEST_KNOWN and not numba.config.DISABLE_JIT:
+        if numba.version_info.short <= _NEWEST_KNOWN:
             compiled._cache = _QuickCache(function)
-        elif not numba.config.DISABLE_JIT:
+        else:
             compiled.enable_caching()
     return compiled
 

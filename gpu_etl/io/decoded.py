@@ -96,6 +96,8 @@ class Decoded:
 def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
     """Those of the columns that it has. If its file is gone, the input is simply read again."""
     wanted = {name: kind for name, (read, kind) in kept.types.items() if _serves(read, columns.get(name))}
+    if not wanted:
+        return {}
     with suppress(OSError, pa.ArrowInvalid, StopIteration):
         with pa.OSFile(kept.file.path) as file:
             batch = pa.ipc.open_stream(file).read_next_batch()

@@ -34,9 +34,10 @@ def unified(
 ) -> tuple[list[ColumnSchema], dict[str, str]]:
     """From each file, its schema and whether it has rows. Also what is wrong with each column that cannot be read."""
     columns, holders, problems = dict[str, ColumnSchema](), dict[str, InputFile](), dict[str, str]()
-    distinct = {id(schema): file for file, schema, _ in reversed(files)}  # files may share one
-    firsts = [(file, schema) for file, schema, _ in files if distinct[id(schema)] is file]
-    for file, column in ((file, column) for file, schema in firsts for column in schema):
+    firsts: dict[int, tuple[InputFile, Schema]] = {}
+    for file, schema, _ in files:
+        firsts.setdefault(id(schema), (file, schema))  # files may share one
+    for file, column in ((file, column) for file, schema in firsts.values() for column in schema):
         known = columns.setdefault(name := column.name, column)
         if known is column or type_label(known) == dtypes.NULL:
             columns[name], holders[name] = column, file

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
-from gpu_etl.plan.expressions import goes_by_row, reads
+from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.stages import Gathering
 from gpu_etl.runtime import lookups, passes
 from gpu_etl.runtime.merge import merge
@@ -68,7 +68,7 @@ def gather(
         resources.shard_bytes(),
         resources.exchange_allowance(len(work)) if hold else 0,
         runner.scratch,
-        view.source.part_size if goes_by_row(rewritten.values()) else 0,
+        passes.batching_size(view, rewritten.values()),
         starts,
     )
     parcels, scans = runner.produce(scan, (settings,), work, f"fit {view.name}", weight, hold=hold)

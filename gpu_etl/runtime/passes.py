@@ -17,6 +17,7 @@ from gpu_etl.io.source import Source
 from gpu_etl.io.text_partition import StagedText, TextChunk, TextPartition, WholeText
 from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.columns import Columns, Given
+from gpu_etl.plan.expressions import Expression, goes_by_row
 from gpu_etl.plan.fitted import FittedGraph, source_columns
 from gpu_etl.runtime.pieces import Reading
 from gpu_etl.runtime.quarantine import SetAside, set_aside
@@ -130,6 +131,11 @@ def part_size_of(source: Source, resources: Resources) -> int:
 def job_part_size(view: View, runner: Runner) -> int:
     """A job that resumes keeps the partitions of its first start, whatever its cluster is now."""
     return runner.root.remembered(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
+
+
+def batching_size(view: View, expressions: Iterable[Expression]) -> int:
+    """Within which small partitions may be worked on together."""
+    return view.source.part_size if goes_by_row(expressions) else 0
 
 
 def partitions_of(view: View, runner: Runner) -> list[Partition]:

@@ -4,11 +4,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby
 from typing import Annotated, Any
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Frame, frame_rows, slice_frame
+from gpu_etl.engines.base import Frame, frame_rows, frames_between
 from gpu_etl.findings import Findings
 from gpu_etl.io.batched import batched
 from gpu_etl.io.commit import Contents
@@ -17,7 +17,6 @@ from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, record_rows
 from gpu_etl.plan.columns import Columns
-from gpu_etl.plan.expressions import goes_by_row
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
@@ -133,7 +132,7 @@ def _write_parts(
         files = max(1, min(rows, step * -(-rows * row_bytes(projection.schema) // (step * EQUAL_FILE_BYTES))))
     if is_reordered:
         projection, partitions, dealt = reordered(projection, partitions, seed, demands.grouping, runner, view.name)
-    part_size = view.source.part_size if goes_by_row(projection.expressions.values()) else 0
+    part_size = passes.batching_size(view, projection.expressions.values())
     job = (_Job(projection, staging, None if is_reordered else seed, part_size),)
     title, weight = f"write {view.name}", passes.total_weight(partitions)
     if files:
@@ -200,9 +199,10 @@ class _Files:
                 self._write(frame, self._new_files(partition, part))
 
         advance = channel.advance if wanted.start == 0 else lambda rows, weight: channel.check()
-        return Reading(engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted, True).run(
-            work
+        reading = Reading(
+            engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted, takes_coded=True
         )
+        return reading.run(work)
 
     def _new_files(self, partition: Partition, part: Piece) -> list[int]:
         """The rows of the piece that start a file."""
@@ -214,12 +214,13 @@ class _Files:
     def _write(self, frame: Frame, new_files: list[int]) -> None:
         engine, schema = self._context.engine, self._job.projection.schema
         edges = sorted({0, *new_files, frame_rows(frame)})
-        for (start, stop), digest in zip(pairwise(edges), engine.digests(frame, schema, edges), strict=True):
+        digests = engine.digests(frame, schema, edges)
+        for start, part, digest in zip(edges[:-1], frames_between(frame, edges), digests, strict=True):
             if start in new_files and self._writer and self._writer.rows:
                 self._finish()
             self._writer = self._writer or PartWriter(engine, self._job.staging, schema)
-            self._writer.write(slice_frame(frame, start, stop) if edges[2:] else frame, digest)
-            self._rows += stop - start
+            self._writer.write(part, digest)
+            self._rows += digest.rows
 
     def _finish(self) -> None:
         if self._writer:

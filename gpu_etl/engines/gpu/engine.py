@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any
 
 import cupy as cp
@@ -13,7 +12,7 @@ import pylibcudf as plc
 import rmm
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Frame, Integers, frame_rows, slice_frame
+from gpu_etl.engines.base import Column, Frame, Integers, frame_rows, frames_between
 from gpu_etl.engines.digest import Digest, row_seed
 from gpu_etl.engines.gpu import GpuHandle, columns, elementwise, parquet, tables, tallies
 from gpu_etl.engines.gpu.columns import flat_elements, int64_series, unwrap, wrap
@@ -133,7 +132,7 @@ class GpuEngine:
         return column
 
     def digests(self, frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
-        return [self.digest(slice_frame(frame, *own) if edges[2:] else frame, schema) for own in pairwise(edges)]
+        return [self.digest(part, schema) for part in frames_between(frame, edges)]
 
     def digest(self, frame: Frame, schema: Schema) -> Digest:
         row_hashes = hashes.RowHashes(frame_rows(frame), row_seed(schema))

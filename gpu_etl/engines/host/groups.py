@@ -105,10 +105,8 @@ class Aggregate:
             return _reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
 
     def _extreme(self, groups: Groups, values: pa.Array, counts: Array) -> Column:
-        numbers, (best, worst) = (
-            buffers.values(values),
-            (np.minimum, np.max) if self.label == "min" else (np.maximum, np.min),
-        )
+        numbers = buffers.values(values)
+        best, worst = (np.minimum, np.max) if self.label == "min" else (np.maximum, np.min)
         if values.null_count:
             valid = buffers.present(values)
             numbers = np.where(valid, numbers, worst(numbers[valid]))

@@ -76,7 +76,8 @@ def partial_sums(
     from gpu_etl.engines.cpu.tallies import cell_totals
 
     stand_in = pa.array([""]) if buffers.is_text(key) else buffers.to_array(np.zeros(1, np.int64), key.type)
-    engine, counter = host_engine(), host_engine().counter(column_schema("", key.type).dtype)
+    engine = host_engine()
+    counter = engine.counter(column_schema("", key.type).dtype)
     counter.add(key)
     keys = engine.concat([distinct := counter.result()[0], stand_in]).cast(key.type)
     numbers = engine.build_lookup([(distinct, engine.sequence(0, len(distinct)))], len(distinct))
@@ -92,10 +93,10 @@ def partial_sums(
         )
 
     def add_up(number: int, measure: int, digits: Iterator[Array], places: Array) -> None:
-        distinct = np.unique(places).tolist()
+        used = np.unique(places).tolist()
         for rank, digit in enumerate(digits):
-            for place in distinct if digit.any() else ():
-                own = np.where(places == place, digit, 0) if distinct[1:] else digit
+            for place in used if digit.any() else ():
+                own = np.where(places == place, digit, 0) if used[1:] else digit
                 keep(_slot(number, measure, place + rank), cell_totals(cells, size, own))
 
     keep(_slot(0, ROWS), rows := cell_totals(cells, size))
