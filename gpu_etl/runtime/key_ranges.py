@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Frame, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.base import Frame, concat_frames, frame_rows, slice_frame, take_frame
+from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.host.tuples import key_of
 from gpu_etl.engines.portable import complete_rows
 from gpu_etl.errors import ClusterError
@@ -32,6 +33,8 @@ PLACE = "place"  # the column that has a row's partition, above ROW_BITS, and it
 ROW_BITS = 40
 MOST_BLOCKS = 1024  # of a lot
 BLOCK_BYTES = 1 << 16
+LEAST_LOT_BYTES = 1 << 22  # small lots are sorted in the cache, but each range reads from every lot
+MANY_LOTS = 64
 LEAST_RANGE_BYTES = 1 << 24
 MANY_RANGES = 1024
 UNSHARED_BYTES = 64_000_000  # with no scratch space, so much may pass through the client
@@ -98,11 +101,17 @@ class KeyRange(NamedTuple):
         frames = []
         for bundle, (first, stop) in zip(bundles, self.blocks, strict=True):
             for blocks in exchange.read([(bundle, first, stop)] if first < stop else []):
-                frame = concat_frames(host_engine(), blocks)
-                key = dealing.key(frame)
-                start, end = (pc.sum(pc.less(key, edge[0])).as_py() if len(edge) else None for edge in self[:2])
-                frames.append({name: column[start:end] for name, column in frame.items()})
+                if len(self.high):
+                    blocks[-1] = slice_frame(blocks[-1], 0, _rows_below(dealing.key(blocks[-1]), self.high))
+                if len(self.low):
+                    start = _rows_below(dealing.key(blocks[0]), self.low)
+                    blocks[0] = slice_frame(blocks[0], start, frame_rows(blocks[0]))
+                frames += blocks
         return concat_frames(host_engine(), frames)
+
+
+def _rows_below(keys: pa.Array, edge: pa.Array) -> int:
+    return pc.less(keys, edge[0]).true_count
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,8 @@ def key_ranges(
 ) -> tuple[list[Bundle], list[KeyRange]]:
     """It also counts the partitions' rows."""
     resources, work = runner.resources, {run.key: (run,) for run in passes.long_runs(partitions, runner)}
-    shared, weight = (dealing, keeping, len(work), resources.sorting_budget), passes.total_weight(partitions)
+    weight = passes.total_weight(partitions)
+    shared = dealing, keeping, len(work), min(resources.sorting_budget, max(LEAST_LOT_BYTES, weight // MANY_LOTS))
     dealt = runner.map(_deal_by_key, shared, work, f"sort {name}", weight, recorded=keeping.is_recorded)
     record_rows(partitions, [rows for _, counts, _ in dealt for rows in counts])
     for _, _, found in dealt:
@@ -135,7 +145,7 @@ def key_ranges(
     most = min(resources.sorting_budget, max(LEAST_RANGE_BYTES, int(sizes.sum()) // MANY_RANGES))
     # Later stages are recorded by partition, so a run that resumes has to cut at the same keys.
     bounds = runner.remembered("bounds", lambda: _bounds(heads, sizes, most))
-    ranks = pc.rank(host_engine().concat([heads, bounds]), tiebreaker="dense").to_numpy()
+    ranks = buffers.values(pc.rank(host_engine().concat([heads, bounds]), tiebreaker="dense"))
     *by_lot, edges = np.split(ranks, np.cumsum([len(lot.heads) for lot in lots]))
     before = np.array([[0, *np.searchsorted(own, edges), len(own)] for own in by_lot]).T.tolist()
     return [lot.bundle for lot in lots], [
@@ -150,9 +160,9 @@ def key_ranges(
 
 def _bounds(heads: pa.Array, sizes: np.typing.NDArray[np.int64], most: int) -> pa.Array:
     """Distinct keys above the lowest, so that no range is empty."""
-    order = host_engine().sort_order([heads], [False]).to_numpy()
+    order = buffers.values(host_engine().sort_order([heads], [False]))
     shares = (np.cumsum(sizes[order]) - sizes[order]) // max(1, most)
-    return heads.take(order[np.flatnonzero(np.diff(shares, prepend=-1))]).unique()[1:]
+    return host_engine().take(heads, order[np.flatnonzero(np.diff(shares, prepend=-1))]).unique()[1:]
 
 
 def _deal_by_key(
@@ -165,10 +175,10 @@ def _deal_by_key(
         frame = concat_frames(host, waiting)
         waiting.clear()
         order = host.sort_order([key := dealing.key(frame)], [False])
-        frame = {name: frame.pop(name).take(order) for name in list(frame)}
+        frame = {name: host.take(frame.pop(name), order) for name in list(frame)}
         size = exchange.frame_bytes(frame)
         block = max(1, len(key) * max(size // MOST_BLOCKS, min(BLOCK_BYTES, budget // 8)) // size)
-        heads = key.take(order[::block])
+        heads = host.take(key, buffers.values(order)[::block])
         lots.append(Lot(kept(outbox, exchange.in_blocks(frame, block)), heads, size // len(heads)))
 
     for number, partition in enumerate(run.partitions, run.first):

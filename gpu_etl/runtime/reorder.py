@@ -162,7 +162,9 @@ def _bucketed(frame: Frame, buckets: int) -> Bucketed:
     """It empties the frame as it goes, so that the rows are never held twice."""
     bucket = (buffers.values(frame[KEY]) >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)
     order, sizes = pa.array(sorting.radix_order(bucket)), np.bincount(bucket.view(np.int64), minlength=buckets)
-    return {name: frame.pop(name).take(order) for name in list(frame)}, list(pairwise([0, *np.cumsum(sizes).tolist()]))
+    return {name: host_engine().take(frame.pop(name), order) for name in list(frame)}, list(
+        pairwise([0, *np.cumsum(sizes).tolist()])
+    )
 
 
 def _deal_rows(context: Context, dealing: _Dealing, run: Run) -> tuple[list[Stored], pa.Array, Findings]:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import IdRule
 from tests import reference
 
@@ -108,3 +109,22 @@ def test_sorting_a_small_range_at_any_place(engine, dtype, lowest, reverse):
     columns = [engine.from_arrow(pa.array(column, dtype)) for column in zip(*rows, strict=True)]
     order = engine.to_arrow(engine.sort_order(columns, [reverse, reverse])).to_pylist()
     assert order == sorted(range(500), key=rows.__getitem__, reverse=reverse)
+
+
+SPREADS = {
+    "even": lambda rng, rows: rng.integers(-(2**63), 2**63, rows),
+    "skewed": lambda rng, rows: rng.zipf(1.1, rows),
+    "few and far apart": lambda rng, rows: rng.choice([-(2**63), -5, 2**40, 2**63 - 1], rows),
+    "in clumps": lambda rng, rows: (rng.integers(0, 1 + rows // 33, rows) << 30) + rng.integers(0, 4000, rows),
+    "powers of two": lambda rng, rows: 1 << rng.integers(0, 63, rows),
+    "falling": lambda rng, rows: np.arange(rows)[::-1] * 1001,
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("rows", [0, 1, 2, 32, 33, 2047, 70_000])
+def test_sorting_agrees_with_numpy_however_the_keys_are_spread(spread, rows):
+    rng = np.random.default_rng(rows)
+    first, second = (SPREADS[spread](rng, rows) for _ in range(2))
+    order = host_engine().sort_order([pa.array(first), pa.array(second)], [False, True])
+    assert np.array_equal(order, np.lexsort([~second, first]))

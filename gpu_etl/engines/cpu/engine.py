@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.cpu import buffers, codes, elementwise, parquet, sorting, sums, tables, tallies, text
+from gpu_etl.engines.cpu import buffers, codes, elementwise, parquet, sorting, sums, tables, taking, tallies, text
 from gpu_etl.engines.cpu import hashes as hashing
 from gpu_etl.engines.histogram import Histogram
 
@@ -31,6 +31,7 @@ class CpuEngine:
     digest = staticmethod(hashing.digest)
     digests = staticmethod(hashing.digests)
     decoded = staticmethod(codes.decoded)
+    take = staticmethod(taking.take)
 
     def to_arrow(self, column: pa.Array) -> pa.Array:
         return column
@@ -80,9 +81,6 @@ class CpuEngine:
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> pa.Array:
         return buffers.to_array(sorting.radix_order(hashing.random_words(seed, file, first_row, rows)), pa.int64())
-
-    def take(self, column: pa.Array, rows: pa.Array) -> pa.Array:
-        return column.take(rows)
 
     def concat(self, columns: Sequence[pa.Array]) -> pa.Array:
         if len(set(map(type, columns))) > 1:  # strings, with offsets of both widths

@@ -74,6 +74,16 @@ def lowest_bit(typing_context: Any, word: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def bit_length(typing_context: Any, word: Any) -> Any:
+    """As Python's."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(args[0].type(64), builder.ctlz(args[0], cgutils.false_bit))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def stack_words(typing_context: Any) -> Any:
     """An uninitialized array of BLOCK int64 words, which lasts until the calling function returns."""
     kind = types.Array(types.int64, 1, "C")

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import uint64
+from numba import int64, uint64
 
 from gpu_etl.engines.cpu import buffers, hashes, number_slots, string_slots
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import prefetch
+from gpu_etl.engines.cpu.intrinsics import bit_length, prefetch, wide_vectors
 from gpu_etl.engines.histogram import keys_of
 from gpu_etl.engines.jit import kernel, scalar
 
 _SIGN = -(2**63)
 _COUNTED = 1 << 17  # counting a wider range misses the cache too often
+_RADIX_BITS = 11
+_FEW = 32  # words, which are sorted by insertion
 _UNSORTED = buffers.frozen(np.empty(0, np.int64))
 
 
@@ -30,8 +32,8 @@ def sort_order(columns: Sequence[pa.Array], descending: Sequence[bool]) -> Array
 def radix_order(words: Array, order: Array | None = None, reverse: bool = False) -> Array:
     """`order` (by default the rows as they come), sorted stably by these int64 or uint64 words.
 
-    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's place beside it. Sorting
-    such words is stable, and NumPy does it with vector instructions.
+    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's place beside it. NumPy's
+    sort of such words would do, but on AMD's Zen 4 its AVX-512 code takes several times as long.
     """
     sign, words = _SIGN if words.dtype == np.uint64 else 0, buffers.frozen(words.view(np.int64))
     rows, order = len(words), _UNSORTED if order is None else buffers.frozen(order)
@@ -42,8 +44,10 @@ def radix_order(words: Array, order: Array | None = None, reverse: bool = False)
         _by_counting(words, order, flip, lowest, buffers.zeros(high - low + 2, np.int64), out)
         return out
     for shift in range(0, max(0, high - low).bit_length(), 64 - place_bits):
-        _pack(words, order, flip, lowest, shift, place_bits, packed := buffers.allocate(rows, np.uint64))
-        packed.sort()
+        packed, spare = buffers.allocate(rows, np.uint64), buffers.allocate(rows, np.uint64)
+        _pack(words, order, flip, lowest, shift, place_bits, packed)
+        ends, pending = np.empty(1 << _RADIX_BITS, np.int64), np.empty(2 * (rows // _FEW + 1), np.int64)
+        _sort(packed, place_bits, spare, ends, pending)
         _unpack(packed.view(np.int64), place_bits, order)
         order = buffers.frozen(packed.view(np.int64))
     return order if len(order) else np.arange(rows)
@@ -63,6 +67,63 @@ def _pack(words: Array, order: Array, flip: int, lowest: int, shift: int, place_
     for i in range(len(out)):
         digits = uint64((words[_row(words, order, i)] ^ flip) - lowest) >> uint64(shift)
         out[i] = digits << uint64(place_bits) | uint64(i)
+
+
+@kernel
+def _sort(words: Array, place_bits: int, spare: Array, ends: Array, pending: Array) -> None:
+    """From the highest digit down, so that all passes but the first stay in the cache. Places start in order.
+
+    `pending` is a stack of the runs that are left. They do not overlap, and each is longer than _FEW.
+    """
+    pending[0], pending[1], depth = 0, len(words), 2
+    while depth:
+        depth -= 2
+        start, stop = pending[depth], pending[depth + 1]
+        run = words[start:stop]
+        buckets = _deal(run, place_bits, spare[: len(run)], ends)
+        first = settled = 0
+        for bucket in range(buckets):
+            if ends[bucket] - first > _FEW:
+                _insert(run[settled:first])
+                pending[depth], pending[depth + 1] = start + first, start + ends[bucket]
+                depth, settled = depth + 2, ends[bucket]
+            first = ends[bucket]
+        _insert(run[settled:first])
+
+
+@scalar
+def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
+    """Order it stably by the highest digit that varies. Returns how many buckets are left to sort, which may be 0."""
+    wide_vectors()
+    low, high = ~uint64(0), uint64(0)
+    for i in range(len(run)):
+        low, high, spare[i] = min(low, run[i]), max(high, run[i]), run[i]
+    low = low >> uint64(place_bits) << uint64(place_bits)
+    top = bit_length(high - low)
+    if top <= place_bits:
+        return 0
+    shift = uint64(max(place_bits, top - min(_RADIX_BITS, bit_length(uint64(len(run))))))
+    buckets, total = int64(high - low >> shift) + 1, 0
+    ends[:buckets] = 0
+    for i in range(len(run)):
+        ends[spare[i] - low >> shift] += 1
+    for bucket in range(buckets):
+        ends[bucket], total = total, total + ends[bucket]
+    for i in range(len(run)):
+        word = spare[i]
+        at = ends[word - low >> shift]
+        run[uint64(at)], ends[word - low >> shift] = word, at + 1
+    return buckets if shift > uint64(place_bits) else 0
+
+
+@scalar
+def _insert(run: Array) -> None:
+    for i in range(1, len(run)):
+        word, at = run[uint64(i)], uint64(i)
+        while at and run[at - uint64(1)] > word:
+            run[at] = run[at - uint64(1)]
+            at -= uint64(1)
+        run[at] = word
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
@@ -35,9 +36,14 @@ def _order(columns: Sequence[pa.Array], descending: bool = False) -> Array:
     return sort_order(*zip(*keys, strict=True))
 
 
+def _take(column: pa.Array, rows: Array) -> pa.Array:
+    return host_engine().take(column, rows)
+
+
 def changes(column: pa.Array) -> Array:
     """True for the first row, and for each that differs from the one before."""
-    differs = buffers.values(pc.not_equal(column[1:], column[:-1]).fill_null(True)) != 0
+    unequal = pc.not_equal(column[1:], column[:-1])
+    differs = (buffers.values(unequal) != 0) | ~buffers.present(unequal)
     return np.concatenate([np.ones(min(1, len(column)), np.bool_), differs])
 
 
@@ -47,7 +53,7 @@ class Groups:
     def __init__(self, key: pa.Array, sort: Sequence[pa.Array]) -> None:
         self._columns = [key, *sort]
         self.order = _order(self._columns)
-        self.is_first = changes(key.take(self.order))
+        self.is_first = changes(_take(key, self.order))
         self.starts = np.flatnonzero(self.is_first)
         self.edges = np.append(self.starts, len(key))
 
@@ -76,18 +82,18 @@ class Aggregate:
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
         if self.label in ("first", "last"):
-            return column.take(groups.order[groups.starts if self.label == "first" else groups.edges[1:] - 1])
+            return _take(column, groups.order[groups.starts if self.label == "first" else groups.edges[1:] - 1])
         if self.label == "list":
-            elements = column.take(groups.order if self.ascending else groups.falling_order)
-            return pa.ListArray.from_arrays(pa.array(groups.edges, pa.int32()), elements)
-        values = column.take(groups.order)
+            elements = _take(column, groups.order if self.ascending else groups.falling_order)
+            return pa.ListArray.from_arrays(buffers.to_array(groups.edges, pa.int64()).cast(pa.int32()), elements)
+        values = _take(column, groups.order)
         counts = groups.sums(buffers.present(values)) if values.null_count else np.diff(groups.edges)
         if self.label == "count":
-            return pa.array(counts, pa.int32())
+            return buffers.to_array(counts, pa.int32())
         if self.label in ("min", "max") and _has_no_twins(values):
             return self._extreme(groups, values, counts)
         if self.label in ("min", "max", "median", "nunique"):
-            return self._by_rank(groups, values.take(_order([pa.array(groups.numbers), values])), counts)
+            return self._by_rank(groups, _take(values, _order([pa.array(groups.numbers), values])), counts)
         numbers = np.where(buffers.present(values), buffers.values(values), 0)
         if self.label == "sum" and numbers.dtype.kind != "f":
             exact = groups.sums(numbers.astype(np.int64))
@@ -114,7 +120,7 @@ class Aggregate:
 
     def _by_rank(self, groups: Groups, rising: pa.Array, counts: Array) -> Column:
         def at(ranks: Array) -> pa.Array:
-            return rising.take(groups.starts + np.maximum(ranks, 0))
+            return _take(rising, groups.starts + np.maximum(ranks, 0))
 
         if self.label == "nunique":
             return pa.array(groups.sums((changes(rising) | groups.is_first) & buffers.present(rising)), pa.int32())
@@ -157,9 +163,9 @@ class Lag:
     label = "lag"
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        values, rows = column.take(groups.order), np.arange(len(column))
+        values, rows = _take(column, groups.order), np.arange(len(column))
         partners = np.clip(rows - self.shift, 0, max(0, len(column) - 1))
-        earlier = values.take(partners)
+        earlier = _take(values, partners)
         valid = (partners == rows - self.shift) & (groups.numbers[partners] == groups.numbers)
         return _reals(_differences(values, earlier), valid & buffers.present(values) & buffers.present(earlier))
 
@@ -172,7 +178,7 @@ class Sessions:
     label = "sessions"
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        times, begins = column.take(groups.order), groups.is_first.copy()
+        times, begins = _take(column, groups.order), groups.is_first.copy()
         begins[1:] |= _differences(times[1:], times[:-1]) > self.gap
         return buffers.to_array(np.cumsum(begins & buffers.present(times)) - 1, pa.int64(), buffers.present(times))
 
@@ -184,4 +190,4 @@ class InOrder:
     label = "sort"
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        return column.take(groups.order)
+        return _take(column, groups.order)
