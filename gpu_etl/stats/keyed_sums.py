@@ -4,18 +4,19 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, frame_rows, take_frame
 from gpu_etl.engines.host import keyed_sums, on_host
 from gpu_etl.engines.host.keyed_sums import Figures
+from gpu_etl.engines.host.summing import Summer
 from gpu_etl.engines.host.tuples import key_of
 from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
 from gpu_etl.stats.table import Table
 
 COMBINE_ROWS = 1 << 23
-SUMMED_ROWS = 1 << 23  # or fewer with folds, since each key takes a word for each of them
-WORKING_BYTES = 64  # for each value while it is summed
+MOST_CELLS = 1 << 23  # of keys times folds, before they are turned into rows
+STEP_ROWS = 1 << 18  # whose digits stay in the cache
+ROW_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -69,36 +70,36 @@ def _to_host(engine: Engine, *columns: Column) -> list[Column]:
 
 
 class _Sums:
-    """Batches wait and are summed together: one alone may have nearly as many keys as rows."""
-
     def __init__(self, statistic: KeyedSums) -> None:
         self._statistic, self._parts = statistic, list[Frame]()
-        self._waiting: list[Sequence[Column]] = []  # the key, the columns and the folds
+        self._summer: Summer | None = None
         self.totals: Totals = {"rows": 0, "values": 0, "nulls": 0}
 
     @property
     def nbytes(self) -> int:
-        """With the room that it takes to sum and combine them."""
+        """With the room that it takes to combine them."""
         summed = sum(column.nbytes for part in self._parts for column in part.values())
-        return 4 * summed + sum(2 * own.nbytes + WORKING_BYTES * len(own) for batch in self._waiting for own in batch)
+        return 4 * summed + (self._summer.nbytes + 2 * ROW_BYTES * self._summer.most_rows if self._summer else 0)
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
         own, rows = self._statistic, len(columns[0])
-        if sum(len(batch[0]) for batch in self._waiting) + rows > SUMMED_ROWS // own.folds:
-            self._sum()
-        folds = keyed_sums.folds_of(own.seed, own.folds, own.first_position + place.position, rows)
         key, summed = key_of(*columns[: own.keys]), columns[own.keys :]
-        self._waiting.append(keyed_sums.copied(key, summed, folds))
+        for start in range(0, rows, step := min(STEP_ROWS, MOST_CELLS // own.folds)):
+            keys, *values = (column.slice(start, step) for column in (key, *summed))
+            folds = keyed_sums.folds_of(own.seed, own.folds, own.first_position + place.position + start, len(keys))
+            self._summer = self._summer or Summer(key.type, len(summed), own.measures, own.folds)
+            self._summer.add(keys, values, folds)
+            if self._summer.cells > MOST_CELLS:
+                self._sum()
         nulls = sum(column.null_count for column in summed)
         self.totals = own.merge(
             self.totals, {"rows": rows, "values": rows * (len(summed) or 1) - nulls, "nulls": nulls}
         )
 
     def _sum(self) -> None:
-        if self._waiting:
-            own, columns = self._statistic, list(map(host_engine().concat, zip(*self._waiting, strict=True)))
-            self._waiting = []
-            self._parts.append(keyed_sums.partial_sums(columns[0], columns[1:-1], own.measures, columns[-1], own.folds))
+        if self._summer:
+            self._parts.append(self._summer.rows())
+            self._summer = None
         if self._parts and sum(map(frame_rows, self._parts[1:])) > max(frame_rows(self._parts[0]), COMBINE_ROWS):
             self._parts = [keyed_sums.combined(self._parts)]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
 from gpu_etl.engines.base import IdRule
-from gpu_etl.engines.cpu import buffers, codes, hashes, number_slots, string_slots
+from gpu_etl.engines.cpu import buffers, codes, hashes, number_slots, string_slots, taking
 from gpu_etl.engines.cpu.buffers import Array
 
 _UNWEIGHTED = buffers.frozen(np.empty(0, np.int64))
@@ -21,7 +21,7 @@ _INT32 = range(-(2**31), 2**31)
 
 
 def counter(kind: pa.DataType) -> "HashTable":
-    return _Strings() if kind in (pa.string(), pa.large_string()) else _Numbers(kind)
+    return _Strings() if _is_text(kind) else _Numbers(kind)
 
 
 def of_ids(batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTable":
@@ -31,6 +31,39 @@ def of_ids(batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTabl
         table.place(values, buffers.frozen(buffers.words(ids) + 1), rows)
     assert table is not None
     return table
+
+
+class Numbering:
+    """Gives keys the numbers from 1 up as they come, and null 0."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        zero = np.zeros(2, np.int64)
+        empty = buffers.to_text(zero, zero[:0]) if _is_text(kind) else buffers.to_array(zero[:1], kind)
+        self._kind, self._table, self._keys, self.count = kind, counter(kind), [empty], 1
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes + sum(keys.nbytes for keys in self._keys)
+
+    def of(self, keys: pa.Array) -> Array:
+        """As int32."""
+        self._table.find(keys, 0, _MISSING, numbers := np.empty(len(keys), np.int32))
+        if len(missing := np.flatnonzero(numbers == _MISSING)):
+            (new := counter(self._kind)).add(strangers := taking.take(keys, missing))
+            self._keys.append(distinct := new.result()[0])
+            first, self.count = self.count, self.count + len(distinct)
+            self._table.place(distinct, buffers.frozen(np.arange(first, self.count) + 1), None)
+            self._table.find(strangers, 0, _MISSING, found := np.empty(len(missing), np.int32))
+            numbers[missing] = found
+        return numbers
+
+    def keys(self) -> pa.Array:
+        """By number, with zero or the empty string for null."""
+        return pa.concat_arrays(self._keys)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string())
 
 
 def _counting_slots(values: int) -> tuple[int, int]:
@@ -69,7 +102,7 @@ class HashTable(ABC):
         if codes.is_coded(array):
             codes.spread(array, buffers.values(self.probe(array.dictionary, rule)), rule.null, ids)
             return buffers.to_array(ids, arrow_type(rule.dtype))
-        self._probe(array, rule.null, rule.unknown if rule.buckets == 1 else _MISSING, ids)
+        self.find(array, rule.null, rule.unknown if rule.buckets == 1 else _MISSING, ids)
         if rule.buckets > 1:
             missing = np.flatnonzero(ids == _MISSING)
             strangers = array.take(buffers.to_array(missing, pa.int64()))
@@ -81,8 +114,8 @@ class HashTable(ABC):
     def nbytes(self) -> int: ...
 
     @abstractmethod
-    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
-        """Some of a look-up's `rows` distinct values."""
+    def place(self, values: pa.Array, payloads: Array, rows: int | None) -> None:
+        """Some of a look-up's `rows` distinct values. With None, it grows as they come."""
 
     @abstractmethod
     def result(self) -> tuple[pa.Array, pa.Array]: ...
@@ -92,7 +125,7 @@ class HashTable(ABC):
         """Values that come with weights are taken to be distinct."""
 
     @abstractmethod
-    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None: ...
+    def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None: ...
 
 
 class _Numbers(HashTable):
@@ -107,7 +140,7 @@ class _Numbers(HashTable):
     def nbytes(self) -> int:
         return self._slots.nbytes
 
-    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
+    def place(self, values: pa.Array, payloads: Array, rows: int | None) -> None:
         self._most = max(self._most, int(payloads.max(initial=0)))
         self._insert(values, payloads, rows)
 
@@ -153,7 +186,7 @@ class _Numbers(HashTable):
         numbers = words[:-1].view(np.float64) if pa.types.is_floating(self._kind) else words[:-1]
         return buffers.to_array(numbers, self._kind), buffers.to_array(counts[:-1], pa.int64())
 
-    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
+    def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
         words = hashes.key_words(array, narrow=True)
         number_slots.probe_numbers(*self._table(), words, buffers.validity(array), null, unknown, ids)
 
@@ -167,8 +200,8 @@ class _Strings(HashTable):
     def nbytes(self) -> int:
         return self._slots.nbytes + self._arena.nbytes
 
-    def place(self, values: pa.Array, payloads: Array, rows: int) -> None:
-        if not self._limit:
+    def place(self, values: pa.Array, payloads: Array, rows: int | None) -> None:
+        if rows is not None and not self._limit:
             self._resize(*_lookup_slots(rows))
         self._add(values, payloads)
 
@@ -193,7 +226,7 @@ class _Strings(HashTable):
         string_slots.spell_strings(listed[0, :-1], listed[1, :-1], self._arena, offsets, data)
         return buffers.to_text(offsets, data[: offsets[-1]]), buffers.to_array(listed[2, :-1], pa.int64())
 
-    def _probe(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
+    def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
         (words, *text), table = _string_keys(array), (self._slots, self._salt, len(self._slots) // 3)
         string_slots.probe_strings(*table, words, buffers.validity(array), null, unknown, ids, *text, self._arena)
 

@@ -85,8 +85,6 @@ def _add_to_cells(cells: Array, amounts: Array, totals: Array) -> None:
         totals[np.uint64(cells[row])] += amounts[row] if len(amounts) else 1
 
 
-def cell_totals(cells: Array, size: int, amounts: Array | None = None) -> Array:
-    """As `np.bincount`, in int64. Each cell is below `size`."""
-    totals = buffers.zeros(size, np.int64)
+def add_to_cells(totals: Array, cells: Array, amounts: Array | None) -> None:
+    """As `np.add.at`, with 1 for no amounts."""
     _add_to_cells(buffers.frozen(cells), buffers.frozen(cells[:0] if amounts is None else amounts), totals)
-    return totals
