@@ -25,7 +25,7 @@ from gpu_etl.plan.stages import Gathering
 from gpu_etl.runtime.exchange import frame_bytes
 from gpu_etl.runtime.passes import View, part_size_of
 from gpu_etl.runtime.reorder import row_bytes
-from gpu_etl.runtime.resources import Resources, power_of_two
+from gpu_etl.runtime.resources import Resources, shard_count
 from gpu_etl.stats.base import KeyedStatistic, Place
 from gpu_etl.stats.table import lookup_bytes
 
@@ -93,7 +93,8 @@ def forecast(
     for gatherings in inputs.passes or [[]]:
         keyed = [_sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)]
         sent = [fitted.rows * keys.distinct * keys.width for keys in keyed]
-        shards = [power_of_two(size / resources.shard_bytes(int(sum(sent)))) for size in sent]
+        limits = resources.shard_bytes(total := int(sum(sent))), resources.unsharded_bytes(total)
+        shards = [shard_count(size, *limits) for size in sent]
         # Scans, their reports, merges and theirs, and as many ranges as shards.
         tasks += 2 * min(fitted.partitions, resources.scan_tasks(fitted.weight)) + 3 * sum(shards)
         merged = sum(

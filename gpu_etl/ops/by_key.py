@@ -1,6 +1,6 @@
 """Operators that fit figures for each key, and look them up."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
@@ -33,7 +33,7 @@ from gpu_etl.ops.row_work import Folding
 from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.content import OrderedContent
 from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
-from gpu_etl.stats.table import Table
+from gpu_etl.stats.table import Table, TableUser
 from gpu_etl.validation import Seed, Words, checked_by
 
 _LATER = "split_out", "split_every", "cat_cache", "out_path", "on_host", "name_sep", "tree_width"
@@ -122,14 +122,26 @@ class JoinGroupby(Operator):
 
 
 @dataclass(frozen=True)
-class _Figure:
+class _ByKey(TableUser):
     figures: KeyFigures
     column: int
+
+    @property
+    def used(self) -> Table:
+        return self.figures.used
+
+
+@dataclass(frozen=True)
+class _Figure(_ByKey):
     label: str
     dtype: str
 
+    def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
+        return self.figures.prepared(engine, (self.column, self.label), self._values)
+
     def __call__(self, engine: Engine, key: Column) -> Column:
-        return self.figures.taken(engine, (self.column, self.label), self._values, self.figures.numbers(engine, key))
+        numbers, values = self.prepare(engine)
+        return engine.take(values, numbers(key))
 
     def _values(self) -> Column:
         try:
@@ -199,18 +211,19 @@ class TargetEncoding(Operator):
 
 
 @dataclass(frozen=True)
-class _Encoding:
-    figures: KeyFigures
-    column: int
+class _Encoding(_ByKey):
     smoothing: float
     mean: float | None
     label = "encode"
 
+    def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
+        return self.figures.prepared(engine, (self.column, self.smoothing, self.mean), self._values)
+
     def __call__(self, engine: Engine, key: Column, folds: Any = None) -> Column:
+        numbers, values = self.prepare(engine)
         width = len(self.figures.figures().keys) + 2
         starts = width * self.figures.folds if folds is None else engine.arrays.asarray(width * folds)
-        rows = engine.from_words(engine.words(self.figures.numbers(engine, key)) + starts, "int64")
-        return self.figures.taken(engine, (self.column, self.smoothing, self.mean), self._values, rows)
+        return engine.take(values, engine.from_words(engine.words(numbers(key)) + starts, "int64"))
 
     def refitted(self, table: Table | None) -> "_Encoding":
         return replace(self, figures=replace(self.figures, table=table))

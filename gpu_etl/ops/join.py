@@ -111,10 +111,12 @@ class _Index:
 
     def _numbers(self, engine: Engine, *columns: Column) -> Column:
         key = JOINED(engine, *columns) if columns[1:] else columns[0]
-        return self.table.key_numbers(engine, self._name, lambda: self.rows().keys, key)
+        return self.table.key_numbers(engine, self._name, lambda: self.rows().keys)(key)
 
     def __call__(self, engine: Engine, *columns: Column) -> Column:
-        return self.table.taken(engine, self._name, self.rows().first_rows, self._numbers(engine, *columns))
+        return engine.take(
+            self.table.column(engine, self._name, self.rows().first_rows), self._numbers(engine, *columns)
+        )
 
     def choose(self, engine: Engine, frame: Frame) -> Frame:
         if not self.rows().repeats:
@@ -130,7 +132,8 @@ class _Take:
     label = "take"
 
     def __call__(self, engine: Engine, rows: Column) -> Column:
-        return self.table.taken(engine, self.name, lambda: with_null_row(self.table.whole()[self.name]), rows)
+        values = self.table.column(engine, self.name, lambda: with_null_row(self.table.whole()[self.name]))
+        return engine.take(values, rows)
 
 
 def _matrix(given: Any) -> Any:

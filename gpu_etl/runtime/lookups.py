@@ -51,12 +51,8 @@ def for_few_rows(expressions: Iterable[Expression], budget: int) -> Rewritten:
     return dict(zip(given, rewritten, strict=True))
 
 
-def tables_in(expressions: Iterable[Expression]) -> list[Table]:
-    return list(dict.fromkeys(table for _, table, _ in _probes(expressions)))
-
-
 def _too_large(expressions: Iterable[Expression], budget: int) -> set[Table]:
-    tables = tables_in(expressions)
+    tables = [table for _, table, _ in _probes(expressions)]
     return set(tables) - within_budget(tables, budget)
 
 

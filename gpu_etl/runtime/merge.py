@@ -19,7 +19,7 @@ from gpu_etl.io.scratch import Scratch
 from gpu_etl.runtime import exchange
 from gpu_etl.runtime.exchange import Outbox, Parcel
 from gpu_etl.runtime.pieces import on_device_or_host
-from gpu_etl.runtime.resources import power_of_two
+from gpu_etl.runtime.resources import shard_count
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Held
 from gpu_etl.runtime.tables import TableStore
@@ -84,7 +84,8 @@ def merge(
     limit = resources.shard_bytes(total)
     # An earlier run's shards are kept to, unless they no longer fit.
     limit = min(runner.remembered("shard bytes", lambda: limit), resources.largest_shard)
-    counts = {number: power_of_two(sizes[number] / limit) for number in sorted(sizes, key=lambda n: -sizes[n])}
+    whole = min(runner.remembered("unsharded bytes", lambda: resources.unsharded_bytes(total)), resources.largest_shard)
+    counts = {n: shard_count(sizes[n], limit, whole) for n in sorted(sizes, key=lambda n: -sizes[n])}
     small = [_Shard(number, 0, 1, 0) for number, count in counts.items() if count == 1]
     large = [_Shard(number, n, count, limit) for number, count in counts.items() if count > 1 for n in range(count)]
     bins = min(len(small), runner.remembered("merge tasks", lambda: 4 * resources.threads))

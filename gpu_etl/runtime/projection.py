@@ -12,14 +12,14 @@ from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.names import suggest
 from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
-from gpu_etl.plan.expressions import Evaluator, Expression, guard, reads
+from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
 from gpu_etl.plan.watching import Watch, profiles, watches
 from gpu_etl.runtime import lookups, row_stages
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.schema import Schema
-from gpu_etl.stats.table import Table
+from gpu_etl.stats.table import TableUser
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,18 @@ class Projection:
         return self.rewritten(changes), partitions, findings
 
     @cached_property
-    def _unbuilt(self) -> list[Table]:
-        """The tables that no thread of this process has begun to build, the largest last."""
-        return sorted(lookups.tables_in(self.expressions.values()), key=lambda table: table.rows)
+    def _unprepared(self) -> list[TableUser]:
+        """One for each table that no thread of this process has begun to build, the largest last."""
+        functions: list[object] = [
+            part.function for part in bases(*self.expressions.values()) if isinstance(part, Call)
+        ]
+        users = {own.used: own for own in functions if isinstance(own, TableUser)}
+        return sorted(users.values(), key=lambda own: own.used.rows)
 
     def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
-        while self._unbuilt:  # threads would otherwise queue for each table in turn
+        while self._unprepared:  # threads would otherwise queue for each table in turn
             with suppress(IndexError):
-                self._unbuilt.pop().lookup(engine)
+                self._unprepared.pop().prepare(engine)
         evaluator = Evaluator(engine, frame)
         for watch in self.watched.values():
             evaluator.keep(watch.expressions)

@@ -19,7 +19,7 @@ LEAST_THREAD_BYTES = 250_000_000
 # Longer scans leave less to merge; shorter ones cost less when a worker is lost.
 SCAN_BYTES = 4_000_000_000
 TASK_BYTES = 256_000_000  # of a task that keeps nothing between partitions
-TASKS_PER_THREAD = 8  # so that threads finish together
+TASKS_PER_THREAD = 8, 32  # the more, the closer together threads finish
 _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
 
@@ -52,6 +52,10 @@ def threads_within(limit: int, cores: int) -> int:
 
 def power_of_two(least: float) -> int:
     return 1 << max(0, -int(-least // 1) - 1).bit_length()
+
+
+def shard_count(size: float, shard_bytes: int, unsharded_bytes: int) -> int:
+    return 1 if size <= unsharded_bytes else power_of_two(size / shard_bytes)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,10 @@ class Resources:
         """Less than the largest, where that keeps the threads busy."""
         return min(self.largest_shard, max(self._efficient_size, total // (4 * self.threads)))
 
+    def unsharded_bytes(self, total: int) -> int:
+        """Shards are sorted twice, which pays only for a table of more than twice a thread's share."""
+        return max(self.shard_bytes(total), min(self.largest_shard, 2 * total // self.threads))
+
     @property
     def sorting_budget(self) -> int:
         """How many bytes of whole rows one task deals or sorts at a time. That needs about three times as much."""
@@ -123,7 +131,11 @@ class Resources:
         return self._tasks(weight, min(SCAN_BYTES, 8 * self.thread_memory), 1)
 
     def short_tasks(self, weight: int) -> int:
-        return self._tasks(weight, TASK_BYTES, TASKS_PER_THREAD)
+        """Beyond the fewest, as many as leave each half a partition of the efficient size."""
+        fewest, most = TASKS_PER_THREAD
+        return self._tasks(
+            weight, TASK_BYTES, max(fewest, min(most, 2 * weight // self._efficient_size // self.threads))
+        )
 
     def _tasks(self, weight: int, most_each: int, per_thread: int) -> int:
         """Enough tasks that none has more than `most_each`, in whole rounds of the threads."""

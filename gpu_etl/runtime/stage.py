@@ -78,7 +78,8 @@ class Stage:
         self._keys.append(key)
 
     def _key(self, name: str) -> tuple[str, int]:
-        return f"{name.strip('_').replace('_', '-')}-{self.channel.topic[-32:]}", len(self.tasks)
+        """Dask starts independent tasks in falling order of their keys as text, and the first added should go first."""
+        return f"{name.strip('_').replace('_', '-')}-{self.channel.topic[-32:]}", 10**9 - 1 - len(self.tasks)
 
     def _supplied(self, run: Run) -> Any:
         """A run of a Dask frame's partitions gets them computed."""

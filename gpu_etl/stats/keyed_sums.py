@@ -117,16 +117,17 @@ class KeyFigures:
     folds: int
 
     def figures(self) -> Figures:
-        table = self._table
+        table = self.used
         return table.derived("figures", lambda: Figures(table.whole(), self.folds))
 
-    def numbers(self, engine: Engine, key: Column) -> Column:
-        return self._table.key_numbers(engine, "keys", lambda: self.figures().keys, key)
-
-    def taken(self, engine: Engine, name: Hashable, values: Callable[[], Column], rows: Column) -> Column:
-        return self._table.taken(engine, name, values, rows)
+    def prepared(
+        self, engine: Engine, name: Hashable, values: Callable[[], Column]
+    ) -> tuple[Callable[[Column], Column], Column]:
+        """What gives keys their numbers, and one figure's column."""
+        table = self.used
+        return table.key_numbers(engine, "keys", lambda: self.figures().keys), table.column(engine, name, values)
 
     @property
-    def _table(self) -> Table:
+    def used(self) -> Table:
         assert self.table is not None, "the plan runs no column before its statistics are fitted"
         return self.table

@@ -1,6 +1,7 @@
 """The large part of a fitted statistic, which may be larger than memory."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -75,20 +76,19 @@ class Table:
         batches = ((engine.from_arrow(f["value"]), engine.from_arrow(f["id"])) for f in self.frames())
         return self.derived(("look-up", engine.name), lambda: engine.build_lookup(batches, self.rows))
 
-    def key_numbers(self, engine: Engine, name: Hashable, keys: Callable[[], Column], column: Column) -> Column:
-        """Each value's place among the host's distinct `keys`. After those come null, and then any other value."""
+    def key_numbers(self, engine: Engine, name: Hashable, keys: Callable[[], Column]) -> Callable[[Column], Column]:
+        """Gives each value's place among the host's distinct `keys`. After those come null, and then any other."""
 
-        def build() -> tuple[Lookup, IdRule]:
+        def build() -> Callable[[Column], Column]:
             count = len(distinct := keys())
             lookup = engine.build_lookup([(engine.from_arrow(distinct), engine.sequence(0, count))], count)
-            return lookup, IdRule(count, count + 1, 1, "int64")
+            return lambda column: lookup.probe(column, IdRule(count, count + 1, 1, "int64"))
 
-        lookup, rule = self.derived(("key numbers", name, engine.name), build)
-        return lookup.probe(column, rule)
+        return self.derived(("key numbers", name, engine.name), build)
 
-    def taken(self, engine: Engine, name: Hashable, values: Callable[[], Column], rows: Column) -> Column:
-        """Some rows of a host column that follows from the table."""
-        return engine.take(self.derived(("column", name, engine.name), lambda: engine.from_arrow(values())), rows)
+    def column(self, engine: Engine, name: Hashable, values: Callable[[], Column]) -> Column:
+        """A host column that follows from the table, on this engine."""
+        return self.derived(("column", name, engine.name), lambda: engine.from_arrow(values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.chunks,)
@@ -100,8 +100,19 @@ def lookup_bytes(rows: int, text_bytes: int) -> int:
     return 24 * slots + 2 * text_bytes if text_bytes else 16 * slots
 
 
+class TableUser(ABC):
+    """A function of columns that first has to build something from a table, once in each process."""
+
+    @property
+    @abstractmethod
+    def used(self) -> Table: ...
+
+    @abstractmethod
+    def prepare(self, engine: Engine) -> object: ...
+
+
 @dataclass(frozen=True)
-class Probe:
+class Probe(TableUser):
     """A column's ids. If the table does not fit in memory, the runtime finds them another way."""
 
     label = "look up"
@@ -110,9 +121,16 @@ class Probe:
     rule: IdRule
     is_plain: bool = False  # every fitted value has an id of its own, and they start after three reserved ones
 
-    def __call__(self, engine: Engine, column: Column) -> Column:
+    @property
+    def used(self) -> Table:
         assert self.table is not None, "the plan runs no column before its statistics are fitted"
-        return self.table.lookup(engine).probe(column, self.rule)
+        return self.table
+
+    def prepare(self, engine: Engine) -> Lookup:
+        return self.used.lookup(engine)
+
+    def __call__(self, engine: Engine, column: Column) -> Column:
+        return self.prepare(engine).probe(column, self.rule)
 
 
 def lookup_of(frames: Sequence[Frame]) -> Lookup:
