@@ -58,7 +58,7 @@ def _keys_of(words: Array, bias: int, valid: Array, keys: Array) -> None:
 
 
 @scalar
-def _find(slots: Array, start: int, key: int) -> int:
+def find(slots: Array, start: int, key: int) -> int:
     """Where the key's slot starts, or the free one that it would take."""
     at, last = uint64(start), uint64(len(slots) - 2)
     while (slots[at] != key) & (slots[at + uint64(1)] != 0):
@@ -67,7 +67,7 @@ def _find(slots: Array, start: int, key: int) -> int:
 
 
 @scalar
-def add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
+def _add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
     """Returns how many keys were new. The table has room for them all."""
     wide_vectors()
     homes, amounts, done = stack_words(), stack_words(), stack_words()
@@ -86,7 +86,7 @@ def add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array
         left = zeros_in(done, first, len(keys))
         while left:
             row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
-            at = _find(slots, homes[row], keys[row])
+            at = find(slots, homes[row], keys[row])
             new += slots[at + uint64(1)] == 0
             slots[at] = keys[row]
             slots[at + uint64(1)] += amounts[row]
@@ -105,7 +105,7 @@ def add_numbers(
     while start < len(words) and room > 0:
         stop = min(start + (BLOCK if salt == DIRECT else min(BLOCK, len(slots) // 8)), len(words))
         _keys_of(words[start:stop], bias, valid[start:stop], keys)
-        room -= add_block(slots, salt, keys[: stop - start], valid[start:stop], weights[start:stop])
+        room -= _add_block(slots, salt, keys[: stop - start], valid[start:stop], weights[start:stop])
         start = stop
     return start, room
 
@@ -129,7 +129,7 @@ def probe_numbers(
             left = zeros_in(found, first, len(ids))
             while left:
                 row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
-                found[row] = slots[_find(slots, homes[row], keys[row]) + uint64(1)]
+                found[row] = slots[find(slots, homes[row], keys[row]) + uint64(1)]
         for i in range(len(ids)):
             ids[i] = found[i] - 1 if found[i] else unknown
 
@@ -141,7 +141,7 @@ def rehash(old: Array, slots: Array, salt: int) -> None:
         taken = list_slots(old[start : start + 2 * (BLOCK - 1)], 0, keys, payloads)
         _locate(slots, salt, keys[:taken], homes)
         for i in range(taken):
-            at = _find(slots, _home_of(slots, homes, i), keys[i])
+            at = find(slots, _home_of(slots, homes, i), keys[i])
             slots[at], slots[at + uint64(1)] = keys[i], payloads[i]
 
 

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pyarrow as pa
+from numba import int64, uint64
 
 from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import BLOCK, prefetch, stack_words, wide_vectors
 from gpu_etl.engines.histogram import MAGNITUDE, MOST_BINS, Histogram
-from gpu_etl.engines.jit import kernel, scalar
+from gpu_etl.engines.jit import inlined, kernel, scalar
 
-_SLOTS = 1 << 11  # room for MOST_BINS and a block, with few collisions
-_SALT = 1
+_SLOT_BITS = 11  # room for MOST_BINS and a block, with few collisions
+_GOLDEN = 0x9E3779B97F4A7C15  # as a multiplier, it spreads a run of keys most evenly
 
 
 @kernel
@@ -23,12 +24,26 @@ def _count_bins(numbers: Array, valid: Array, slots: Array, bins: Array, counts:
         for i in range(len(block)):
             word = np.float64(np.float64(block[i]) + 0.0).view(np.int64)  # the sum makes -0.0 into 0.0
             keys[i] = (word ^ ((word >> 63) & MAGNITUDE)) >> shift
-        used += number_slots.add_block(slots, _SALT, keys[: len(block)], valid[start : start + BLOCK], keys[:0])
+        used += _tally(slots, keys[: len(block)], valid[start : start + BLOCK])
         if used > MOST_BINS:
             number_slots.list_slots(slots, 0, bins, counts)
             more, used = _coarsen(slots, bins[:used], counts[:used])
             shift += more
     return shift, number_slots.list_slots(slots, 0, bins, counts)
+
+
+@inlined
+def _tally(slots: Array, keys: Array, amounts: Array) -> int:
+    """Returns how many keys were new. Nearly all are in their home slots, so here a branch costs little."""
+    new, one = 0, uint64(1)
+    for i in range(len(keys)):
+        key, amount = keys[i], int64(amounts[i]) if len(amounts) else 1
+        at = uint64(key) * uint64(_GOLDEN) >> uint64(64 - _SLOT_BITS) << one
+        if slots[at] != key or slots[at + one] == 0:
+            at = number_slots.find(slots, at, key)
+            slots[at], new = key, new + ((slots[at + one] == 0) & (amount != 0))
+        slots[at + one] += amount
+    return new
 
 
 @scalar
@@ -41,7 +56,7 @@ def _coarsen(slots: Array, bins: Array, counts: Array) -> tuple[int, int]:
             block = bins[start : start + BLOCK]
             for i in range(len(block)):
                 keys[i] = block[i] >> tried
-            used += number_slots.add_block(slots, _SALT, keys[: len(block)], keys[:0], counts[start : start + BLOCK])
+            used += _tally(slots, keys[: len(block)], counts[start : start + BLOCK])
         too_few, enough = (tried, enough) if used > MOST_BINS else (too_few, tried)
         if tried == enough == too_few + 1:
             return tried, used
@@ -52,7 +67,7 @@ def histogram(column: pa.Array) -> Histogram:
     numbers, valid = buffers.values(column), buffers.validity(column)
     numbers = numbers if numbers.dtype in (np.int32, np.int64, np.float32) else buffers.widened(numbers, np.float64)
     bins, counts = np.empty((2, MOST_BINS + BLOCK + 1), np.int64)
-    shift, used = _count_bins(numbers, valid, buffers.zeros(2 * _SLOTS, np.int64), bins, counts)
+    shift, used = _count_bins(numbers, valid, buffers.zeros(2 << _SLOT_BITS, np.int64), bins, counts)
     order = bins[:used].argsort()
     return Histogram(shift, bins[order], counts[order])
 
