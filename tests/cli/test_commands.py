@@ -184,6 +184,20 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"pandas", "dask", "numba", "numpy", "pyarrow", "pydantic"}
 
 
+def test_a_job_on_parquet_never_imports_pandas(here):
+    pq.write_table(pa.table({"user": [1, 2, 1], "item": [5, 6, 7], "y": [0, 1, 1]}), "events.parquet")
+    sessions = {"groupby": {"groupby_cols": "user", "sort_cols": "y", "aggs": {"item": "list", "y": "max"}}}
+    works = {"ids": "categorify", "target": {"target_encoding": {"target": "y", "kfold": 1}}, "sessions": sessions}
+    for name, op in works.items():
+        features = [{"columns": ["user", "item", "y"], "ops": [op]}]
+        job = {"inputs": {"train": "events.parquet"}, "features": features, "output": name}
+        (here / f"{name}.yaml").write_text(json.dumps(job))
+    code = "import sys, gpu_etl as ge; [ge.submit(n + '.yaml') for n in sys.argv[1:]]; print('pandas' in sys.modules)"
+    result = subprocess.run([sys.executable, "-c", code, *works], capture_output=True, text=True, check=True)
+    assert result.stdout.split()[-1] == "False"
+    assert [pq.read_table(f"{name}/train").num_rows for name in works] == [3, 3, 2]
+
+
 @pytest.mark.slow
 def test_a_first_run_on_a_terminal_notes_the_compiling_and_draws_bars(here):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(here / "cache"), "TTY_COMPATIBLE": "1", "TERM": "xterm"}

@@ -1,5 +1,7 @@
 import logging
+import random
 import statistics
+from collections import defaultdict
 from fractions import Fraction
 
 import pyarrow as pa
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.stats import keyed_sums
 from tests.ops.cases import target_encoding
 from tests.reference import float32
 
@@ -84,3 +87,36 @@ def test_sums_by_key_are_exact(values):
     total, spread, lowest = ge.Workflow(graph).fit(data).transform_row({"k": 0}).values()
     assert (total, lowest) == (type(values[0])(sum(map(Fraction, values))), min(values))
     assert spread == pytest.approx(float32(statistics.stdev(values)), 2e-7, 1e-44)
+
+
+KEYS = {
+    "int": lambda n: pa.array([None if k == 1 else k * 10**12 for k in n]),
+    "small": lambda n: pa.array([None if k == 1 else k for k in n], "int32"),
+    "float": lambda n: pa.array([None if k == 1 else k / 4 for k in n]),
+    "bool": lambda n: pa.array([None if k == 1 else k % 2 == 1 for k in n]),
+    "text": lambda n: pa.array([None if k == 1 else "key" * k for k in n]),
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+@pytest.mark.parametrize("cells", [24, 1 << 20])
+def test_sums_by_key_as_keys_keep_coming_and_totals_are_drained(monkeypatch, kind, cells):
+    for name, value in {"MOST_CELLS": cells, "STEP_ROWS": 16, "COMBINE_ROWS": 50}.items():
+        monkeypatch.setattr(keyed_sums, name, value)
+    rng = random.Random(0)
+    keys = KEYS[kind]([rng.randrange(2 + row // 8) for row in range(600)])
+    rare = [1e-30, -3e14, 0.0, None]
+    values = [rng.choice(rare) if rng.random() < 0.1 else rng.uniform(-9, 9) for _ in keys]
+    table, groups = pa.table({"k": keys, "v": values}), defaultdict(list)
+    for key, value in zip(keys.to_pylist(), values, strict=True):
+        groups[key].append(value)
+
+    def figures(group):
+        own = [value for value in group if value is not None]
+        return [len(group), *([float(sum(map(Fraction, own))), min(own), max(own)] if own else [None] * 3)]
+
+    found = ge.Workflow(["k"] >> ops.JoinGroupby(["v"], ["count", "sum", "min", "max"])).fit_transform(table)
+    assert [list(row.values()) for row in found.to_pylist()] == [figures(groups[key]) for key in keys.to_pylist()]
+    rows = (table := pa.table({"k": keys, "y": [rng.randrange(2) for _ in keys]})).to_pylist()
+    found = ge.Workflow(["k"] >> ops.TargetEncoding("y", p_smooth=2)).fit_transform(table)
+    assert found.to_pylist() == target_encoding(["k"], 3)(rows, rows)

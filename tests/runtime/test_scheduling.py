@@ -1,0 +1,22 @@
+import pytest
+
+from gpu_etl.engines import host_engine
+from gpu_etl.runtime.resources import Resources, shard_count
+from gpu_etl.runtime.stage import Stage
+
+GB = 10**9
+
+
+def test_tasks_start_in_the_order_given():
+    started = []
+    stage = Stage(host_engine(), None, None, lambda context, number: started.append(number), ())
+    for number in range(120):
+        stage.add([number], None)
+    stage.on_threads(1, print)
+    assert started == list(range(120))
+
+
+@pytest.mark.parametrize(("threads", "memory", "shards"), [(2, 24 * GB, 1), (16, 24 * GB, 16), (2, 3 * GB, 4)])
+def test_a_table_is_sharded_for_memory_or_for_many_threads(threads, memory, shards):
+    resources = Resources(threads, memory, threads * memory)
+    assert shard_count(0.6 * GB, resources.shard_bytes(2 * GB), resources.unsharded_bytes(2 * GB)) == shards
