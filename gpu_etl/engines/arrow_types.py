@@ -72,7 +72,7 @@ def elements(array: pa.Array) -> pa.Array:
 
 def list_offsets(array: pa.Array) -> pa.Array:
     """Where each list starts in `elements(array)`, and where the last one ends."""
-    if len(array) and not array.null_count:
+    if isinstance(array, pa.ListArray | pa.LargeListArray) and len(array) and not array.null_count:
         return pc.subtract(array.offsets, array.offsets[0]).cast(pa.int32())
     lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())
     return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum_checked(lengths)])
