@@ -123,7 +123,9 @@ SPREADS = {
 
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize("rows", [0, 1, 2, 32, 33, 2047, 70_000])
-def test_sorting_agrees_with_numpy_however_the_keys_are_spread(spread, rows):
+@pytest.mark.parametrize("is_zen", [False, True])
+def test_sorting_agrees_with_numpy_however_the_keys_are_spread(monkeypatch, is_zen, spread, rows):
+    monkeypatch.setattr("gpu_etl.engines.cpu.sorting.IS_ZEN", is_zen)
     rng = np.random.default_rng(rows)
     first, second = (SPREADS[spread](rng, rows) for _ in range(2))
     order = host_engine().sort_order([pa.array(first), pa.array(second)], [False, True])

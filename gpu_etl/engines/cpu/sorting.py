@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from llvmlite.binding import get_host_cpu_name
 from numba import int64, uint64
 
 from gpu_etl.engines.cpu import buffers, hashes, number_slots, string_slots
@@ -15,6 +16,8 @@ from gpu_etl.engines.jit import kernel, scalar
 
 _SIGN = -(2**63)
 _COUNTED = 1 << 17  # counting a wider range misses the cache too often
+# NumPy's vector sort beats `_sort` on Intel's processors, but on AMD's Zen 4 it takes several times as long.
+IS_ZEN = get_host_cpu_name().startswith("znver")
 _RADIX_BITS = 11
 _FEW = 32  # words, which are sorted by insertion
 _UNSORTED = buffers.frozen(np.empty(0, np.int64))
@@ -32,8 +35,8 @@ def sort_order(columns: Sequence[pa.Array], descending: Sequence[bool]) -> Array
 def radix_order(words: Array, order: Array | None = None, reverse: bool = False) -> Array:
     """`order` (by default the rows as they come), sorted stably by these int64 or uint64 words.
 
-    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's place beside it. NumPy's
-    sort of such words would do, but on AMD's Zen 4 its AVX-512 code takes several times as long.
+    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's place beside it, which
+    makes any sort of such words stable.
     """
     sign, words = _SIGN if words.dtype == np.uint64 else 0, buffers.frozen(words.view(np.int64))
     rows, order = len(words), _UNSORTED if order is None else buffers.frozen(order)
@@ -44,10 +47,12 @@ def radix_order(words: Array, order: Array | None = None, reverse: bool = False)
         _by_counting(words, order, flip, lowest, buffers.zeros(high - low + 2, np.int64), out)
         return out
     for shift in range(0, max(0, high - low).bit_length(), 64 - place_bits):
-        packed, spare = buffers.allocate(rows, np.uint64), buffers.allocate(rows, np.uint64)
-        _pack(words, order, flip, lowest, shift, place_bits, packed)
-        ends, pending = np.empty(1 << _RADIX_BITS, np.int64), np.empty(2 * (rows // _FEW + 1), np.int64)
-        _sort(packed, place_bits, spare, ends, pending)
+        _pack(words, order, flip, lowest, shift, place_bits, packed := buffers.allocate(rows, np.uint64))
+        if IS_ZEN:
+            ends, pending = np.empty(1 << _RADIX_BITS, np.int64), np.empty(2 * (rows // _FEW + 1), np.int64)
+            _sort(packed, place_bits, buffers.allocate(rows, np.uint64), ends, pending)
+        else:
+            packed.sort()
         _unpack(packed.view(np.int64), place_bits, order)
         order = buffers.frozen(packed.view(np.int64))
     return order if len(order) else np.arange(rows)
