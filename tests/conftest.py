@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,7 @@ from gpu_etl.runtime.stage import Stage
 from tests import stand_in
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+gc.set_threshold(100_000)  # as the command does
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -19,8 +19,11 @@ from gpu_etl.io.records import MISSING, Records
 from gpu_etl.job.execution import Job
 from gpu_etl.runtime import stage
 from gpu_etl.verification import verify_path
-from tests.jobs import TIGHT, WORKFLOW, digests, make_job
+from tests.jobs import WORKFLOW, digests, make_job
 from tests.shortcuts import committed, figures, snapshot, written
+
+# Tight enough that every kind of stage records its work. A run takes time with the square of its shards.
+TIGHT = {"workers": 1, "memory_limit": "200kB"}
 
 
 @pytest.fixture
@@ -76,7 +79,7 @@ def test_only_the_unfinished_tasks_run_again(expected, tasks, here):
 
 
 @pytest.mark.parametrize("stage_name", ["scan", "_merge", "_number", "_reply", "_write_partitions"])
-@pytest.mark.parametrize("later", [{"workers": 3, "memory_limit": "50kB"}, {}], ids=["smaller", "larger"])
+@pytest.mark.parametrize("later", [{"workers": 3, "memory_limit": "140kB"}, {}], ids=["smaller", "larger"])
 def test_another_cluster_finishes_it(expected, tasks, stage_name, later):
     whole = tasks.of_a_whole_run()
     tasks.stop_after(whole.index(stage_name) + 1)

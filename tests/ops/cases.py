@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from fractions import Fraction
 
@@ -147,9 +147,12 @@ def target_encoding(keys, folds):
 
     def definition(fitted, rows):
         mean, result = statistics.mean(present(column(fitted, "y")) or [0]), []
+        is_folded, by_key = rows == fitted and folds > 1, defaultdict(list)
+        for position, row in enumerate(fitted):
+            by_key[tuple(row[key] for key in keys)].append((fold(position), row["y"]))
         for position, row in enumerate(rows):
-            others = [r for n, r in enumerate(fitted) if rows != fitted or folds == 1 or fold(n) != fold(position)]
-            own = present(other["y"] for other in others if all(other[key] == row[key] for key in keys))
+            left_out = fold(position) if is_folded else None
+            own = present(y for its_fold, y in by_key[tuple(row[key] for key in keys)] if its_fold != left_out)
             result.append({f"TE_{'_'.join(keys)}_y": ref.float32((sum(own) + 2 * mean) / (len(own) + 2))})
         return result
 

@@ -2,7 +2,8 @@
 
 import json
 import random
-from collections import Counter
+from bisect import insort
+from collections import Counter, defaultdict
 from datetime import datetime
 
 import dask.dataframe as dd
@@ -100,8 +101,12 @@ def test_by_boundary(dataset):
 
 @pytest.mark.parametrize("column", ["ts", None])
 def test_by_each_keys_last_rows(dataset, column):
+    histories = defaultdict(list)
+    for row in ROWS:
+        insort(histories[row["user"]], (row[column or "n"], row["n"]))
+
     def part_of(row):
-        history = sorted((r[column or "n"], r["n"]) for r in ROWS if r["user"] == row["user"])
+        history = histories[row["user"]]
         if row["user"] is None or len(history) <= 3:
             return "train"
         return {0: "test", 1: "valid", 2: "valid"}.get(history[::-1].index((row[column or "n"], row["n"])), "train")
