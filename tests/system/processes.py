@@ -8,10 +8,11 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from distributed import Client
 
 ROOT = Path(__file__).parents[2]
 GPU_ETL = [sys.executable, "-m", "gpu_etl"]
@@ -23,6 +24,31 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.05)
     return found
+
+
+@contextmanager
+def jobs_held(address):
+    """Until the block ends, a job on that cluster gets no further than its first rows, however fast the machine."""
+
+    def hold(flag):
+        from gpu_etl.runtime.signals import Channel
+
+        def advance(channel, *done, plain=Channel.advance):
+            plain(channel, *done)
+            while flag.exists():
+                time.sleep(0.01)
+                channel.check()
+
+        Channel.advance = advance
+
+    flag = Path("held").absolute()
+    flag.touch()
+    with Client(address, set_as_default=False) as client:
+        client.run(hold, flag)
+    try:
+        yield
+    finally:
+        flag.unlink()
 
 
 def free_ports(count):

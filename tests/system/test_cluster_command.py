@@ -9,7 +9,7 @@ import pytest
 
 import gpu_etl as ge
 from tests.jobs import WORKFLOW, digests, make_job
-from tests.system.processes import make_certificates, wait_for
+from tests.system.processes import jobs_held, make_certificates, wait_for
 
 
 def test_a_lone_thread_on_loopback_runs_two_detached_jobs(processes, here):
@@ -28,11 +28,12 @@ def test_a_lone_thread_on_loopback_runs_two_detached_jobs(processes, here):
 
 
 def test_a_detached_job_can_be_cancelled_and_says_why_it_failed(processes, here):
-    expected, (_, address) = make_job(rows=40_000), processes.cluster("--threads", 1)
-    ge.submit("job.yaml", scheduler=address, detach=True)
-    with pytest.raises(ge.OutputError, match="already running"):
+    expected, (_, address) = make_job(), processes.cluster("--threads", 1)
+    with jobs_held(address):
         ge.submit("job.yaml", scheduler=address, detach=True)
-    assert "out: cancelled" in processes.gpu_etl("cancel", "out").ends_with(0).stdout
+        with pytest.raises(ge.OutputError, match="already running"):
+            ge.submit("job.yaml", scheduler=address, detach=True)
+        assert "out: cancelled" in processes.gpu_etl("cancel", "out").ends_with(0).stdout
     ge.submit("job.yaml")
     assert digests() == expected
     (here / "job.yaml").write_text(WORKFLOW.replace("normalize", "log: {offset: 0}"))

@@ -11,7 +11,7 @@ from distributed import Client
 
 import gpu_etl as ge
 from tests.jobs import digests, make_job
-from tests.system.processes import Processes, wait_for
+from tests.system.processes import Processes, jobs_held, wait_for
 from tests.system.reader import watching
 
 SEED = int(os.environ.get("GPU_ETL_FAULT_SEED", 0))
@@ -111,8 +111,9 @@ def test_a_signal_stops_it_cleanly(processes, cluster, job, signal, remote):
 
 
 def test_a_detached_job_outlives_the_worker_that_drives_it(processes, cluster, job):
-    processes.gpu_etl("submit", "job.yaml", "--overwrite", "--detach", "--scheduler", cluster.address()).ends_with(0)
-    found = ge.status("out")
-    assert (found["state"], found["pid"] in cluster.workers()) == ("running", True)
-    os.kill(found["pid"], 9)
+    with jobs_held(address := cluster.address()):
+        processes.gpu_etl("submit", "job.yaml", "--overwrite", "--detach", "--scheduler", address).ends_with(0)
+        found = ge.status("out")
+        assert (found["state"], found["pid"] in cluster.workers()) == ("running", True)
+        os.kill(found["pid"], 9)
     wait_for(lambda: ge.status("out")["state"] == "done")
