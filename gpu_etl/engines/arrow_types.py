@@ -9,6 +9,7 @@ from gpu_etl import dtypes
 from gpu_etl.schema import ColumnSchema, Schema
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+_NARROW_BYTES = 2**31
 
 
 @cache
@@ -56,13 +57,24 @@ def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         return with_elements(array, normalize(array.flatten()))
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if array.type in (pa.large_string(), pa.large_binary()):
+        return _narrow_text(array)
     kind = arrow_type(_dtype(array.type))
-    # Only a vocabulary has more text than 32-bit offsets can reach.
-    if array.type != kind and not (array.type == pa.large_string() and array.nbytes >= 2**31):
+    if array.type != kind:
         array = array.cast(kind)
     if pa.types.is_floating(kind) and pc.any(nan := pc.is_nan(array)).as_py():
         array = pc.if_else(nan, None, array)
     return array
+
+
+def _narrow_text(array: pa.Array) -> pa.Array:
+    """Give strings 32-bit offsets, unless they have more text than those can reach, as a vocabulary may."""
+    if array.nbytes >= _NARROW_BYTES:
+        return array.cast(pa.large_string())
+    if array.get_total_buffer_size() >= _NARROW_BYTES:
+        # A slice keeps its parent's offsets, which Arrow's cast would refuse. A copy counts them from zero.
+        array = pa.concat_arrays([array])
+    return array.cast(pa.string())
 
 
 def elements(array: pa.Array) -> pa.Array:

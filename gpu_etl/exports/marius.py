@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.engines.arrow_types import normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
@@ -153,7 +154,7 @@ def _write_sizes(edges: Matrix, buckets: _Buckets, file: BinaryIO) -> None:
 def _write_mapping(table: Table, partitions: int, file: BinaryIO) -> None:
     """Marius counts its lines, and reads it as CSV."""
     for frame in table.frames():
-        values = frame["value"].cast(pa.string())
+        values = normalize(frame["value"]).cast(pa.string())
         if (row := pc.match_substring_regex(values, "[\r\n]").index(True).as_py()) >= 0:
             raise DataError(f"{values[row].as_py()!r} has a line break, which Marius' mapping files cannot hold.")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(values, '"', '""'), '"', "")

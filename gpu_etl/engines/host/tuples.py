@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type
+from gpu_etl.engines.arrow_types import arrow_type, normalize
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host import OnHost
@@ -51,7 +51,7 @@ def from_ordered(words: Array, dtype: str, valid: Array) -> pa.Array:
 
 def _spelt(member: pa.Array) -> pa.Array:
     if buffers.is_text(member):
-        text = member.cast(pa.string())
+        text = normalize(member)
         for plain, escaped in _ESCAPES if np.any(buffers.text(text)[1] <= 1) else ():
             text = pc.replace_substring(text, plain, escaped)
     else:
@@ -61,7 +61,7 @@ def _spelt(member: pa.Array) -> pa.Array:
 
 
 def members_of(keys: pa.Array, dtypes: Sequence[str]) -> list[pa.Array]:
-    parts, members = pc.split_pattern(keys.cast(pa.string()), "\0"), []
+    parts, members = pc.split_pattern(normalize(keys), "\0"), []
     for number, dtype in enumerate(dtypes):
         part = pc.list_element(parts, number)
         valid = pc.fill_null(pc.not_equal(part, ""), False)
