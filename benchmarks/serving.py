@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from make_data import make_tables
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -14,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardS
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.selftest.click_logs import make_tables
 
 CATS, CONTS = [f"C{n}" for n in range(1, 27)], [f"I{n}" for n in range(1, 14)]
 NAMES = [*CATS, *CONTS, "label"]

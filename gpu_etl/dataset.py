@@ -10,7 +10,8 @@ from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.errors import WorkflowError
 from gpu_etl.io.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
 from gpu_etl.io.files import refuse_reading_back
-from gpu_etl.io.frame_source import FrameSource, frame_kind
+from gpu_etl.io.frame_source import FrameSource
+from gpu_etl.io.frames import as_kind_of, frame_kind, output_for, stays_on_device
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
 from gpu_etl.io.part_writer import write_file
@@ -195,24 +196,28 @@ class Dataset:
 
 
 def applied(fitted: FittedGraph, data: Any) -> Any:
-    """As the same kind of thing as `data`. Rows keep their index, unless they are grouped."""
-    kind, dataset = frame_kind(data), (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
+    """Transform `data` into the same kind of thing. Rows keep their index, unless they are grouped."""
+    kind = frame_kind(data)
+    dataset = (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
     view = dataset._view
-    if not isinstance(view.source, FrameSource) or kind is None:
-        return collect.to_dask_frame(view, Runner(), like=data) if kind else dataset
+    if kind is None:
+        return dataset
+    if not isinstance(view.source, FrameSource):
+        return collect.to_dask_frame(view, Runner(), like=data)
+
     tables = [result.table for result in fitted.results.values() if result.table]
     is_small = view.source.nbytes <= SMALL_BYTES and sum(table.nbytes for table in tables) <= own_memory() // 4
-    runner, rows = InlineRunner(engine_here()) if is_small else Runner(), rows_of(view.columns())
+    runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
+    output, rows = output_for(data), rows_of(view.columns())
     if kind == "arrow" or rows.grouping:
-        table, index = collect.collect(view, runner), None
-    elif any(stage.changes_rows for stage in rows.stages):
-        view.source.number_rows(_ROW)
-        numbers = Bound(ColumnSchema(_ROW, "int64"), Read(_ROW, ReadType("int64", "stored")))
-        table = collect.collect(view, runner, lambda columns: columns | {_ROW: numbers})
-        table, index = table.drop_columns(_ROW), data.index[table[_ROW].to_numpy()]
-    else:
-        table, index = collect.collect(view, runner), data.index
-    if kind == "arrow":
-        return table
-    frame = to_pandas(table) if kind == "pandas" else type(data).from_arrow(table)
-    return frame if index is None else frame.set_axis(index) if kind == "pandas" else frame.set_index(index)
+        return as_kind_of(data, collect.collect(view, runner, output))
+    if not any(stage.changes_rows for stage in rows.stages):
+        result = as_kind_of(data, collect.collect(view, runner, output))
+        result.index = data.index
+        return result
+
+    view.source.number_rows(_ROW)
+    numbers = Bound(ColumnSchema(_ROW, "int64"), Read(_ROW, ReadType("int64", "stored")))
+    result = as_kind_of(data, collect.collect(view, runner, output, lambda columns: columns | {_ROW: numbers}))
+    result.index = data.index.take(result.pop(_ROW))
+    return result

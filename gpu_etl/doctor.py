@@ -51,5 +51,7 @@ def _machine(name: str, verdict: Verdict, versions: dict[str, str]) -> dict[str,
         "versions": versions | dict(verdict.packages),
         "reason": verdict.problem and verdict.problem.reason,
         "fix": verdict.problem and verdict.problem.fix,
+        "cudf_reason": verdict.cudf_problem and verdict.cudf_problem.reason,
+        "cudf_fix": verdict.cudf_problem and verdict.cudf_problem.fix,
         "traceback": verdict.traceback,
     }

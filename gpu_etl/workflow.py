@@ -13,7 +13,7 @@ from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.errors import UnknownName, WorkflowError
 from gpu_etl.graph import as_node
 from gpu_etl.io.commit import WORKFLOW, Destination, commit
-from gpu_etl.io.frame_source import frame_kind
+from gpu_etl.io.frames import frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.names import suggest
 from gpu_etl.ops.ids import Decode

@@ -1,7 +1,40 @@
-"""What each selftest case must give, by the plain-Python reference."""
+"""What each selftest case must give, by the plain-Python reference. Run as a module, it renews `operators.json`."""
 
-from gpu_etl.selftest.cases import generated
+import json
+from fractions import Fraction
+from pathlib import Path
+
+from gpu_etl import selftest
+from gpu_etl.selftest.jobs import generated
 from tests import reference as ref
+from tests.ops.cases import CASES
+
+OPERATORS_FILE = Path(selftest.__file__).with_name("operators.json")
+
+
+def as_json(value):
+    """The reference gives whole numbers as fractions too. Anything else that JSON lacks is a user's function."""
+    if isinstance(value, Fraction):
+        assert value.denominator == 1
+        return int(value)
+    return {"$function": value.__name__}
+
+
+def operator_cases():
+    """The text of `operators.json`, with one case of the battery on each line."""
+
+    def line(case):
+        stored = {
+            "operator": case.kind.__name__,
+            "options": case.options,
+            "before": case.before and case.before.__name__,
+            "columns": case.columns,
+            "input": case.table.to_pydict(),
+            "expected": case.expected,
+        }
+        return json.dumps(stored, default=as_json)
+
+    return "[\n" + ",\n".join(map(line, CASES)) + "\n]\n"
 
 
 def expected_digests():
@@ -42,3 +75,7 @@ def expected_digests():
         )
         for case, columns in outputs.items()
     }
+
+
+if __name__ == "__main__":
+    OPERATORS_FILE.write_text(operator_cases())

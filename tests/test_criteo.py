@@ -1,5 +1,6 @@
 """The Criteo workflow against DuckDB, on generated rows and, where there is a copy, on the real samples."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,19 +12,27 @@ import pytest
 import yaml
 
 import gpu_etl as ge
-from tests import reference
+from tests import reference, stand_in
 from tests.shortcuts import written
 
 ROOT = Path(__file__).parent.parent
 CONTS, CATS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
 
+with_samples = pytest.mark.skipif(
+    "GPU_ETL_SAMPLES" not in os.environ, reason="GPU_ETL_SAMPLES names no copy of the public samples"
+)
 
-def check(path, header, label="label"):
+
+def write_job(path, header, label="label"):
     workflow = yaml.safe_load((ROOT / "examples/criteo.yaml").read_text())
     workflow["inputs"]["train"], workflow["features"][2]["columns"] = str(path), [label]
     if header:
         workflow["read"] = {"dtypes": {"C1..C26": "hex"}}
     Path("job.yaml").write_text(yaml.safe_dump(workflow))
+
+
+def check(path, header, label="label"):
+    write_job(path, header, label)
     summary = ge.submit("job.yaml")
 
     layout = "header=true" if header else f"header=false, delim='\t', names={[label, *CONTS, *CATS]}"
@@ -55,7 +64,7 @@ def test_generated_rows(engine, here):
     assert check(here / "tsv/day_0000.tsv", header=False)["outputs"]["train"]["rows"] == 3000
 
 
-@pytest.mark.skipif("GPU_ETL_SAMPLES" not in os.environ, reason="GPU_ETL_SAMPLES names no copy of the public samples")
+@with_samples
 @pytest.mark.filterwarnings("ignore:498 rows had fewer")
 @pytest.mark.parametrize(
     ("name", "label", "rows"),
@@ -71,3 +80,19 @@ def test_real_rows(engine, here, name, label, rows):
     summary = check(Path(os.environ["GPU_ETL_SAMPLES"], "criteo", name), name.endswith(".csv"), label)
     assert summary["outputs"]["train"]["rows"] == rows
     assert [warning.endswith(f"{name}, line 3.") for warning in summary["warnings"]] == [True] * ("ragged" in name)
+
+
+@with_samples
+@pytest.mark.parametrize("packages", [stand_in.RAPIDS, stand_in.WITHOUT_CUDF], ids=["with cuDF", "without"])
+@pytest.mark.parametrize("name", ["kaggle_train_1k.tsv", "terabyte_day0_1k.tsv"])
+def test_real_rows_have_the_cpus_fingerprint_on_the_stand_in(here, name, packages):
+    def digests(engine):
+        with ge.cluster(engine=engine, processes=False):
+            ge.submit("job.yaml", output=engine)
+        manifest = json.loads((here / engine / "train/_manifest.json").read_text())
+        assert (manifest["engine"], manifest["rows"]) == (engine, 1000)
+        return manifest["fingerprint"], manifest["order_digest"]
+
+    write_job(Path(os.environ["GPU_ETL_SAMPLES"], "criteo", name), header=False)
+    with stand_in.installed(packages):
+        assert digests("gpu") == digests("cpu")

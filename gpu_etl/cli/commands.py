@@ -4,7 +4,9 @@ import gc
 import json
 import shlex
 import signal
+import sys
 from importlib import resources
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -122,14 +124,31 @@ def doctor(
 
 
 @app.command()
-def selftest(context: typer.Context, as_json: Json = False, debug: Debug = False) -> None:
+def selftest(
+    context: typer.Context,
+    full: Annotated[bool, typer.Option("--full", help="Run every check. It needs a GPU.")] = False,
+    rows: Annotated[int | None, typer.Option(metavar="N", help="Of the Criteo job: 50 million with --full.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SECTION", help="kernels, operators, cluster, cudf or criteo. May be repeated."),
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the JSON here, check by check.")] = None,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
     """Check every engine on this machine against stored results."""
     with running(debug or context.obj):
-        from gpu_etl import selftest
         from gpu_etl.cli import render_machine
+        from gpu_etl.io.location import storage_errors
+        from gpu_etl.selftest import run
 
-        found = selftest.selftest()
-    print(json.dumps(found, indent=1) if as_json else render_machine.selftest(found))
+        for found in run.selftest(full, rows, only or ()):
+            if report:
+                with storage_errors():
+                    report.write_text(json.dumps(found, indent=1) + "\n")
+            print(render_machine.selftest_news(found), file=sys.stderr if as_json else sys.stdout, flush=True)
+    if as_json:
+        print(json.dumps(found, indent=1))
     raise typer.Exit(int(not found["passed"]))
 
 

@@ -23,16 +23,32 @@ def _machine(machine: Document) -> list[str]:
         rows += [(f"GPU {card['index']}", f"{card['name']}, compute capability {card['capability']}, {memory}")]
     rows += [("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
     rows += [("GPU engine", f"cannot run: {machine['reason']}" if machine["reason"] else "computed a trial correctly")]
+    if machine["cudf_reason"]:
+        rows += [("Parquet", f"pyarrow reads and writes it on the host: {machine['cudf_reason']}")]
+        rows += [("to use cuDF", machine["cudf_fix"])]
+    elif not machine["reason"]:
+        rows += [("Parquet", "cuDF reads and writes it on the card")]
     return [machine["name"], *table(rows), *(machine["traceback"] or "").splitlines()]
 
 
-def selftest(found: Document) -> str:
-    checks = found["checks"]
-    rows = [(c["engine"], c["name"], "ok" if c["passed"] else "FAILED", c["detail"] or "") for c in checks]
-    if not found["passed"]:
-        outcome = f"FAILED: {sum(not c['passed'] for c in checks)} of {len(checks)} checks. Please send this report."
-    elif found["gpu_tested"]:
-        outcome = "Passed: both engines gave the stored results."
-    else:
-        outcome = "Passed on the CPU engine. The GPU engine was not tested."
-    return "\n".join([diagnosis(found["doctor"]), "", *table(rows), "", outcome])
+def selftest_news(report: Document) -> str:
+    """Say what is new in a selftest's report: the machine at first, then the latest check, and at last the outcome."""
+    if report["finished"]:
+        return "\n".join(["", *report["not_tested"], _outcome(report)])
+    if not report["checks"]:
+        return diagnosis(report["doctor"]) + "\n"
+    check = report["checks"][-1]
+    status = "ok" if check["passed"] else "FAILED"
+    line = f"{status:<6} {check['seconds']:6.1f} s  {check['section']:<9} {check['engine']}  {check['name']}"
+    if check["detail"]:
+        line += f": {check['detail']}"
+    return "\n".join([line, *(check["traceback"] or "").splitlines()])
+
+
+def _outcome(report: Document) -> str:
+    checks = report["checks"]
+    if failed := [f"{check['name']} ({check['engine']})" for check in checks if not check["passed"]]:
+        return f"FAILED: {len(failed)} of {len(checks)} checks: {', '.join(failed)}. Please send this report."
+    if report["gpu_tested"]:
+        return f"Passed: all {len(checks)} checks, on the GPU and the CPU."
+    return "Passed on the CPU engine. The GPU engine was not tested."

@@ -28,7 +28,7 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
     # numba checks a cached kernel against its own file alone, and names the cache after the function.
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{source_digest()}"
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
     if numba.config.DISABLE_JIT:
         return compiled
@@ -49,12 +49,12 @@ class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
 
 
 @cache
-def _source_digest() -> str:
-    """Covers every file whose code or constants a kernel in another file compiles in."""
+def source_digest(*more: Path) -> str:
+    """Digest every file whose code or constants a kernel in another file compiles in, and any more that are given."""
     here = Path(__file__).parent
     shared = ["jit.py", "chain.py", "digest.py", "histogram.py", "text_layout.py", "cpu/intrinsics.py"]
     shared += ["cpu/number_slots.py", "cpu/plain_rows.py"]
-    files = [*(here / name for name in shared), *sorted((here / "scalars").glob("*.py"))]
+    files = [*(here / name for name in shared), *sorted((here / "scalars").glob("*.py")), *more]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 

@@ -1,55 +1,24 @@
-"""Frames in memory as a source, and results as the same kind of frame."""
+"""Frames in memory, and Dask frames, as a source."""
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gpu_etl.dtypes import NULL, is_supported
-from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Engine
-from gpu_etl.engines.host.functions import from_series
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
+from gpu_etl.io.frames import ArrowInput, InputFrame, input_frame
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.source import Source
-from gpu_etl.names import repeated
-from gpu_etl.schema import Schema
+from gpu_etl.schema import ColumnSchema, Schema
 
 
-def frame_kind(value: object) -> str | None:
-    """Which library's frame this is. A library that is not imported cannot have made it."""
-    if isinstance(value, pa.Table | pa.RecordBatch):
-        return "arrow"
-    for kind, module in {"pandas": "pandas", "dask": "dask.dataframe", "cudf": "cudf"}.items():
-        if isinstance(value, getattr(sys.modules.get(module), "DataFrame", ())):
-            return kind
-    return None
-
-
-def _as_table(frame: Any) -> tuple[pa.Table, dict[str, str]]:
-    """The frame in Arrow, and what is wrong with each column that Arrow cannot hold."""
-    names = [str(name) for name in (frame.column_names if frame_kind(frame) == "arrow" else frame.columns)]
-    if name := repeated(names):
-        raise DataError(f"The frame has two columns named '{name}'. Rename one.")
-    if frame_kind(frame) != "pandas":
-        return pa.table(frame) if frame_kind(frame) == "arrow" else frame.to_arrow(preserve_index=False), {}
-    columns, problems = {}, {}
-    for name, (_, series) in zip(names, frame.items(), strict=True):
-        try:
-            columns[name] = from_series(series)
-        except (pa.ArrowException, OverflowError) as error:
-            columns[name] = pa.nulls(len(frame))
-            problems[name] = f"Column {name} of the frame does not have one type ({error}). Convert it with astype."
-    return pa.table(columns), problems
-
-
-def _schema(table: pa.Table) -> Schema:
-    columns = (column_schema(field.name, field.type) for field in table.schema)
+def _typed(columns: Iterable[ColumnSchema]) -> Schema:
+    """Give a type to the columns that have none, since they have no values."""
     return Schema(replace(column, dtype="int64") if column.dtype == NULL else column for column in columns)
 
 
@@ -58,31 +27,32 @@ class FrameSource(Source):
     count = 0  # of partitions, if the user has named it
 
     def __init__(self, frame: Any, options: ReadOptions, label: str = "the frame") -> None:
-        (self._table, self._problems), self._label = _as_table(frame), label
-        super().__init__(_schema(self._table), options)
+        self._frame = input_frame(frame)
+        self._label = label
+        super().__init__(_typed(self._frame.schema), options)
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
-            if name in self._problems:
-                raise DataError(self._problems[name])
+            if name in self._frame.problems:
+                raise DataError(self._frame.problems[name])
 
     def number_rows(self, name: str) -> None:
         """Add a column that can be read, and that the schema does not show."""
-        self._table = self._table.append_column(name, pa.array(np.arange(len(self._table))))
+        self._frame = self._frame.with_row_numbers(name)
 
     @property
     def nbytes(self) -> int:
-        return self._table.nbytes
+        return self._frame.nbytes
 
     def cut(self, part_size: int) -> list[Partition]:
-        rows, size = self._table.num_rows, max(1, self._table.nbytes)
+        rows, size = len(self._frame), max(1, self.nbytes)
         step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)
-        tables = {start: self._table.slice(start, step) for start in range(0, rows, step)}
+        parts = {start: self._frame.slice(start, start + step) for start in range(0, rows, step)}
         return [
             FramePartition(
                 part, self._label, file_index=0, weight=size * len(part) // rows, rows=len(part), first_row=start
             )
-            for start, part in tables.items()
+            for start, part in parts.items()
         ]
 
 
@@ -93,15 +63,14 @@ class DaskSource(Source):
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self._parts = frame.to_delayed()
-        table = _as_table(frame._meta)[0]
+        columns = {column.name: column for column in input_frame(frame._meta).schema}
         for part in self._parts:  # an empty column of Python objects does not tell their type
-            unknown = [i for i, field in enumerate(table.schema) if pa.types.is_null(field.type)]
+            unknown = [name for name, column in columns.items() if column.dtype == NULL and not column.is_list]
             if not unknown:
                 break
-            sample = _as_table(part.compute())[0].slice(0, 0)
-            for i in unknown:
-                table = table.set_column(i, sample.field(i), sample.column(i))
-        super().__init__(_schema(table), options)
+            sample = input_frame(part.compute()).schema
+            columns |= {name: sample[name] for name in unknown}
+        super().__init__(_typed(columns.values()), options)
 
     def check(self, names: Iterable[str]) -> None:
         """Each partition is checked as it is computed."""
@@ -118,29 +87,28 @@ class DaskSource(Source):
 
 @dataclass
 class FramePartition(Partition):
-    table: pa.Table | None
+    frame: InputFrame | None  # None for a partition of a Dask frame, which arrives as `dependency`
     label: str = "the frame"
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
-        table, problems = _as_table(self.dependency if self.table is None else self.table)
-        frame = {}
+        given = input_frame(self.dependency) if self.frame is None else self.frame
+        schema, frame = given.schema, {}
         for name, wanted in columns.items():
-            stored = column_schema(name, table[name].type).dtype
-            if name in problems or not (is_supported(stored) or stored == NULL):
-                raise DataError(problems.get(name) or f"Column {name} is {stored}, which gpu-etl cannot read.")
+            stored = schema[name].dtype
+            if name in given.problems or not (is_supported(stored) or stored == NULL):
+                raise DataError(given.problems.get(name) or f"Column {name} is {stored}, which gpu-etl cannot read.")
             try:
-                column = engine.from_arrow(table[name])
+                column = given.column(engine, name)
             except pa.ArrowInvalid as error:
                 raise DataError(f"Column {name} of {self.label} cannot be read as {stored}: {error}.") from None
             frame[name] = self.convert(engine, column, name, stored, wanted, 0)
-        yield Batch(frame, table.num_rows)
+        yield Batch(frame, len(given))
 
     def place(self, row: int) -> str:
-        return f"{self.label}, row {(0 if self.table is None else self.first_row or 0) + row + 1:,}"
+        return f"{self.label}, row {(0 if self.frame is None else self.first_row or 0) + row + 1:,}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled slice would take the whole frame's buffers with it."""
-        if self.table is None:
+        """A pickled slice would take the whole frame's buffers with it, and the worker may have no GPU."""
+        if self.frame is None:
             return self.__dict__
-        columns = [pa.chunked_array([pa.concat_arrays([c]) for c in old.chunks], old.type) for old in self.table]
-        return self.__dict__ | {"table": pa.table(columns, schema=self.table.schema)}
+        return self.__dict__ | {"frame": ArrowInput(self.frame.copy_to_host())}

@@ -17,7 +17,7 @@ from gpu_etl.engines.host.tuples import key_of
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.errors import WorkflowError
 from gpu_etl.io.files import list_files
-from gpu_etl.io.frame_source import frame_kind
+from gpu_etl.io.frames import frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.whole import is_path, read_whole
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.io.arrow_source import ArrowSource
 from gpu_etl.io.files import InputFile, foreign_output, format_of, list_files
-from gpu_etl.io.frame_source import DaskSource, FrameSource, frame_kind
+from gpu_etl.io.frame_source import DaskSource, FrameSource
+from gpu_etl.io.frames import frame_kind
 from gpu_etl.io.location import Location, at_once, storage_errors
 from gpu_etl.io.parquet_source import ParquetSource
 from gpu_etl.io.read_options import ReadOptions

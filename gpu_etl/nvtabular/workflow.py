@@ -9,7 +9,7 @@ from typing import Any, Self
 from gpu_etl import workflow
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, as_groups, as_node, in_order, join
-from gpu_etl.io.frame_source import frame_kind
+from gpu_etl.io.frames import frame_kind
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.names import suggest
 from gpu_etl.nvtabular.custom import Adapted, Selector, StatOperator

@@ -35,7 +35,6 @@ class ClusterOptions(Options):
     devices: Annotated[tuple[str, ...], checked_by(_devices)] | None = None
     rmm_pool_size: Size | None = None
     device_memory_limit: Size | None = None
-    enable_cudf_spill: bool | None = None
 
     @property
     def local_settings(self) -> list[str]:

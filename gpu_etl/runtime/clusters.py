@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from gpu_etl.engines import host_engine
+from gpu_etl.engines import gpu_engine, host_engine
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.gpu import trial
 from gpu_etl.errors import ClusterError
@@ -59,6 +59,11 @@ class Cluster:
             self._exit = self._exit.pop_all()
         if self._choice.fallback:
             notify(f"Running on the CPU: {self._choice.reason}. `gpu-etl doctor` says more.")
+        if problem := self._choice.cudf_problem:
+            notify(
+                f"The GPU computes, but pyarrow reads and writes Parquet on the host: {problem.reason}. "
+                "`gpu-etl doctor` says more."
+            )
 
     @property
     def engine(self) -> str:
@@ -129,7 +134,8 @@ class Cluster:
             threads = {address: worker["nthreads"] for address, worker in workers.items()}
             host = Resources.of([(threads[w], workers[w]["memory_limit"] or machine_memory()) for w in workers])
         elif self.engine == "gpu":
-            threads, host = {HERE: 1}, Resources.of([(1, local_workers.worker_memory(self._options, 1))])
+            memory = local_workers.worker_memory(self._options, 1, self._choice.verdicts[HERE].cards)
+            threads, host = {HERE: 1}, Resources.of([(1, memory)])
         else:
             count, memory = local_workers.cpu_shape(self._options)
             return Resources.of([(count, count * memory)])
@@ -181,7 +187,7 @@ def cluster(*, work_dir: str | os.PathLike[str] | None = None, **options: Any) -
     workers, memory_limit: how many local workers, and the host memory of each.
     processes: whether local workers are processes, as they are by default for GPUs, or threads.
     protocol, local_directory: how worker processes talk ("tcp", "tls" or "ucx"), and where they spill.
-    devices, rmm_pool_size, device_memory_limit, enable_cudf_spill: see docs/gpu.md.
+    devices, rmm_pool_size, device_memory_limit: see docs/gpu.md.
     work_dir: scratch space that all workers see; by default the temporary folder.
 
     >>> with cluster(engine="cpu", workers=2) as running:
@@ -228,7 +234,7 @@ def planned(options: ClusterOptions) -> tuple[Resources, str]:
     if reason := choose(wanted, {HERE: verdict}).reason:
         return threads._resources(), f"{threads!r} ({reason})"
     cards = verdict.cards[: options.workers]
-    memory = local_workers.worker_memory(options, len(cards))
+    memory = local_workers.worker_memory(options, len(cards), cards)
     sizes = min(card.free for card in cards), min(card.total for card in cards)
     return Resources.of([(1, memory)] * len(cards)).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
 
@@ -245,9 +251,12 @@ def own_memory() -> int:
     return usable(machine_memory())
 
 
-def engine_here() -> Engine:
-    """The open cluster's, if it computes in this process."""
-    return _open[-1]._engine if _open and _open[-1].client is None else host_engine()
+def engine_here(rows_on_device: bool = False) -> Engine:
+    """Choose the engine for a few rows in this process: the open cluster's if it computes here, or else by the rows."""
+    if _open and _open[-1].client is None:
+        return _open[-1]._engine
+    wanted = _open[-1]._wanted if _open else wanted_engine(None)
+    return gpu_engine() if rows_on_device and wanted != "cpu" else host_engine()
 
 
 def disconnect(client: Any) -> None:

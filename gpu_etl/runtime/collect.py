@@ -1,4 +1,4 @@
-"""Bringing transformed rows to the caller, as an Arrow table or as a lazy Dask frame."""
+"""Bringing transformed rows to the caller, as one frame or as a lazy Dask frame."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,12 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.gpu.trial import verdict_here
-from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.findings import Findings
-from gpu_etl.io.frame_source import frame_kind
+from gpu_etl.io.frames import ARROW, Output, as_kind_of, output_for
 from gpu_etl.io.partition import Partition
 from gpu_etl.plan.columns import Columns, rows_of
 from gpu_etl.plan.stages import scheduled
@@ -30,20 +28,25 @@ from gpu_etl.runtime.tables import shipped
 HEAD_BYTES = 1 << 20
 
 
-def collect(view: View, runner: Runner, shape: Callable[[Columns], Columns] = dict) -> pa.Table:
+def collect(view: View, runner: Runner, output: Output = ARROW, shape: Callable[[Columns], Columns] = dict) -> Any:
     view = shipped(view, runner)
-    return passes.restarting(view.source, runner, lambda inner: gathered(Projection.of(view, None, shape), view, inner))
+
+    def attempt(runner: Runner) -> Any:
+        return gathered(Projection.of(view, None, shape), view, runner, output)
+
+    return passes.restarting(view.source, runner, attempt)
 
 
-def gathered(projection: Projection, view: View, runner: Runner) -> pa.Table:
+def gathered(projection: Projection, view: View, runner: Runner, output: Output = ARROW) -> Any:
     projection, partitions, earlier = _prepared(projection, view, runner)
     work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
-    results = runner.map(_collect, (projection,), work, f"transform {view.name}", passes.total_weight(partitions))
+    weight = passes.total_weight(partitions)
+    results = runner.map(_collect, (projection, output), work, f"transform {view.name}", weight)
     runner.clear()
     with collected_warnings():
         report(earlier)
         report(*(found for _, found in results))
-    return _concat(projection, [table for table, _ in results])
+    return output.concat([part for part, _ in results], projection.schema)
 
 
 def _prepared(projection: Projection, view: View, runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
@@ -76,18 +79,19 @@ def head(view: View, rows: int) -> pa.Table:
             partitions = (selected(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
         projection = projection.rewritten(lookups.for_few_rows(projection.expressions.values(), own_memory() // 4))
         for partition in partitions:
-            tables += _tables(host_engine(), projection, partition, Findings(), missing)
+            tables += _transformed(host_engine(), projection, ARROW, partition, Findings(), missing)
             if not (missing := rows - sum(map(len, tables))):
                 break
-        return _concat(projection, tables)
+        return ARROW.concat(tables, projection.schema)
 
     return passes.restarting(view.source, Runner() if needs_all else None, attempt)
 
 
 def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
-    """`like` is the Dask frame that the view reads, if the result is to keep its index."""
+    """Give the rows as a lazy frame. `like` is the Dask frame that the view reads, whose kind and index it keeps."""
     import dask
     import dask.dataframe as dd
+    import pandas as pd
 
     def settle(runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
         """A lazy frame cannot start again, so text is checked to the end now."""
@@ -96,26 +100,29 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
             passes.measure(view, runner, passes.guessed(projection.source_reads))
         return _prepared(projection, view, runner)
 
-    like = None if any(stage.changes_rows for stage in Projection.of(view).stages) else like
+    example = pd.DataFrame() if like is None else like._meta
+    keeps_index = like is not None and not any(stage.changes_rows for stage in Projection.of(view).stages)
     projection, partitions, findings = passes.restarting(view.source, runner, settle)
     report(findings)
-    meta = to_pandas(_concat(projection, []))
-    shared = dask.delayed(_Opaque(projection), traverse=False)
+    meta = as_kind_of(example, output_for(example).concat([], projection.schema))
+    shared = dask.delayed(_Opaque((projection, example)), traverse=False)
     parts = [
-        dask.delayed(_pandas_part)(runner.engine, shared, _Opaque(replace(p, dependency=None)), p.dependency)
+        dask.delayed(_dask_part)(runner.engine, shared, _Opaque(replace(p, dependency=None)), p.dependency)
         for p in partitions
     ]
-    if like is not None:
-        meta = _with_index(meta, like._meta)
+    if keeps_index:
+        meta = _with_index(meta, example)
         pairs = zip(parts, view.source.partitions, strict=True)
         parts = [dask.delayed(_with_index)(part, given.dependency) for part, given in pairs]
-    divisions = like.divisions if like is not None and like.known_divisions else None
+    divisions = like.divisions if keeps_index and like.known_divisions else None
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(parts, meta, divisions, verify_meta=False) if parts else dd.from_pandas(meta, 1)
 
 
 def _with_index(result: Any, given: Any) -> Any:
-    return result.set_axis(given.index.to_pandas() if frame_kind(given) == "cudf" else given.index)
+    result = result.copy(deep=False)
+    result.index = given.index
+    return result
 
 
 class _Opaque:
@@ -125,43 +132,45 @@ class _Opaque:
         self.value = value
 
 
-def _pandas_part(engine: Engine, projection: _Opaque, partition: _Opaque, dependency: Any) -> Any:
-    """The frame may be computed after its cluster has gone, in a process that has no GPU."""
-    findings = Findings()
+def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: Any) -> Any:
+    """Compute one partition of a lazy frame. By now its cluster may have gone, and this process may have no GPU."""
+    projection, example = shared.value
+    output, findings = output_for(example), Findings()
     if engine.name == "gpu" and verdict_here().problem:
         engine = host_engine()
-    tables = _tables(engine, projection.value, replace(partition.value, dependency=dependency), findings)
+    parts = _transformed(engine, projection, output, replace(partition.value, dependency=dependency), findings)
     report(findings)
-    return to_pandas(_concat(projection.value, tables))
+    return as_kind_of(example, output.concat(parts, projection.schema))
 
 
-def _collect(context: Context, projection: Projection, run: Run) -> tuple[pa.Table, Findings]:
-    tables, findings = [], Findings()
+def _collect(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Findings]:
+    parts, findings = [], Findings()
     for partition in run.partitions:
-        new = _tables(context.engine, projection, partition, findings)
+        new = _transformed(context.engine, projection, output, partition, findings)
         context.channel.advance(sum(map(len, new)), partition.weight)
-        tables += new
-    return _concat(projection, tables), findings
+        parts += new
+    return output.concat(parts, projection.schema), findings
 
 
-def _tables(
-    engine: Engine, projection: Projection, partition: Partition, findings: Findings, most: int = ALL_ROWS.stop
-) -> list[pa.Table]:
-    """The partition's first `most` rows, transformed."""
-    tables, schema = [], arrow_schema(projection.schema)
+def _transformed(
+    engine: Engine,
+    projection: Projection,
+    output: Output,
+    partition: Partition,
+    findings: Findings,
+    most: int = ALL_ROWS.stop,
+) -> list[Any]:
+    """Transform the partition's first `most` rows, and give them as parts of the output."""
+    parts = []
 
     def work(piece: Piece) -> None:
         found = Findings()
         with piece.locating(partition):
             frame = projection.compute(engine, piece.frame, found)
-        tables.append(pa.table([engine.to_arrow(column) for column in frame.values()], schema=schema))
+        parts.append(output.build(engine, frame, projection.schema))
         findings.update(found)
         if piece.stop == most:
             raise Enough
 
     Reading(engine, partition, projection.reads, findings, wanted=range(most)).run(work)
-    return tables
-
-
-def _concat(projection: Projection, tables: Sequence[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables) if tables else arrow_schema(projection.schema).empty_table()
+    return parts

@@ -28,6 +28,14 @@ class Choice:
     def reason(self) -> str | None:
         return self.fallback.reason if self.fallback else None
 
+    @property
+    def cudf_problem(self) -> Problem | None:
+        """Why the GPU engine runs without cuDF, on the first worker where it does."""
+        if self.fallback:
+            return None
+        problems = (verdict.cudf_problem for _, verdict in sorted(self.verdicts.items()))
+        return next(filter(None, problems), None)
+
 
 def wanted_engine(given: str | None) -> str:
     wanted = given or os.environ.get("GPU_ETL_ENGINE") or "auto"

@@ -1,7 +1,9 @@
 """Starting worker processes on this machine: Dask's for the CPU, and dask-cuda's with one for each card."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +22,13 @@ CONTEXT_BYTES = 750_000_000  # left outside the pool, for the worker's CUDA cont
 LEAST_POOL = 250_000_000
 
 
-def worker_memory(options: ClusterOptions, workers: int) -> int:
-    return in_bytes(options.memory_limit, machine_memory()) if options.memory_limit else machine_memory() // workers
+def worker_memory(options: ClusterOptions, workers: int, cards: Sequence[Card] = ()) -> int:
+    """Give each worker's host memory: by default, an equal share of what these cards do not take for themselves."""
+    whole = machine_memory()
+    if options.memory_limit:
+        return in_bytes(options.memory_limit, whole)
+    taken = sum(card.total for card in cards if card.shares_host_memory)
+    return max(whole - taken, whole // 2) // workers
 
 
 def cpu_shape(options: ClusterOptions) -> tuple[int, int]:
@@ -51,7 +58,7 @@ def survey_for_workers(options: ClusterOptions) -> Verdict:
 
 
 def tried_for_workers(options: ClusterOptions) -> Verdict:
-    """This process uses only NVML. A worker with a broken cuDF could hang the start, so a trial goes first."""
+    """This process uses only NVML. A worker with a broken install could hang the start, so a trial goes first."""
     if (verdict := survey_for_workers(options)).problem:
         return verdict
     _check_gpu_settings(options, verdict.cards)
@@ -66,8 +73,8 @@ def _check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
             f"rmm_pool_size is {format_size(pool)}, and a pool needs {format_size(LEAST_POOL)}. "
             "Give a fraction such as 0.8, or a size with its unit."
         )
-    if options.device_memory_limit and options.enable_cudf_spill:
-        warn("Under enable_cudf_spill, cuDF alone decides what leaves the device: device_memory_limit is ignored.")
+    if options.device_memory_limit and any(card.shares_host_memory for card in cards):
+        warn("The GPU shares the host's memory, so results spill straight to disk: device_memory_limit is ignored.")
     elif in_bytes(options.device_memory_limit or STORED_SHARE, total) > total:
         warn(f"device_memory_limit is more than the card's {format_size(total)}, so nothing will spill.")
     if (options.workers or 0) > len(cards):
@@ -93,9 +100,28 @@ def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, i
 
 
 def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
-    """Cards go by UUID, since CUDA and NVML may number them differently."""
-    visible = {"CUDA_VISIBLE_DEVICES": [card.uuid for card in cards]}
-    return visible | device_arguments(options, cards) | _shared_arguments(options, len(cards))
+    """Give LocalCUDACluster's arguments, which hold only inside `numbering_cards_as_nvml`."""
+    visible = {"CUDA_VISIBLE_DEVICES": [card.device for card in cards]}
+    return visible | device_arguments(options, cards) | _shared_arguments(options, len(cards), cards)
+
+
+@contextmanager
+def numbering_cards_as_nvml() -> Iterator[None]:
+    """Have CUDA number the cards as NVML does, in the workers that are made inside, and in those that replace them.
+
+    UUIDs would need no such care, but dask-cuda fails on them where NVML knows no CPU affinity, as on WSL2.
+    """
+    import dask
+
+    variable, order = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
+    own = os.environ.pop(variable, None)  # Dask would prefer this process's value to its configuration
+    try:
+        environment = {**dask.config.get("distributed.nanny.environ", {}), variable: order}
+        with dask.config.set({"distributed.nanny.environ": environment}):
+            yield
+    finally:
+        if own is not None:
+            os.environ[variable] = own
 
 
 def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
@@ -103,17 +129,17 @@ def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str
     return {
         "rmm_pool_size": pool,
         "rmm_maximum_pool_size": (min(card.free for card in cards) - CONTEXT_BYTES) // 256 * 256,
-        "rmm_allocator_external_lib_list": ["cupy"],  # importing cuDF, as every worker does, sees to numba
-        "device_memory_limit": limit,
-        "enable_cudf_spill": bool(options.enable_cudf_spill),
-        "pre_import": "dask_cudf",
+        "rmm_allocator_external_lib_list": ["cupy"],
+        # dask-cuda refuses a limit for a GPU that has no memory of its own.
+        "device_memory_limit": None if any(card.shares_host_memory for card in cards) else limit,
     }
 
 
 def start_gpu_workers(options: ClusterOptions, cards: Sequence[Card]) -> Any:
     from dask_cuda import LocalCUDACluster
 
-    started = LocalCUDACluster(**cuda_arguments(options, cards))
+    with numbering_cards_as_nvml():
+        started = LocalCUDACluster(**cuda_arguments(options, cards))
     # A worker whose set-up fails, as when its pool cannot be allocated, just goes away.
     if failed := len(cards) - len(started.scheduler.workers):
         started.close()
@@ -136,11 +162,11 @@ def check_protocol(options: ClusterOptions, gpu: bool) -> None:
         raise WorkflowError("protocol ucx takes distributed-ucxx-cu12, or -cu13 for CUDA 13. Install it, or use tcp.")
 
 
-def _shared_arguments(options: ClusterOptions, workers: int) -> dict[str, Any]:
+def _shared_arguments(options: ClusterOptions, workers: int, cards: Sequence[Card] = ()) -> dict[str, Any]:
     return {
         "n_workers": workers,
         "threads_per_worker": 1,
-        "memory_limit": worker_memory(options, workers),
+        "memory_limit": worker_memory(options, workers, cards),
         "local_directory": options.local_directory,
         "protocol": options.protocol or "tcp",
         "security": options.protocol == "tls" or None,  # temporary certificates

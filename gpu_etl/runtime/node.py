@@ -132,7 +132,7 @@ def _nannies(node: Node, address: str, host: str | None, security: Any, cards: S
     shared = {
         "host": host,
         "security": security,
-        "memory_limit": local_workers.worker_memory(options, count),
+        "memory_limit": local_workers.worker_memory(options, count, cards),
         "local_directory": options.local_directory,
         "dashboard": False,
         "dashboard_address": http,
@@ -147,5 +147,6 @@ def _nannies(node: Node, address: str, host: str | None, security: Any, cards: S
     from dask_cuda import CUDAWorker
 
     on_device = local_workers.device_arguments(options, cards)
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in cards)  # its only way to be given cards
-    return CUDAWorker(address, name=node.name, **on_device, **shared).nannies
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card.device for card in cards)  # its only way to be given cards
+    with local_workers.numbering_cards_as_nvml():
+        return CUDAWorker(address, name=node.name, **on_device, **shared).nannies

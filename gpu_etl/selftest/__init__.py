@@ -1,5 +1,1 @@
-"""The conformance cases, shipped so that whoever has a GPU can run them."""
-
-from gpu_etl.selftest.run import selftest
-
-__all__ = ["selftest"]
+"""Checks of the engines, shipped so that whoever has a GPU can run them. `run.py` is the entry."""

@@ -1,92 +1,96 @@
-"""Running the cases on every engine that is present."""
+"""`gpu-etl selftest`: choosing the checks, running them one by one, and keeping the report."""
 
-import math
 import tempfile
-import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
+from dask.system import CPU_COUNT
 
-from gpu_etl.dataset import Dataset
 from gpu_etl.doctor import diagnose
-from gpu_etl.errors import DataError, GpuEtlWarning
-from gpu_etl.runtime.clusters import cluster
-from gpu_etl.runtime.reporting import Reporter, reporter, reporting_to
-from gpu_etl.selftest import on_gpu
-from gpu_etl.selftest.cases import Case, cases
-from gpu_etl.verification import verify_path
-from gpu_etl.workflow import Workflow
+from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.names import suggest
+from gpu_etl.runtime.cluster_options import ClusterOptions
+from gpu_etl.runtime.local_workers import survey_for_workers
+from gpu_etl.selftest import criteo, jobs, kernels, on_cluster, operators, with_cudf
+from gpu_etl.selftest.checks import Check, Outcome
+from gpu_etl.selftest.isolation import Isolation
+
+SECTIONS = "kernels", "operators", "cluster", "cudf", "criteo"
+QUICK_SECTIONS = "operators", "cluster", "criteo"
+FULL_ROWS, QUICK_ROWS, LEAST_ROWS = 50_000_000, 4_000_000, 100
+
+Report = dict[str, Any]
 
 
-class _Quiet(Reporter):
-    def notify(self, message: str) -> None:
-        """Some cases use the host's reader on purpose."""
+def selftest(full: bool = False, rows: int | None = None, only: Sequence[str] = ()) -> Iterator[Report]:
+    """Run the checks, and yield the report so far: at the start, after each check, and at the end.
+
+    With `full` or `only`, a machine without a GPU is an error. docs/cli.md lists the report's keys.
+    """
+    rows = _checked_rows(rows, full)
+    sections = _chosen_sections(full, only)
+    problem = survey_for_workers(ClusterOptions()).problem
+    if problem and (full or only):
+        raise ClusterError(f"There is no GPU to test: {problem.reason}.\nTo fix it: {problem.fix}")
+
+    diagnosis = diagnose()
+    [machine] = diagnosis["machines"]
+    report: Report = {"finished": False, "passed": False, "gpu_tested": problem is None, "cores": CPU_COUNT}
+    report |= {"checks": [], "not_tested": [], "doctor": diagnosis}
+    if problem:
+        sections = ["operators"]
+    elif "cudf" in sections and machine["cudf_reason"] and not machine["traceback"]:
+        # With a traceback, cuDF is there and broken, which its checks report as failures.
+        report["not_tested"].append(f"cuDF's Parquet and frames were not tested: {machine['cudf_reason']}.")
+        sections.remove("cudf")
+    yield report
+
+    if problem is None:
+        trial = Outcome(machine["reason"] is None, 0.0, machine["reason"])
+        report["checks"].append(_entry("trial", "gpu", "start the engine", trial))
+        yield report
+    with tempfile.TemporaryDirectory(prefix="gpu-etl-selftest-") as folder:
+        for section in sections:
+            with closing(Isolation()) as isolation:
+                for check in _checks(section, Path(folder, section), rows, has_gpu=problem is None):
+                    report["checks"].append(_entry(section, check.engine, check.name, isolation.run(check)))
+                    yield report
+    yield report | {"finished": True, "passed": all(check["passed"] for check in report["checks"])}
 
 
-def selftest() -> dict[str, Any]:
-    """docs/cli.md lists the keys."""
-    diagnosis, progress = diagnose(), reporter()
-    has_gpu = diagnosis["machines"][0]["reason"] is None
-    checks = []
-
-    def check(engine: str, name: str, function: Callable[[], str | None]) -> None:
-        try:
-            passed, detail = True, function()
-        except Exception as error:
-            passed, detail = False, f"{type(error).__name__}: {error}"
-        checks.append({"engine": engine, "name": name, "passed": passed, "detail": detail})
-        progress.note(f"{engine}, {name}: {'ok' if passed else 'FAILED'}")
-
-    with tempfile.TemporaryDirectory() as name, reporting_to(_Quiet()), warnings.catch_warnings():
-        warnings.simplefilter("ignore", GpuEtlWarning)
-        folder = Path(name)
-
-        def run_cases(engine: str) -> None:
-            spilling: dict[str, Any] = {"device_memory_limit": on_gpu.SPILL_LIMIT} if engine == "gpu" else {}
-            with cluster(engine=engine, workers=1 if spilling else 2, **spilling) as running:
-                for number, case in enumerate(cases()):
-                    check(engine, case.name, partial(check_case, case, folder / f"{engine}-{number}"))
-                if spilling:
-                    check(engine, "spilling", partial(on_gpu.check_spilling, running.client))
-
-        for engine in ["cpu", "gpu"] if has_gpu else ["cpu"]:
-            check(engine, "start and stop", partial(run_cases, engine))
-        if has_gpu:
-            check("gpu", "speed", partial(on_gpu.compare_speed, folder))
-    return {"passed": all(c["passed"] for c in checks), "gpu_tested": has_gpu, "checks": checks, "doctor": diagnosis}
+def _checked_rows(rows: int | None, full: bool) -> int:
+    if rows is None:
+        return FULL_ROWS if full else QUICK_ROWS
+    if rows < LEAST_ROWS:
+        raise WorkflowError(f"--rows is {rows}, and must be at least {LEAST_ROWS}.")
+    return rows
 
 
-def check_case(case: Case, folder: Path) -> None:
-    folder.mkdir()
-    if isinstance(case.data, str):
-        (folder / "data").write_bytes(case.data.encode())
-    else:
-        pq.write_table(case.data, folder / "data", row_group_size=None if case.write else 400)
-    try:
-        result = Workflow(case.graph).fit_transform(Dataset(folder / "data", **case.read))
-        manifest = result.to_parquet(folder / "out", **case.write)
-    except DataError as error:
-        if case.error and case.error in str(error):
-            return
-        raise
-    _require(not case.error, f"expected the error '{case.error}'")
-    # This reads the files back on the CPU, and so shows that they hold what the digests were taken of.
-    problems = verify_path(str(folder / "out"))[0]["problems"]
-    _require(not problems, " ".join(problems))
-    digests = manifest["fingerprint"], manifest["order_digest"]
-    _require(case.digests in (None, digests), f"the digests are {digests}, and should be {case.digests}")
-    if case.near:
-        values = pq.read_table(folder / "out")[0].to_pylist()
-        for value, expected in zip(values, case.near, strict=True):
-            close = value == expected or (
-                None not in (value, expected) and math.isclose(value, expected or 0, rel_tol=2**-23)
-            )
-            _require(close, f"got {value}, and expected {expected}")
+def _chosen_sections(full: bool, only: Sequence[str]) -> list[str]:
+    for name in only:
+        if name not in SECTIONS:
+            raise WorkflowError(f"--only names '{name}', which is not a section. {suggest(name, SECTIONS)}")
+    wanted = only or (SECTIONS if full else QUICK_SECTIONS)
+    return [section for section in SECTIONS if section in wanted]
 
 
-def _require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise AssertionError(problem)
+def _checks(section: str, folder: Path, rows: int, has_gpu: bool) -> list[Check]:
+    def stored_results() -> list[Check]:
+        engines = ["cpu", "gpu"] if has_gpu else ["cpu"]
+        return [check for own in engines for check in operators.checks(own) + jobs.checks(own, folder / own)]
+
+    makers: dict[str, Callable[[], list[Check]]] = {
+        "kernels": lambda: kernels.checks(min(rows, kernels.ROWS)),
+        "operators": stored_results,
+        "cluster": lambda: on_cluster.checks(folder),
+        "cudf": lambda: with_cudf.checks(folder, min(rows, with_cudf.ROWS)),
+        "criteo": lambda: criteo.checks(folder, rows),
+    }
+    return makers[section]()
+
+
+def _entry(section: str, engine: str, name: str, outcome: Outcome) -> dict[str, Any]:
+    return {"section": section, "engine": engine, "name": name, **asdict(outcome), "seconds": round(outcome.seconds, 2)}

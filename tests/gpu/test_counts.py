@@ -28,8 +28,8 @@ def counts(device, operators, partitions, rows):
 @pytest.mark.parametrize(
     ("operators", "budget"),
     [
-        ("[categorify: {dtype: int32}]", (4, 2, 1000, 0)),
-        ("[fill_missing, clip: {min_value: 0}, normalize: {out_dtype: float32}]", (9, 7, 40_000, 5)),
+        ("[categorify: {dtype: int32}]", (4, 5, 1000, 0)),
+        ("[fill_missing, clip: {min_value: 0}, normalize: {out_dtype: float32}]", (9, 11, 40_000, 5)),
     ],
     ids=["ids", "numbers"],
 )

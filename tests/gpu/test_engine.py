@@ -172,12 +172,6 @@ def test_no_rows_make_a_file_with_a_schema(device):
     assert pq.read_table(file) == pa.table({"x": pa.array([], "int64")})
 
 
-def test_a_column_that_cudf_has_spilled_comes_back(device):
-    column = gpu_engine().from_arrow(pa.array([["a", None], None]))
-    column._spilled = True
-    assert gpu_engine().to_arrow(gpu_engine().is_null(column)).to_pylist() == [[False, True], None]
-
-
 def test_values_are_sharded_by_their_hash(engine):
     order, edges = engine.hash_order(engine.from_arrow(pa.array(list("abcdefgh"))), 2)
     rows = engine.to_arrow(order).to_pylist()

@@ -8,17 +8,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.stand_in import LIBRARIES
+from tests.stand_in.cudf import series_of
+from tests.stand_in.libcudf import arrow_of
 
-cudf, cp, plc = (LIBRARIES[name] for name in ("cudf", "cupy", "pylibcudf"))
+cp, plc = LIBRARIES["cupy"], LIBRARIES["pylibcudf"]
 
 
-def test_groups_and_joins_come_back_shuffled():
-    column = plc.Column.from_arrow(pa.array(range(50)))
-    groups = plc.groupby.GroupBy(plc.Table([column]), plc.types.NullPolicy.EXCLUDE)
-    keys = groups.aggregate([plc.groupby.GroupByRequest(column, [plc.aggregation.sum()])])[0].columns()[0]
-    joined = plc.join.inner_join(plc.Table([column]), plc.Table([column]), plc.types.NullEquality.EQUAL)[0]
-    for rows in (keys.to_arrow().to_pylist(), joined.to_arrow().to_pylist()):
-        assert sorted(rows) == list(range(50)) != rows
+def test_ties_come_back_in_their_order_only_from_a_stable_sort():
+    equal = cp.zeros(3, "int64")
+    assert cp.asnumpy(cp.argsort(equal)).tolist() == [2, 1, 0]
+    assert cp.asnumpy(cp.argsort(equal, kind="stable")).tolist() == [0, 1, 2]
+
+
+def test_fresh_memory_holds_rubbish():
+    assert cp.asnumpy(cp.empty(2, "uint8")).all()
 
 
 def test_the_reader_keeps_nan(here):
@@ -27,18 +30,17 @@ def test_the_reader_keeps_nan(here):
     options = builder.use_pandas_metadata(False).use_arrow_schema(False).ignore_missing_columns(False).build()
     options.set_column_names(["x"]).set_skip_rows(0).set_num_rows(1)
     [column] = plc.io.parquet.read_parquet(options).columns
-    assert column.null_count() == 0 and math.isnan(column.to_arrow()[0].as_py())
+    assert column.null_count() == 0 and math.isnan(arrow_of(column)[0].as_py())
 
 
-def test_casts_are_unchecked_and_integers_with_nulls_leave_as_floats():
-    column = plc.Column.from_arrow(pa.array([2**32 + 5, None]))
-    assert plc.unary.cast(column, plc.DataType(plc.TypeId.INT32)).to_arrow().to_pylist() == [5, None]
-    assert cudf.Series.from_pylibcudf(column, {"name": "x"}).to_cupy().dtype == np.float64
+def test_cupy_refuses_to_compute_on_floats():
+    with pytest.raises(AssertionError, match="must not compute on floats"):
+        cp.argsort(cp.asarray(np.zeros(1)))
 
 
 @pytest.mark.parametrize("access", [list, bool, np.asarray, pa.array])
 def test_implicit_host_access_raises(access):
-    series = cudf.Series.from_pylibcudf(plc.Column.from_arrow(pa.array([1])), {"name": "x"})
+    series = series_of(pa.array([1]))
     for on_device in (series, cp.zeros(1, "int64")):
         with pytest.raises((TypeError, pa.ArrowInvalid)):
             access(on_device)

@@ -1,10 +1,12 @@
 """Sizing GPU workers, and running on real worker processes that have the stand-in."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -13,7 +15,8 @@ from distributed import Client, LocalCluster
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines import gpu_engine
-from gpu_etl.engines.gpu import trial
+from gpu_etl.engines.gpu import hardware, trial
+from gpu_etl.engines.gpu.survey import survey
 from gpu_etl.runtime import local_workers
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.passes import part_size_of
@@ -40,7 +43,28 @@ def sizes(*cards, **options):
 def test_sizes_are_shares_of_the_smallest_card_or_bytes():
     assert sizes(card(total=80 * GB), card(total=10 * GB)) == (8 * GB, 7 * GB)
     assert sizes(card(), rmm_pool_size="1GiB", device_memory_limit=0.25) == (2**30, 4 * GB)
-    assert arguments(card(), card(), devices=[1])["CUDA_VISIBLE_DEVICES"] == ["GPU-00000001"]
+
+
+def test_dask_cuda_is_given_indexes_except_for_a_mig_instance():
+    """It fails on a UUID where NVML knows no CPU affinity, as on WSL2."""
+    assert arguments(card(), card(), devices=[1])["CUDA_VISIBLE_DEVICES"] == ["1"]
+    assert arguments(card(), card(), devices=["GPU-00000001"])["CUDA_VISIBLE_DEVICES"] == ["1"]
+    with stand_in.machine(card()):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "MIG-7"
+        assert [found.device for found in survey().cards] == ["MIG-7"]
+
+
+def test_a_gpu_with_no_memory_of_its_own_gets_half_of_the_hosts(monkeypatch):
+    """NVML gives no memory figures for a DGX Spark."""
+    monkeypatch.setattr(hardware.psutil, "virtual_memory", lambda: SimpleNamespace(total=128 * GB, available=120 * GB))
+    monkeypatch.setattr(local_workers, "machine_memory", lambda: 128 * GB)
+    spark = card("GB10", (12, 1), total=None)
+    found = arguments(spark)
+    assert (found["rmm_pool_size"], found["device_memory_limit"], found["memory_limit"]) == (51.2 * GB, None, 64 * GB)
+    with stand_in.machine(spark):
+        assert (survey().problem, ge.device_mem_size()) == (None, 64 * GB)
+        with pytest.raises(ge.GpuEtlWarning, match="device_memory_limit is ignored"):
+            ge.cluster(engine="gpu", device_memory_limit=0.5)
 
 
 def test_the_pool_shrinks_to_what_is_free():
@@ -55,7 +79,7 @@ def test_the_pool_shrinks_to_what_is_free():
 def test_a_busy_card_is_passed_over():
     with pytest.warns(ge.GpuEtlWarning, match=r"GPU 0 \(Stand-in\) is passed over"):
         found = arguments(card(taken=14 * GB), card(total=16_750_000_000))
-    assert (found["CUDA_VISIBLE_DEVICES"], found["rmm_maximum_pool_size"]) == (["GPU-00000001"], 16 * GB)
+    assert (found["CUDA_VISIBLE_DEVICES"], found["rmm_maximum_pool_size"]) == (["1"], 16 * GB)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +87,6 @@ def test_a_busy_card_is_passed_over():
     [
         ({"rmm_pool_size": 80}, ge.WorkflowError, "rmm_pool_size is 80 B"),
         ({"device_memory_limit": "100GB"}, ge.GpuEtlWarning, "nothing will spill"),
-        ({"device_memory_limit": 0.5, "enable_cudf_spill": True}, ge.GpuEtlWarning, "is ignored"),
         ({"workers": 4}, ge.GpuEtlWarning, "there will be 1"),
     ],
 )

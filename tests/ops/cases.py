@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.selftest.operators import Plus, doubled, is_large
 from tests import reference as ref
 
 INTS = [3, None, 0, 7, 3, 12, None, 3, 7, 1]
@@ -208,21 +209,6 @@ def date_parts(t, **_):
 def last_three(**row):
     own = (row["l"] or [])[-3:]
     return {"l": [-1] * (3 - len(own)) + own}
-
-
-def doubled(column):
-    return column * 2
-
-
-def is_large(frame):
-    return frame["n"] > 2
-
-
-class Plus(ops.UserOperator):
-    amount: int = 1
-
-    def transform(self, frame):
-        return {"total": frame["n"] + frame["k"] + self.amount}
 
 
 def add(*values):

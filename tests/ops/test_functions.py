@@ -95,7 +95,7 @@ def test_a_lambda_runs_on_a_cluster_and_its_fit_outlives_it(scheduler, tmp_path)
 def test_importable_code_needs_trust(op, name, code, here, cli):
     expected = ge.Workflow(["n", "k"] >> op).fit_transform(TABLE)
     ge.Workflow(["n", "k"] >> op).fit(TABLE).save("saved")
-    with pytest.raises(ge.WorkflowError, match=f"tests.ops.cases:{name}.*trust_code=True"):
+    with pytest.raises(ge.WorkflowError, match=f"{code.__module__}:{name}.*trust_code=True"):
         ge.Workflow.load("saved")
     assert ge.Workflow.load("saved", functions={name: code}).transform(TABLE) == expected
     assert cli("verify", "saved").exit_code == cli("inspect", "saved").exit_code == 0

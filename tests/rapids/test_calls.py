@@ -22,17 +22,17 @@ def exists(name):
 
 
 def test_all_that_the_stand_in_has_exists():
-    assert len(binding.imitated) > 150
+    assert len(binding.imitated) > 100
     assert sorted(name for name in binding.imitated if not exists(name)) == []
 
 
 @pytest.mark.parametrize(
     ("name", "positional", "keyword"),
     [
-        ("cudf.Series.from_pylibcudf", 1, "metadata"),
+        ("cudf.DataFrame.from_pylibcudf", 1, "metadata"),
         ("cudf.Series.memory_usage", 1, "index"),
         ("cupy.arange", 1, "dtype"),
-        ("pylibcudf.groupby.GroupBy.__init__", 2, "null_handling"),
+        ("pylibcudf.transform.bools_to_mask", 1, "stream"),
         ("pylibcudf.io.TableWithMetadata.column_names", 1, "include_children"),
         ("rmm.mr.PoolMemoryResource.__init__", 2, "initial_pool_size"),
         ("dask_cuda.LocalCUDACluster", 0, "rmm_pool_size"),

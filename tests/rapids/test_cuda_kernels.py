@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,8 @@ import pytest
 
 import gpu_etl.engines.gpu.kernels as package
 from gpu_etl.engines.scalars import arithmetic
+from gpu_etl.selftest import kernels as selftest_kernels
 from tests import stand_in
-from tests.gpu import test_kernels
 from tests.stand_in.cuda import launched
 
 ROOT = Path(__file__).parents[2]
@@ -28,12 +29,8 @@ def kernels():
     from numba.cuda.typing.typeof import typeof
 
     with stand_in.installed():
-        k = test_kernels.imported(stand_in.LIBRARIES["cupy"])
-        test_kernels.test_text(k)
-        test_kernels.test_decimals(k, "float32")
-        test_kernels.test_sums(k, "int64")
-        test_kernels.test_look_ups_and_buckets(k, "string")
-        test_kernels.test_digests_and_shuffles(k)
+        for check in selftest_kernels.checks(300):
+            check.function()
     modules = [importlib.import_module(f"{package.__name__}.{m.name}") for m in pkgutil.iter_modules(package.__path__)]
     functions = {v.function for m in modules for v in vars(m).values() if type(v).__name__ == "Kernel"}
     return {f: tuple(map(typeof, launched[f.__module__, f.__name__])) for f in functions}
@@ -51,7 +48,7 @@ def ptx_of(monkeypatch):
     return compiled
 
 
-@pytest.mark.parametrize("major", [8, 9])
+@pytest.mark.parametrize("major", [6, 8, 9])
 def test_every_kernel_compiles_and_only_the_logarithm_fuses(kernels, ptx_of, tmp_path, major):
     from numba import cuda, float64
 
@@ -75,6 +72,40 @@ def test_the_check_would_see_a_fused_product(ptx_of):
         values[0] = values[1] * values[2] + values[3]
 
     assert FUSABLE.search(ptx_of(scale, (float64[::1],)))
+
+
+# It compiles a kernel for a card that is not there, and stops short of loading it.
+COMPILE_ONCE = """
+from types import SimpleNamespace
+from unittest import mock
+import numpy as np
+from numba import cuda
+from numba.cuda.typing.typeof import typeof
+from gpu_etl.engines.gpu.kernels import hashes
+
+card = SimpleNamespace(compute_capability=(8, 0))
+with (
+    mock.patch("numba.cuda.dispatcher.get_current_device", lambda: card),
+    mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=card)),
+    mock.patch("numba.cuda.dispatcher._Kernel.bind"),
+):
+    dispatcher = hashes._weigh.dispatcher
+    dispatcher.compile((typeof(np.zeros(1, "int64")),) * 2)
+print("loaded" if sum(dispatcher.stats.cache_hits.values()) else "compiled")
+"""
+
+
+def test_a_kernel_is_kept_on_disk_until_the_source_of_a_helper_changes(tmp_path):
+    shutil.copytree(ROOT / "gpu_etl", tmp_path / "gpu_etl", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def outcome():
+        done = subprocess.run([sys.executable, "-c", COMPILE_ONCE], cwd=tmp_path, capture_output=True, text=True)
+        return done.stdout.strip() or done.stderr
+
+    assert [outcome(), outcome()] == ["compiled", "loaded"]
+    with open(tmp_path / "gpu_etl/engines/gpu/kernels/strings.py", "a") as helpers:
+        helpers.write("# A change to another file.\n")
+    assert outcome() == "compiled"
 
 
 def test_the_kernels_give_the_cpus_values_in_the_simulator():

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from gpu_etl.engines.gpu import hardware, survey, trial
 from gpu_etl.runtime import local_workers, node
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.schema import Schema
-from gpu_etl.selftest import on_gpu
+from gpu_etl.selftest import on_cluster
 from tests import stand_in
 from tests.gpu.test_workers import LOOPBACK, categorified
 from tests.stand_in.nvml import card
@@ -43,37 +44,34 @@ def test_the_real_engine_imports_and_its_trial_fails_where_nvml_was_wrong():
     assert "in _compute_something" in verdict.traceback
 
 
-def test_dask_weighs_a_series_only_once_the_engine_is_imported():
+def test_the_engine_imports_without_cudf():
     code = (
-        "import cudf; from dask.sizeof import sizeof; rule = lambda: sizeof.dispatch(cudf.Series).__module__\n"
-        "before = rule(); import gpu_etl.engines.gpu.engine; print(before, rule())"
+        "import sys, gpu_etl.engines.gpu.engine as engine, cupy; engine.GpuEngine()\n"
+        "print(cupy.cuda.get_allocator().__name__, [name for name in sys.modules if 'cudf' in name.split('.')[0]])"
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert printed == "dask.sizeof dask_cudf.backends\n"
+    assert printed == "rmm_cupy_allocator []\n"
+
+
+def test_only_two_files_import_cudf():
+    imports_cudf = re.compile(r"^\s*(import|from) (cudf|pylibcudf|dask_cudf)\b", re.MULTILINE)
+    files = [file.name for file in Path(ge.__file__).parent.rglob("*.py") if imports_cudf.search(file.read_text())]
+    assert sorted(files) == ["cudf_frames.py", "cudf_parquet.py"]
 
 
 def test_libcudf_takes_our_source_and_our_sink(monkeypatch):
     """It can read a footer without a driver."""
     import pylibcudf as plc
 
-    from gpu_etl.engines.gpu import parquet
+    from gpu_etl.engines.gpu import cudf_parquet
 
     def footer_only(source, *arguments):
         return {"x": plc.io.parquet_metadata.read_parquet_metadata(source).num_rows()}
 
     pq.write_table(pa.table({"x": [1, 2]}), file := io.BytesIO())
-    monkeypatch.setattr(parquet, "_read", footer_only)
-    assert list(parquet.read_parquet(file, None, pq.read_metadata(file), [0], ["x"], 2)) == [{"x": 2}]
-    assert isinstance(parquet._DeviceWriter(file, Schema())._target, plc.io.SinkInfo)
-
-
-def test_cupy_and_numba_allocate_from_rmm():
-    code = (
-        "import cupy, gpu_etl.engines.gpu.engine; from numba.cuda.cudadrv import driver\n"
-        "print(cupy.cuda.get_allocator().__name__, driver._memory_manager.__name__)"
-    )
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert printed == "rmm_cupy_allocator RMMNumbaManager\n"
+    monkeypatch.setattr(cudf_parquet, "_read", footer_only)
+    assert list(cudf_parquet.read_parquet(file, None, pq.read_metadata(file), [0], ["x"], 2)) == [{"x": 2}]
+    assert isinstance(cudf_parquet._DeviceWriter(file, Schema())._target, plc.io.SinkInfo)
 
 
 @pytest.fixture
@@ -87,9 +85,10 @@ def two_cards(monkeypatch):
 @pytest.mark.parametrize("protocol", ["tcp", "tls"])
 def test_our_code_starts_a_real_cuda_cluster(two_cards, here, protocol):
     def state(dask_worker):
-        card_names = os.environ["CUDA_VISIBLE_DEVICES"]
-        return card_names, "dask_cudf" in sys.modules, Path(dask_worker.local_directory).is_relative_to(here / "spill")
+        cards = os.environ["CUDA_VISIBLE_DEVICES"], os.environ["CUDA_DEVICE_ORDER"]
+        return *cards, Path(dask_worker.local_directory).is_relative_to(here / "spill")
 
+    os.environ["CUDA_DEVICE_ORDER"] = "FASTEST_FIRST"  # the fixture puts the environment back
     options = ClusterOptions(protocol=protocol, local_directory=here / "spill")
     with local_workers.start_gpu_workers(options, two_cards) as started, Client(started) as client:
         assert (type(started).__name__, started.scheduler_address[:16]) == (
@@ -98,11 +97,29 @@ def test_our_code_starts_a_real_cuda_cluster(two_cards, here, protocol):
         )
         assert (started.rmm_pool_size, started.device_memory_limit) == (12_800_000_000, 11_200_000_000)
         assert sorted(client.run(state).values()) == [
-            ("GPU-00000000,GPU-00000001", True, True),
-            ("GPU-00000001,GPU-00000000", True, True),
+            ("0,1", "PCI_BUS_ID", True),
+            ("1,0", "PCI_BUS_ID", True),
         ]
         with ge.cluster(engine="auto"):  # as with a user's own cluster
             assert categorified("out")["engine_reason"] == "on the workers, there is no NVIDIA driver"
+
+
+def test_dask_cuda_can_use_our_name_for_a_card_that_has_no_cpu_affinity(monkeypatch):
+    """NVML knows none on WSL2."""
+    import pynvml
+    from dask_cuda import utils
+
+    def not_supported(*arguments):
+        raise pynvml.NVMLError_NotSupported()
+
+    monkeypatch.setattr(utils, "get_gpu_handle", not_supported)
+    with stand_in.machine(card()):
+        [found] = survey.survey().cards
+    [name] = local_workers.cuda_arguments(ClusterOptions(), [found])["CUDA_VISIBLE_DEVICES"]
+    with pytest.warns(UserWarning, match="Cannot get CPU affinity"):
+        assert utils.get_cpu_affinity(utils.nvml_device_index(0, name))
+    with pytest.raises(TypeError):
+        utils.get_cpu_affinity(utils.nvml_device_index(0, found.uuid))
 
 
 @no_driver
@@ -119,7 +136,7 @@ def test_the_cluster_command_starts_a_dask_cuda_worker_for_each_card(two_cards, 
         node.Node(ClusterOptions(engine="gpu"), port=0),
         lambda found: threading.Thread(target=look, args=[found]).start(),
     )
-    assert (seen["engine"], seen["cards"]) == ("gpu", ["GPU-00000000,GPU-00000001", "GPU-00000001,GPU-00000000"])
+    assert (seen["engine"], seen["cards"]) == ("gpu", ["0,1", "1,0"])
 
 
 @no_driver
@@ -145,22 +162,34 @@ def test_the_trial_in_its_own_process_reports_back(two_cards):
         assert cluster.engine_reason == "there is no NVIDIA driver"
 
 
-def test_results_spill_from_device_to_host_to_disk(here):
-    """dask-cuda's real store, holding the stand-in's columns."""
+@pytest.fixture
+def spilling_worker(monkeypatch):
+    """Gives the selftest a worker that holds the stand-in's columns in dask-cuda's real store."""
     from dask_cuda.device_host_file import DeviceHostFile
 
-    store = DeviceHostFile, {"device_memory_limit": on_gpu.SPILL_LIMIT, "memory_limit": 2 * on_gpu.SPILL_LIMIT}
+    store = DeviceHostFile, {"device_memory_limit": on_cluster.SPILL_LIMIT, "memory_limit": 2 * on_cluster.SPILL_LIMIT}
     with (
         LocalCluster(n_workers=1, preload=["tests.stand_in"], data=store, **LOOPBACK) as local,
         Client(local) as client,
-        ge.cluster(engine="gpu"),
     ):
-        assert "came back whole" in on_gpu.check_spilling(client)
-        parcels = client.map(on_gpu._parcel, range(16), rows=on_gpu.SPILL_LIMIT // 16)
-        client.gather(client.map(len, parcels))
-        [held] = client.run(
-            lambda dask_worker: [len(getattr(dask_worker.data, n)) for n in ("device", "host", "disk")]
-        ).values()
-        assert all(held)
-        values = pa.table({"x": range(150_000)})  # its counts are more than the device's limit
+        monkeypatch.setattr(on_cluster, "cluster", lambda engine, **sizes: ge.cluster(engine=engine))
+        yield client
+
+
+def test_results_spill_from_device_to_host_to_disk(spilling_worker, here):
+    def held(dask_worker):
+        return [len(getattr(dask_worker.data, place)) for place in ("device", "host", "disk")]
+
+    parcels = spilling_worker.map(on_cluster._parcel, range(16))
+    spilling_worker.gather(spilling_worker.map(len, parcels))
+    [counts] = spilling_worker.run(held).values()
+    assert all(counts)
+
+    values = pa.table({"x": range(150_000)})  # its counts are more than the device's limit
+    with ge.cluster(engine="gpu"):
         assert ge.Workflow(["x"] >> ops.Categorify()).fit_transform(values)["x"].to_pylist() == list(range(3, 150_003))
+
+
+def test_the_selftests_checks_of_the_pool_and_of_spilling_pass(spilling_worker, here):
+    assert "pools of 6 GB" in on_cluster.check_pool(here).detail
+    assert "came back whole" in on_cluster.check_spilling().detail

@@ -1,7 +1,7 @@
 """A strict stand-in for a GPU and its libraries, on which the real GPU engine code runs. It is not a GPU run.
 
-It has only what the engine uses, and is as awkward as the real libraries may be: fresh memory holds rubbish, groups
-and joins come back shuffled, readers keep NaN, casts are unchecked, and implicit host access raises.
+It has only what the engine uses, and is as awkward as the real libraries may be: fresh memory holds rubbish, ties are
+sorted backwards, readers keep NaN, and implicit host access raises.
 """
 
 import importlib
@@ -23,6 +23,14 @@ from tests.stand_in.device import device
 
 IMITATED = {"cudf": cudf, "cupy": cupy, "pylibcudf": pylibcudf, "rmm": rmm, "pynvml": nvml}
 LIBRARIES = {name: imitating(name, module) for name, module in IMITATED.items()}
+WITHOUT_CUDF = {
+    "cupy-cuda12x": "14.1.1",
+    "dask-cuda": "26.10.0",
+    "numba-cuda": "0.30.4",
+    "numpy": "2.4.6",
+    "rmm-cu12": "26.10.0",
+}
+RAPIDS = WITHOUT_CUDF | {"cudf-cu12": "26.10.0"}
 _LIGHT = {"hardware", "survey", "trial"}  # they import no GPU library
 
 
@@ -65,21 +73,26 @@ def _libraries(libraries):
 def engine_modules():
     """The engine's own modules, imported over the stand-in."""
     libraries = {name: LIBRARIES[name] for name in ("cudf", "cupy", "pylibcudf", "rmm")}
+    libraries["rmm.allocators"] = LIBRARIES["rmm"].allocators
+    libraries["rmm.allocators.cupy"] = LIBRARIES["rmm"].allocators.cupy
     numba_cuda = mock.patch.object(numba, "cuda", cuda.module(), create=True)
-    with _engine_modules({}), _libraries(libraries | {"dask_cudf": SimpleNamespace()}), numba_cuda:
+    with _engine_modules({}), _libraries(libraries), numba_cuda:
         names = [m.name for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.") if _needs_gpu(m.name)]
         return {name: importlib.import_module(name) for name in names}
 
 
 @contextmanager
-def machine(*cards, driver="580.65.06", cuda_version=13000, packages=None):
+def machine(*cards, driver="580.65.06", cuda_version=13000, packages=RAPIDS):
     """A machine that NVML sees these cards in, and that seems to have these packages: by default, RAPIDS."""
-    packages = {"cudf-cu12": "26.10.0"} if packages is None else packages
+
+    def is_importable(module):
+        return any(name.replace("-", "_").startswith(module) for name in packages)
+
     with (
         mock.patch.object(hardware, "pynvml", LIBRARIES["pynvml"]),
         mock.patch.object(nvml, "_machine", SimpleNamespace(cards=cards, driver=driver, cuda=cuda_version)),
         mock.patch.object(survey, "installed_packages", lambda: packages),
-        mock.patch.object(survey, "is_importable", lambda module: bool(packages)),
+        mock.patch.object(survey, "is_importable", is_importable),
         mock.patch.object(trial, "_outcome", None),
         mock.patch.dict(os.environ),
     ):
@@ -88,12 +101,20 @@ def machine(*cards, driver="580.65.06", cuda_version=13000, packages=None):
 
 
 @contextmanager
-def installed():
+def installed(packages=RAPIDS, card=None):
     """Inside, this process has one card, and the GPU engine runs on the stand-in."""
-    with _engine_modules(engine_modules()), machine(nvml.card()):
+    with _engine_modules(engine_modules()), machine(card or nvml.card(), packages=packages):
         device.reset()
         yield device
         device.reset()
+
+
+@contextmanager
+def cudf_imported():
+    """Inside, the stand-in's frames count as cuDF's, and Dask can hold them."""
+    cudf.register_with_dask()
+    with _libraries({"cudf": LIBRARIES["cudf"]}):
+        yield
 
 
 def dask_setup(worker):

@@ -41,6 +41,9 @@ class _Launcher:
     def __init__(self, function, run):
         self._function, self._run = function, run
 
+    def enable_caching(self):
+        """Kernels that are compiled for the CPU hold addresses of this process, and cannot be kept."""
+
     def __getitem__(self, grid):
         return lambda *arguments: self._run(_host_arguments(self._function, arguments))
 

@@ -62,6 +62,13 @@ class ndarray:
     def dtype(self):
         return self._memory.dtype
 
+    @property
+    def nbytes(self):
+        return self._memory.nbytes
+
+    def __invert__(self):
+        return _new(~_integers(self))
+
     def __len__(self):
         return len(self._memory)
 
@@ -88,6 +95,9 @@ class ndarray:
 
 
 class cuda:
+    def set_allocator(allocator):
+        device.allocator = allocator
+
     class UnownedMemory:
         def __init__(self, ptr, size, owner):
             assert ptr, "a null pointer needs a device id"
@@ -117,7 +127,7 @@ def arange(start, dtype):
 
 def asarray(a):
     assert isinstance(a, np.ndarray)
-    device.uploads += 1
+    device.to_device(a.nbytes)
     return _new(a)
 
 
@@ -126,8 +136,10 @@ def asnumpy(a):
     return a._memory.copy()
 
 
-def argsort(a):
-    """Ties come out backwards, since no order is promised."""
+def argsort(a, kind=None):
+    """Ties come out backwards, unless the caller has said that it depends on their order."""
+    if kind == "stable":
+        return _new(np.argsort(_integers(a), kind="stable"))
     return _new(len(a) - 1 - np.argsort(_integers(a)[::-1], kind="stable"))
 
 

@@ -10,10 +10,12 @@ RUBBISH = 0xA5
 class Device:
     def __init__(self):
         self.used = 0
+        self.allocator = None  # that CuPy has been given
         self.reset()
 
     def reset(self):
-        self.allocations = self.launches = self.syncs = self.uploads = self.bytes_to_host = self.peak = 0
+        self.allocations = self.launches = self.syncs = self.uploads = self.peak = 0
+        self.bytes_to_host = self.bytes_to_device = 0
         self.capacity = float("inf")
         self.fail_at, self.error = set(), MemoryError
 
@@ -41,6 +43,10 @@ class Device:
         memory = self.allocate(values.nbytes).view(values.dtype).reshape(values.shape)
         memory[...] = values
         return memory
+
+    def to_device(self, size):
+        self.uploads += 1
+        self.bytes_to_device += size
 
     def to_host(self, size):
         self.syncs += 1

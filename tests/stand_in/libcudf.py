@@ -1,4 +1,4 @@
-"""libcudf's columns, in its own layout. Operations go by way of Arrow."""
+"""libcudf's columns, in its own layout."""
 
 from enum import Enum
 from itertools import pairwise
@@ -10,8 +10,16 @@ from tests.stand_in.cupy import ndarray
 from tests.stand_in.device import RUBBISH, device
 
 _NUMBERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["float32", "float64"]
-TypeId = Enum("TypeId", [*map(str.upper, _NUMBERS), "BOOL8", "STRING", "LIST"], module=__name__)
-ARROW = {TypeId[name.upper()]: pa.type_for_alias(name) for name in _NUMBERS} | {TypeId.BOOL8: pa.bool_()}
+_UNITS = {"SECONDS": "s", "MILLISECONDS": "ms", "MICROSECONDS": "us", "NANOSECONDS": "ns"}
+_FIXED_WIDTH = {
+    **{name.upper(): pa.type_for_alias(name) for name in _NUMBERS},
+    **{f"TIMESTAMP_{name}": pa.timestamp(unit) for name, unit in _UNITS.items()},
+    "TIMESTAMP_DAYS": pa.date32(),
+    "DURATION_SECONDS": pa.duration("s"),
+    "BOOL8": pa.bool_(),
+}
+TypeId = Enum("TypeId", [*_FIXED_WIDTH, "STRING", "LIST"], module=__name__)
+ARROW = {TypeId[name]: kind for name, kind in _FIXED_WIDTH.items()}
 
 
 class DataType:
@@ -83,17 +91,6 @@ class Column:
         assert self._type.id() == TypeId.LIST
         return ListsColumnView(self)
 
-    @staticmethod
-    def from_arrow(obj):
-        device.uploads += 1
-        return column_of(obj)
-
-    def to_arrow(self):
-        device.step()
-        array = arrow_of(self)
-        device.to_host(array.nbytes)
-        return array
-
     def _valid(self):
         if self._mask is None:
             assert self._nulls == 0, "the mask is on the host"
@@ -111,6 +108,9 @@ class Column:
 class ListsColumnView:
     def __init__(self, column):
         self._column = column
+
+    def child(self):
+        return self._column.child(1)
 
     def get_sliced_child(self):
         edges = self._column._edges() if self._column.size() else [0]
@@ -143,7 +143,9 @@ def column_of(array):
         )
         data = span(np.frombuffer(b"".join(texts), np.uint8))
         return Column(DataType(TypeId.STRING), len(array), data, *mask, 0, [column_of(edges)] if texts else [])
+    array = array.view(pa.timestamp(array.type.unit)) if pa.types.is_timestamp(array.type) else array
     [kind] = [kind for kind, arrow in ARROW.items() if arrow == array.type]
+    array = array.view(_stored(array.type))
     values = np.array(array.fill_null(pa.scalar(0).cast(array.type)).to_numpy(zero_copy_only=False))
     values.view(np.uint8).reshape(len(values), values.itemsize)[~valid] = 1 if kind == TypeId.BOOL8 else RUBBISH
     return Column(DataType(kind), len(array), span(values), *mask, 0, [])
@@ -157,14 +159,19 @@ def arrow_of(column):
         return pa.ListArray.from_arrays(edges.copy(), arrow_of(column.child(1)), mask=pa.array(nulls))
     if kind == TypeId.STRING:
         if not column.size():
-            return pa.nulls(0)
+            return pa.array([], pa.string())
         edges, data = column._edges().tolist(), column.data()._memory.tobytes()
         texts = [data[start:stop] for start, stop in pairwise(edges)]
+        assert not any(text for text, is_null in zip(texts, nulls, strict=True) if is_null), "a null has bytes"
         large = column.child(0).type().id() == TypeId.INT64
         return pa.array(texts, pa.large_binary(), mask=nulls).cast(pa.large_string() if large else pa.string())
-    held = np.uint8 if kind == TypeId.BOOL8 else ARROW[kind].to_pandas_dtype()
+    held = np.uint8 if kind == TypeId.BOOL8 else _stored(ARROW[kind]).to_pandas_dtype()
     values = column.data()._memory.view(held)[column.offset() : column.offset() + column.size()].copy()
-    return pa.array(values != 0 if kind == TypeId.BOOL8 else values, ARROW[kind], mask=nulls)
+    return pa.array(values != 0 if kind == TypeId.BOOL8 else values, mask=nulls).view(ARROW[kind])
+
+
+def _stored(kind):
+    return pa.type_for_alias(f"int{kind.bit_width}") if pa.types.is_temporal(kind) else kind
 
 
 def size_of(column):

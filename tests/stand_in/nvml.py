@@ -2,13 +2,20 @@
 
 from types import SimpleNamespace
 
-from pynvml import NVML_ERROR_INVALID_ARGUMENT, NVMLError, NVMLError_DriverNotLoaded, NVMLError_LibraryNotFound
+from pynvml import (
+    NVML_ERROR_INVALID_ARGUMENT,
+    NVMLError,
+    NVMLError_DriverNotLoaded,
+    NVMLError_LibraryNotFound,
+    NVMLError_NotSupported,
+)
 
 _machine = None
 
 
 def card(name="Stand-in", capability=(8, 0), total=16 * 10**9, taken=0, uuid=None):
-    return SimpleNamespace(name=name, capability=capability, total=total, free=total - taken, uuid=uuid)
+    """A card whose `total` is None has no memory of its own."""
+    return SimpleNamespace(name=name, capability=capability, total=total, free=total and total - taken, uuid=uuid)
 
 
 def nvmlInit():
@@ -64,8 +71,10 @@ def nvmlDeviceGetCudaComputeCapability(handle):
 
 
 def nvmlDeviceGetMemoryInfo(handle):
+    if handle.total is None:
+        raise NVMLError_NotSupported()
     return handle
 
 
-__all__ = ["NVMLError", "NVMLError_DriverNotLoaded", "NVMLError_LibraryNotFound"]
+__all__ = ["NVMLError", "NVMLError_DriverNotLoaded", "NVMLError_LibraryNotFound", "NVMLError_NotSupported"]
 __all__ += [name for name in dir() if name.startswith("nvml")]

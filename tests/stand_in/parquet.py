@@ -167,6 +167,4 @@ class ChunkedParquetWriter:
 def _field(described, kind):
     if pa.types.is_list(kind):
         kind = pa.list_(_field(described.child(1), kind.value_type))
-    return pa.field(
-        described._name, pa.string() if kind in (pa.large_string(), pa.null()) else kind, described._nullable
-    )
+    return pa.field(described._name, pa.string() if kind == pa.large_string() else kind, described._nullable)

@@ -3,6 +3,7 @@
 UNBOUND = {
     "cupy.cuda.MemoryPointer.__init__",
     "cupy.cuda.UnownedMemory.__init__",
+    "cupy.cuda.set_allocator",
     "cupy.ndarray.__init__",
     "cupy.ndarray.astype",
     "cupy.ndarray.sum",

@@ -1,4 +1,4 @@
-"""The GPU engine. Importing this package imports no part of RAPIDS."""
+"""The GPU engine. Importing this package imports no GPU library."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ class GpuHandle:
     """Stands for the engine in task graphs, which a client and a scheduler with no GPU must be able to hold."""
 
     name = "gpu"
-    # cuDF raises the second when a column would pass 2 ** 31 rows or elements.
+    # The second is raised when a column of 2 ** 31 rows or list elements would go to cuDF or to the host.
     out_of_memory = (MemoryError, OverflowError)
 
     def __getattr__(self, primitive: str) -> Any:

@@ -1,165 +1,261 @@
-"""The GPU engine's column: a cuDF Series, which Dask can size, send and spill, named for its type.
+"""The GPU engine's columns: CuPy arrays in Arrow's layout, and their way to and from the host.
 
-Work is done on the pylibcudf column inside it, which has no index and obeys none of cuDF's pandas options.
+They differ from Arrow's in two ways. Validity takes a byte a row, so that threads can write it without atomics and a
+slice of it is a view. And floats are held as the integers that have their bits, because CuPy would flush subnormal
+floats to zero: only our kernels compute on them.
+
+Neither slicing a column nor copying it to the host allocates on the device, so both work when the device is full.
 """
 
-import pickle
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
-import cudf
 import cupy as cp
+import numpy as np
 import pyarrow as pa
-import pylibcudf as plc
+from dask.sizeof import sizeof
 
 from gpu_etl import dtypes
 from gpu_etl.engines import arrow_types
-from gpu_etl.engines.base import Column
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat, array_type, nothing, storage_type
+from gpu_etl.engines.cpu import buffers
 
-RETRY_ROWS = 1 << 16, 1 << 10
+Array = Any  # a contiguous cupy.ndarray
 
+MOST_ELEMENTS = 2**31 - 1  # that the 32-bit offsets of Arrow's lists, and any cuDF column, can hold
 
-def type_id(dtype: str) -> plc.TypeId:
-    return plc.TypeId["BOOL8" if dtype == "bool" else storage_type(dtype).upper()]
-
-
-def wrap(column: plc.Column, dtype: str) -> Column:
-    return cudf.Series.from_pylibcudf(column, metadata={"name": dtype})
-
-
-def unwrap(series: Column) -> plc.Column:
-    column = series.to_pylibcudf()[0]
-    # Under cuDF's own spilling, `to_pylibcudf` leaves out a buffer that is on the host. A copy brings it back.
-    # It is made from a clone, because cuDF loses a buffer that it fails to bring back.
-    return column if _is_whole(column) else pickle.loads(pickle.dumps(series)).copy(deep=True).to_pylibcudf()[0]
+_ARRAY_TYPES = {
+    "bool": "uint8",
+    "string": "uint8",
+    "float32": "int32",
+    "float64": "int64",
+    "date": "int32",
+    dtypes.NULL: "int8",
+}
 
 
-def _is_whole(column: plc.Column) -> bool:
-    has_data = column.data() is not None or column.size() == 0 or is_list(column)
-    has_mask = column.null_mask() is not None or column.null_count() == 0
-    return has_data and has_mask and all(map(_is_whole, column.children()))
+def nothing(dtype: str) -> Array:
+    """Make an empty array, which stands for a buffer that a column or a kernel has no use for."""
+    return cp.empty(0, dtype)
 
 
-def is_list(column: plc.Column) -> bool:
-    return column.type().id() == plc.TypeId.LIST
+def array_type(dtype: str) -> str:
+    """Name the integer type in which a column of this type keeps its values."""
+    if dtypes.timestamp_parts(dtype):
+        return "int64"
+    return _ARRAY_TYPES.get(dtype, dtype)
 
 
-def elements(column: plc.Column) -> plc.Column:
-    """The column itself, or the elements of its lists."""
-    return column.list_view().get_sliced_child() if is_list(column) else column
+@dataclass(frozen=True, eq=False)
+class DeviceColumn(ABC):
+    """A column on the device. `valid` is 1 for each row that is not null, and may be empty if no row is."""
+
+    valid: Array = field(default_factory=lambda: nothing("uint8"), kw_only=True)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _between(self, start: int, stop: int) -> Self: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def flattened(self) -> "FlatColumn":
+        """The elements of a list column, or any other column itself."""
+
+    @abstractmethod
+    def with_elements(self, elements: "FlatColumn") -> "DeviceColumn":
+        """Give values that stand for `flattened` the shape of this column."""
+
+    @abstractmethod
+    def to_arrow(self) -> pa.Array:
+        """Copy the column to the host. Of a slice, only its own rows are copied."""
+
+    @cached_property
+    def null_count(self) -> int:
+        return len(self) - int(cp.count_nonzero(self.valid)) if len(self.valid) else 0
+
+    def valid_flags(self) -> Array:
+        """Give `valid` at its full length, even if no row is null."""
+        return self.valid if len(self.valid) else cp.full(len(self), 1, "uint8")
+
+    def __getitem__(self, rows: slice) -> Self:
+        start, stop, _ = rows.indices(len(self))
+        if (start, stop) == (0, len(self)):
+            return self
+        return self._between(start, max(start, stop))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dask sends a column, and spills it, by way of its Arrow form."""
+        return from_arrow, (self.to_arrow(),)
 
 
-def list_offsets(column: plc.Column) -> Array:
-    """Where each list starts in `elements(column)`, and where the last one ends."""
-    offsets = _offsets(column)
-    return offsets - offsets[:1]
+@dataclass(frozen=True, eq=False)
+class FlatColumn(DeviceColumn):
+    """A column of numbers, times or strings.
+
+    The `values` of strings are their bytes: string i is `values[offsets[i] : offsets[i + 1]]`, and is empty if it is
+    null. A slice shares its parent's offsets, so its `values` begin with `first_byte` bytes that are not its own. They
+    end with its last string.
+    """
+
+    dtype: str
+    values: Array
+    offsets: Array = field(default_factory=lambda: nothing("int64"))
+    first_byte: int = 0
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "string"
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1 if self.is_text else len(self.values)
+
+    def _between(self, start: int, stop: int) -> Self:
+        valid = self.valid[start:stop]
+        if not self.is_text:
+            return replace(self, values=self.values[start:stop], valid=valid)
+        offsets = self.offsets[start : stop + 1]
+        values = self.values[: int(offsets[-1])]
+        return replace(self, values=values, offsets=offsets, first_byte=int(offsets[0]), valid=valid)
+
+    def without_validity(self) -> Self:
+        """Give the same column with no row marked null, for work that will not look at those that were."""
+        return replace(self, valid=nothing("uint8"))
+
+    @property
+    def own_values(self) -> Array:
+        """The values, without the bytes that lie before a slice of strings."""
+        return self.values[self.first_byte :]
+
+    @property
+    def nbytes(self) -> int:
+        return self.own_values.nbytes + self.offsets.nbytes + self.valid.nbytes
+
+    @property
+    def flattened(self) -> Self:
+        return self
+
+    def with_elements(self, elements: "FlatColumn") -> "FlatColumn":
+        return elements
+
+    def to_arrow(self) -> pa.Array:
+        if self.dtype == dtypes.NULL:
+            return pa.nulls(len(self))
+        values = cp.asnumpy(self.own_values)
+        valid = cp.asnumpy(self.valid) if len(self.valid) else None
+        if self.is_text:
+            offsets = cp.asnumpy(self.offsets) - self.first_byte
+            return arrow_types.normalize(buffers.to_text(offsets, values, valid))
+        kind = arrow_types.arrow_type(self.dtype)
+        return buffers.to_array(values.view(buffers.numpy_type(kind)), kind, valid)
 
 
-def with_elements(column: plc.Column, values: plc.Column) -> plc.Column:
-    """`values`, which stand for `elements(column)`, in the shape of `column`."""
-    return as_lists(values, list_offsets(column), validity(column)) if is_list(column) else values
+@dataclass(frozen=True, eq=False)
+class ListColumn(DeviceColumn):
+    """A column of lists, of which the null ones are empty.
+
+    A slice has only its own elements, but shares its parent's int64 `offsets`, which start at `first_element`.
+    """
+
+    elements: FlatColumn
+    offsets: Array
+    first_element: int = 0
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def _between(self, start: int, stop: int) -> Self:
+        offsets = self.offsets[start : stop + 1]
+        first, last = int(offsets[0]), int(offsets[-1])
+        elements = self.elements[first - self.first_element : last - self.first_element]
+        return replace(self, elements=elements, offsets=offsets, first_element=first, valid=self.valid[start:stop])
+
+    @property
+    def edges(self) -> Array:
+        """Where each list starts in `elements`, and where the last one ends."""
+        return self.offsets - self.first_element if self.first_element else self.offsets
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements.nbytes + self.offsets.nbytes + self.valid.nbytes
+
+    @property
+    def flattened(self) -> FlatColumn:
+        return self.elements
+
+    def with_elements(self, elements: FlatColumn) -> Self:
+        return replace(self, elements=elements)
+
+    def to_arrow(self) -> pa.Array:
+        require_narrow_offsets(self)
+        edges = (cp.asnumpy(self.offsets) - self.first_element).astype("int32")
+        is_null = pa.array(cp.asnumpy(self.valid) == 0) if len(self.valid) else None
+        return pa.ListArray.from_arrays(edges, self.elements.to_arrow(), mask=is_null)
 
 
-def as_lists(values: plc.Column, offsets: Array, valid: Array) -> plc.Column:
-    children = [from_flat(Flat("int32", offsets.astype("int32"))), values]
-    return plc.Column(plc.DataType(plc.TypeId.LIST), len(offsets) - 1, None, *_mask(valid), 0, children)
+def require_narrow_offsets(column: DeviceColumn) -> None:
+    """Raise OverflowError, upon which the runtime tries fewer rows, if the column is too long to leave the engine."""
+    if max(len(column), len(column.flattened)) > MOST_ELEMENTS:
+        raise OverflowError(f"A column has more than {MOST_ELEMENTS:,} rows or list elements.")
 
 
-def validity(column: plc.Column) -> Array:
-    return _values(plc.unary.is_valid(column), "uint8") if column.null_count() else nothing("uint8")
-
-
-def to_flat(column: plc.Column, dtype: str) -> Flat:
-    """A view, but for a string column's offsets and any column's validity."""
-    if dtype != "string":
-        return Flat(dtype, _values(column, array_type(dtype)), validity(column))
-    return Flat(dtype, _bytes(column.data()), validity(column), _offsets(column))
-
-
-def flat_elements(series: Column) -> Flat:
-    return to_flat(elements(unwrap(series)), series.name)
-
-
-def from_flat(flat: Flat) -> plc.Column:
-    children = []
-    if flat.is_text:
-        width = "int32" if len(flat.values) < 2**31 else "int64"
-        children = [from_flat(Flat(width, flat.offsets.astype(width, copy=False)))]
-    data = plc.gpumemoryview(flat.values.view("uint8"))
-    return plc.Column(plc.DataType(type_id(flat.dtype)), len(flat), data, *_mask(flat.valid), 0, children)
-
-
-def shaped_like(series: Column, flat: Flat) -> Column:
-    return wrap(with_elements(unwrap(series), from_flat(flat)), flat.dtype)
-
-
-def int64_series(values: Array) -> Column:
-    return wrap(from_flat(Flat("int64", values)), "int64")
-
-
-def concat(parts: Sequence[Column]) -> Column:
-    return parts[0] if len(parts) == 1 else wrap(plc.concatenate.concatenate(list(map(unwrap, parts))), parts[0].name)
-
-
-def nbytes(series: Column) -> int:
-    return series.memory_usage(index=False)
-
-
-def from_arrow(array: Any) -> Column:
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> DeviceColumn:
+    """Copy a host column to the device, making NaN null."""
     array = arrow_types.normalize(array)
-    dtype = arrow_types.column_schema("", array.type).dtype
-    if storage_type(dtype) != dtype:
-        array = arrow_types.with_elements(array, arrow_types.elements(array).cast(storage_type(dtype)))
-    return wrap(plc.Column.from_arrow(array), dtype)
+    schema = arrow_types.column_schema("", array.type)
+    elements = _upload(arrow_types.elements(array), schema.dtype)
+    if not schema.is_list:
+        return elements
+    edges = buffers.words(arrow_types.list_offsets(array))
+    return ListColumn(elements, cp.asarray(edges), valid=_upload_validity(array))
 
 
-def to_arrow(series: Column) -> pa.Array:
-    """This is the way out when the device is full, so it tries again with the small work space that slices need."""
-    with suppress(MemoryError):
-        return _download(series)
-    with suppress(MemoryError):
-        return _download_slices(series, RETRY_ROWS[0])
-    return _download_slices(series, RETRY_ROWS[1])
+def _upload(array: pa.Array, dtype: str) -> FlatColumn:
+    if dtype == dtypes.NULL:
+        array = array.cast(array_type(dtype))
+    valid = _upload_validity(array)
+    if dtype != "string":
+        return FlatColumn(dtype, cp.asarray(buffers.values(array).view(array_type(dtype))), valid=valid)
+    offsets, data = buffers.text(_with_empty_nulls(array))
+    own_bytes = data[offsets[0] : offsets[-1]]
+    return FlatColumn(dtype, cp.asarray(own_bytes), cp.asarray(offsets - offsets[0]), valid=valid)
 
 
-def _download_slices(series: Column, rows: int) -> pa.Array:
-    return pa.concat_arrays([_download(series[start : start + rows]) for start in range(0, len(series) or 1, rows)])
+def _with_empty_nulls(strings: pa.Array) -> pa.Array:
+    """Drop any bytes that lie under a null, which Arrow allows and cuDF does not."""
+    if not strings.null_count:
+        return strings
+    lengths = np.diff(buffers.text(strings)[0])
+    has_hidden_bytes = lengths[buffers.validity(strings) == 0].any()
+    return strings.take(np.arange(len(strings))) if has_hidden_bytes else strings
 
 
-def _download(series: Column) -> pa.Array:
-    array = unwrap(series).to_arrow()
-    values, kind = arrow_types.elements(array), arrow_types.arrow_type(series.name)
-    if series.name == dtypes.NULL:
-        values = pa.nulls(len(values))
-    elif values.type != pa.large_string():
-        values = values.cast(kind)
-    return arrow_types.with_elements(array, arrow_types.normalize(values))
+def _upload_validity(array: pa.Array) -> Array:
+    return cp.asarray(buffers.validity(array)) if array.null_count else nothing("uint8")
 
 
-def _bytes(span: Any) -> Array:
-    if span is None or span.size == 0:
-        return nothing("uint8")
-    memory = cp.cuda.UnownedMemory(span.ptr, span.size, span)
-    return cp.ndarray(span.size, "uint8", cp.cuda.MemoryPointer(memory, 0))
+def null_column(dtype: str, rows: int) -> FlatColumn:
+    """Make a column of nothing but nulls."""
+    return from_arrow(pa.nulls(rows, arrow_types.arrow_type(dtype))).flattened
 
 
-def _values(column: plc.Column, dtype: str) -> Array:
-    if column.size() == 0:
-        return nothing(dtype)
-    width = cp.dtype(dtype).itemsize
-    return _bytes(column.data())[column.offset() * width : (column.offset() + column.size()) * width].view(dtype)
+def from_words(words: Array, dtype: str, valid: Array | None = None) -> FlatColumn:
+    """Make a column from integers that fit its type, or that hold the bits of a float or of a uint64."""
+    held = array_type(dtype)
+    values = words.astype(f"i{cp.dtype(held).itemsize}", copy=False).view(held)
+    return FlatColumn(dtype, values, valid=nothing("uint8") if valid is None else valid.view("uint8"))
 
 
-def _offsets(column: plc.Column) -> Array:
-    """Of strings or lists. A slice keeps all of its parent's, and an empty column may have none."""
-    if column.size() == 0:
-        return cp.zeros(1, "int64")
-    child = column.child(0)
-    offsets = _values(child, "int64" if child.type().id() == plc.TypeId.INT64 else "int32")
-    return offsets[column.offset() : column.offset() + column.size() + 1].astype("int64", copy=False)
+# Dask weighs task results to know when to spill them, and dask-cuda must know which of them take device memory.
+sizeof.register(DeviceColumn, lambda column: column.nbytes)
+with suppress(ImportError):  # the engine can run in the calling process without dask-cuda
+    from dask_cuda.is_device_object import is_device_object
 
-
-def _mask(valid: Array) -> tuple[Any, int]:
-    return plc.transform.bools_to_mask(from_flat(Flat("bool", valid))) if len(valid) else (None, 0)
+    is_device_object.register(DeviceColumn, lambda column: True)

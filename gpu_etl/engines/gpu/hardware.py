@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import psutil
 import pynvml
 
 from gpu_etl.errors import ClusterError, WorkflowError
+
+UNIFIED_SHARE = 0.5  # of the host's memory, for a GPU that has none of its own
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,12 @@ class Card:
     capability: tuple[int, int]
     total: int
     free: int
+    shares_host_memory: bool = False  # as on a DGX Spark, where `total` is the share that we let the GPU have
+
+    @property
+    def device(self) -> str:
+        """What names it in CUDA_VISIBLE_DEVICES, under CUDA_DEVICE_ORDER=PCI_BUS_ID. A MIG instance has no index."""
+        return self.uuid if _is_mig(self.uuid) else str(self.index)
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.name})"
@@ -77,10 +86,29 @@ def _is_mig(device: str | None) -> bool:
 
 
 def _card(handle: Any, parent: Any = None) -> Card:
-    whole, memory = handle if parent is None else parent, pynvml.nvmlDeviceGetMemoryInfo(handle)
+    whole = handle if parent is None else parent
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(whole)
     names = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    return Card(pynvml.nvmlDeviceGetIndex(whole), *names, (major, minor), memory.total, memory.free)
+    memory = _memory(handle)
+    return Card(
+        pynvml.nvmlDeviceGetIndex(whole), *names, (major, minor), memory.total, memory.free, memory.is_the_hosts
+    )
+
+
+class _Memory(NamedTuple):
+    total: int
+    free: int
+    is_the_hosts: bool
+
+
+def _memory(handle: Any) -> _Memory:
+    try:
+        own = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError_NotSupported:
+        host = psutil.virtual_memory()
+        share = int(host.total * UNIFIED_SHARE)
+        return _Memory(share, min(share, host.available), is_the_hosts=True)
+    return _Memory(own.total, own.free, is_the_hosts=False)
 
 
 def pick_cards(cards: Sequence[Card], devices: Sequence[str]) -> list[Card]:
@@ -95,7 +123,7 @@ def pynvml_mem_size(kind: str = "total", index: int = 0) -> int:
     _check_kind(kind)
     try:
         with _nvml():
-            return int(getattr(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(index)), kind))
+            return int(getattr(_memory(pynvml.nvmlDeviceGetHandleByIndex(index)), kind))
     except pynvml.NVMLError as error:
         raise ClusterError(f"NVML cannot read GPU {index}: {error}. `gpu-etl doctor` says more.") from None
 
@@ -108,8 +136,6 @@ def device_mem_size(kind: str = "total", cpu: bool = False) -> int:
     """
     _check_kind(kind)
     if cpu:
-        import psutil
-
         return int(getattr(psutil.virtual_memory(), "total" if kind == "total" else "available"))
     if not (cards := read_hardware().cards):
         raise ClusterError("No GPU is visible. `gpu-etl doctor` says why; cpu=True gives the host's memory.")

@@ -1,41 +1,38 @@
-"""Counting with cuDF's groupby, and looking up."""
+"""Counting distinct values, and looking them up."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import cupy as cp
 import pyarrow as pa
-import pylibcudf as plc
 
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, IdRule
-from gpu_etl.engines.gpu import columns
+from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, from_arrow
 from gpu_etl.engines.gpu.kernels import fused
 from gpu_etl.engines.gpu.kernels.lookup import SortedTable
+from gpu_etl.engines.gpu.ordering import group_rows
+from gpu_etl.engines.gpu.selection import concat_flat, take_flat
 
-MERGE_ROWS = 1 << 20
+MERGE_ROWS = 1 << 20  # fewer waiting rows than this are not worth a merge
 
 
-class GroupCounter:
-    """Keeps each batch's counts, and merges them whenever they have doubled."""
+class SortingCounter:
+    """Counts each batch by sorting it, and merges the batches' counts whenever they have doubled."""
 
     def __init__(self, dtype: str) -> None:
         self._dtype = dtype
-        self._parts: list[tuple[Column, Column]] = []
+        self._parts: list[tuple[FlatColumn, FlatColumn]] = []
 
     @property
     def nbytes(self) -> int:
-        return sum(columns.nbytes(column) for part in self._parts for column in part)
+        return sum(values.nbytes + counts.nbytes for values, counts in self._parts)
 
     def add(self, values: Column, counts: Column | None = None) -> None:
-        if counts is None:
-            keys = columns.elements(columns.unwrap(values))
-            if self._dtype.startswith("float"):
-                keys = columns.from_flat(fused.as_keys(columns.to_flat(keys, self._dtype)))
-            values, counts = self._grouped(keys, keys, plc.aggregation.count(plc.types.NullPolicy.INCLUDE))
-        self._parts.append((values, counts))
-        sizes = [len(part) for part, _ in self._parts]
-        if sum(sizes[1:]) > max(sizes[0], MERGE_ROWS):
-            with suppress(MemoryError, OverflowError):  # the parts stay as they are, to be flushed sooner
+        self._parts.append(_count_distinct(fused.as_keys(values.flattened)) if counts is None else (values, counts))
+        merged_rows, *waiting_rows = (len(distinct) for distinct, _ in self._parts)
+        if sum(waiting_rows) > max(merged_rows, MERGE_ROWS):
+            with suppress(MemoryError):  # the parts stay as they are, to be flushed sooner
                 self._parts = [self.result()]
 
     def parts(self) -> Sequence[tuple[Column, Column]]:
@@ -45,24 +42,32 @@ class GroupCounter:
 
     def result(self) -> tuple[Column, Column]:
         if not self._parts:
-            values, counts = map(columns.from_arrow, self.parts()[0])
-            return values, counts
+            values, counts = self.parts()[0]
+            return from_arrow(values), from_arrow(counts)
         if len(self._parts) == 1:
             return self._parts[0]
-        keys, counts = (columns.unwrap(columns.concat(side)) for side in zip(*self._parts, strict=True))
-        return self._grouped(keys, counts, plc.aggregation.sum())
+        values = concat_flat([values for values, _ in self._parts])
+        counts = concat_flat([counts for _, counts in self._parts])
+        return _count_distinct(values, counts.values)
 
-    def _grouped(self, keys: plc.Column, values: plc.Column, how: plc.aggregation.Aggregation) -> tuple[Column, Column]:
-        groups = plc.groupby.GroupBy(plc.Table([keys]), null_handling=plc.types.NullPolicy.EXCLUDE)
-        distinct, [totals] = groups.aggregate([plc.groupby.GroupByRequest(values, [how])])
-        counts = plc.unary.cast(totals.columns()[0], plc.DataType(plc.TypeId.INT64))
-        return columns.wrap(distinct.columns()[0], self._dtype), columns.wrap(counts, "int64")
+
+def _count_distinct(keys: FlatColumn, weights: Array | None = None) -> tuple[FlatColumn, FlatColumn]:
+    """Give the distinct keys, and for each the number of its rows or the sum of their weights."""
+    rows, starts = group_rows(keys)
+    totals_before = cp.concatenate([starts, cp.full(1, len(rows), "int64")])
+    if weights is not None:
+        running_total = cp.concatenate([cp.zeros(1, "int64"), cp.cumsum(weights[rows])])
+        totals_before = running_total[totals_before]
+    distinct = take_flat(keys.without_validity(), rows[starts])
+    return distinct, FlatColumn("int64", totals_before[1:] - totals_before[:-1])
 
 
 class DeviceLookup:
-    def __init__(self, batches: Iterable[tuple[Column, Column]], rows: int) -> None:
-        values, ids = map(columns.concat, zip(*batches, strict=True))
-        self._table = SortedTable(columns.flat_elements(values), columns.flat_elements(ids))
+    """A table from distinct values to their ids."""
 
-    def probe(self, values: Column, rule: IdRule) -> Column:
-        return columns.shaped_like(values, self._table.probe(columns.flat_elements(values), rule))
+    def __init__(self, batches: Iterable[tuple[FlatColumn, FlatColumn]], rows: int) -> None:
+        values, ids = zip(*batches, strict=True)
+        self._table = SortedTable(concat_flat(values), concat_flat(ids))
+
+    def probe(self, values: DeviceColumn, rule: IdRule) -> DeviceColumn:
+        return values.with_elements(self._table.probe(values.flattened, rule))

@@ -1,4 +1,4 @@
-"""Proving that the GPU engine works in a process. RAPIDS imports happily where it cannot compute."""
+"""Proving that the GPU engine works in a process. Its libraries import happily where they cannot compute."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpu_etl.engines.gpu.survey import Verdict, install_command, survey
+from gpu_etl.engines.gpu.survey import Problem, Verdict, install_command, survey
 from gpu_etl.errors import ClusterError
 
 TRIAL_SECONDS = 300
@@ -50,14 +50,32 @@ def _try_engine(verdict: Verdict) -> tuple[Verdict, Any]:
 
         engine = GpuEngine()
         _compute_something(engine)
-        return replace(verdict, memory=engine.memory()), engine
+        memory = min(engine.available_bytes(), verdict.cards[0].total)
     except Exception as error:  # a broken install can raise anything
-        verdict = replace(verdict, traceback=traceback.format_exc())
-        return _explained(verdict, f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]:.300}"), None
+        return _explained(replace(verdict, traceback=traceback.format_exc()), _summary(error)), None
+    return _try_cudf(replace(verdict, memory=memory), engine), engine
+
+
+def _try_cudf(verdict: Verdict, engine: Any) -> Verdict:
+    """Give the engine cuDF if that works too. The engine runs either way."""
+    if verdict.cudf_problem:
+        return verdict
+    try:
+        engine.use_cudf()
+    except Exception as error:
+        reason = f"cuDF is installed but does not work ({_summary(error)})"
+        problem = Problem(reason, install_command(verdict, verdict.cards))
+        return replace(verdict, cudf_problem=problem, traceback=traceback.format_exc())
+    return verdict
+
+
+def _summary(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.300}"
 
 
 def _compute_something(engine: Any) -> None:
-    """With cuDF, CuPy and a compiled kernel, since each can be broken alone."""
+    """Use RMM, CuPy and a compiled kernel, since each can be broken alone."""
     import pyarrow as pa
 
     from gpu_etl.engines.steps import Fill, Scale
@@ -73,10 +91,10 @@ def _explained(verdict: Verdict, error: str) -> Verdict:
     if "out of memory" in text or "memoryerror" in text:
         return verdict.failed(f"{verdict.cards[0]} is full ({error})", "stop what nvidia-smi shows to be using it")
     if "no kernel image" in text or "nokernelimage" in text:
-        return verdict.failed(f"this cuDF was not built for {verdict.cards[0]} ({error})", reinstall)
+        return verdict.failed(f"this CuPy was not built for {verdict.cards[0]} ({error})", reinstall)
     if any(sign in text for sign in ("insufficient", "ptx", "driver version", "nvjitlink")):
         return verdict.failed(f"CUDA mismatch ({error})", f"update the NVIDIA driver, or {reinstall}")
-    return verdict.failed(f"RAPIDS is installed but does not work ({error})", reinstall)
+    return verdict.failed(f"the GPU libraries are installed but do not work ({error})", reinstall)
 
 
 def verdict_apart(surveyed: Verdict) -> Verdict:
@@ -92,7 +110,10 @@ def verdict_apart(surveyed: Verdict) -> Verdict:
         if not answer.exists():
             return _explained(surveyed, f"a trial crashed with status {status}")
         tried = pickle.loads(answer.read_bytes())
-    return replace(surveyed, problem=tried.problem, cards=(), traceback=tried.traceback) if tried.problem else surveyed
+    surveyed = replace(surveyed, traceback=tried.traceback)
+    if tried.problem:
+        return surveyed.failed(tried.problem.reason, tried.problem.fix)
+    return replace(surveyed, cudf_problem=surveyed.cudf_problem or tried.cudf_problem)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,5 @@
-"""The CUDA kernels and their launches. They need CuPy and numba-cuda, and nothing of RAPIDS."""
+"""The CUDA kernels and their launches."""
+
+
+class NeedsHost(Exception):
+    """The device cannot give this result, or found a fault that the host will find again and describe."""

@@ -9,14 +9,15 @@ from numba import float64, int32, int64
 
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines import chain
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat, NeedsHost, array_type, from_words, nothing
+from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
+from gpu_etl.engines.gpu.kernels import NeedsHost
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
 from gpu_etl.engines.scalars import arithmetic as math
 from gpu_etl.engines.steps import Cast, Step, dtype_after
 
 
-def run_steps(column: Flat, steps: Sequence[Step]) -> tuple[Flat, list[int]]:
+def run_steps(column: FlatColumn, steps: Sequence[Step]) -> tuple[FlatColumn, list[int]]:
     program, after = chain.encode(column.dtype, steps), dtype_after(column.dtype, steps)
     counts, codes = [0] * len(steps), program.ints[:, 0].tolist()
     if not codes and after == column.dtype:
@@ -25,7 +26,7 @@ def run_steps(column: Flat, steps: Sequence[Step]) -> tuple[Flat, list[int]]:
     for code in codes:
         nullable = code == chain.FINITE_OR_NULL or (nullable and code not in (chain.FILL_INT, chain.FILL_FLOAT))
     source, target, rows = chain.layout(column.dtype), chain.layout(after), len(column)
-    data = column.bits() if column.dtype in chain.LAYOUT_TYPES else words(column)
+    data = column.values if column.dtype in chain.LAYOUT_TYPES else words(column)
     out = cp.empty(rows, "int32" if target in (chain.INT32, chain.FLOAT32) else "int64")
     valid, tallies = cp.empty(rows * nullable, "uint8"), cp.zeros(len(codes), "int64")
     instructions = cp.asarray(np.hstack([program.ints, program.floats.view(np.int64)]))  # one copy to the device
@@ -38,19 +39,20 @@ def run_steps(column: Flat, steps: Sequence[Step]) -> tuple[Flat, list[int]]:
     return from_words(out, after, valid), counts
 
 
-def words(column: Flat) -> Array:
+def words(column: FlatColumn) -> Array:
     """Each value as an int64: an integer widened (a uint64 as its bits), a float as the bits of its float64."""
     if column.dtype == "float32":
-        column = run_steps(Flat("float32", column.values), [Cast("float64")])[0]
+        column = run_steps(column.without_validity(), [Cast("float64")])[0]
     return column.values.view("int64") if column.values.dtype.itemsize == 8 else column.values.astype("int64")
 
 
-def as_keys(column: Flat) -> Flat:
+def as_keys(column: FlatColumn) -> FlatColumn:
     """With bits that are equal exactly when the values are, which takes care for -0.0."""
     if column.dtype not in FLOATS:
         return column
-    bits = column.bits()
-    return replace(column, values=(bits * (bits != np.iinfo(bits.dtype).min)).view(array_type(column.dtype)))
+    bits = column.values
+    negative_zero = np.iinfo(bits.dtype).min
+    return replace(column, values=bits * (bits != negative_zero))
 
 
 def _by_width(bits: Array) -> tuple[Array, Array]:

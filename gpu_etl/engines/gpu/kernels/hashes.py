@@ -6,14 +6,14 @@ from numba import int64, uint64
 
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.digest import ORDER_BASE, Digest
+from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, ListColumn
 from gpu_etl.engines.gpu.kernels import fused
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
 from gpu_etl.engines.scalars import hashing
 
 
-def words(column: Flat) -> Array:
+def words(column: FlatColumn) -> Array:
     """Each value's word in a row hash, as an int64."""
     if not column.is_text:
         return fused.words(column)
@@ -22,18 +22,19 @@ def words(column: Flat) -> Array:
     return out.view("int64")
 
 
-def list_words(offsets: Array, elements: Flat) -> Array:
-    out = cp.empty(len(offsets) - 1, "uint64")
-    _list_words(offsets, words(elements), elements.valid, out)
+def list_words(column: ListColumn) -> Array:
+    """Each list's word in a row hash, as an int64."""
+    out = cp.empty(len(column), "uint64")
+    _list_words(column.edges, words(column.elements), column.elements.valid, out)
     return out.view("int64")
 
 
-def murmur_arguments(column: Flat, its_words: Array) -> tuple[Array, bool, Array, Array]:
+def murmur_arguments(column: FlatColumn, its_words: Array) -> tuple[Array, bool, Array, Array]:
     """What `murmur` takes. `offsets` is empty unless the column is text."""
     return its_words, column.dtype in FLOATS, column.offsets, column.values.view("uint8")
 
 
-def hash_buckets(column: Flat, buckets: int) -> Array:
+def hash_buckets(column: FlatColumn, buckets: int) -> Array:
     """MurmurHash3 mod `buckets`, for a column without nulls."""
     out = cp.empty(len(column), "int64")
     _buckets(*murmur_arguments(column, out if column.is_text else words(column)), buckets, out)
@@ -50,8 +51,9 @@ class RowHashes:
     def __init__(self, rows: int, seed: int) -> None:
         self._states = cp.full(rows, np.uint64(seed), "uint64")
 
-    def absorb(self, column_words: Array, valid: Array) -> None:
-        _absorb_column(self._states, column_words, valid)
+    def absorb(self, column: DeviceColumn) -> None:
+        column_words = list_words(column) if isinstance(column, ListColumn) else words(column.flattened)
+        _absorb_column(self._states, column_words, column.valid)
 
     def digest(self) -> Digest:
         weighted = cp.empty(len(self._states), "uint64")

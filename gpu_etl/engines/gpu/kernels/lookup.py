@@ -3,16 +3,16 @@
 import cupy as cp
 
 from gpu_etl.engines.base import IdRule
+from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
 from gpu_etl.engines.gpu.kernels import fused, hashes
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat, from_words, nothing
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
-from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.gpu.kernels.strings import first_at_least, same_text
 
 
 class SortedTable:
     """A number is its own word. A string's word is a hash, so the table keeps the bytes to confirm a match."""
 
-    def __init__(self, values: Flat, ids: Flat) -> None:
+    def __init__(self, values: FlatColumn, ids: FlatColumn) -> None:
         words = hashes.words(fused.as_keys(values))
         order = cp.argsort(words)
         self._sorted = words[order], fused.words(ids)[order]
@@ -20,34 +20,11 @@ class SortedTable:
         if values.is_text:
             self._text = order, values.offsets, values.values
 
-    def probe(self, column: Flat, rule: IdRule) -> Flat:
+    def probe(self, column: FlatColumn, rule: IdRule) -> FlatColumn:
         keys, out = fused.as_keys(column), cp.empty(len(column), "int64")
         rows = *hashes.murmur_arguments(keys, hashes.words(keys)), keys.valid
         _probe(*self._sorted, *self._text, *rows, rule.null, rule.unknown, rule.buckets, out)
-        return from_words(out, rule.dtype, nothing("uint8"))
-
-
-@scalar
-def _first_at_least(keys: Array, word: int) -> int:
-    low, high = 0, len(keys)
-    while low < high:
-        middle = (low + high) >> 1
-        if keys[middle] < word:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@scalar
-def _same_text(offsets: Array, data: Array, row: int, other_offsets: Array, other_data: Array, other_row: int) -> bool:
-    start, other, length = offsets[row], other_offsets[other_row], offsets[row + 1] - offsets[row]
-    if length != other_offsets[other_row + 1] - other:
-        return False
-    k = 0
-    while k < length and data[start + k] == other_data[other + k]:
-        k += 1
-    return k == length
+        return from_words(out, rule.dtype)
 
 
 @Kernel
@@ -71,9 +48,9 @@ def _probe(
         if len(valid) and not valid[row]:
             out[row] = null
             continue
-        at, found = _first_at_least(keys, words[row]), -1
+        at, found = first_at_least(keys, words[row]), -1
         while found < 0 and at < len(keys) and keys[at] == words[row]:
-            if len(offsets) == 0 or _same_text(offsets, data, row, key_offsets, key_data, key_rows[at]):
+            if len(offsets) == 0 or same_text(offsets, data, row, key_offsets, key_data, key_rows[at]):
                 found = ids[at]
             at += 1
         if found < 0:

@@ -6,7 +6,7 @@ import cupy as cp
 from numba import uint64
 
 from gpu_etl.dtypes import FLOATS
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat
+from gpu_etl.engines.gpu.columns import Array, FlatColumn
 from gpu_etl.engines.gpu.kernels.fused import words
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
@@ -16,7 +16,7 @@ from gpu_etl.engines.scalars.arithmetic import magnitude, split_float, sum_limbs
 SIGNED, UNSIGNED, FLOAT = range(3)
 
 
-def exact_sums(column: Flat) -> tuple[Fraction, Fraction]:
+def exact_sums(column: FlatColumn) -> tuple[Fraction, Fraction]:
     kind = FLOAT if column.dtype in FLOATS else UNSIGNED if column.dtype == "uint64" else SIGNED
     values, total, squares = words(column), Fraction(0), Fraction(0)
     for start in range(0, len(column), MOST_ROWS):

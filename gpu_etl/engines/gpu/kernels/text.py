@@ -11,7 +11,8 @@ import numpy as np
 
 from gpu_etl.dtypes import in_memory
 from gpu_etl.engines import field_rules
-from gpu_etl.engines.gpu.kernels.flat import Array, Flat, NeedsHost, from_words, nothing
+from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
+from gpu_etl.engines.gpu.kernels import NeedsHost
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
 from gpu_etl.engines.scalars import fields
@@ -23,7 +24,7 @@ HAS_NULLS, FOR_HOST = range(2)
 
 
 class DeviceText(NamedTuple):
-    columns: dict[str, Flat]  # lacks those left to the host: times, hard floats, and any with a misfit
+    columns: dict[str, FlatColumn]  # lacks those left to the host: times, hard floats, and any with a misfit
     rows: int
     short_rows: int
     first_short_offset: int
@@ -53,7 +54,7 @@ def parse_block(block: Any, layout: TextLayout) -> DeviceText:
     return DeviceText(columns, rows, short_rows, first_short if short_rows else -1)
 
 
-def convert_strings(column: Flat, dtype: str) -> Flat:
+def convert_strings(column: FlatColumn, dtype: str) -> FlatColumn:
     """A string column read as a text file's would be."""
     if field_rules.kind_of(dtype) == fields.TIME or len(column.values) >= 2**31:  # a span has 31 bits
         raise NeedsHost
@@ -80,13 +81,13 @@ def _row_starts(data: Array, filler: int) -> Array:
     return starts
 
 
-def _gather(data: Array, spans: Array, valid: Array, quote: int) -> Flat:
+def _gather(data: Array, spans: Array, valid: Array, quote: int) -> FlatColumn:
     lengths = cp.zeros(len(spans) + 1, "int64")
     _copy_spans(data, spans, quote, lengths, nothing("uint8"))
     offsets, size = _edges(lengths)
     out = cp.empty(size, "uint8")
     _copy_spans(data, spans, quote, offsets, out)
-    return Flat("string", out, valid, offsets)
+    return FlatColumn("string", out, offsets, valid=valid)
 
 
 @scalar

@@ -1,14 +1,23 @@
-"""The cases and their expected values. The tests derive each stored digest anew, in plain Python."""
+"""Whole jobs, from file to file, against stored digests. The tests derive each stored digest anew, in plain Python."""
 
 import math
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from gpu_etl import ops
+from gpu_etl.dataset import Dataset
+from gpu_etl.errors import DataError
+from gpu_etl.runtime.clusters import cluster
+from gpu_etl.selftest.checks import Check, require
+from gpu_etl.verification import verify_path
+from gpu_etl.workflow import Workflow
 
 ROWS = 3000
 _WORDS = ["é", "e", "日本語", "\U0001f600", "NA", "007", "a,b", 'say "hi"', "longer than eight bytes"]
@@ -131,3 +140,44 @@ def cases() -> list[Case]:
             error="it holds 2147483648 (data, row 2)",
         ),
     ]
+
+
+def checks(engine: str, folder: Path) -> list[Check]:
+    return [
+        Check(engine, case.name, partial(_check_in_process, engine, case, folder / str(number)))
+        for number, case in enumerate(cases())
+    ]
+
+
+def _check_in_process(engine: str, case: Case, folder: Path) -> None:
+    with cluster(engine=engine, processes=False):
+        check_case(case, folder)
+
+
+def check_case(case: Case, folder: Path) -> None:
+    """Run one job on the cluster in use."""
+    folder.mkdir(parents=True)
+    if isinstance(case.data, str):
+        (folder / "data").write_bytes(case.data.encode())
+    else:
+        pq.write_table(case.data, folder / "data", row_group_size=None if case.write else 400)
+    try:
+        result = Workflow(case.graph).fit_transform(Dataset(folder / "data", **case.read))
+        manifest = result.to_parquet(folder / "out", **case.write)
+    except DataError as error:
+        if case.error and case.error in str(error):
+            return
+        raise
+    require(not case.error, f"expected the error '{case.error}'")
+    # This reads the files back on the CPU, and so shows that they hold what the digests were taken of.
+    problems = verify_path(str(folder / "out"))[0]["problems"]
+    require(not problems, " ".join(problems))
+    digests = manifest["fingerprint"], manifest["order_digest"]
+    require(case.digests in (None, digests), f"the digests are {digests}, and should be {case.digests}")
+    if case.near:
+        values = pq.read_table(folder / "out")[0].to_pylist()
+        for value, expected in zip(values, case.near, strict=True):
+            close = value == expected or (
+                None not in (value, expected) and math.isclose(value, expected or 0, rel_tol=2**-23)
+            )
+            require(close, f"got {value}, and expected {expected}")

@@ -1,21 +1,27 @@
-"""Parquet through libcudf. What it would read or write with another meaning goes to the host, with a note."""
+"""Parquet decoded and encoded on the card, by libcudf.
+
+What it would read or write with another meaning goes to the host, with a note.
+"""
 
 import io
 import mmap
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pylibcudf as plc
 
 from gpu_etl import dtypes
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Frame, ParquetWriter, frame_rows
-from gpu_etl.engines.gpu import columns
+from gpu_etl.engines.gpu import cudf_frames, host_parquet
+from gpu_etl.engines.gpu.columns import from_arrow
 from gpu_etl.engines.notes import note
 from gpu_etl.names import abbreviate
-from gpu_etl.schema import Schema
+from gpu_etl.schema import ColumnSchema, Schema
 
 _PLAIN = (*dtypes.NUMBERS, "string")
 _NOT_PLAIN = pa.float16(), pa.binary(), pa.large_binary(), pa.binary_view()
@@ -29,22 +35,20 @@ def read_parquet(
     other = [name for name in names if name not in plain]
     if other:
         note(f"The host reads {abbreviate(other)} from Parquet: cuDF has its own meaning for their types.")
-    on_host = host_engine().read_parquet(file, path, metadata, row_groups, other, batch_rows)
+    on_host = host_parquet.read_parquet(file, path, metadata, row_groups, other, batch_rows)
     held: Any = path or _Fetched(file, metadata, row_groups, plain)  # SourceInfo keeps only a pointer to the bytes
     source = plc.io.SourceInfo([held])
     first = sum(metadata.row_group(group).num_rows for group in range(row_groups[0]))
     total = sum(metadata.row_group(group).num_rows for group in row_groups)
     for start in range(0, total, batch_rows):
         rows = min(batch_rows, total - start)
-        frame = {name: columns.from_arrow(array) for name, array in next(on_host).items()} if other else {}
+        frame = next(on_host) if other else {}
         try:
             frame |= _read(source, stored, plain, first + start, rows) if plain else {}
         except (RuntimeError, ValueError, TypeError) as error:  # if the file is damaged, the host will say so
             note(f"The host reads Parquet that cuDF could not: {str(error).splitlines()[0]}")
-            batches = host_engine().read_parquet(file, path, metadata, row_groups, names, batch_rows)
-            for number, batch in enumerate(batches):
-                if number * batch_rows >= start:
-                    yield {name: columns.from_arrow(array) for name, array in batch.items()}
+            batches = host_parquet.read_parquet(file, path, metadata, row_groups, names, batch_rows)
+            yield from islice(batches, start // batch_rows, None)
             return
         yield {name: frame[name] for name in names}
 
@@ -64,21 +68,20 @@ def _read(source: plc.io.SourceInfo, stored: pa.Schema, names: list[str], first:
     options.set_skip_rows(first)
     options.set_num_rows(rows)
     table = plc.io.parquet.read_parquet(options)
-    found, frame = dict(zip(table.column_names(include_children=False), table.columns, strict=True)), {}
+    found = dict(zip(table.column_names(include_children=False), table.columns, strict=True))
+    frame: Frame = {}
     for name in names:
-        promised, column = column_schema(name, stored.field(name).type), found.get(name)
-        values = None if column is None else columns.elements(column)
-        if (
-            column is None
-            or values is None
-            or (column.size(), columns.is_list(column)) != (rows, promised.is_list)
-            or values.type().id() != columns.type_id(promised.dtype)
-        ):
+        promised = column_schema(name, stored.field(name).type)
+        column = found.get(name)
+        if column is None or not _is_as_promised(column, promised, rows):
             raise ValueError(f"column {name} came back with another type or length.")
-        if promised.dtype in dtypes.FLOATS:
-            column = columns.with_elements(column, plc.transform.column_nans_to_nulls(values))
-        frame[name] = columns.wrap(column, promised.dtype)
+        frame[name] = cudf_frames.from_libcudf(column, promised.dtype)
     return frame
+
+
+def _is_as_promised(column: plc.Column, promised: ColumnSchema, rows: int) -> bool:
+    has_type = cudf_frames.dtype_of(column) == promised.dtype and cudf_frames.is_list(column) == promised.is_list
+    return has_type and column.size() == rows
 
 
 class _Fetched(io.BytesIO):
@@ -111,19 +114,19 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.1
 
 def parquet_writer(file: BinaryIO, schema: Schema) -> ParquetWriter:
     times = [column.name for column in schema if column.dtype not in (*_PLAIN, dtypes.HEX)]
-    return _HostWriter(file, schema, times) if times else _DeviceWriter(file, schema)
+    return _TimesWriter(file, schema, times) if times else _DeviceWriter(file, schema)
 
 
-class _HostWriter:
+class _TimesWriter(host_parquet.HostWriter):
+    """Writes a file that has times on the host, and says why."""
+
     def __init__(self, file: BinaryIO, schema: Schema, times: Sequence[str]) -> None:
-        self._writer, self._times = host_engine().parquet_writer(file, schema), times
+        super().__init__(file, schema)
+        self._times = times
 
     def write(self, frame: Frame) -> None:
         note(f"The host writes the Parquet: cuDF would change the time type of {abbreviate(self._times)}.")
-        self._writer.write({name: columns.to_arrow(column) for name, column in frame.items()})
-
-    def close(self) -> None:
-        self._writer.close()
+        super().write(frame)
 
 
 class _Sink(io.RawIOBase):
@@ -163,7 +166,7 @@ class _DeviceWriter:
     def write(self, frame: Frame) -> None:
         if not frame_rows(frame):
             return
-        table = plc.Table([columns.unwrap(frame[column.name]) for column in self._schema])
+        table = plc.Table([cudf_frames.to_libcudf(frame[column.name]) for column in self._schema])
         self._writer = self._writer or self._open(table)
         before = self._sink.size
         try:
@@ -194,3 +197,16 @@ class _DeviceWriter:
             self._sink.check()
         else:  # libcudf writes no footer until it has seen rows
             host_engine().parquet_writer(self._file, self._schema).close()
+
+
+def try_round_trip() -> None:
+    """Write a few rows and read them back. cuDF imports happily where it cannot compute, and this raises there."""
+    values = pa.array([5, None, 3])
+    file = io.BytesIO()
+    writer = _DeviceWriter(file, Schema([column_schema("x", values.type)]))
+    writer.write({"x": from_arrow(values)})
+    writer.close()
+    stored = pq.read_schema(file)
+    found = _read(plc.io.SourceInfo([cast(Any, file)]), stored, ["x"], 0, len(values))["x"].to_arrow()
+    if found != values:
+        raise ArithmeticError(f"it read {found.to_pylist()} back for {values.to_pylist()}")
