@@ -6,13 +6,18 @@ RAPIDS := $(RAPIDS_VENV)/bin
 TOOLS ?= $(abspath .venv-tools)
 ROWS ?= 10000000
 ENGINE ?= cpu
+# The machine that `make gpu-wheels` downloads for, and the folder that it fills.
+GPU_PYTHON ?= 3.12
+GPU_CUDA ?= 13
+GPU_ARCH ?= x86_64
+WHEELS ?= wheels
 PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 
 export AWS_EC2_METADATA_DISABLED := true
 # Packages are compiled as they are first imported, and many tests start processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-system test-rapids test-gpu lint bench bench-loader bench-scale bench-serving
+.PHONY: demo test test-slow test-system test-rapids test-gpu gpu-wheels lint bench bench-loader bench-scale bench-serving
 
 demo: $(VENV)/.has-test
 	test -d examples/data || $(BIN)/python benchmarks/make_data.py examples/data 500000 --files 4 --kinds tsv
@@ -38,6 +43,18 @@ test-rapids: $(RAPIDS_VENV)/.installed
 
 test-gpu: $(RAPIDS_VENV)/.installed
 	$(RAPIDS)/pytest -q -rs -m gpu
+
+# pip matches a platform's name exactly, so each that these packages are built for is named.
+PLATFORMS = manylinux2014 manylinux_2_17 manylinux_2_24 manylinux_2_26 manylinux_2_27 manylinux_2_28
+DOWNLOAD = $(BIN)/python -m pip download -q --only-binary :all: --python-version $(GPU_PYTHON) \
+	$(foreach platform,$(PLATFORMS),--platform $(platform)_$(GPU_ARCH))
+
+# What deploy/offline/selftest.sh installs: `pinned` always, and of `common` whatever the machine lacks.
+gpu-wheels: | $(BIN)/python
+	rm -rf $(WHEELS)/pinned $(WHEELS)/common
+	$(DOWNLOAD) -d $(WHEELS)/pinned --no-deps -r deploy/offline/pinned.txt \
+		'rmm-cu$(GPU_CUDA)==26.10.*' 'librmm-cu$(GPU_CUDA)==26.10.*'
+	$(DOWNLOAD) -d $(WHEELS)/common -c deploy/offline/pinned.txt . numba-cuda 'cuda-bindings==$(GPU_CUDA).*'
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,9 +1,11 @@
 """The package works outside the checkout, and the benchmark runs."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from platform import machine
 
 import pytest
 
@@ -50,3 +52,14 @@ def test_the_benchmark_agrees_with_its_peers(here):
 
 def test_the_serving_benchmark_agrees_with_scikit_learn():
     assert "| 300 |" in call(sys.executable, ROOT / "benchmarks/serving.py", "--fitted-rows", 300, "--rows", 50)
+
+
+def test_the_offline_script_installs_what_a_bare_machine_lacks_and_reaches_the_selftest(here):
+    python = ".".join(map(str, sys.version_info[:2]))
+    call("make", "-C", ROOT, "gpu-wheels", f"WHEELS={here}/wheels", f"GPU_PYTHON={python}", f"GPU_ARCH={machine()}")
+    call(sys.executable, "-m", "venv", "bare")
+    settings = {"PYTHON": f"{here}/bare/bin/python", "WHEELS": f"{here}/wheels", "CUDA_VISIBLE_DEVICES": ""}
+    script = ROOT / "deploy/offline/selftest.sh"
+    result = subprocess.run([script], env=os.environ | settings, capture_output=True, text=True)
+    assert (result.returncode, "There is no GPU to test" in result.stderr) == (1, True), result.stderr
+    shutil.rmtree("wheels")
