@@ -49,7 +49,7 @@ PLATFORMS = manylinux2014 manylinux_2_17 manylinux_2_24 manylinux_2_26 manylinux
 DOWNLOAD = $(BIN)/python -m pip download -q --only-binary :all: --python-version $(GPU_PYTHON) \
 	$(foreach platform,$(PLATFORMS),--platform $(platform)_$(GPU_ARCH))
 
-# What deploy/offline/selftest.sh installs: `pinned` always, and of `common` whatever the machine lacks.
+# What deploy/offline/selftest.sh installs: `pinned`, and `common` unless it has been left behind.
 gpu-wheels: | $(BIN)/python
 	rm -rf $(WHEELS)/pinned $(WHEELS)/common
 	$(DOWNLOAD) -d $(WHEELS)/pinned --no-deps -r deploy/offline/pinned.txt \

@@ -11,7 +11,7 @@ from gpu_etl.errors import WorkflowError
 from gpu_etl.io.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
 from gpu_etl.io.files import refuse_reading_back
 from gpu_etl.io.frame_source import FrameSource
-from gpu_etl.io.frames import as_kind_of, frame_kind, output_for, stays_on_device
+from gpu_etl.io.frames import ARROW, as_kind_of, frame_kind, output_for, stays_on_device
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
 from gpu_etl.io.part_writer import write_file
@@ -208,7 +208,8 @@ def applied(fitted: FittedGraph, data: Any) -> Any:
     tables = [result.table for result in fitted.results.values() if result.table]
     is_small = view.source.nbytes <= SMALL_BYTES and sum(table.nbytes for table in tables) <= own_memory() // 4
     runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
-    output, rows = output_for(data), rows_of(view.columns())
+    output = output_for(data) if runner.cluster._has_cudf else ARROW
+    rows = rows_of(view.columns())
     if kind == "arrow" or rows.grouping:
         return as_kind_of(data, collect.collect(view, runner, output))
     if not any(stage.changes_rows for stage in rows.stages):

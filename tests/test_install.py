@@ -61,5 +61,5 @@ def test_the_offline_script_installs_what_a_bare_machine_lacks_and_reaches_the_s
     settings = {"PYTHON": f"{here}/bare/bin/python", "WHEELS": f"{here}/wheels", "CUDA_VISIBLE_DEVICES": ""}
     script = ROOT / "deploy/offline/selftest.sh"
     result = subprocess.run([script], env=os.environ | settings, capture_output=True, text=True)
-    assert (result.returncode, "There is no GPU to test" in result.stderr) == (1, True), result.stderr
+    assert (result.returncode, "The GPU cannot be tested" in result.stderr) == (1, True), result.stderr
     shutil.rmtree("wheels")

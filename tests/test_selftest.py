@@ -119,13 +119,27 @@ def test_the_operators_pass_on_both_engines_and_a_wrong_result_fails(selftest, m
 def test_cudf_is_checked_where_it_is_present(selftest):
     result, report = selftest("--only", "cudf")
     assert (failures(report), report["not_tested"]) == ({}, [])
-    assert result.stdout.endswith("Passed: all 5 checks, on the GPU and the CPU.\n")
+    assert result.stdout.endswith("Passed: all 5 checks, with a GPU.\n")
 
 
-def test_a_line_says_when_cudf_was_not_tested(selftest):
-    result, report = selftest("--only", "cudf", packages=stand_in.WITHOUT_CUDF)
+def test_a_line_says_when_cudf_was_not_tested(selftest, monkeypatch):
+    monkeypatch.setattr(run, "SECTIONS", ["cudf"])
+    result, report = selftest("--full", packages=stand_in.WITHOUT_CUDF)
     assert (result.exit_code, [check["section"] for check in report["checks"]]) == (0, ["trial"])
     assert "cuDF's Parquet and frames were not tested: cuDF is not installed.\n" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "packages", "reason"),
+    [
+        (["--only", "cudf"], stand_in.WITHOUT_CUDF, "cuDF is not installed"),
+        (["--full"], stand_in.RAPIDS | {"cupy-cuda12x": "13.6.0"}, "CuPy 13.6.0 is older than 14.1"),
+    ],
+)
+def test_what_was_asked_for_and_cannot_run_fails_and_leaves_a_report(selftest, arguments, packages, reason):
+    result, report = selftest(*arguments, packages=packages)
+    assert (result.exit_code, reason in result.stderr) == (1, True)
+    assert (report["passed"], reason in report["not_tested"][0]) == (False, True)
 
 
 def test_the_criteo_job_is_timed_by_phase_and_compared(selftest):
@@ -195,7 +209,7 @@ def test_without_a_gpu_the_cpu_is_checked_and_the_report_says_so(cli):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["--full"], 1, "There is no GPU to test: there is no NVIDIA driver."),
+        (["--full"], 1, "The GPU cannot be tested: there is no NVIDIA driver."),
         (["--only", "kernel"], 2, "Did you mean 'kernels'?"),
         (["--rows", "5"], 2, "must be at least 100"),
     ],
@@ -212,4 +226,4 @@ def test_the_whole_selftest_passes_on_a_card(cli, monkeypatch):
     if reason := json.loads(cli("doctor", "--json").stdout)["reason"]:
         pytest.skip(f"no GPU run: {reason}")
     result = cli("selftest", "--full")
-    assert result.stdout.endswith("on the GPU and the CPU.\n"), result.stdout
+    assert result.stdout.endswith("with a GPU.\n"), result.stdout

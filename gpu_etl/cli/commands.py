@@ -127,11 +127,14 @@ def doctor(
 def selftest(
     context: typer.Context,
     full: Annotated[bool, typer.Option("--full", help="Run every check. It needs a GPU.")] = False,
-    rows: Annotated[int | None, typer.Option(metavar="N", help="Of the Criteo job: 50 million with --full.")] = None,
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", help="The most rows for the Criteo job and the kernels.")
+    ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="SECTION", help="kernels, operators, cluster, cudf or criteo. May be repeated."),
+        typer.Option(metavar="SECTION", help="kernels, operators, cluster, cudf or criteo, on a GPU. May be repeated."),
     ] = None,
+    timeout: Annotated[int | None, typer.Option(metavar="SECONDS", min=1, help="After which a check has hung.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the JSON here, check by check.")] = None,
     as_json: Json = False,
     debug: Debug = False,
@@ -142,7 +145,7 @@ def selftest(
         from gpu_etl.io.location import storage_errors
         from gpu_etl.selftest import run
 
-        for found in run.selftest(full, rows, only or ()):
+        for found in run.selftest(full, rows, only or (), timeout):
             if report:
                 with storage_errors():
                     report.write_text(json.dumps(found, indent=1) + "\n")

@@ -7,7 +7,9 @@ from gpu_etl.sizes import format_size
 def diagnosis(found: Document) -> str:
     lines = [line for machine in found["machines"] for line in (*_machine(machine), "")]
     if found["engine"] == "gpu":
-        return "\n".join([*lines, "Jobs run on the GPU engine. `gpu-etl selftest` checks it against stored results."])
+        return "\n".join(
+            [*lines, "Jobs run on the GPU engine. `gpu-etl selftest --full` checks it against stored results."]
+        )
     outcome = "Jobs run on the CPU engine" if found["engine"] else "Jobs fail, since GPU_ETL_ENGINE is gpu"
     return "\n".join([*lines, f"{outcome}: {found['reason']}.", f"To use a GPU: {found['fix']}"])
 
@@ -48,7 +50,7 @@ def selftest_news(report: Document) -> str:
 def _outcome(report: Document) -> str:
     checks = report["checks"]
     if failed := [f"{check['name']} ({check['engine']})" for check in checks if not check["passed"]]:
-        return f"FAILED: {len(failed)} of {len(checks)} checks: {', '.join(failed)}. Please send this report."
+        return f"FAILED: {len(failed)} of {len(checks)} checks: {', '.join(failed)}."
     if report["gpu_tested"]:
-        return f"Passed: all {len(checks)} checks, on the GPU and the CPU."
+        return f"Passed: all {len(checks)} checks, with a GPU."
     return "Passed on the CPU engine. The GPU engine was not tested."

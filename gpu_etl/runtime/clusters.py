@@ -66,6 +66,11 @@ class Cluster:
             )
 
     @property
+    def _has_cudf(self) -> bool:
+        """Whether every task can make cuDF frames."""
+        return self.engine == "gpu" and self._choice.cudf_problem is None
+
+    @property
     def engine(self) -> str:
         return self._engine.name
 

@@ -18,7 +18,8 @@ from gpu_etl.sizes import format_size, in_bytes
 
 POOL_SHARE, STORED_SHARE = 0.8, 0.7
 TAKEN_WARNING = 10**9
-CONTEXT_BYTES = 750_000_000  # left outside the pool, for the worker's CUDA context and loaded kernels
+# What is left outside the pool, for the worker's CUDA context and loaded kernels. Those grow with the card.
+CONTEXT_BYTES, CONTEXT_SHARE = 750_000_000, 0.02
 LEAST_POOL = 250_000_000
 
 
@@ -51,7 +52,7 @@ def survey_for_workers(options: ClusterOptions) -> Verdict:
         warn(*(f"{card} is passed over, with only {format_size(card.free)} free." for card in busy))
         verdict = replace(verdict, cards=tuple(card for card in verdict.cards if card not in busy))
     for card in verdict.cards[: options.workers]:
-        if card.free < CONTEXT_BYTES + LEAST_POOL:
+        if _largest_pool([card]) < LEAST_POOL:
             fix = "stop what nvidia-smi shows to be using it, or choose other cards with `devices`"
             return verdict.failed(f"{card} has only {format_size(card.free)} free", fix)
     return verdict
@@ -81,11 +82,15 @@ def _check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
         warn(f"workers is {options.workers}, but each needs a GPU of its own, so there will be {len(cards)}.")
 
 
+def _largest_pool(cards: Sequence[Card]) -> int:
+    return min(card.free - max(CONTEXT_BYTES, int(card.total * CONTEXT_SHARE)) for card in cards)
+
+
 def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, int]:
     """The pool and the spill limit, in bytes: dask-cuda would take a fraction of card 0, whichever a worker has."""
-    total, free = min(card.total for card in cards), min(card.free for card in cards)
+    total = min(card.total for card in cards)
     wanted = in_bytes(options.rmm_pool_size or POOL_SHARE, total)
-    pool = min(wanted, free - CONTEXT_BYTES)
+    pool = min(wanted, _largest_pool(cards))
     limit = in_bytes(options.device_memory_limit or STORED_SHARE, total)
     if pool < wanted:
         limit = min(limit, int(pool * STORED_SHARE / POOL_SHARE))
@@ -128,7 +133,7 @@ def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str
     pool, limit = device_sizes(options, cards)
     return {
         "rmm_pool_size": pool,
-        "rmm_maximum_pool_size": (min(card.free for card in cards) - CONTEXT_BYTES) // 256 * 256,
+        "rmm_maximum_pool_size": _largest_pool(cards) // 256 * 256,
         "rmm_allocator_external_lib_list": ["cupy"],
         # dask-cuda refuses a limit for a GPU that has no memory of its own.
         "device_memory_limit": None if any(card.shares_host_memory for card in cards) else limit,

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 DEFAULT_SECONDS = 180
 
 
@@ -52,3 +54,13 @@ def require(holds: object, problem: str) -> None:
     """Fail the check unless this holds. Unlike `assert`, it survives `python -O`."""
     if not holds:
         raise AssertionError(problem)
+
+
+def is_identical(expected: Any, found: Any) -> bool:
+    """Compare results, or lists of them, exactly. Columns of floats go by their bits, so that 0.0 is not -0.0."""
+    if isinstance(expected, list):
+        return len(expected) == len(found) and all(map(is_identical, expected, found))
+    if isinstance(expected, pa.FloatingPointArray) and expected.type == found.type:
+        bits = f"int{expected.type.bit_width}"
+        return expected.view(bits) == found.view(bits)
+    return expected == found

@@ -4,6 +4,7 @@ A faulty kernel can crash its process, hang it, or leave its CUDA context unusab
 or fail the checks that follow, so the process is replaced whenever one of them happens.
 """
 
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -32,7 +33,7 @@ class Isolation:
     def run(self, check: Check) -> Outcome:
         started = time.perf_counter()
         try:
-            outcome = self._started().submit(attempt, check.function).result(check.seconds)
+            outcome = self._started().submit(_watched_attempt, check).result(check.seconds)
         except TimeoutError:
             problem = f"it gave no answer in {check.seconds:.0f} s"
         except BrokenProcessPool:
@@ -71,9 +72,19 @@ class Isolation:
         self._pool = self._child = None
 
 
+def _watched_attempt(check: Check) -> Outcome:
+    """Run a check, and print where each thread is shortly before it counts as hung."""
+    faulthandler.dump_traceback_later(0.95 * check.seconds)
+    try:
+        return attempt(check.function)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _quieten() -> None:
     """Keep standard output for the report, and drop the warnings that checks provoke on purpose."""
     os.dup2(sys.stderr.fileno(), 1)
+    faulthandler.enable()  # so that a crash says where it was
     warnings.simplefilter("ignore", GpuEtlWarning)
     logging.getLogger("gpu_etl").setLevel(logging.ERROR)
 

@@ -23,7 +23,7 @@ from gpu_etl.engines.notes import noting
 from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, Step, StepFault
 from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
 from gpu_etl.schema import ColumnSchema, Schema
-from gpu_etl.selftest.checks import Check, require
+from gpu_etl.selftest.checks import Check, is_identical, require
 from gpu_etl.selftest.samples import FLAT, LISTS, NUMBERS, STRINGS, sample
 
 ROWS = 5_000_000
@@ -94,7 +94,7 @@ def compare(cases: Sequence[tuple[str, Computation]], rows: int) -> None:
     runs = [partial(_compute, computation, kind, rows) for kind, computation in cases]
     with ThreadPoolExecutor(min(CPU_COUNT, MOST_THREADS)) as pool:  # the CPU's half would take most of the time
         expected = pool.map(lambda run: run(host_engine()), runs)
-        agreement = [_same(on_cpu, _on_device(run)) for on_cpu, run in zip(expected, runs, strict=True)]
+        agreement = [is_identical(on_cpu, _on_device(run)) for on_cpu, run in zip(expected, runs, strict=True)]
     differing = [kind for (kind, _), agrees in zip(cases, agreement, strict=True) if not agrees]
     require(not differing, f"the GPU's values differ from the CPU's for {', '.join(differing)}")
 
@@ -111,16 +111,6 @@ def _on_device(compute: Callable[[Engine], Any]) -> Any:
         result = compute(_untried_engine())
     require(not notes, " ".join(sorted(notes)))
     return result
-
-
-def _same(expected: Any, found: Any) -> bool:
-    """Compare results exactly. Columns of floats go by their bits, so that 0.0 is not -0.0."""
-    if isinstance(expected, list):
-        return len(expected) == len(found) and all(map(_same, expected, found))
-    if isinstance(expected, pa.FloatingPointArray) and expected.type == found.type:
-        bits = f"int{expected.type.bit_width}"
-        return expected.view(bits) == found.view(bits)
-    return expected == found
 
 
 def _host(engine: Engine, *columns: Column) -> list[pa.Array]:
@@ -250,4 +240,4 @@ def check_parsing(rows: int) -> None:
         counts = parsed.rows, parsed.short_rows, parsed.first_short_offset
         return [counts, list(parsed.frame), *_host(engine, *parsed.frame.values())]
 
-    require(_same(on(host_engine()), _on_device(on)), "the GPU's values differ from the CPU's")
+    require(is_identical(on(host_engine()), _on_device(on)), "the GPU's values differ from the CPU's")

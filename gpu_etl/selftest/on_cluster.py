@@ -22,8 +22,11 @@ from gpu_etl.sizes import format_size
 from gpu_etl.workflow import Workflow
 
 SPILL_LIMIT = 1_000_000
-PARCELS = 16
-PARCEL_ROWS = 10_000  # a parcel is a little over half of SPILL_LIMIT
+RESULTS = 16
+RESULT_ROWS = 10_000  # a result is a little over half of SPILL_LIMIT
+
+# Tasks return their frames inside tuples and lists, where dask-cuda must find them.
+TaskResult = tuple[list[dict[str, Any]]]
 
 # With the pool full but for this room, a partition of these rows cannot be counted in one piece.
 ROOM_BYTES = 32_000_000
@@ -57,31 +60,28 @@ def check_spilling() -> Measured:
     """Store far more than the device's limit, push what reached the host on to disk, and read it all back."""
     with cluster(engine="gpu", workers=1, device_memory_limit=SPILL_LIMIT) as running:
         client = running.client
-        parcels = client.map(_parcel, range(PARCELS))
-        client.gather(client.map(len, parcels))
-        [places] = client.run(_spill_to_disk, [parcel.key for parcel in parcels]).values()
-        intact = client.gather(client.map(_is_intact, parcels, range(PARCELS)))
-    require(places["left the device"] >= PARCELS - 2, f"too few of {PARCELS} results left the device: {places}")
+        results = client.map(_task_result, range(RESULTS))
+        client.gather(client.map(len, results))
+        [places] = client.run(_spill_to_disk, [result.key for result in results]).values()
+        intact = client.gather(client.map(_is_intact, results, range(RESULTS)))
+    require(places["left the device"] >= RESULTS - 2, f"too few of {RESULTS} results left the device: {places}")
     require(places["on disk"] == places["left the device"], f"results did not reach the disk: {places}")
     require(all(intact), "values changed on their way to disk and back")
-    return Measured(f"{places['on disk']} of {PARCELS} results went to the host and to disk, and came back whole")
+    return Measured(f"{places['on disk']} of {RESULTS} results went to the host and to disk, and came back whole")
 
 
-def _parcel_rows(number: int) -> dict[str, pa.Array]:
+def _host_frame(number: int) -> dict[str, pa.Array]:
     kinds = "float32", "short strings", "lists of numbers", "lists of strings"
-    return {kind: sample(kind, PARCEL_ROWS)[number:] for kind in kinds}
+    return {kind: sample(kind, RESULT_ROWS)[number:] for kind in kinds}
 
 
-def _parcel(number: int) -> tuple[None, list[dict[int, Any]]]:
-    """Make a result in the shape that the exchange gives its own."""
-    frame = {name: gpu_engine().from_arrow(array) for name, array in _parcel_rows(number).items()}
-    return None, [{0: (frame, [(0, PARCEL_ROWS)])}]
+def _task_result(number: int) -> TaskResult:
+    return ([{name: gpu_engine().from_arrow(array) for name, array in _host_frame(number).items()}],)
 
 
-def _is_intact(parcel: tuple[None, list[dict[int, Any]]], number: int) -> bool:
-    _, [bundles] = parcel
-    frame, _ = bundles[0]
-    return {name: gpu_engine().to_arrow(column) for name, column in frame.items()} == _parcel_rows(number)
+def _is_intact(result: TaskResult, number: int) -> bool:
+    [[frame]] = result
+    return {name: gpu_engine().to_arrow(column) for name, column in frame.items()} == _host_frame(number)
 
 
 def _spill_to_disk(keys: list[str], dask_worker: Any) -> dict[str, int]:

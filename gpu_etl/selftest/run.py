@@ -1,15 +1,16 @@
 """`gpu-etl selftest`: choosing the checks, running them one by one, and keeping the report."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
 
 from gpu_etl.doctor import diagnose
+from gpu_etl.engines.gpu.survey import Problem
 from gpu_etl.errors import ClusterError, WorkflowError
 from gpu_etl.names import suggest
 from gpu_etl.runtime.cluster_options import ClusterOptions
@@ -25,28 +26,29 @@ FULL_ROWS, QUICK_ROWS, LEAST_ROWS = 50_000_000, 4_000_000, 100
 Report = dict[str, Any]
 
 
-def selftest(full: bool = False, rows: int | None = None, only: Sequence[str] = ()) -> Iterator[Report]:
+def selftest(
+    full: bool = False, rows: int | None = None, only: Sequence[str] = (), timeout: int | None = None
+) -> Iterator[Report]:
     """Run the checks, and yield the report so far: at the start, after each check, and at the end.
 
-    With `full` or `only`, a machine without a GPU is an error. docs/cli.md lists the report's keys.
+    With `full` or `only`, a GPU that cannot be used is an error, which follows the first report.
+    docs/cli.md lists the report's keys.
     """
     rows = _checked_rows(rows, full)
     sections = _chosen_sections(full, only)
     problem = survey_for_workers(ClusterOptions()).problem
-    if problem and (full or only):
-        raise ClusterError(f"There is no GPU to test: {problem.reason}.\nTo fix it: {problem.fix}")
-
     diagnosis = diagnose()
     [machine] = diagnosis["machines"]
+    obstacles = _obstacles(sections, problem, machine)
     report: Report = {"finished": False, "passed": False, "gpu_tested": problem is None, "cores": CPU_COUNT}
-    report |= {"checks": [], "not_tested": [], "doctor": diagnosis}
-    if problem:
-        sections = ["operators"]
-    elif "cudf" in sections and machine["cudf_reason"] and not machine["traceback"]:
-        # With a traceback, cuDF is there and broken, which its checks report as failures.
-        report["not_tested"].append(f"cuDF's Parquet and frames were not tested: {machine['cudf_reason']}.")
-        sections.remove("cudf")
+    report |= {"checks": [], "not_tested": list(obstacles.values()), "doctor": diagnosis}
     yield report
+
+    if problem and (full or only):
+        raise ClusterError(f"The GPU cannot be tested: {problem.reason}.\nTo fix it: {problem.fix}")
+    if only and obstacles:
+        raise ClusterError(f"{obstacles['cudf']}\nTo fix it: {machine['cudf_fix']}")
+    sections = [section for section in sections if section not in obstacles]
 
     if problem is None:
         trial = Outcome(machine["reason"] is None, 0.0, machine["reason"])
@@ -56,9 +58,20 @@ def selftest(full: bool = False, rows: int | None = None, only: Sequence[str] = 
         for section in sections:
             with closing(Isolation()) as isolation:
                 for check in _checks(section, Path(folder, section), rows, has_gpu=problem is None):
-                    report["checks"].append(_entry(section, check.engine, check.name, isolation.run(check)))
+                    outcome = isolation.run(replace(check, seconds=timeout or check.seconds))
+                    report["checks"].append(_entry(section, check.engine, check.name, outcome))
                     yield report
     yield report | {"finished": True, "passed": all(check["passed"] for check in report["checks"])}
+
+
+def _obstacles(sections: Sequence[str], problem: Problem | None, machine: Mapping[str, Any]) -> dict[str, str]:
+    """Say why each of these sections that cannot be run cannot."""
+    if problem:
+        return {name: f"The {name} section was not run: {problem.reason}." for name in sections if name != "operators"}
+    # With a traceback, cuDF is there and broken, which its checks report as failures.
+    if "cudf" in sections and machine["cudf_reason"] and not machine["traceback"]:
+        return {"cudf": f"cuDF's Parquet and frames were not tested: {machine['cudf_reason']}."}
+    return {}
 
 
 def _checked_rows(rows: int | None, full: bool) -> int:

@@ -14,7 +14,7 @@ from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.io.frames import frame_kind
 from gpu_etl.runtime.clusters import cluster
 from gpu_etl.runtime.reporting import Reporter, reporting_to
-from gpu_etl.selftest.checks import Check, require
+from gpu_etl.selftest.checks import Check, is_identical, require
 from gpu_etl.selftest.samples import FLAT, LISTS, sample
 from gpu_etl.workflow import Workflow
 
@@ -45,7 +45,11 @@ def _on_the_card() -> Iterator[None]:
 
 
 def _require_equal(found: pa.Table, expected: pa.Table) -> None:
-    differing = [name for name in expected.column_names if found[name].cast(expected[name].type) != expected[name]]
+    def is_equal(name: str) -> bool:
+        own, wanted = found[name].cast(expected[name].type), expected[name]
+        return is_identical(own.combine_chunks(), wanted.combine_chunks())
+
+    differing = [name for name in expected.column_names if not is_equal(name)]
     require(not differing, f"these columns differ: {', '.join(differing)}")
 
 

@@ -9,6 +9,7 @@ import pytest
 from dask.sizeof import sizeof
 
 from gpu_etl.engines import gpu_engine
+from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
 from gpu_etl.selftest.samples import COLLIDING
 from tests import reference, stand_in
 
@@ -88,3 +89,10 @@ def test_a_list_column_that_arrow_cannot_hold_is_refused(device, monkeypatch):
     assert column[:1].to_arrow().to_pylist() == [[1, 2]]
     with pytest.raises(gpu_engine().out_of_memory, match="more than 3 rows or list elements"):
         column.to_arrow()
+
+
+def test_a_parsed_column_keeps_only_its_own_memory(device):
+    layout = TextLayout(Dialect(",", '"', 40), tuple(TextColumn(f"x{n}", n, "int64") for n in range(40)))
+    before = device.used
+    column = gpu_engine().parse_text((b"1," * 39 + b"\n") * ROWS, layout).frame["x39"]
+    assert device.used - before == sizeof(column) == 9 * ROWS

@@ -110,3 +110,9 @@ def test_a_partition_goes_to_another_process_with_only_its_own_rows(device):
     source = ge.Dataset(frame_of(pa.table({"x": range(1000)})))._view.source
     sent = pickle.loads(pickle.dumps(source.cut(part_size=80)[3]))
     assert sent.frame.table.to_pydict() == {"x": list(range(30, 40))}
+
+
+def test_workers_that_have_no_cudf_transform_a_frame_by_way_of_the_host(scheduler, monkeypatch):
+    monkeypatch.setattr("gpu_etl.dataset.SMALL_BYTES", 0)
+    with stand_in.installed(), ge.cluster(scheduler=scheduler, engine="cpu"):
+        assert table_of(ge.Workflow(GRAPH).fit_transform(frame_of(TABLE))).to_pydict() == EXPECTED

@@ -223,3 +223,8 @@ def test_a_workflow_fitted_on_one_engine_transforms_on_the_other(device, here, f
         ge.Workflow.load("saved").transform(ge.Dataset(table)).to_parquet("out")
     assert written("out").to_pydict() == {"id": [4, 3, 3], "word": [3, 1, 4], "x": [-1, 0, 1]}
     assert json.loads((here / "out/_manifest.json").read_text())["engine"] == other.engine != fit_on
+
+
+def test_the_sign_of_a_zero_is_written(engine, here):
+    ge.Dataset(pa.table({"x": [0.0, -0.0]})).to_parquet("out")
+    assert np.signbit(written("out")["x"].to_numpy()).tolist() == [False, True]

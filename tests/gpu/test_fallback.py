@@ -52,6 +52,7 @@ def job(here, cpu_unless_asked, monkeypatch):
         ([card()], {"packages": {}}, None, "CuPy is not installed", INSTALL),
         ([card()], {"packages": {"cupy-cuda12x": "14.1.1"}}, None, "numba-cuda is not installed", INSTALL),
         ([card()], rapids_with("cupy-cuda12x", "14.0.1"), None, "CuPy 14.0.1 is older", "cupy-cuda12x>=14.1"),
+        ([card()], rapids_with("numba-cuda", "0.22.0"), None, "numba-cuda 0.22.0 is older", "'numba-cuda>=0.30'"),
         ([card()], rapids_with("numpy", "2.5.2"), None, "cannot compile kernels with NumPy 2.5.2", "'numpy<2.5'"),
         ([K80], {}, None, "GPU 0 (Tesla K80) is too old: it has compute capability 3.7", "Pascal"),
         ([K80], {"packages": {}}, None, "GPU 0 (Tesla K80) is too old", "Pascal"),

@@ -180,8 +180,8 @@ def test_results_spill_from_device_to_host_to_disk(spilling_worker, here):
     def held(dask_worker):
         return [len(getattr(dask_worker.data, place)) for place in ("device", "host", "disk")]
 
-    parcels = spilling_worker.map(on_cluster._parcel, range(16))
-    spilling_worker.gather(spilling_worker.map(len, parcels))
+    results = spilling_worker.map(on_cluster._task_result, range(16))
+    spilling_worker.gather(spilling_worker.map(len, results))
     [counts] = spilling_worker.run(held).values()
     assert all(counts)
 

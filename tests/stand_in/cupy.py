@@ -9,7 +9,7 @@ from tests.stand_in.device import device
 
 __all__ = [
     *("amax", "amin", "arange", "argsort", "asarray", "asnumpy", "concatenate", "count_nonzero", "cuda", "cumsum"),
-    *("dtype", "empty", "flatnonzero", "full", "ndarray", "searchsorted", "where", "zeros"),
+    *("copy", "dtype", "empty", "flatnonzero", "full", "ndarray", "searchsorted", "where", "zeros"),
 ]
 
 
@@ -90,6 +90,11 @@ class ndarray:
         assert np.dtype(dtype).kind != "f", "CuPy must not compute on floats"
         return self if not copy and self.dtype == dtype else _new(_integers(self).astype(dtype))
 
+    def set(self, arr):
+        assert isinstance(arr, np.ndarray) and (arr.dtype, arr.shape) == (self.dtype, self._memory.shape)
+        device.to_device(arr.nbytes)
+        self._memory[...] = arr
+
     def sum(self):
         return _new(_integers(self).sum())
 
@@ -129,6 +134,10 @@ def asarray(a):
     assert isinstance(a, np.ndarray)
     device.to_device(a.nbytes)
     return _new(a)
+
+
+def copy(a):
+    return _new(a._memory)
 
 
 def asnumpy(a):

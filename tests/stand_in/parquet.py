@@ -6,13 +6,14 @@ from contextlib import suppress
 from enum import Enum
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tests.stand_in.device import device
 from tests.stand_in.libcudf import arrow_of, column_of
 
 CompressionType = Enum("CompressionType", "SNAPPY", module=__name__)
-ColumnEncoding = Enum("ColumnEncoding", "DELTA_BINARY_PACKED", module=__name__)
+ColumnEncoding = Enum("ColumnEncoding", ["DELTA_BINARY_PACKED", "PLAIN"], module=__name__)
 
 
 def _setter(name):
@@ -150,6 +151,7 @@ class ChunkedParquetWriter:
 
     def write(self, table):
         self._last_write_worked, arrays = False, list(map(arrow_of, table.columns()))
+        arrays = list(map(_as_encoded, self._columns, arrays))
         device.allocate(sum(array.nbytes for array in arrays))
         schema = pa.schema([_field(c, a.type) for c, a in zip(self._columns, arrays, strict=True)])
         self._writer = self._writer or pq.ParquetWriter(self._file, schema, store_schema=False)
@@ -162,6 +164,12 @@ class ChunkedParquetWriter:
             self._file._file = io.BytesIO()
         if self._writer:
             self._writer.close()
+
+
+def _as_encoded(described, array):
+    """By default floats go through a dictionary, in which the two zeros are one."""
+    is_merged = pa.types.is_floating(array.type) and described._encoding != ColumnEncoding.PLAIN
+    return pc.add(array, pa.scalar(0, array.type)) if is_merged else array
 
 
 def _field(described, kind):

@@ -6,5 +6,6 @@ UNBOUND = {
     "cupy.cuda.set_allocator",
     "cupy.ndarray.__init__",
     "cupy.ndarray.astype",
+    "cupy.ndarray.set",
     "cupy.ndarray.sum",
 }

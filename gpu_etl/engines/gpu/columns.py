@@ -41,6 +41,13 @@ def nothing(dtype: str) -> Array:
     return cp.empty(0, dtype)
 
 
+def upload(values: buffers.Array) -> Array:
+    """Copy a host array to the device. `cupy.asarray` would stage it in pinned memory, which it never gives back."""
+    on_device = cp.empty(values.shape, values.dtype)
+    on_device.set(values)
+    return on_device
+
+
 def array_type(dtype: str) -> str:
     """Name the integer type in which a column of this type keeps its values."""
     if dtypes.timestamp_parts(dtype):
@@ -210,22 +217,22 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> DeviceColumn:
     """Copy a host column to the device, making NaN null."""
     array = arrow_types.normalize(array)
     schema = arrow_types.column_schema("", array.type)
-    elements = _upload(arrow_types.elements(array), schema.dtype)
+    elements = _upload_flat(arrow_types.elements(array), schema.dtype)
     if not schema.is_list:
         return elements
     edges = buffers.words(arrow_types.list_offsets(array))
-    return ListColumn(elements, cp.asarray(edges), valid=_upload_validity(array))
+    return ListColumn(elements, upload(edges), valid=_upload_validity(array))
 
 
-def _upload(array: pa.Array, dtype: str) -> FlatColumn:
+def _upload_flat(array: pa.Array, dtype: str) -> FlatColumn:
     if dtype == dtypes.NULL:
         array = array.cast(array_type(dtype))
     valid = _upload_validity(array)
     if dtype != "string":
-        return FlatColumn(dtype, cp.asarray(buffers.values(array).view(array_type(dtype))), valid=valid)
+        return FlatColumn(dtype, upload(buffers.values(array).view(array_type(dtype))), valid=valid)
     offsets, data = buffers.text(_with_empty_nulls(array))
     own_bytes = data[offsets[0] : offsets[-1]]
-    return FlatColumn(dtype, cp.asarray(own_bytes), cp.asarray(offsets - offsets[0]), valid=valid)
+    return FlatColumn(dtype, upload(own_bytes), upload(offsets - offsets[0]), valid=valid)
 
 
 def _with_empty_nulls(strings: pa.Array) -> pa.Array:
@@ -238,7 +245,7 @@ def _with_empty_nulls(strings: pa.Array) -> pa.Array:
 
 
 def _upload_validity(array: pa.Array) -> Array:
-    return cp.asarray(buffers.validity(array)) if array.null_count else nothing("uint8")
+    return upload(buffers.validity(array)) if array.null_count else nothing("uint8")
 
 
 def null_column(dtype: str, rows: int) -> FlatColumn:

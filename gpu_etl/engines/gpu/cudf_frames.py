@@ -150,6 +150,7 @@ class CudfInput:
         return CudfInput({**self.series, name: numbers}, schema, self.start, self.stop)
 
     def copy_to_host(self) -> pa.Table:
+        """A column of a type that we cannot hold is left out. A workflow that uses it has already been refused."""
         readable = [column.name for column in self.schema if dtypes.is_supported(column.dtype)]
         return pa.table({name: self.column(gpu_engine(), name).to_arrow() for name in readable})
 

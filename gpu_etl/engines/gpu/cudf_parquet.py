@@ -186,6 +186,8 @@ class _DeviceWriter:
                 leaf = described.child(1).set_name("element").set_nullability(True)
             if pa.types.is_integer(arrow_type(column.dtype)):
                 leaf.set_encoding(plc.io.types.ColumnEncoding.DELTA_BINARY_PACKED).set_skip_compression(True)
+            elif column.dtype in dtypes.FLOATS:  # libcudf's dictionaries take -0.0 for 0.0
+                leaf.set_encoding(plc.io.types.ColumnEncoding.PLAIN)
         builder = plc.io.parquet.ChunkedParquetWriterOptions.builder(self._target).metadata(metadata)
         options = builder.compression(plc.io.types.CompressionType.SNAPPY).build()
         return plc.io.parquet.ChunkedParquetWriter.from_options(options)

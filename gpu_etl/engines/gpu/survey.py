@@ -24,6 +24,7 @@ class Support(NamedTuple):
 SUPPORT = {12: Support(535, (6, 0), (7, 0)), 13: Support(580, (7, 5), (7, 5))}
 RAPIDS = 26, 10
 CUPY = 14, 1  # before it, a sort that ran out of memory returned a wrong order and no error
+NUMBA_CUDA = 0, 30
 # numba-cuda up to this version uses `np.row_stack`, so no kernel compiles with the NumPy that removed it.
 NUMBA_CUDA_WITH_ROW_STACK, NUMPY_WITHOUT_ROW_STACK = (0, 30), (2, 5)
 
@@ -138,6 +139,9 @@ def _unfit_packages(verdict: Verdict, cards: Sequence[Card], modules: Mapping[st
         if name.startswith("cupy") and _numbers(version)[:2] < CUPY:
             return Problem(f"CuPy {version} is older than {_dotted(CUPY)}", f"pip install '{name}>={_dotted(CUPY)}'")
     numpy, numba_cuda = packages.get("numpy", ""), packages.get("numba-cuda", "")
+    if _numbers(numba_cuda)[:2] < NUMBA_CUDA:
+        wanted = _dotted(NUMBA_CUDA)
+        return Problem(f"numba-cuda {numba_cuda} is older than {wanted}", f"pip install 'numba-cuda>={wanted}'")
     if _numbers(numpy)[:2] >= NUMPY_WITHOUT_ROW_STACK and _numbers(numba_cuda)[:2] <= NUMBA_CUDA_WITH_ROW_STACK:
         return Problem(
             f"numba-cuda {numba_cuda} cannot compile kernels with NumPy {numpy}",

@@ -41,7 +41,7 @@ def differs_from_previous(column: FlatColumn, rows: Array) -> Array:
 
 @scalar
 def first_at_least(rising: Array, wanted: int) -> int:
-    """Find the first place whose number is not below `wanted`, or the end."""
+    """Find the first index whose number is not below `wanted`, or the end."""
     low, high = 0, len(rising)
     while low < high:
         middle = (low + high) >> 1
@@ -104,15 +104,15 @@ def _merge_part(
 
     next_left, next_right = left + low, right + done - low
     stop = min(stop, end)
-    for place in range(start, stop):
+    for index in range(start, stop):
         from_right = next_left == right
         if not from_right and next_right < end:  # a tie goes to the left run, which keeps the sort stable
             from_right = _comes_before(offsets, data, direction, rows[next_right], rows[next_left])
         if from_right:
-            merged[place] = rows[next_right]
+            merged[index] = rows[next_right]
             next_right += 1
         else:
-            merged[place] = rows[next_left]
+            merged[index] = rows[next_left]
             next_left += 1
     return stop
 
@@ -131,14 +131,14 @@ def _merge_runs(offsets: Array, data: Array, direction: int, run_length: int, ro
 def _gather_bytes(data: Array, starts: Array, offsets: Array, out: Array) -> None:
     for tile in range(cuda.grid(1), (len(out) + TILE - 1) // TILE, cuda.gridsize(1)):
         row_end, shift = 0, 0
-        for place in range(tile * TILE, min((tile + 1) * TILE, len(out))):
-            if place >= row_end:  # a search, since any number of empty strings may lie between two bytes
-                row = first_at_least(offsets, place + 1) - 1
+        for index in range(tile * TILE, min((tile + 1) * TILE, len(out))):
+            if index >= row_end:  # a search, since any number of empty strings may lie between two bytes
+                row = first_at_least(offsets, index + 1) - 1
                 row_end, shift = offsets[row + 1], starts[row] - offsets[row]
-            out[place] = data[place + shift]
+            out[index] = data[index + shift]
 
 
 @Kernel
 def _mark_changes(offsets: Array, data: Array, rows: Array, flags: Array) -> None:
-    for place in range(cuda.grid(1), len(rows), cuda.gridsize(1)):
-        flags[place] = place == 0 or not same_text(offsets, data, rows[place], offsets, data, rows[place - 1])
+    for index in range(cuda.grid(1), len(rows), cuda.gridsize(1)):
+        flags[index] = index == 0 or not same_text(offsets, data, rows[index], offsets, data, rows[index - 1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpu_etl.dtypes import in_memory
 from gpu_etl.engines import field_rules
-from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
+from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing, upload
 from gpu_etl.engines.gpu.kernels import NeedsHost
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
@@ -32,7 +32,7 @@ class DeviceText(NamedTuple):
 
 def parse_block(block: Any, layout: TextLayout) -> DeviceText:
     """Raises NeedsHost for a malformed row, or a newline in quotes."""
-    data, dialect = cp.asarray(np.frombuffer(block, np.uint8)), layout.dialect
+    data, dialect = upload(np.frombuffer(block, np.uint8)), layout.dialect
     starts = _row_starts(data, dialect.filler)
     rows, slots = len(starts), len(layout.columns) + 1
     words, valid = cp.empty((slots, rows), "int64"), cp.empty((slots, rows), "uint8")
@@ -46,11 +46,12 @@ def parse_block(block: Any, layout: TextLayout) -> DeviceText:
     columns = {}
     for slot, column in enumerate(layout.columns):
         if field_rules.kind_of(column.dtype) != fields.TIME and not found[slot, FOR_HOST]:
-            present = valid[slot] if found[slot, HAS_NULLS] else nothing("uint8")
+            # Copies, since a view would keep every column's memory alive.
+            present = cp.copy(valid[slot]) if found[slot, HAS_NULLS] else nothing("uint8")
             if column.dtype == "string":
                 columns[column.name] = _gather(data, words[slot], present, quote)
             else:
-                columns[column.name] = from_words(words[slot], in_memory(column.dtype), present)
+                columns[column.name] = from_words(cp.copy(words[slot]), in_memory(column.dtype), present)
     return DeviceText(columns, rows, short_rows, first_short if short_rows else -1)
 
 
@@ -66,7 +67,7 @@ def convert_strings(column: FlatColumn, dtype: str) -> FlatColumn:
     return from_words(words, in_memory(dtype), states)
 
 
-def _edges(sizes: Array) -> tuple[Array, int]:
+def _running_totals(sizes: Array) -> tuple[Array, int]:
     """From sizes that follow a 0: where each part starts and the last ends, and their total."""
     edges = cp.cumsum(sizes)
     return edges, int(edges[-1])
@@ -75,7 +76,7 @@ def _edges(sizes: Array) -> tuple[Array, int]:
 def _row_starts(data: Array, filler: int) -> Array:
     counts = cp.zeros(-(-len(data) // CHUNK) + 1, "int64")
     _find_rows(data, filler, counts, nothing("int64"))
-    edges, rows = _edges(counts)
+    edges, rows = _running_totals(counts)
     starts = cp.empty(rows, "int64")
     _find_rows(data, filler, edges, starts)
     return starts
@@ -84,7 +85,7 @@ def _row_starts(data: Array, filler: int) -> Array:
 def _gather(data: Array, spans: Array, valid: Array, quote: int) -> FlatColumn:
     lengths = cp.zeros(len(spans) + 1, "int64")
     _copy_spans(data, spans, quote, lengths, nothing("uint8"))
-    offsets, size = _edges(lengths)
+    offsets, size = _running_totals(lengths)
     out = cp.empty(size, "uint8")
     _copy_spans(data, spans, quote, offsets, out)
     return FlatColumn("string", out, offsets, valid=valid)
