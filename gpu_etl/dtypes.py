@@ -51,6 +51,10 @@ def timestamp_parts(dtype: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match else None
 
 
+def is_time(dtype: str) -> bool:
+    return dtype == "date" or timestamp_parts(dtype) is not None
+
+
 def in_memory(dtype: str) -> str:
     return "uint64" if dtype == HEX else dtype
 
@@ -90,7 +94,7 @@ def can_cast(source: str, target: str) -> bool:
         return True
     if source in NUMBERS:
         return target in NUMBERS or (source in INTEGERS and target in (HEX, "string"))
-    return all(t == "date" or timestamp_parts(t) for t in (source, target))
+    return is_time(source) and is_time(target)
 
 
 def value_range(dtype: str) -> tuple[float, float]:

@@ -130,6 +130,11 @@ def join(nodes: Iterable[Node], origin: str = "") -> Node:
     return Node("join", tuple(parents), origin=origin)
 
 
+def named_columns(output: Node) -> list[str]:
+    """Give the names by which a graph takes columns from the dataset."""
+    return [name for node in in_order(output) if node.kind == "columns" for group in node.groups for name in group]
+
+
 def in_order(output: Node) -> list[Node]:
     """Every node, parents first. A node's place in this list is its number in a saved workflow."""
     ordered: dict[Node, None] = {}

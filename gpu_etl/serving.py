@@ -24,6 +24,7 @@ from gpu_etl.runtime.projection import Projection
 from gpu_etl.schema import ColumnSchema, Schema
 
 Row = Mapping[str, Any]
+_Types = frozenset[tuple[str, str]]  # of the columns that rows have in other types than the fitted ones
 _NO_OPTIONS = ReadOptions()
 
 
@@ -33,11 +34,15 @@ class Serving:
     def __init__(self, fitted: FittedGraph) -> None:
         self.fitted, self._inputs = fitted, fitted.schema()
         self._names = frozenset(self._inputs.column_names)
-        self._routes: dict[tuple[frozenset[str], bool], _Route] = {}
+        self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
 
     def row(self, row: Row) -> dict[str, Any] | None:
-        route = self._route(_checked(row).keys(), True)
-        if len(rows := route.quickly(row)) > 1:
+        keys = _checked(row).keys()
+        try:
+            rows = self._route(keys, True).quickly(row)
+        except DataError:  # the fitted types refuse a value, which the operators may yet take
+            rows = self._route(keys, True, self._other_types([row])).quickly(row)
+        if len(rows) > 1:
             raise WorkflowError(
                 f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
             )
@@ -51,12 +56,21 @@ class Serving:
         for number, row in enumerate(rows, 1):
             if missing := sorted(present - row.keys()):
                 raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
-        return self._route(present, False).batch(rows) if rows else []
+        try:
+            return self._route(present, False).batch(rows) if rows else []
+        except DataError:
+            return self._route(present, False, self._other_types(rows)).batch(rows)
 
-    def _route(self, keys: Iterable[str], is_alone: bool) -> "_Route":
-        name = self._names.difference(keys), is_alone
+    def _other_types(self, rows: Sequence[Row]) -> _Types:
+        columns = {c.name: _column(c, [row[c.name] for row in rows]) for c in self._inputs if c.name in rows[0]}
+        dtypes = {name: column_schema(name, column.type).dtype for name, column in columns.items()}
+        return frozenset(item for item in dtypes.items() if item[1] not in (NULL, self._inputs[item[0]].dtype))
+
+    def _route(self, keys: Iterable[str], is_alone: bool, other_types: _Types = frozenset()) -> "_Route":
+        name = self._names.difference(keys), is_alone, other_types
         if (route := self._routes.get(name)) is None:
             given = {c.name: placeholder(c) for c in self._inputs if c.name not in name[0]}
+            given |= {key: placeholder(replace(self._inputs[key], dtype=dtype)) for key, dtype in other_types}
             given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
             # One row is never the fitted data.
             fitted = replace(self.fitted, out_of_fold=False) if is_alone else self.fitted

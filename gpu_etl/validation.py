@@ -135,7 +135,11 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy scalars as Python's."""
+    """Give NumPy's scalars as Python's, in a list too. Pydantic would take a NumPy integer for a float."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(item) for key, item in value.items()}
     return value.item() if getattr(value, "shape", None) == () and hasattr(type(value), "item") else value
 
 

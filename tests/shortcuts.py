@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import gpu_etl as ge
 
 
-def run(op, values, dtype=None, *, new=None):
+def run(op, values, dtype=None, *, new=None, column="x"):
     """The operator's result for one column named x, fitted on `values` and applied to `new` (or to them)."""
     fitted = pa.table({"x": pa.array(values, dtype)})
     workflow = ge.Workflow(["x"] >> op).fit(fitted)
-    return workflow.transform(fitted if new is None else pa.table({"x": pa.array(new, fitted["x"].type)}))["x"]
+    return workflow.transform(fitted if new is None else pa.table({"x": pa.array(new, fitted["x"].type)}))[column]
 
 
 def parts(folder):

@@ -149,7 +149,7 @@ def _read(location: Location) -> str:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise WorkflowError(f"{location} is larger than {MAX_BYTES:,} bytes, so it is not a workflow file.")
-        return data.decode(encoding_of(data)[0]).removeprefix("\ufeff")
+        return data.decode(encoding_of(data, None)).removeprefix("\ufeff")
     except OSError as error:
         raise WorkflowError(f"Cannot read the workflow file {location}: {error.strerror or 'not found'}.") from None
     except UnicodeDecodeError:

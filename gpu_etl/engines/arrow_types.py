@@ -1,5 +1,6 @@
 """Our type names and Arrow's types. Arrow is the host format that all engines share."""
 
+from collections.abc import Callable
 from functools import cache
 
 import pyarrow as pa
@@ -103,13 +104,13 @@ def row_of_element(array: pa.Array, element: int) -> int:
     return pc.sum(pc.less_equal(list_offsets(array), element)).as_py() - 1
 
 
-def first_refused(array: pa.Array, kind: pa.DataType) -> int:
-    """The first value that Arrow cannot cast to `kind`, in an array that has one."""
+def first_refused(array: pa.Array, convert: Callable[[pa.Array], object]) -> int:
+    """Find the first value for which `convert` raises ArrowInvalid, in an array that has one."""
     low, high = 0, len(array)
     while high - low > 1:
         middle = (low + high) // 2
         try:
-            array[low:middle].cast(kind)
+            convert(array[low:middle])
             low = middle
         except pa.ArrowInvalid:
             high = middle

@@ -20,6 +20,7 @@ from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, 
     CLAMP_INT,
     CLAMP_FLOAT,
     TO_FLOAT,
+    DISTANCE,
     LOG,
     SCALE,
     ROUND,
@@ -32,7 +33,7 @@ from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, 
     REQUIRE_WHOLE,
     REQUIRE_EXACT,
     REQUIRE_FLOAT32_RANGE,
-) = range(16)
+) = range(17)
 
 # How a kernel finds a column in memory, and leaves it.
 INT32, INT64, FLOAT32, FLOAT64 = range(4)
@@ -94,6 +95,9 @@ def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
         case Clamp(low, high):
             least, most = integer_range(dtype)
             yield Instruction(CLAMP_INT, least if low is None else int(low), most if high is None else int(high))
+        case Scale(center, spread, origin) if origin:
+            yield Instruction(DISTANCE, origin)
+            yield Instruction(SCALE, x=center, y=spread)
         case Log() | Scale():
             if not is_float:
                 yield Instruction(TO_FLOAT)

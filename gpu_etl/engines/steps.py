@@ -34,10 +34,14 @@ class Log:
 
 @dataclass(frozen=True)
 class Scale:
-    """(x - center) / spread, in float64."""
+    """(x - origin - center) / spread, in float64.
+
+    `origin` is for integers that are too large for float64 to hold. It is subtracted before they are rounded.
+    """
 
     center: float
     spread: float
+    origin: int = 0
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 NOTHING_IS_BLANK = -1
-NUMBER_NULLS = ("NA", "N/A", "NaN", "nan", "null", "None")
+NUMBER_NULLS = ("NA", "N/A", "NaN", "nan", "null", "None", "NULL", "n/a", "\\N", "#N/A", "<NA>")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class TextColumn:
     # A guessed type takes only what is plainly its own: 007 and 1.0 are not integers, nor 287130e0 a float.
     guessed: bool = False
     null_values: tuple[str, ...] | None = None  # beside the empty field; None: NUMBER_NULLS, unless a string
+    time_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Flaw(IntEnum):
     UNCLOSED_QUOTE = 2
     TEXT_AFTER_QUOTE = 3
     NOT_JSON = 4
+    SWALLOWED_ROWS = 5
+    HEADER_AGAIN = 6
 
 
 class TextFault(Exception):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Flaw, TextFault, TextLayout
-from gpu_etl.io.recoding import WINDOWS, OtherEncoding
 from gpu_etl.io.text_blocks import flaw_in_words, parse_block
 from gpu_etl.io.text_file import TextFile, Unsplittable
 
 WINDOW_BYTES = 1 << 13  # it is parsed again after each bad row, so it starts small and grows while all is well
+_BROKEN_QUOTES = Flaw.UNCLOSED_QUOTE, Flaw.TEXT_AFTER_QUOTE, Flaw.SWALLOWED_ROWS
 _BLANK = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
 
 
@@ -52,7 +52,7 @@ def sifted(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple
             stop, size = start + before, WINDOW_BYTES  # the rows before it may hide flaws that this one kept unseen
             flaw = _first_flaw(text[start:stop], file, layout)
         if flaw:
-            is_broken = flaw.kind in (Flaw.UNCLOSED_QUOTE, Flaw.TEXT_AFTER_QUOTE)  # so where it ends is unknown
+            is_broken = flaw.kind in _BROKEN_QUOTES  # so where it ends is unknown
             length = 0 if is_broken else scan_rows(text[start:stop], replace(layout.dialect, fields=1), 1)[1]
             stop, size = start + length if length else text.index(b"\n", start) + 1, WINDOW_BYTES
             row = text[start:stop].decode(errors="backslashreplace").rstrip("\r\n")
@@ -69,9 +69,7 @@ def _first_flaw(data: Any, file: TextFile, layout: TextLayout) -> _Flaw | None:
     except TextFault as fault:
         return _Flaw(fault.offset, flaw_in_words(fault.flaw, file), kind=fault.flaw)
     except UnicodeDecodeError as error:
-        if not file.recoding.is_certain:
-            raise OtherEncoding(file.input.location.path, WINDOWS) from None
-        return _Flaw(error.start, "the row is not UTF-8")
+        return _Flaw(error.start, f"the row is not {file.recoding.encoding.upper()} (see `encoding`)")
     if misfit := min(misfits, key=lambda misfit: misfit.offset, default=None):
         return _Flaw(misfit.offset, f"the value is not {misfit.column.dtype}", misfit.column.name, misfit.text)
     return None

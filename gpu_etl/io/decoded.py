@@ -108,7 +108,7 @@ def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
 
 def _serves(read: ReadType, wanted: ReadType | None) -> bool:
     """A declared type allows conversions that a fitted one refuses."""
-    return wanted == read or (wanted == (read.dtype, "fitted") and read.origin != "declared")
+    return wanted == read or (wanted == ReadType(read.dtype, "fitted") and read.origin != "declared")
 
 
 def _narrowed(array: pa.Array) -> pa.Array:

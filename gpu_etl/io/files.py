@@ -2,14 +2,10 @@
 
 import glob
 import posixpath
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 from urllib.parse import unquote
-
-import pyarrow as pa
 
 from gpu_etl.errors import DataError, OutputError, WorkflowError
 from gpu_etl.io.commit import (
@@ -22,7 +18,7 @@ from gpu_etl.io.commit import (
     read_marker,
     refuse_unfinished,
 )
-from gpu_etl.io.location import SEEKING_BYTES, Location, at_once
+from gpu_etl.io.location import Location, at_once
 from gpu_etl.io.scratch import SCRATCH_FOLDER
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
@@ -30,8 +26,7 @@ from gpu_etl.redaction import redacted
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 ARROW_STREAM = b"\xff" * 4
 MERLIN_SCHEMA = "schema.pbtxt"  # it lies beside the data
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY" % n: "bz2" for n in range(1, 10)}
-_FOREIGN = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xfd7zXZ": "xz-compressed", b"Obj\x01": "Avro"}
+_FOREIGN = {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"7z\xbc\xaf": "a 7z archive", b"Obj\x01": "Avro"}
 
 
 @dataclass(frozen=True)
@@ -202,22 +197,3 @@ def format_of(file: InputFile) -> str:
     magics = {b"PAR1": "parquet", b"ARROW1": "arrow", ARROW_STREAM: "arrow", b"ORC": "orc"}
     kind = next((kind for magic, kind in magics.items() if head.startswith(magic)), "text")
     return kind if is_binary or (kind == "orc" and b"ORC" in file.location.read(max(3, file.size - 4))) else "text"
-
-
-def codec_of(file: InputFile) -> str | None:
-    head = file.head()
-    return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
-
-
-@contextmanager
-def decoded(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> Iterator[Any]:
-    """The file's bytes as a stream, inflated if it is compressed."""
-    with file.location.open(ahead=ahead) as raw:
-        if codec is None:
-            yield raw
-            return
-        try:
-            with pa.CompressedInputStream(raw, codec) as stream:
-                yield stream
-        except OSError as error:
-            raise DataError(f"{file.name} is damaged or cut short ({error}). Copy or download it again.") from None

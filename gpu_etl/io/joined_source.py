@@ -1,14 +1,13 @@
 """Several sources as one, for a fit on more than one input. Each keeps its own format and read options."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from gpu_etl.dtypes import common_type
 from gpu_etl.errors import DataError
-from gpu_etl.io.partition import Partition, ReadType, Restart
+from gpu_etl.io.partition import Partition, ReadType, Restart, Widen
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_blocks import GUESSES
-from gpu_etl.io.text_partition import Widen
 from gpu_etl.schema import Schema, type_label
 
 
@@ -20,14 +19,21 @@ class JoinedSource(Source):
         first = next(iter(members.values()))
         self.files = [file for member in members.values() for file in member.files]
         self.missing_hint = first.missing_hint
-        super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None))
+        super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None, time_format={}))
         self._unify()
 
     def _unify(self) -> None:
         self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
+        self.stray_words = {name: word for own in self._members.values() for name, word in own.stray_words.items()}
 
     def spelling(self, name: str) -> str:
         return next(iter(self._members.values())).spelling(name)
+
+    def expect_names(self, names: Collection[str]) -> None:
+        for member in self._members.values():
+            member.expect_names(names)
+        self.schema = next(iter(self._members.values())).schema
+        self._unify()
 
     def _types(self, name: str) -> list[ReadType]:
         return [member.read_type(name) for member in self._members.values() if name in member.schema]
@@ -40,7 +46,7 @@ class JoinedSource(Source):
         dtype = known[0].dtype
         for kind in known:
             dtype = common_type(dtype, kind.dtype) or dtype
-        return ReadType(dtype, known[0].origin)
+        return known[0]._replace(dtype=dtype)
 
     def check(self, names: Iterable[str]) -> None:
         wanted, first = list(names), next(iter(self._members))
@@ -48,7 +54,7 @@ class JoinedSource(Source):
             for name in wanted:
                 if name not in member.schema:
                     raise DataError(f"The input {label} has no column {name}, so the workflow cannot be fitted on it.")
-                column, (dtype, origin) = self.schema[name], member.read_type(name)
+                column, (dtype, origin, _) = self.schema[name], member.read_type(name)
                 fits = origin == "guessed" or common_type(dtype, column.dtype)
                 if not fits or member.schema[name].is_list != column.is_list:
                     raise DataError(

@@ -5,7 +5,7 @@ each number as it was written.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from gpu_etl.dtypes import FLOATS, INTEGERS
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type, elements, normalize
+from gpu_etl.engines import host_engine, times
+from gpu_etl.engines.arrow_types import arrow_type, elements, normalize, row_of_element, with_elements
 from gpu_etl.engines.cpu.text import scan_rows
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.engines.text_layout import Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
@@ -59,6 +59,16 @@ def shapes_in(data: Any) -> dict[str, set[str]]:
     return shapes
 
 
+def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
+    """Tell quickly whether a block may have a key that is new, or the first value of one that was always null."""
+    options = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    try:
+        schema = pa.json.read_json(pa.BufferReader(pa.py_buffer(data)), options).schema
+    except pa.ArrowException:
+        return True
+    return any(own.name not in shapes or (own.type != pa.null() and not shapes[own.name]) for own in schema)
+
+
 def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText:
     with suppress(pa.ArrowException, StepFault):
         if parsed := _by_arrow(data, layout, lists):
@@ -83,7 +93,7 @@ def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedTe
     def stored(dtype: str) -> str:
         return dtype if dtype in (*INTEGERS, "bool") else "float64" if dtype in FLOATS else "string"
 
-    if any(column.null_values is not None for column in layout.columns):
+    if any(column.null_values is not None or column.time_format for column in layout.columns):
         return None
     fields = [(column.name, arrow_type(stored(column.dtype), column.name in lists)) for column in layout.columns]
     table = pa.json.read_json(
@@ -124,6 +134,9 @@ def _column(column: TextColumn, values: list[Any], is_list: bool) -> pa.Array | 
                 break
             texts.append(list(map(text, value)) if is_list and value is not None else text(value))
     array = pa.array(texts, arrow_type("string", is_list))
+    if column.time_format and len(texts) == len(values):
+        parsed, element = times.from_pattern(elements(array), column.time_format, column.dtype)
+        return row_of_element(array, element) if parsed is None else with_elements(array, parsed)
     casts = [Cast("float64"), Cast("float32")] if column.dtype == "float32" else [Cast(column.dtype)]
     try:
         converted = host_engine().apply_steps(array, "string", casts)[0]

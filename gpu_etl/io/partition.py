@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gpu_etl.dtypes import HEX, SIGNED, can_cast, in_memory
+from gpu_etl.dtypes import HEX, SIGNED, can_cast, in_memory, is_time
+from gpu_etl.engines import times
+from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
 from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.host import on_host
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.errors import DataError
 from gpu_etl.findings import Findings
@@ -17,6 +20,7 @@ class ReadType(NamedTuple):
 
     dtype: str
     origin: Literal["stored", "guessed", "declared", "fitted"]
+    time_format: str | None = None
 
 
 class Batch(NamedTuple):
@@ -35,6 +39,14 @@ class Span(NamedTuple):
 
 class Restart(Exception):
     """A task found that the source is not as it seemed. `Source.learn` takes this, and the work starts over."""
+
+
+class Widen(Restart):
+    """For each column whose guessed type was too narrow: a wider one, and the value that showed it."""
+
+    def __init__(self, columns: dict[str, tuple[str, str]]) -> None:
+        super().__init__(columns)
+        self.columns = columns
 
 
 @dataclass(kw_only=True)
@@ -81,13 +93,16 @@ class Partition(ABC):
         if stored == in_memory(wanted.dtype):
             return column
         column = engine.decoded(column)
+        if wanted.time_format and not is_time(stored):
+            return self._parse_times(engine, column, name, wanted, start)
         # Numbers have lost any leading zeros, so they would miss a vocabulary that was fitted on text.
-        if (not can_cast(stored, wanted.dtype) or wanted == ("string", "fitted")) and engine.count_nulls(column)[0]:
+        is_refused = not can_cast(stored, wanted.dtype) or wanted == ReadType("string", "fitted")
+        if is_refused and engine.count_nulls(column)[0]:
             raise DataError(
                 f"Column {name} is {stored} ({self.place(start)}), but its {wanted.origin} type is {wanted.dtype}. "
                 "Store it as that type, or declare the type in `dtypes`."
             )
-        if wanted == (HEX, "fitted") and stored in SIGNED and engine.count_nulls(column)[0]:
+        if wanted == ReadType(HEX, "fitted") and stored in SIGNED and engine.count_nulls(column)[0]:
             raise DataError(
                 f"Column {name} is {stored} ({self.place(start)}), but was fitted as hex, where 10 means sixteen. "
                 f"Give it as text; or, if these are the converted numbers, say so with dtypes={{'{name}': 'hex'}}."
@@ -96,6 +111,15 @@ class Partition(ABC):
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
         except StepFault as fault:
             raise misfit_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
+
+    def _parse_times(self, engine: Engine, column: Column, name: str, wanted: ReadType, start: int) -> Column:
+        [array] = on_host(engine, "times from their `time_format`", column)
+        values = elements(array)
+        parsed, element = times.from_pattern(values, str(wanted.time_format), wanted.dtype)
+        if parsed is None:
+            place = self.place(start + row_of_element(array, element))
+            raise misfit_error(name, wanted, repr(values[element].as_py()), place)
+        return engine.from_arrow(with_elements(array, parsed))
 
 
 def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
@@ -106,13 +130,18 @@ def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
         next_row[partition.file_index] = partition.first_row + rows
 
 
-def misfit_error(name: str, wanted: ReadType, value: str, place: str) -> DataError:
+def misfit_error(name: str, wanted: ReadType, value: str, place: str, encoding: str = "utf-8") -> DataError:
+    holds = f"Column {name} holds {value} ({place})"
     if wanted.dtype == "string":
-        return DataError(f"Column {name} holds {value} ({place}), which is not UTF-8. Set `encoding`, or correct it.")
-    fix = {
-        "fitted": "Correct the value, or fit again with a wider type in `dtypes`.",
-        "stored": "Correct the value, or declare a type in `dtypes`.",
-    }.get(wanted.origin, "Correct the value, list it in `null_values`, or declare another type.")
-    return DataError(
-        f"Column {name} holds {value} ({place}), which is not its {wanted.origin} type, {wanted.dtype}.\n{fix}"
-    )
+        return DataError(f"{holds}, which is not {encoding.upper()}. Set `encoding`, such as to cp1252, or correct it.")
+    if wanted.time_format:
+        return DataError(f"{holds}, which does not fit its `time_format`, {wanted.time_format}.\nCorrect one of them.")
+    if is_time(wanted.dtype):
+        fix = "Times are read as ISO 8601. Give any other spelling in `time_format`, or correct the value."
+    elif wanted.origin == "fitted":
+        fix = "Correct the value, or fit again with a wider type in `dtypes`."
+    elif wanted.origin == "stored":
+        fix = "Correct the value, or declare a type in `dtypes`."
+    else:
+        fix = "Correct the value, list it in `null_values`, or declare another type."
+    return DataError(f"{holds}, which is not its {wanted.origin} type, {wanted.dtype}.\n{fix}")

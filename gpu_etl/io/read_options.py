@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Annotated, Any, Self
 
+from gpu_etl.dtypes import TIMESTAMP, is_time
+from gpu_etl.engines import times
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.names import repeated
 from gpu_etl.validation import (
@@ -22,7 +24,15 @@ from gpu_etl.validation import (
     one_of,
 )
 
-ALIASES = {"separator": "sep", "delimiter": "sep", "skiprows": "skip_rows", "skipinitialspace": "skip_spaces"}
+INFER = "infer"
+ALIASES = {
+    "separator": "sep",
+    "delimiter": "sep",
+    "skiprows": "skip_rows",
+    "skipfooter": "skip_footer",
+    "skipinitialspace": "skip_spaces",
+    "escapechar": "escape",
+}
 _FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
@@ -33,7 +43,13 @@ def _mark(value: Any) -> Any:
     return mark
 
 
+def _quote(value: Any) -> Any:
+    return value if value == INFER else _mark(value) if value else ""
+
+
 def _separator(value: Any) -> Any:
+    if value in ("whitespace", r"\s+"):
+        return "whitespace"
     is_long = isinstance(value, str) and 1 < len(value.encode()) <= 8 and not re.search(r"[\w\\\r\n]", value)
     return value if is_long else _mark(value)
 
@@ -50,9 +66,20 @@ def _header(value: Any) -> Any:
     """pandas' spellings work too: 0 is a header on the first line, and None is none."""
     if value is None or (value == 0 and value is not False):
         return value is not None
-    if not isinstance(value, bool) and value != "infer":
+    if not isinstance(value, bool) and value != INFER:
         raise WorkflowError(f"expected true or false, but got {value!r}.")
     return value
+
+
+def _time_format(value: Any) -> Any:
+    try:
+        times.check_pattern(str(value))
+    except ValueError as error:
+        raise WorkflowError(f"{value!r:.40} is not a strptime pattern such as '%d/%m/%Y %H:%M': {error}.") from None
+    return value
+
+
+TimeFormat = Annotated[str, checked_by(_time_format)]
 
 
 @dataclass(frozen=True)
@@ -61,8 +88,8 @@ class ReadOptions(Options):
     names: Names | None = None
     dtypes: DTypes = field(default_factory=dict)
     sep: Annotated[str, checked_by(_separator)] | None = None
-    header: Annotated[bool | str, checked_by(_header)] = "infer"
-    quote: Annotated[str, checked_by(lambda value: _mark(value) if value else "")] = '"'
+    header: Annotated[bool | str, checked_by(_header)] = INFER
+    quote: Annotated[str, checked_by(_quote)] = INFER
     null_values: Annotated[dict[str, Words], by_column] | Words | None = None
     part_size: Size | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
@@ -74,6 +101,19 @@ class ReadOptions(Options):
     require: str | None = None
     on_bad_rows: Annotated[str, one_of("error", "quarantine")] = "error"
     max_bad_share: Share = 0.01
+    time_format: Annotated[dict[str, TimeFormat], by_column] = field(default_factory=dict)
+    thousands: Annotated[str, one_of(",", ".", " ", "'", "_")] | None = None
+    comment: Annotated[str, checked_by(_mark)] | None = None
+    escape: Annotated[str, checked_by(_mark)] | None = None
+    skip_footer: Count | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "dtypes", dict.fromkeys(self.time_format, TIMESTAMP) | self.dtypes)
+
+    @property
+    def quote_mark(self) -> str:
+        return '"' if self.quote == INFER else self.quote
 
     @classmethod
     def from_mapping(cls, given: object, owner: str) -> Self:
@@ -87,18 +127,32 @@ class ReadOptions(Options):
             raise OptionError("names is empty. Name every column, or leave the option out.", ("names",))
         if name := repeated(self.names or ()):
             raise OptionError(f"names has '{name}' twice.", ("names",))
-        if self.sep == self.quote:
-            raise OptionError("sep and quote must differ.", ("sep",))
+        if repeated(filter(None, [self.sep, self.quote_mark, self.comment, self.escape])):
+            raise OptionError("sep, quote, comment and escape must differ.", ("sep",))
+        if self.decimal and self.decimal == self.thousands:
+            raise OptionError("decimal and thousands must differ.", ("thousands",))
+        for name in self.time_format:
+            if not is_time(dtype := self.dtypes.get(name, TIMESTAMP)):
+                raise OptionError(f"{name} has a time_format, but is declared {dtype}.", ("time_format", name))
 
     def respelt(self, spelling: Callable[[str], str]) -> Self:
         """With the columns' names as a source has them."""
         nulls = self.null_values
         own = {spelling(name): words for name, words in nulls.items()} if isinstance(nulls, dict) else nulls
-        return replace(self, dtypes={spelling(name): dtype for name, dtype in self.dtypes.items()}, null_values=own)
+        dtypes = {spelling(name): dtype for name, dtype in self.dtypes.items()}
+        patterns = {spelling(name): pattern for name, pattern in self.time_format.items()}
+        return replace(self, dtypes=dtypes, null_values=own, time_format=patterns)
+
+    def without_column(self, column: str) -> Self:
+        """Give these options with no type declared for this column."""
+        dtypes = {name: dtype for name, dtype in self.dtypes.items() if name != column}
+        patterns = {name: pattern for name, pattern in self.time_format.items() if name != column}
+        return replace(self, dtypes=dtypes, time_format=patterns)
 
     def identity(self) -> dict[str, Any]:
-        unset = {own.name for own in fields(self)[_FIRST_OPTIONS:] if getattr(self, own.name) == own.default}
-        return {name: value for name, value in asdict(replace(self, storage_options=None)).items() if name not in unset}
+        unset = {own.name for own in fields(self)[_FIRST_OPTIONS:] if getattr(self, own.name) in (own.default, {})}
+        values = asdict(replace(self, storage_options=None, quote=self.quote_mark))
+        return {name: value for name, value in values.items() if name not in unset}
 
     def nulls_of(self, column: str) -> tuple[str, ...] | None:
         return self.null_values.get(column) if isinstance(self.null_values, dict) else self.null_values

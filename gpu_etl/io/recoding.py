@@ -1,4 +1,7 @@
-"""Text that is rewritten as it is read, into UTF-8 with newlines and a separator of one byte. It keeps its lines."""
+"""Text that is rewritten as it is read, into the plain form that the parsers take. It keeps its lines.
+
+That form is UTF-8 with newlines, a separator of one byte, doubled quotes, and no comments.
+"""
 
 import codecs
 import io
@@ -6,104 +9,147 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import webencodings
 
 from gpu_etl.errors import DataError
 from gpu_etl.io.files import InputFile
-from gpu_etl.io.partition import Restart
 
-UTF8, WINDOWS = "utf-8", "cp1252"
+UTF8 = "utf-8"
+WHITESPACE = "whitespace"  # as a separator, any run of spaces and tabs
 UNIT_SEPARATOR = "\x1f"  # in place of a separator of several characters
 CHUNK = 1 << 20
 MAX_ROW_BYTES = 256_000_000
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
-_SEQUENCE = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
+
+# Bytes that are not in the encoding become 0xFF, which is never UTF-8. The parser then names their line and column.
+_MARK_INVALID = "gpu_etl.mark_invalid"
+codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-class OtherEncoding(Restart):
-    """A file is not in the encoding that its start suggested."""
-
-    def __init__(self, path: str, encoding: str) -> None:
-        super().__init__(path, encoding)
-        self.path, self.encoding = path, encoding
-
-
-def is_utf8(data: Any) -> bool:
-    try:
-        codecs.utf_8_decode(data, "strict", True)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _shows_utf8(data: bytes) -> bool:
-    """Whether some line goes beyond ASCII and is UTF-8, which one in another encoding hardly ever is."""
-    return bool(_SEQUENCE.search(data)) and any(not line.isascii() and is_utf8(line) for line in data.splitlines())
-
-
-def encoding_of(head: bytes) -> tuple[str, bool]:
-    """Also whether that is certain. ASCII may yet turn out to be Windows-1252."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding, True
-    even, odd = head[:200:2], head[1:200:2]
-    for zeros, text, encoding in (odd, even, "utf-16-le"), (even, odd, "utf-16-be"):
-        if len(zeros) > 1 and zeros.count(0) > len(zeros) / 2 and 0 not in text:
-            return encoding, True
-    if head.startswith(codecs.BOM_UTF8) or _shows_utf8(head):
-        return UTF8, True
-    return UTF8 if is_utf8(head.rstrip(bytes(range(128, 256)))) else WINDOWS, False
+def encoding_of(head: bytes, given: str | None) -> str:
+    """Give the encoding that a byte-order mark names, or else the given one, or else UTF-8."""
+    if given and given.startswith("utf-32"):  # its mark begins with that of UTF-16
+        return given
+    fallback = webencodings.Encoding(given or UTF8, codecs.lookup(given or UTF8))
+    return webencodings.decode(head[:4], fallback, "ignore")[1].codec_info.name if head else UTF8
 
 
 @dataclass(frozen=True)
 class Recoding:
     encoding: str = UTF8
-    is_certain: bool = True
     has_lone_returns: bool = False
-    separator: str = ""  # if it has several characters, or has spaces after it
+    separator: str = ""  # as the file has it; empty if its fields need no rewriting
     is_spaced: bool = False
     quote: str = ""
+    escape: str = ""
+    comment: str = ""
+    footer_lines: int = 0
 
     @property
     def changes_text(self) -> bool:
-        return self.encoding != UTF8 or self.has_lone_returns or bool(self.separator)
+        return self.encoding != UTF8 or self.has_lone_returns or bool(self.separator or self.footer_lines)
+
+    @property
+    def plain_separator(self) -> str:
+        return UNIT_SEPARATOR if len(self.separator.encode()) > 1 else self.separator
 
     def stream(self, file: InputFile, raw: Any) -> Any:
-        return io.BufferedReader(_Chunks(self._chunks(file, raw))) if self.changes_text else raw
+        if not self.changes_text:
+            return raw
+        chunks = self._with_plain_fields(self._without_footer(self._decoded(file, raw)))
+        return io.BufferedReader(_Chunks(chunk.encode(UTF8, "surrogateescape") for chunk in chunks))
 
-    def _chunks(self, file: InputFile, raw: Any) -> Iterator[bytes]:
-        errors = "surrogateescape" if self.encoding == UTF8 else "strict"  # the parser names the line
-        text, carry = io.TextIOWrapper(raw, self.encoding, errors, None if self.has_lone_returns else ""), ""
+    def _decoded(self, file: InputFile, raw: Any) -> Iterator[str]:
+        """Give the text in chunks of whole lines."""
+        text = io.TextIOWrapper(raw, self.encoding, _MARK_INVALID, None if self.has_lone_returns else "")
         try:
-            while more := text.read(max(CHUNK, len(carry))) + text.readline(MAX_ROW_BYTES):
-                if self.encoding == WINDOWS and not self.is_certain and _shows_utf8(more.encode(WINDOWS)):
-                    raise OtherEncoding(file.location.path, UTF8)
-                done, carry = self._separated(carry + more) if len(carry) < MAX_ROW_BYTES else (carry + more, "")
-                yield done.encode(UTF8, errors)
-            yield carry.encode(UTF8, errors)
+            while chunk := text.read(CHUNK) + text.readline(MAX_ROW_BYTES):
+                yield chunk
         except UnicodeError as error:
-            if not self.is_certain:
-                raise OtherEncoding(file.location.path, UTF8) from None
-            raise DataError(f"{file.name} is not all {self.encoding} ({error}). Check `encoding`.") from None
+            raise DataError(f"{file.name} is not {self.encoding} ({error}). Check `encoding`.") from None
         finally:
             with suppress(ValueError):  # its owner has closed the file
                 text.detach()
 
-    def _separated(self, text: str) -> tuple[str, str]:
-        """The text up to any quoted field that is still open at its end, and the rest."""
+    def _without_footer(self, chunks: Iterator[str]) -> Iterator[str]:
+        held = ""
+        for chunk in chunks:
+            text = held + chunk
+            cut = len(text.rstrip("\r\n")) if self.footer_lines else len(text) - 1
+            for _ in range(min(self.footer_lines, len(text))):
+                cut = text.rfind("\n", 0, max(cut, 0))
+            yield text[: cut + 1]
+            held = text[cut + 1 :]
+
+    def _with_plain_fields(self, chunks: Iterator[str]) -> Iterator[str]:
+        waiting, least = "", 0
+        for chunk in chunks:
+            waiting += chunk
+            if len(waiting) >= least:  # an open quote is tried again only when its text has doubled
+                done, waiting = self.rewritten(waiting) if len(waiting) < MAX_ROW_BYTES else (waiting, "")
+                least = 2 * len(waiting)
+                yield done
+        yield "".join(self.rewritten(waiting))
+
+    def rewritten(self, text: str) -> tuple[str, str]:
+        """Rewrite whole lines. Gives them up to a row with a quote that is still open at their end, and the rest."""
         if not self.separator:
             return text, ""
-        new, rest = UNIT_SEPARATOR if len(self.separator.encode()) > 1 else self.separator, ""
-        old, quote = re.escape(self.separator) + " *" * self.is_spaced, re.escape(self.quote)
-        if not self.quote or self.quote not in text:
-            return re.sub(old, lambda match: new, text) if self.is_spaced else text.replace(self.separator, new), ""
+        if not any(mark and mark in text for mark in (self.quote, self.escape, self.comment)):
+            return self._rewritten_unmarked(text), ""
+        rows, at = [], 0
+        while at < len(text) and (found := self._row(text, at)):
+            row, at = found
+            rows.append(row)
+        return "".join(rows), text[at:]
 
-        def replacement(match: re.Match[str]) -> str:
-            nonlocal rest
-            rest = match[0] if match[2] and not match[3] else ""
-            return "" if rest else (match[1] and new) + (match[2] or "")
+    def _rewritten_unmarked(self, text: str) -> str:
+        if self.separator == WHITESPACE:
+            text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
+        return self._separators.sub(lambda match: self.plain_separator, text)
 
-        return re.sub(f"({old}|^)({quote}(?:[^{quote}]|{quote * 2})*+({quote})?)?", replacement, text, flags=re.M), rest
+    @cached_property
+    def _separators(self) -> re.Pattern[str]:
+        if self.separator == WHITESPACE:
+            return re.compile(r"[ \t]++")
+        return re.compile(re.escape(self.separator) + " *+" * self.is_spaced)
+
+    @cached_property
+    def _fields(self) -> re.Pattern[str]:
+        """Matches a field: any quoted text, its closing quote, bare text, and then a separator or the line's end."""
+        quote, escape, comment = (re.escape(mark) or "(?!)" for mark in (self.quote, self.escape, self.comment))
+        padding = r"[ \t]*+" if self.separator == WHITESPACE else ""
+        line_end = rf"{padding}(?:[ \t]*+{comment}[^\n]*+|\r)?(?:\n|\Z)"
+        ending = f"{line_end}|{self._separators.pattern}"
+        quoted = f"(?:{quote}(?P<quoted>(?:{escape}.|{quote}{quote}|(?!{quote}).)*+)(?P<closed>{quote})?)?"
+        bare = f"(?P<bare>(?:{escape}.|(?!{ending}).)*+)"
+        return re.compile(f"{padding}{quoted}{bare}(?:(?P<end>{line_end})|{self._separators.pattern})", re.DOTALL)
+
+    def _row(self, text: str, at: int) -> tuple[str, int] | None:
+        """Rewrite the row that starts here, and say where it ends. Gives None if it has a quote that is not closed."""
+        fields = []
+        while (field := self._fields.match(text, at)) and (field["quoted"] is None or field["closed"]):
+            fields.append(self._field(field["quoted"], field["bare"]))
+            at = field.end()
+            if field["end"] is not None:
+                return self.plain_separator.join(fields) + "\n" * field["end"].endswith("\n"), at
+        return None
+
+    def _field(self, quoted: str | None, bare: str) -> str:
+        quote = self.quote
+        if quoted is not None:
+            return f"{quote}{self._unescaped(quoted, quote * 2)}{quote}{bare}"
+        if not (self.escape and self.escape in bare):
+            return bare
+        value = self._unescaped(bare, quote)
+        return quote + value.replace(quote, quote * 2) + quote if quote else value
+
+    def _unescaped(self, text: str, for_quote: str) -> str:
+        if not self.escape:
+            return text
+        return re.sub(f"(?s){re.escape(self.escape)}(.)", lambda it: for_quote if it[1] == self.quote else it[1], text)
 
 
 class _Chunks(io.RawIOBase):

@@ -1,19 +1,33 @@
 """A source: rows with one schema, cut into partitions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
-from gpu_etl.errors import OptionError
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.dtypes import NUMBERS
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, elements
+from gpu_etl.engines.base import Column
+from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.errors import DataError, OptionError
+from gpu_etl.findings import Findings
 from gpu_etl.io.files import InputFile
+from gpu_etl.io.float_keys import GUESSED_FLOAT
 from gpu_etl.io.folder_columns import folder_columns
+from gpu_etl.io.number_marks import stray_word
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import suggest
 from gpu_etl.schema import ColumnSchema, Schema, described
 
 SAMPLE_BYTES = 1 << 20
+SAMPLE_ROWS = 2000
 
 
 class Source(ABC):
@@ -22,10 +36,15 @@ class Source(ABC):
     warnings: Sequence[str] = ()  # about how it was opened
     missing_hint = ""  # what to say, in place of a suggestion, about a column that is not there
 
+    # Columns that were guessed to be floats and are used as keys. A pass checks that no two of their spellings merge.
+    float_keys: frozenset[str] = frozenset()
+    checked_keys: frozenset[str] = frozenset()
+    stray_words: Mapping[str, str] = {}  # for each column of numbers that is read as text, the value that made it so
+
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
         found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
-        for option in ("dtypes", "null_values"):
+        for option in ("time_format", "dtypes", "null_values"):
             for name in named if isinstance(named := getattr(options, option), dict) else ():
                 if name not in found:
                     hint = self.missing_hint or suggest(name, found.column_names)
@@ -48,7 +67,50 @@ class Source(ABC):
         self.schema = Schema(described(self.schema, columns))
 
     def read_type(self, name: str) -> ReadType:
-        return ReadType(self.schema[name].dtype, "declared" if name in self.options.dtypes else "stored")
+        origin: Any = "declared" if name in self.options.dtypes else "stored"
+        return ReadType(self.schema[name].dtype, origin, self.options.time_format.get(name))
+
+    def expect_names(self, names: Collection[str]) -> None:
+        """Take note of the columns that the user asks for by name, which may show whether text has a header."""
+        return None
+
+    def use_as_key(self, name: str, read_as: ReadType) -> None:
+        """Take note that a column's values are ids."""
+        if read_as == GUESSED_FLOAT:
+            self.float_keys |= {name}
+
+    def text_order(self, name: str, read_as: ReadType) -> TextOrder:
+        """Give the way to sort a column of text. It refuses a column of numbers that a stray word has made text."""
+        evidence = self.stray_words.get(name) if read_as.origin == "guessed" else None
+        if read_as.origin == "stored" and (word := stray_word(self.first_values(name))):
+            evidence = f"'{word:.40}'"
+        if evidence:
+            raise DataError(
+                f"Column {name} looks like numbers, but holds {evidence}, and so would be put in order as text.\n"
+                "Correct the value or list it in `null_values`, and declare the column's type in `dtypes`; or declare "
+                "it a string if that is what it is."
+            )
+        return TextOrder(name, is_declared=read_as.origin == "declared")
+
+    @cached_property
+    def _first_values(self) -> dict[tuple[str, ReadType], Column]:
+        return {}
+
+    def first_values(self, name: str) -> Column:
+        """Give the first values of a column, on the host. There are none if they cannot be read as it stands."""
+        wanted = name, self.read_type(name)
+        if wanted not in (known := self._first_values):
+            known[wanted] = pa.array([], arrow_type(wanted[1].dtype, self.schema[name].is_list))
+            with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
+                if partition := self.sample():
+                    batch = next(partition.batches(host_engine(), dict([wanted]), Findings()))
+                    known[wanted] = pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])
+        return known[wanted]
+
+    def first_numbers(self, name: str) -> list[float]:
+        """Give the distinct numbers among a column's first values."""
+        values = elements(self.first_values(name))
+        return pc.unique(values.drop_null()).to_pylist() if self.schema[name].dtype in NUMBERS else []
 
     @abstractmethod
     def cut(self, part_size: int) -> list[Partition]: ...

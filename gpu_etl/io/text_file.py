@@ -12,10 +12,13 @@ import pyarrow as pa
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Dialect
 from gpu_etl.errors import DataError
-from gpu_etl.io.files import InputFile, decoded
+from gpu_etl.io.compression import inflated
+from gpu_etl.io.files import InputFile
 from gpu_etl.io.location import STREAMING_BYTES
+from gpu_etl.io.number_marks import PLAIN, Marks
 from gpu_etl.io.partition import ReadType, Restart
 from gpu_etl.io.recoding import MAX_ROW_BYTES, Recoding
+from gpu_etl.io.row_checks import TAIL_BYTES, check_ending
 from gpu_etl.sizes import format_size
 
 _WALK_BYTES = 1 << 22
@@ -40,22 +43,27 @@ class TextFile:
     data_start: int  # past any byte-order mark and header
     header_lines: int
     recoding: Recoding
-    decimal: str = "."  # the marks that its numbers may have
+    header: bytes = b""  # the line itself, if it has several names
+    marks: Marks = PLAIN
+    trusts_quotes: bool = False  # the user has said what they mean
+    trusts_ending: bool = False  # the user has said what to do with the last rows
     is_json: bool = False
     lists: frozenset[str] = frozenset()
     checked: tuple[tuple[str, ReadType], ...] | None = None  # if bad rows are set aside: the types that decide
 
     def blocks(self, size: int) -> Iterator[Block]:
         """Read from the start, in blocks of about `size` bytes. Quoted newlines are safe."""
-        position, carry = self.data_start, b""
-        with decoded(self.input, self.codec, min(size, STREAMING_BYTES)) as raw:
+        position, carry, tail = self.data_start, b"", b""
+        with inflated(self.input, self.codec, min(size, STREAMING_BYTES)) as raw:
             stream = self.recoding.stream(self.input, raw)
             stream.read(position)
             ahead = stream.read(1)
             while ahead:
                 data = b"".join([carry, ahead, stream.read(max(size - 1, len(carry)))])
-                if not (ahead := stream.read(1)) and not data.endswith(b"\n"):
-                    data += b"\n"
+                tail = (tail + data[max(len(carry), len(data) - TAIL_BYTES) :])[-TAIL_BYTES:]
+                if not (ahead := stream.read(1)):
+                    self._check_ending(tail)
+                    data += b"" if data.endswith(b"\n") else b"\n"
                 rows, cut = scan_rows(data, self.dialect)
                 if cut:
                     yield Block(position, memoryview(data)[:cut], rows)
@@ -69,12 +77,19 @@ class TextFile:
         """The lines that start in this range of a plain file, and the position of the first."""
         with self.input.location.open() as file:
             start, stop = self._next_line(file, start), self._next_line(file, stop)
+            if start < stop == self.input.size:
+                file.seek(max(self.data_start, stop - TAIL_BYTES))
+                self._check_ending(file.read(TAIL_BYTES))
             data = memoryview(pa.allocate_buffer(stop - start + 1)).cast("B")
             file.seek(start)
             if stop > start and file.readinto(data[:-1]) != stop - start:
                 raise DataError(f"{self.input.name} was cut short while it was being read. Start again.")
         data[-1] = ord("\n")
         return start, data[:-1] if stop == start or data[-2] == ord("\n") else data
+
+    def _check_ending(self, tail: bytes) -> None:
+        if not (self.is_json or self.trusts_ending):
+            check_ending(self.input.name, tail, self.dialect, len(self.names))
 
     def _next_line(self, file: Any, position: int) -> int:
         if position <= self.data_start or position >= self.input.size:

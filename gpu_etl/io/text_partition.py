@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.dtypes import NUMBERS
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Flaw, Misfit, TextFault, TextLayout
@@ -17,30 +17,24 @@ from gpu_etl.io.bad_rows import BadRow, sifted
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.location import Location
-from gpu_etl.io.partition import Batch, ReadType, Restart, misfit_error
+from gpu_etl.io.number_marks import unclear_mark
+from gpu_etl.io.partition import Batch, ReadType, Widen, misfit_error
 from gpu_etl.io.read_options import ReadOptions
-from gpu_etl.io.recoding import WINDOWS, OtherEncoding, is_utf8
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.io.text_blocks import can_widen, flaw_in_words, guess_types, layout_of, parse_block
+from gpu_etl.io.text_blocks import can_widen, flaw_in_words, guess_types, has_unclear_mark, layout_of, parse_block
 from gpu_etl.io.text_file import TextFile, Unsplittable
 from gpu_etl.names import counted
 
 CHUNK_CODEC = "lz4"
-_COMMA = re.compile(rb",(?<=\d,)\d+(;|\r?\n)")
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
 _QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
 _ADVICE = {
     Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep`, `decimal` and `skip_rows`.",
     Flaw.NOT_JSON: "Correct the line.",
+    Flaw.TEXT_AFTER_QUOTE: f"{_NO_QUOTES} If a backslash escapes them, set `escape` to it.",
+    Flaw.SWALLOWED_ROWS: "Set `quote` to null if quotes mean nothing in this file, or to '\"' if this is one value.",
+    Flaw.HEADER_AGAIN: "Remove that line, or give the files that were joined as they were.",
 }
-
-
-class Widen(Restart):
-    """For each column whose guessed type was too narrow: a wider one, and the value that showed it."""
-
-    def __init__(self, columns: dict[str, tuple[str, str]]) -> None:
-        super().__init__(columns)
-        self.columns = columns
 
 
 @dataclass(frozen=True)
@@ -61,34 +55,19 @@ class ShortRows:
 
 
 @dataclass(frozen=True)
-class _InFile:
-    """A finding that the first file to have it words."""
-
+class _EmptyRows:
     name: str
     index: int
+    topic = "empty rows"
 
     @property
     def position(self) -> tuple[int]:
         return (self.index,)
 
-
-class _EmptyRows(_InFile):
-    topic = "empty rows"
-
     def message(self, count: int) -> str:
         return (
             f"Skipped {counted(count, 'row')} of nothing but separators, the first in {self.name}. "
             "`keep_empty_rows: true` reads them as nulls."
-        )
-
-
-class _LateCommas(_InFile):
-    topic = "late commas"
-
-    def message(self, count: int) -> str:
-        return (
-            f"The first rows of {self.name} show no decimal mark, and later ones have commas between digits. Both a "
-            "comma and a point are read as one, and neither as marking thousands. Set `decimal` to settle it."
         )
 
 
@@ -144,8 +123,6 @@ class TextPartition(FilePartition):
         if parsed.misfits:
             raise self._misfit(sorted(parsed.misfits, key=lambda misfit: misfit.offset), columns, position, data)
         findings.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
-        if self.file.decimal == ".," and any(kind.dtype in FLOATS for kind in columns.values()):
-            findings.add(_LateCommas(self.file.input.name, self.file_index), bool(_COMMA.search(data)))
         separator = self.file.dialect.separator.encode()
         if self.file.dialect.filler == separator[0] and parsed.rows < (parsed.lines or count_lines(data)):
             empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))
@@ -153,21 +130,22 @@ class TextPartition(FilePartition):
         return Batch(parsed.frame, parsed.rows)
 
     def _misfit(self, misfits: list[Misfit], columns: Mapping[str, ReadType], position: int, data: Any) -> Exception:
-        if not self.file.recoding.is_certain and any(m.column.dtype == "string" for m in misfits) and not is_utf8(data):
-            return OtherEncoding(self.file.input.location.path, WINDOWS)
         lines = self.file.before(position)[1]
 
         def place(misfit: Misfit) -> str:
             return f"{self.file.input.name}, line {lines + count_lines(data[: misfit.offset]) + 1:,}"
 
+        for misfit in (misfit for misfit in misfits if has_unclear_mark(self.file, misfit)):
+            return unclear_mark(misfit.column.name, misfit.text, place(misfit))
         for misfit in (misfit for misfit in misfits if not can_widen(misfit.column)):
             name = misfit.column.name
             if self.file.is_json and (name in self.file.lists or misfit.text[:1] in "[{"):
                 kind = f"a list of {columns[name].dtype}" if name in self.file.lists else "one value"
                 return DataError(f"Column {name} holds {misfit.text} ({place(misfit)}), and not {kind}.\n{_QUARANTINE}")
-            error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit))
-            commas = " For decimal commas, set `decimal` to ','." if re.fullmatch(r"-?\d+,\d+", misfit.text) else ""
-            return DataError(f"{error}{commas} {_QUARANTINE}")
+            error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit), self.file.recoding.encoding)
+            has_marks = misfit.column.dtype in NUMBERS and re.fullmatch(r"-?\d+([,.' ]\d+)+", misfit.text)
+            advice = " For other marks, set `decimal` and `thousands`." if has_marks else ""
+            return DataError(f"{error}{advice} {_QUARANTINE}")
         wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in misfits)), position, data)
         return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in misfits})
 

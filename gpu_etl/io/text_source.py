@@ -1,29 +1,30 @@
 """Delimited text and JSON Lines as a source."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any, Self
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.text_layout import TextFault
 from gpu_etl.errors import DataError
-from gpu_etl.io.doubts import numbers_read_as_text
 from gpu_etl.io.files import InputFile
-from gpu_etl.io.partition import Partition, ReadType, Restart
+from gpu_etl.io.number_marks import advice_on, stray_word
+from gpu_etl.io.partition import Partition, ReadType, Restart, Widen
 from gpu_etl.io.read_options import ReadOptions
-from gpu_etl.io.recoding import OtherEncoding
 from gpu_etl.io.sniff import Sniffed, sniff
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_blocks import GUESSES, parse_block
 from gpu_etl.io.text_file import TextFile
-from gpu_etl.io.text_partition import TextPartition, WholeText, Widen
+from gpu_etl.io.text_partition import HeldText, TextPartition, WholeText
 from gpu_etl.names import MAX_COLUMNS, abbreviate, folded, spellings
 from gpu_etl.schema import ColumnSchema, Schema
 
 SAMPLE_BYTES = 1 << 20
 SAMPLE_FILES = 4
+MOST_WARNINGS = 3
 MAX_PART_SIZE = 1_000_000_000  # with the longest row on top, still within the parser's 31-bit offsets
 INFLATION = 4  # about how much compressed text grows
 
@@ -34,27 +35,25 @@ class TextSource(Source):
     set_aside: Any = None  # the bad rows, once a pass has found them
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
-        self.files, self._splittable, self._encodings = files, True, dict[str, str]()
-        while True:
-            try:
-                self._open(options)
-                return
-            except OtherEncoding as found:
-                self._encodings[found.path] = found.encoding
-
-    def _sniff(self, file: InputFile, options: ReadOptions) -> Sniffed | None:
-        return sniff(file, options, self._encodings.get(file.location.path))
+        self.files, self._splittable = files, True
+        self._open(options)
 
     def _open(self, options: ReadOptions) -> None:
-        self.options, found = options, [sniffed for file in self.files if (sniffed := self._sniff(file, options))]
+        self.options, self._given_options = options, options
+        found = [sniffed for file in self.files if (sniffed := sniff(file, options))]
         self.warnings = next((sniffed.warnings for sniffed in found if sniffed.warnings), ())
         self.texts = [sniffed.file for sniffed in found]
-        if found and not found[0].named:
+        self._header_doubt = _header_doubt(found)
+        self._column_doubts = {name: doubt for own in reversed(found) for name, doubt in own.column_doubts.items()}
+        if self._header_doubt:
+            self.missing_hint = f"{self._header_doubt} `names` gives the columns other names."
+        elif found and not found[0].is_named:
             self.missing_hint = (
                 f"{self.texts[0].input.name} seems to have no header, so its columns are called "
                 f"{abbreviate(self.texts[0].names)}. Name them with the read option `names`, or set `header` to true."
             )
-        columns = self._json_columns() if any(text.is_json for text in self.texts) else self._header_columns()
+        late_blocks: list[HeldText] = []
+        columns = self._json_columns(late_blocks) if any(t.is_json for t in self.texts) else self._header_columns()
         if not columns:
             raise DataError(f"{self.files[0].name} is empty, so its columns are unknown. Name them with `names`.")
         self._spellings = spellings(column.name for column in columns)
@@ -64,6 +63,14 @@ class TextSource(Source):
             self._check_for({name: self.read_type(name) for name in self.options.dtypes})
         for number, text in enumerate(self.texts):
             self._sample(text, guess=number < SAMPLE_FILES)
+        for block in late_blocks:
+            self._guess(replace(block, file=next(text for text in self.texts if text.input == block.input)))
+
+    def expect_names(self, names: Collection[str]) -> None:
+        if self._header_doubt and any(self.spelling(name) in self.texts[0].names for name in names):
+            self._header_doubt, self.missing_hint = None, ""
+        elif self._header_doubt and any(re.fullmatch(r"column_\d+", name) for name in names):
+            self._open(replace(self._given_options, header=False))
 
     def _header_columns(self) -> list[ColumnSchema]:
         """A later file's names are spelt as the first's."""
@@ -76,18 +83,32 @@ class TextSource(Source):
                 names |= dict.fromkeys(self.texts[number].names)
         return [ColumnSchema(name, GUESSES[0]) for name in names]
 
-    def _json_columns(self) -> list[ColumnSchema]:
-        """The keys in the sample, and those that are named. A row that lacks one has null there."""
-        from gpu_etl.io.json_lines import NESTED, shapes_in
+    def _json_columns(self, late_blocks: list[HeldText]) -> list[ColumnSchema]:
+        """Find the keys in every row; or, with `names`, what those hold in the sample. A missing key gives null.
+
+        Each block past the sample in which a key first has a value is added to `late_blocks`, to guess its type from.
+        """
+        from gpu_etl.io.json_lines import NESTED, may_have_other_keys, shapes_in
 
         if other := next((text for text in self.texts if not text.is_json), None):
             raise DataError(f"{other.input.name} is not JSON Lines, as other files are. Name only one kind of file.")
         shapes: dict[str, set[str]] = {}
-        for text in self.texts[:SAMPLE_FILES]:
-            for name, own in shapes_in(next((block.data for block in text.blocks(SAMPLE_BYTES)), b"")).items():
-                shapes.setdefault(name, set()).update(own)
-        if len(shapes) > MAX_COLUMNS:
-            raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
+        for number, text in enumerate(self.texts):
+            for block in self._whole(text, SAMPLE_BYTES).held():
+                is_sample = number < SAMPLE_FILES and block.start == text.data_start
+                if not is_sample and self.options.names and all(map(shapes.get, self.options.names)):
+                    break
+                if is_sample or may_have_other_keys(block.data, shapes):
+                    found = shapes_in(block.data)
+                    if not is_sample and any(own and not shapes.get(name) for name, own in found.items()):
+                        late_blocks.append(block)
+                    shapes |= {
+                        name: own | shapes.get(name, set())
+                        for name, own in found.items()
+                        if is_sample or not shapes.get(name)
+                    }
+                if len(shapes) > MAX_COLUMNS:
+                    raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
         names = self.options.names or tuple(shapes)
         lists = frozenset(name for name in names if "lists" in shapes.get(name, ()))
         self.texts = [replace(text, names=names, lists=lists) for text in self.texts]
@@ -99,8 +120,8 @@ class TextSource(Source):
         return name if name in self.schema else self._spellings.get(folded(name), name)
 
     def read_type(self, name: str) -> ReadType:
-        origin: Any = "declared" if name in self.options.dtypes else "guessed" if name in self._own else "stored"
-        return ReadType(self.schema[name].dtype, origin)
+        kind = super().read_type(name)
+        return kind._replace(origin="guessed") if kind.origin == "stored" and name in self._own else kind
 
     def _check_for(self, types: Mapping[str, ReadType]) -> None:
         self.texts = [
@@ -118,7 +139,6 @@ class TextSource(Source):
             return self
         source._expected = expected
         source.partitions, source.partitioned_for, source.set_aside = [], None, None
-        source._encodings = dict(self._encodings)
         return source
 
     def _sample(self, text: TextFile, guess: bool) -> None:
@@ -140,23 +160,32 @@ class TextSource(Source):
                     f"({abbreviate(text.names)}), split at {text.dialect.separator!r}. Check `names` and `sep`."
                 )
         if guess and held:
-            types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
-            guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
-            self._widen(held.guessed(held.layout(guessed), position, data))
-            words = {name: self.read_type(name) for name in guessed if self.schema[name].dtype == "string"}
-            if words and not text.is_json and not any("thousands" in warning for warning in self.warnings):
-                sample = parse_block(host_engine(), data, text, held.layout(words)).frame
-                self.warnings = (
+            self._guess(held)
+
+    def _guess(self, held: HeldText) -> None:
+        """Widen the guessed types until they take this block, and warn of any numbers that this leaves as text."""
+        text, (position, data) = held.file, held.clean()
+        types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
+        guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
+        self._widen(held.guessed(held.layout(guessed), position, data))
+        words = {name: self.read_type(name) for name in guessed if self.schema[name].dtype == "string"}
+        if text.is_json or not words:
+            return
+        for name, texts in parse_block(host_engine(), data, text, held.layout(words)).frame.items():
+            word = None if name in self._column_doubts else stray_word(texts, text.marks)
+            if word and name not in self.stray_words and len(self.warnings) < MOST_WARNINGS:
+                self.warnings = [
                     *self.warnings,
-                    *islice(numbers_read_as_text(text.input.name, sample, text.decimal), 3),
-                )
+                    f"Column {name} of {text.input.name} looks like numbers, but is read as text since it holds "
+                    f"'{word:.40}'. {advice_on(word)}; or declare the column a string in `dtypes`.",
+                ]
+            if word:
+                self.stray_words = {name: f"'{word:.40}' ({text.input.name})", **self.stray_words}
 
     def _widen(self, types: dict[str, str]) -> None:
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)
 
     def learn(self, restart: Restart) -> list[str]:
-        if isinstance(restart, OtherEncoding):
-            return self._learn_encoding(restart)
         if not isinstance(restart, Widen):
             self._splittable, self.partitioned_for = False, None
             return []
@@ -167,24 +196,15 @@ class TextSource(Source):
             if name in self.schema
         ]
         self._widen({name: dtype for name, (dtype, _) in restart.columns.items()})
-        return warnings
-
-    def _learn_encoding(self, found: OtherEncoding) -> list[str]:
-        self._encodings[found.path], self.partitioned_for, warnings = found.encoding, None, list[str]()
-        self.texts = list(self.texts)
-        for number, old in enumerate(self.texts):
-            if old.input.location.path == found.path:
-                try:
-                    sniffed = self._sniff(old.input, self.options)
-                except OtherEncoding as again:
-                    return self._learn_encoding(again)
-                assert sniffed is not None
-                self.texts[number] = replace(old, recoding=sniffed.file.recoding, data_start=sniffed.file.data_start)
-                warnings += [warning for warning in sniffed.warnings if "`encoding`" in warning]
+        late_words = {name: evidence for name, (dtype, evidence) in restart.columns.items() if dtype == "string"}
+        self.stray_words = late_words | dict(self.stray_words)
         return warnings
 
     def check(self, names: Iterable[str]) -> None:
         wanted = list(names)
+        for name in wanted:
+            if name in self._column_doubts:
+                raise self._column_doubts[name]
         for text in self.texts:
             present = {*text.names, *dict(text.input.labels)}
             for name in wanted:
@@ -196,6 +216,8 @@ class TextSource(Source):
                     )
 
     def cut(self, part_size: int) -> list[Partition]:
+        if self._header_doubt:
+            raise self._header_doubt
         part_size = min(part_size, MAX_PART_SIZE)
         partitions: list[Partition] = []
         for text in self.texts:
@@ -212,8 +234,16 @@ class TextSource(Source):
         return partitions
 
     def stream(self, part_size: int) -> Iterator[Partition]:
+        if self._header_doubt:
+            raise self._header_doubt
         return (held for text in self.texts for held in self._whole(text, part_size).held())
 
     def _whole(self, text: TextFile, part_size: int) -> WholeText:
         size = text.input.size * (INFLATION if text.codec else 1)
         return WholeText(text, self.options, text.data_start, size, part_size, file_index=text.input.index, weight=size)
+
+
+def _header_doubt(files: Sequence[Sniffed]) -> DataError | None:
+    """A first line that another file has too is a header."""
+    first_lines = Counter(sniffed.file.names for sniffed in files)
+    return next((own.header_doubt for own in files if own.header_doubt and first_lines[own.file.names] == 1), None)

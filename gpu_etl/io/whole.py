@@ -13,6 +13,7 @@ from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Frame, concat_frames
 from gpu_etl.errors import WorkflowError
 from gpu_etl.findings import Findings
+from gpu_etl.io.float_keys import GUESSED_FLOAT, refuse_merging, spellings_in
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.opening import open_source
 from gpu_etl.io.partition import Restart
@@ -31,10 +32,13 @@ def is_path(given: object) -> bool:
     return all(isinstance(path, str | os.PathLike | Location) for path in paths)
 
 
-def read_whole(given: Any, names: Sequence[str] | None = None, as_text: Sequence[str] = ()) -> Frame:
+def read_whole(
+    given: Any, names: Sequence[str] | None = None, as_text: Sequence[str] = (), keys: Sequence[str] = ()
+) -> Frame:
     """From a frame, a Dataset, a dict of lists or what `is_path` takes. By default, all its columns.
 
-    With `as_text`, no type is guessed for those columns of a text file, or for its only one.
+    With `as_text`, no type is guessed for those columns of a text file, or for its only one. No guessed type
+    merges two values of the `keys`.
     """
     options = ReadOptions()
     if isinstance(given, Mapping) and is_path(given):
@@ -48,11 +52,15 @@ def read_whole(given: Any, names: Sequence[str] | None = None, as_text: Sequence
         given = given.to_arrow()
     with storage_errors():
         source = open_source(given, options)
+        source.expect_names([*(names or ()), *as_text, *keys])
         if as_text and source.format == "text":
             plain = [name for name in source.schema.column_names if name in as_text or len(source.schema) == 1]
             source = open_source(given, replace(options, dtypes=dict.fromkeys(plain, "string") | options.dtypes))
+            source.expect_names(as_text)
         while True:
             try:
+                floats = [name for name in keys if name in source.schema and source.read_type(name) == GUESSED_FLOAT]
+                refuse_merging(spellings_in(source.stream(PART_BYTES), floats) if floats else {})
                 return _read(source, names or source.schema.column_names)
             except Restart as restart:
                 source.learn(restart)

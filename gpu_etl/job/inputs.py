@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.exports.writing import check_export
+from gpu_etl.graph import named_columns
 from gpu_etl.io.commit import WORKFLOW
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.joined_source import JoinedSource
@@ -18,7 +19,7 @@ from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.stages import Gathering
 from gpu_etl.plan.trials import Types
 from gpu_etl.runtime.fit import plan_fit
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.passes import View, expecting_types
 from gpu_etl.runtime.projection import Projection, with_dtypes
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.splits import Split
@@ -82,15 +83,16 @@ def _open(file: WorkflowFile, name: str) -> View:
             source = open_source(given.locations, read, file.out)
             break
         except OptionError as error:
-            if lenient and error.path[0] == "dtypes":
-                read = replace(read, dtypes={c: dtype for c, dtype in read.dtypes.items() if c != error.path[1]})
+            if lenient and error.path[0] in ("dtypes", "time_format"):
+                read = read.without_column(str(error.path[1]))
                 continue
             own = ("inputs", name, "read") if document.has("inputs", name, "read", error.path[0]) else ("read",)
             raise document.error((*own, *error.path), f"{error} (input {name})") from None
         except WorkflowError as error:
             raise document.error(("inputs", name), str(error)) from None
     warn(*source.warnings)
-    return View(source.expecting(file.fitted.schema()) if file.fitted else source, name)
+    source.expect_names(named_columns(file.graph))
+    return View(expecting_types(source, file.fitted) if file.fitted else source, name)
 
 
 def _ends(file: InputFile) -> str:

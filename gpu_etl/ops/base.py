@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 from gpu_etl.dtypes import NUMBERS
 from gpu_etl.engines.base import Compute
 from gpu_etl.engines.host.functions import Applied
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.steps import Step, dtype_after
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, as_node
@@ -59,6 +60,18 @@ class Inputs(Protocol):
 
     def is_hex(self, name: str) -> bool: ...
 
+    def use_as_keys(self, columns: Iterable[ColumnSchema]) -> None:
+        """Say that these columns' values are ids, which no guessed or widened type may merge or change."""
+
+    def text_order(self, name: str) -> TextOrder | None:
+        """Give the way to sort a column, if it is text. It refuses numbers that a stray word has made text."""
+
+    def first_numbers(self, name: str) -> list[float]:
+        """Give the numbers in the first rows of a column that comes straight from the data, and none of any other."""
+
+    def fitted_dtype(self, name: str) -> str:
+        """Give the type that a column had in the fit, which later data may have widened."""
+
     def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
         """The columns that a user's function gives."""
 
@@ -87,6 +100,21 @@ class Output:
     then: Sequence[Compute] = ()
     last_steps: tuple[str, Sequence[Step]] = ("", ())  # and the type that they start from
     decoder: Callable[[Decoder | None], Decoder | None] = _same  # from its source's. It counts if there is a table size
+    is_always_whole: bool = False  # it is an integer even where its source has fractions, as a count is
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.steps or self.compute or self.gives is not None or self.then or self.last_steps[1])
+
+    @property
+    def uses(self) -> list[str]:
+        """The input columns that it does more with than pass them on."""
+        computed = [self.source, *self.others] if self.changes_values else []
+        return [
+            *computed,
+            *(self.rows.sources if self.rows else ()),
+            *(self.statistic.columns if self.statistic else ()),
+        ]
 
 
 class _OperatorType(ABCMeta):
@@ -123,6 +151,7 @@ class Operator(Options, metaclass=_OperatorType):
     path_options: ClassVar[tuple[str, ...]] = ()  # those that a workflow file may give paths in
     cast_advice: ClassVar[str] = "Choose a type that holds it"
     fixes_table_sizes: ClassVar[bool] = False  # a vocabulary before it cannot grow
+    takes_fractions: ClassVar[bool] = False  # it does to floats what it does to the integers that it was fitted on
 
     def __post_init__(self) -> None:
         try:
@@ -158,6 +187,7 @@ class ElementwiseOp(Operator):
 
     tags: ClassVar[tuple[str, ...]] = ()
     cast_advice = WHOLE_OPTIONS
+    takes_fractions = True
 
     def statistic(self, column: ColumnSchema) -> Statistic | None:
         return None

@@ -61,6 +61,8 @@ class Bucketize(Operator):
     {'age': [0, 1, 2, None]}
     """
 
+    takes_fractions = True
+
     boundaries: Annotated[Any, checked_by(_edges)] = None
     _: KW_ONLY
     quantiles: Annotated[int, Field(ge=2, le=100_000)] | None = None
@@ -84,7 +86,8 @@ class Bucketize(Operator):
             if self.on_nonfinite == "null":
                 steps.append(Finite("null"))
             compute = _Buckets(column.dtype, edges or ())
-            outputs.append(Output(schema, column.name, steps, compute, statistic, decoder=_undecodable))
+            output = Output(schema, column.name, steps, compute, statistic, decoder=_undecodable, is_always_whole=True)
+            outputs.append(output)
         return outputs
 
     def savable(self, names: Sequence[str]) -> Operator:
@@ -124,6 +127,7 @@ class HashBucket(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         refuse_strangers(self, "num_buckets", [column.name for column in flatten(inputs)])
+        inputs.use_as_keys(flatten(inputs))
         counts = [(column, for_column(self, "num_buckets", column.name)) for column in flatten(inputs)]
         return [Output(_ids(c, count), c.name, compute=_Hashes(count), decoder=_undecodable) for c, count in counts]
 
@@ -148,6 +152,7 @@ class HashedCross(Operator):
     num_buckets: Annotated[BucketCount | dict[str, BucketCount], checked_by(_by_cross)]
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        inputs.use_as_keys(flatten(inputs))
         alone, outputs = flatten(group for group in inputs if len(group) == 1), []
         if len(alone) == 1:
             raise WorkflowError(

@@ -83,6 +83,7 @@ class Categorify(Operator):
         names = [c.name for c in flatten(inputs)] + [self.name_sep.join(c.name for c in group) for group in inputs]
         for option in (*_LIMITS, "vocabs"):
             refuse_strangers(self, option, names)
+        inputs.use_as_keys(flatten(inputs))
         outputs, offset = list[Output](), 0
         for group in inputs:
             encoded, size = self._encode(group, self._vocabulary(group, inputs), results, offset)
@@ -100,6 +101,8 @@ class Categorify(Operator):
         """Also the size of their table."""
         names, rule = vocabulary.columns, IdRule(NULL_ID, UNKNOWN_ID, vocabulary.first_id - UNKNOWN_ID, self.dtype)
         table = fitted.table if (fitted := results(vocabulary)) else None
+        if table and not table.rows:  # the column may have had no values to tell its type by
+            table = vocabulary.empty_table()
         size = vocabulary.first_id + (table.rows if table else 0)
         if offset + size - 1 > integer_range(self.dtype)[1]:
             raise (DataError if table else WorkflowError)(

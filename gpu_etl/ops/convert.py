@@ -4,17 +4,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated
 
-from gpu_etl.dtypes import FLOATS, INTEGERS, SIGNED, TIMESTAMP, can_cast, in_memory, integer_range, parse_dtype
+from gpu_etl.dtypes import FLOATS, INTEGERS, SIGNED, can_cast, in_memory, integer_range, is_time, parse_dtype
 from gpu_etl.engines import steps
 from gpu_etl.engines.host import OnHost, text_and_times
 from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.names import suggest
-from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, new_column, require_single
+from gpu_etl.io.read_options import TimeFormat
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, require_single
 from gpu_etl.schema import ColumnSchema
 from gpu_etl.stats.extremes import Extremes
-from gpu_etl.validation import DType, Words, checked_by, one_of
-
-Unit = Annotated[str, one_of(*text_and_times.PER_SECOND)]
+from gpu_etl.validation import DType, checked_by, one_of
 
 
 def cast_steps(column: ColumnSchema, dtype: str) -> tuple[ColumnSchema, list[steps.Step]]:
@@ -26,18 +24,48 @@ def cast_steps(column: ColumnSchema, dtype: str) -> tuple[ColumnSchema, list[ste
     return replace(column, dtype=in_memory(dtype), table_size=table_size), [steps.Cast(dtype)]
 
 
+def parsing_by(pattern: str, column: ColumnSchema, dtype: str) -> OnHost:
+    """Make the computation that reads a column as times of this type, by an operator's `format`."""
+    if column.dtype not in ("string", *INTEGERS, *FLOATS):
+        raise WorkflowError(f"`format` reads text and whole numbers, but column {column.name} is {column.dtype}.")
+    return OnHost("times from their `format`", partial(text_and_times.parse_times, column.name, pattern, dtype))
+
+
 @dataclass(frozen=True)
 class Cast(Operator):
     """Change the type. A value that this would damage fails the job. Nulls stay null.
+
+    Text becomes a time as ISO 8601. `format` gives another spelling, of text or of whole numbers.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> ge.Workflow(["x"] >> Cast("int8")).transform(pa.table({"x": ["7", None]})).to_pydict()
     {'x': [7, None]}
     """
 
+    saved_if_set = ("format",)
+
     dtype: DType
+    _: KW_ONLY
+    format: TimeFormat | None = None
+
+    @property
+    def takes_fractions(self) -> bool:  # type: ignore[override]
+        return self.dtype in FLOATS
+
+    @property
+    def cast_advice(self) -> str:  # type: ignore[override]
+        if is_time(self.dtype):
+            return "Choose a type that holds it. For text that is not ISO 8601, give its `format`"
+        return Operator.cast_advice
+
+    def check(self) -> None:
+        if self.format and not is_time(self.dtype):
+            raise OptionError(f"format is for dates and timestamps, and not for {self.dtype}.", ("format",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        if self.format:
+            parsed = [(column, parsing_by(self.format, column, self.dtype)) for column in flatten(inputs)]
+            return [Output(replace(c, dtype=self.dtype, table_size=None), c.name, compute=how) for c, how in parsed]
         casts = [cast_steps(column, self.dtype) for column in flatten(inputs)]
         return [Output(schema, schema.name, own) for schema, own in casts]
 
@@ -92,39 +120,4 @@ class Split(Operator):
                     f"Split needs text, but column {column.name} is {column.dtype}. Declare it a string in `dtypes`."
                 )
             outputs.append(Output(replace(column, is_list=True), column.name, compute=compute))
-        return outputs
-
-
-@dataclass(frozen=True)
-class DateParts(Operator):
-    """Give `<column>_<part>` as int32, from times, ISO text, or numbers of `unit`s since 1970. Nulls stay null.
-
-    >>> import gpu_etl as ge, pyarrow as pa
-    >>> ge.Workflow(["ts"] >> DateParts(["weekday", "hour"])).transform(pa.table({"ts": [7200]})).to_pydict()
-    {'ts_weekday': [3], 'ts_hour': [2]}
-    """
-
-    parts: Words = ("year", "month", "day", "weekday", "hour")
-    _: KW_ONLY
-    unit: Unit = "s"
-    timezone: str | None = None
-
-    def check(self) -> None:
-        for part in self.parts or [""]:
-            if part not in text_and_times.PARTS:
-                raise OptionError(f"'{part}' is not a part. {suggest(part, text_and_times.PARTS)}", ("parts",))
-        if self.timezone is not None:
-            text_and_times.check_zone(self.timezone)
-
-    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        outputs = []
-        for column in flatten(inputs):
-            if column.dtype == "bool":
-                raise WorkflowError(f"DateParts needs times, but column {column.name} is bool.")
-            parsing = [steps.Cast(TIMESTAMP)] if column.dtype == "string" else []
-            local = OnHost("DateParts", partial(text_and_times.local_times, column.name, self.unit, self.timezone))
-            for part in self.parts:
-                schema = replace(new_column(column, f"{column.name}_{part}", "int32"), is_list=column.is_list)
-                taken = OnHost("DateParts", partial(text_and_times.time_part, part))
-                outputs.append(Output(schema, column.name, parsing, local, then=[taken]))
         return outputs

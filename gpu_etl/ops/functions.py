@@ -31,6 +31,8 @@ class Expression(Operator):
     {'age': [7, None]}
     """
 
+    takes_fractions = True
+
     expression: str
     name: str | None = None
     _: KW_ONLY

@@ -27,6 +27,7 @@ class FillMissing(Operator):
     """
 
     cast_advice = WHOLE_OPTIONS
+    takes_fractions = True
 
     fill_val: Annotated[int | float | str, finite] = 0
     add_binary_cols: bool = False
@@ -62,6 +63,8 @@ class FillMedian(Operator):
     {'n': [1, 4, 4, 9, 20]}
     """
 
+    takes_fractions = True
+
     add_binary_cols: bool = False
     _: KW_ONLY
     on_nonfinite: OnNonfinite = "error"
@@ -72,9 +75,8 @@ class FillMedian(Operator):
             middles = Quantiles((column.name,), column.dtype, 2, self.on_nonfinite)
             totals = fitted.totals if (fitted := results(middles)) else {}
             lower, upper = totals.get("middle", 0), totals.get("cut 1", 0)
-            fills.append(
-                (column, [Fill(float((lower + upper) / 2) if column.dtype in FLOATS else int(lower))], middles)
-            )
+            median = float((lower + upper) / 2) if inputs.fitted_dtype(column.name) in FLOATS else int(lower)
+            fills.append((column, [Fill(median)], middles))
         return _filled(self, fills)
 
 

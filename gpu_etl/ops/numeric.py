@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from typing import Any
 
-from gpu_etl.dtypes import value_range
+from gpu_etl.dtypes import INTEGERS, value_range
 from gpu_etl.engines.steps import Clamp, Finite, Log, Round, Scale, Step, dtype_after
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.ops.base import ElementwiseOp, OnNonfinite
@@ -12,7 +13,7 @@ from gpu_etl.ops.constants import Float64, Number, room_for
 from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.base import Fitted, Statistic
 from gpu_etl.stats.extremes import Extremes
-from gpu_etl.stats.moments import Moments, mean_and_std
+from gpu_etl.stats.moments import Moments, exact_mean, mean_and_std
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,11 @@ class Normalize(ElementwiseOp):
         return Moments((column.name,), column.dtype, self.on_nonfinite)
 
     def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
-        mean, std = mean_and_std(fitted.totals if fitted else {})
+        totals = fitted.totals if fitted else {}
+        mean, std = exact_mean(totals), mean_and_std(totals)[1]
         if math.isinf(std):
             raise DataError(f"The spread of column {column.name} overflows float64. Put a Clip before Normalize.")
-        return [Scale(mean, std), Round(self.out_dtype), Finite(self.on_nonfinite)]
+        return [_scaling(column, mean, std), Round(self.out_dtype), Finite(self.on_nonfinite)]
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         reason, advice = super().explain(value, result)
@@ -118,11 +120,16 @@ class NormalizeMinMax(Normalize):
 
     def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
         totals = fitted.totals if fitted else {}
-        low, high = float(totals.get("min", 0)), float(totals.get("max", 1))
-        if math.isinf(high - low):
+        low, high = totals.get("min", 0), totals.get("max", 1)
+        spread = float(high - low) if column.dtype in INTEGERS else float(high) - float(low)
+        if math.isinf(spread):
             raise DataError(f"The range of column {column.name} overflows float64. Put a Clip before NormalizeMinMax.")
-        if low == high and totals["min"] != totals["max"]:
-            raise DataError(f"The values of column {column.name} lie too close together for float64. Subtract first.")
         if low == high:
             return [Scale(0, 1), Finite(self.on_nonfinite), Clamp(0.5, 0.5), Round(self.out_dtype)]
-        return [Scale(low, high - low), Round(self.out_dtype), Finite(self.on_nonfinite)]
+        return [_scaling(column, low, spread), Round(self.out_dtype), Finite(self.on_nonfinite)]
+
+
+def _scaling(column: ColumnSchema, center: int | Fraction, spread: float) -> Scale:
+    """Make the step that gives (x - center) / spread. From 2^52 on, float64 has no room for a center's fraction."""
+    origin = round(center) if column.dtype in INTEGERS and abs(Fraction(center)) >= 2**52 else 0
+    return Scale(float(center - origin), spread, origin)

@@ -24,6 +24,8 @@ class Dropna(Operator):
     {'x': [1], 'y': ['a']}
     """
 
+    takes_fractions = True
+
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         names = tuple(column.name for column in flatten(inputs))
         return passed_on(flatten(inputs), Selecting("Dropna", names, _complete, is_lenient=True))
@@ -43,6 +45,8 @@ class Filter(Operator):
     >>> ge.Workflow(["x"] >> Filter("x != 1")).transform(pa.table({"x": [1, 2, None]})).to_pydict()
     {'x': [2]}
     """
+
+    takes_fractions = True
 
     f: str | Callable[[Any], Any]
     _: KW_ONLY

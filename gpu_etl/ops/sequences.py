@@ -1,14 +1,14 @@
 """Operators on all the rows that share a key, wherever in the dataset they lie."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import FLOATS, NUMBERS
+from gpu_etl.dtypes import FLOATS, NUMBERS, TIMESTAMP
 from gpu_etl.engines.host.groups import AGGREGATES, OF_NUMBERS, Aggregate, Lag, Sessions
-from gpu_etl.engines.host.text_and_times import PER_SECOND
-from gpu_etl.engines.steps import Finite, Round, Step
+from gpu_etl.engines.steps import Cast, Finite, Round, Step
+from gpu_etl.engines.times import PER_SECOND
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.names import expand_keys, suggest
 from gpu_etl.ops.base import (
@@ -25,7 +25,7 @@ from gpu_etl.ops.base import (
     require_single,
 )
 from gpu_etl.ops.constants import Float32
-from gpu_etl.ops.convert import Unit
+from gpu_etl.ops.dates import Unit, refuse_spelt_dates, seconds_check
 from gpu_etl.ops.row_work import Grouping, Windowing
 from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.validation import checked_by
@@ -47,6 +47,7 @@ def _sources(op: Operator, inputs: Inputs, keys: Further, sort: Further) -> tupl
     found = [require_single(op, inputs.further(option or ())) for option in (keys, sort)]
     if not found[0]:
         raise WorkflowError(f"{type(op).__name__} needs at least one column to group by.")
+    inputs.use_as_keys(found[0])
     return tuple(column.name for column in flatten(found)), len(found[0])
 
 
@@ -72,6 +73,8 @@ class Groupby(Operator):
     {'user': [1, 2], 'item_list': [[8], [9, 7]], 'item_count': [1, 2]}
     """
 
+    takes_fractions = True
+
     groupby_cols: Further
     sort_cols: Further | None = None
     aggs: Annotated[Any, checked_by(_aggregates)] = ("list",)
@@ -85,11 +88,12 @@ class Groupby(Operator):
         keys, columns = work.sources[: work.keys], flatten(inputs)
         outputs = [Output(c, c.name, rows=work, gives=Aggregate("first", c.name)) for c in columns if c.name in keys]
         if isinstance(self.aggs, Mapping):
-            wanted = zip(inputs.further(tuple(self.aggs)), self.aggs.values(), strict=True)
-            return outputs + [self._aggregate(column, how, work) for column, some in wanted for how in some]
-        return outputs + [self._aggregate(c, how, work) for c in columns if c.name not in keys for how in self.aggs]
+            wanted = list(zip(inputs.further(tuple(self.aggs)), self.aggs.values(), strict=True))
+        else:
+            wanted = [(column, self.aggs) for column in columns if column.name not in keys]
+        return outputs + [self._aggregate(inputs, column, how, work) for column, some in wanted for how in some]
 
-    def _aggregate(self, column: ColumnSchema, how: str, work: Grouping) -> Output:
+    def _aggregate(self, inputs: Inputs, column: ColumnSchema, how: str, work: Grouping) -> Output:
         name, rounding = f"{column.name}{self.name_sep}{how}", ("", list[Step]())
         if column.is_list and how not in ("first", "last", "count"):
             raise WorkflowError(
@@ -103,8 +107,9 @@ class Groupby(Operator):
             schema = new_column(column, name, "int32")
         else:
             schema = replace(column, name=name, is_list=column.is_list or how == "list")
-        gives = Aggregate(how, column.name, self.ascending)
-        return Output(schema, column.name, rows=work, gives=gives, last_steps=rounding)
+        text_order = inputs.text_order(column.name) if how in ("min", "max") else None
+        gives, is_count = Aggregate(how, column.name, self.ascending, text_order), how in ("count", "nunique")
+        return Output(schema, column.name, rows=work, gives=gives, last_steps=rounding, is_always_whole=is_count)
 
 
 def _shifts(value: Any) -> Any:
@@ -119,6 +124,8 @@ class DifferenceLag(Operator):
     >>> ge.Workflow(["ts"] >> DifferenceLag("user")).transform(pa.table({"user": [1, 2, 1], "ts": [3, 4, 9]}))[0][2]
     <pyarrow.FloatScalar: 6.0>
     """
+
+    takes_fractions = True
 
     partition_cols: Further
     shift: Annotated[tuple[int, ...], checked_by(_shifts)] = (1,)
@@ -165,22 +172,31 @@ class Sessionize(Operator):
     [0, 1, 0, 2]
     """
 
+    takes_fractions = True
+    cast_advice = "Text is read as ISO 8601. Give any other spelling in the read option `time_format`"
+
     key: Further
     time: Further
     gap: Annotated[int | float | str, checked_by(_gap)]
     _: KW_ONLY
     name: str = "session"
-    unit: Unit = "s"
+    unit: Unit | None = None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         work, times = Windowing("Sessionize", *_sources(self, inputs, self.key, self.time)), inputs.further(self.time)
         if len(times) != 1:
             raise WorkflowError("Sessionize takes one column of times.")
-        _require_amounts(self, times[0])
-        schema = ColumnSchema(self.name, "int64", tags=frozenset([Tags.SESSION_ID]))
-        return [*passed_on(flatten(inputs)), Output(schema, times[0].name, rows=work, gives=Sessions(self._gap(times)))]
+        [time] = times
+        casts, check = [Cast(TIMESTAMP)] if time.dtype == "string" else [], None
+        if time.dtype in NUMBERS and self.unit is None:
+            refuse_spelt_dates(self, inputs, time)
+            # A gap that is a number is in the column's own unit, whatever that is.
+            check = seconds_check(self, time) if isinstance(self.gap, str) else None
+        schema, gives = ColumnSchema(self.name, "int64", tags=frozenset([Tags.SESSION_ID])), Sessions(self._gap(time))
+        sessions = Output(schema, time.name, casts, check, rows=work, gives=gives, is_always_whole=True)
+        return [*passed_on(flatten(inputs)), sessions]
 
-    def _gap(self, times: Sequence[ColumnSchema]) -> float:
+    def _gap(self, time: ColumnSchema) -> float:
         if not isinstance(self.gap, str):
             return self.gap
-        return (_seconds(self.gap) or 0) * (PER_SECOND[self.unit] if times[0].dtype in NUMBERS else 1)
+        return (_seconds(self.gap) or 0) * (PER_SECOND[self.unit or "s"] if time.dtype in NUMBERS else 1)

@@ -1,19 +1,21 @@
 """Binding one operator: from what its outputs say, to expressions, statistics and a stage."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.dtypes import HEX
+from gpu_etl.dtypes import HEX, INTEGERS, NUMBERS
+from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.errors import WorkflowError
 from gpu_etl.io.partition import ReadType
 from gpu_etl.names import suggest
 from gpu_etl.ops.base import Operator, Output, Parent
-from gpu_etl.ops.row_work import Folding, RowWork, Selecting
+from gpu_etl.ops.row_work import Folding, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
 from gpu_etl.plan.columns import Bound, Given
-from gpu_etl.plan.expressions import Call, Expression, Read, extend
+from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Gathering, Product, Rows, Stage, StatisticKey, scheduled
 from gpu_etl.schema import ColumnSchema, type_label
@@ -41,8 +43,12 @@ def _sources(columns: Sequence[Bound]) -> frozenset[str]:
     return frozenset().union(*(column.sources for column in columns))
 
 
+def _whole_sources(columns: Iterable[Bound]) -> frozenset[str]:
+    return frozenset().union(*(column.whole_sources for column in columns))
+
+
 class Application:
-    """It is also the operator's `Inputs`."""
+    """One operator, bound to its input. It is also the operator's `Inputs`."""
 
     def __init__(
         self, op: Operator, number: int, parents: Sequence[tuple[Groups, Rows]], first_rows: Rows, setting: Setting
@@ -58,7 +64,13 @@ class Application:
         self._columns = {column.schema.name: column for group in self._groups for column in group}
         self._shared: dict[Hashable, Expression] = {}
         self.gatherings: dict[StatisticKey, Gathering] = {}
+        # The dataset's columns that this operator cannot take with fractions, and those that it needs as fitted.
+        self.whole_inputs: set[str] = set()
+        self.exact_inputs: set[str] = set()
         outputs = op.outputs(self, self._result)
+        self.dtypes = {name: column.schema.dtype for name, column in self._columns.items()}
+        if not op.takes_fractions:
+            self.whole_inputs |= _whole_sources(self._columns[name] for output in outputs for name in output.uses)
         for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
             self._gathering(statistic)
         self._with: list[Bound] = []  # what every product of the stage takes
@@ -108,8 +120,34 @@ class Application:
     def is_hex(self, name: str) -> bool:
         return isinstance(read := self._columns[name].expression, Read) and read.type.dtype == HEX
 
+    def use_as_keys(self, columns: Iterable[ColumnSchema]) -> None:
+        keys = [self._columns[column.name] for column in columns]
+        self.whole_inputs |= _whole_sources(keys)
+        for key in keys:
+            if (source := self._setting.given.source) and (read := self._read_behind(key.schema.name)):
+                source.use_as_key(read.name, read.type)
+
+    def text_order(self, name: str) -> TextOrder | None:
+        if self._columns[name].schema.dtype != "string":
+            return None
+        source, read = self._setting.given.source, self._read_behind(name)
+        return source.text_order(read.name, read.type) if source and read else TextOrder(name)
+
+    def first_numbers(self, name: str) -> list[float]:
+        source, read = self._setting.given.source, self._read_behind(name)
+        return source.first_numbers(read.name) if source and read and read.type.dtype in NUMBERS else []
+
+    def _read_behind(self, name: str) -> Read | None:
+        """Give the source's column whose values this one has, if there is one."""
+        source, read = self._setting.given.source, read_behind(self._columns[name].expression)
+        return read if source and read and read.name in source.schema else None
+
+    def fitted_dtype(self, name: str) -> str:
+        return self._setting.given.fitted_dtypes.get(self._number, {}).get(name, self._columns[name].schema.dtype)
+
     def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
         columns, setting = [self._columns[name] for name in function.names], self._setting
+        self.exact_inputs |= _sources(columns)
         known, given = setting.types.setdefault(self._number, {}), [type_label(column.schema) for column in columns]
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
@@ -143,6 +181,7 @@ class Application:
             choice = work.out_of_fold if self._setting.out_of_fold is None else self._setting.out_of_fold
             if work.folds == 1:
                 return None
+            self.exact_inputs |= _sources([self._columns[name] for name in names])  # their digests go by their types
             item = self._gathering(work.content)  # it is fitted in any case, since a later call may choose otherwise
             self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
             if choice is False or (absent and not choice):
@@ -152,11 +191,20 @@ class Application:
         else:
             self._with = [self._columns[name] for name in names]
         inputs = {name: self._columns[name].expression for name in names}
+        if isinstance(work, Keyed):
+            inputs |= {name: self._sort_key(name) for name in names if name not in work.sources[: work.keys]}
         return Stage(work, inputs, self.rows.stages, {}, content, known.totals if known else {})
+
+    def _sort_key(self, name: str) -> Expression:
+        expression, order = self._columns[name].expression, self.text_order(name)
+        return Call(expression, OnHost("the order of text", order.sort_keys)) if order else expression
 
     def _bound(self, output: Output) -> Bound:
         columns = [self._columns[name] for name in (output.source, *output.others)]
         source, blame = columns[0], Blame(output.source, self._op)
+        is_computed_alike = self._op.takes_fractions and not output.is_always_whole
+        follows_input = output.schema.dtype in INTEGERS and (is_computed_alike or not output.changes_values)
+        whole_sources = _whole_sources(columns if follows_input else ())
         result_blame = Blame(output.schema.name, self._op)
         key = output.source, *output.others, id(output.compute), repr(output.steps)
         if key not in self._shared:
@@ -172,8 +220,9 @@ class Application:
         expression = extend(expression, *output.last_steps, result_blame)
         needs = _needs(columns) | (item.needs | {item.key} if item else frozenset())
         decoder = output.decoder(source.decoder) if output.schema.table_size else None
+        is_pending = not self._setting.fitted.keys() >= needs
         return Bound(
-            output.schema, expression, needs, _sources(columns), decoder, not self._setting.fitted.keys() >= needs
+            output.schema, expression, needs, _sources(columns), decoder, is_pending, whole_sources=whole_sources
         )
 
     def _product(self, output: Output, expression: Expression, item: Gathering | None) -> Expression:

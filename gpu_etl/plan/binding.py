@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
+from gpu_etl.dtypes import INTEGERS
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, in_order
 from gpu_etl.names import repeated, suggest
@@ -31,6 +32,7 @@ class Plan:
         self._setting = Setting(given, self._input, dict(fitted), types, out_of_fold)
         self.inputs: Columns = {}
         self.gatherings: dict[StatisticKey, Gathering] = {}
+        self.applications: dict[int, Application] = {}  # by their nodes' numbers
         self._groups: dict[Node, list[list[Bound]]] = {}
         self._rows: dict[Node, Rows] = {}
         stages = rows_of(given.columns).stages
@@ -79,7 +81,9 @@ class Plan:
     def _input(self, name: str) -> Bound:
         if name not in self.inputs:
             column = usable(self._given.find(name) or _named(self._given.columns, name, self._given.missing_hint))
-            self.inputs[name] = replace(column, needs=frozenset(), sources=frozenset([name]))
+            sources = frozenset([name])
+            whole_sources = sources if column.schema.dtype in INTEGERS else frozenset()
+            self.inputs[name] = replace(column, needs=frozenset(), sources=sources, whole_sources=whole_sources)
         return self.inputs[name]
 
     def _bind(self, node: Node, number: int) -> None:
@@ -102,6 +106,7 @@ class Plan:
             case "apply":
                 parents = [(self._groups[parent], self._rows[parent]) for parent in node.parents]
                 applied = Application(node.op, number, parents, self._first_rows, self._setting)
+                self.applications[number] = applied
                 groups, rows = applied.groups, applied.rows
                 self.gatherings |= applied.gatherings
         # A column may be in several groups, as in ["ad", ["ad", "slot"]].

@@ -1,6 +1,7 @@
 """Columns as a plan knows them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from gpu_etl.dtypes import in_memory, is_supported
 from gpu_etl.errors import DataError
@@ -26,6 +27,7 @@ class Bound:
     decoder: Decoder | None = None
     is_pending: bool = False  # some of those statistics are still to be fitted
     rows: Rows = ALL_ROWS  # set on a workflow's outputs, which all have the same
+    whole_sources: frozenset[str] = frozenset()  # of an integer: the dataset's columns whose fractions it would have
 
     def cast(self, dtype: str) -> "Bound":
         current = replace(self.schema, dtype=in_memory(self.schema.dtype))
@@ -47,6 +49,8 @@ class Given:
     source: Source | None = None
     level: int = 0
     absent: frozenset[str] = frozenset()  # columns that only stand in for what the fit saw
+    # If any column is wider than it was in the fit: the types that each node was then given, by the node's number.
+    fitted_dtypes: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
 
     def find(self, name: str) -> Bound | None:
         """Under this name, though a text file's header may spell it otherwise."""

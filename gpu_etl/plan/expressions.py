@@ -7,7 +7,7 @@ from typing import Any
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Compute, Counted, Engine, Frame
 from gpu_etl.engines.host.functions import Applied
-from gpu_etl.engines.steps import Finite, Step, StepFault, dtype_after
+from gpu_etl.engines.steps import Cast, Fill, Finite, Step, StepFault, dtype_after
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import ReadType
 from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
@@ -95,6 +95,13 @@ def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Express
 
 def reads(expressions: Iterable[Expression]) -> dict[str, ReadType]:
     return {part.name: part.type for part in bases(*expressions) if isinstance(part, Read)}
+
+
+def read_behind(expression: Expression) -> Read | None:
+    """Give the column that an expression reads, if it does no more than fill its nulls or hold it in another type."""
+    if isinstance(expression, Chain) and all(isinstance(step, Fill | Cast) for step in expression.steps):
+        expression = expression.base
+    return expression if isinstance(expression, Read) else None
 
 
 def goes_by_row(expressions: Iterable[Expression]) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from gpu_etl.dtypes import INTEGERS
 from gpu_etl.errors import DataError, WorkflowError
 from gpu_etl.graph import Node, in_order
 from gpu_etl.io.partition import ReadType
@@ -13,6 +15,7 @@ from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.plan.trials import Types
+from gpu_etl.plan.widening import Widening
 from gpu_etl.schema import ColumnSchema, Schema, Tags, type_label
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.profile import Profile
@@ -59,22 +62,49 @@ class FittedGraph:
     def _plan(self, given: Given) -> Plan:
         return Plan(self.graph, given, self.results, self.types, self.out_of_fold)
 
-    def plan_on(self, given: Given) -> tuple[Plan, frozenset[str]]:
-        """With the data read as the fitted types. Also the columns that it lacks."""
+    @cached_property
+    def _widening(self) -> Widening:
+        return Widening.of(self.plan())
+
+    def widest_schema(self) -> Schema:
+        """Give the input columns, in types that hold every value that `apply` takes."""
+        return Schema(replace(column, dtype=self._widening.widest(column)) for column in self.schema())
+
+    def plan_on(self, given: Given, *, widens: bool = False) -> tuple[Plan, frozenset[str]]:
+        """Bind the graph to data, and name the columns that the data lacks.
+
+        The data is read as the fitted types. With `widens`, it may have any types that the operators can take.
+        """
         if self.input_schema is None:
             return self._plan(given), frozenset()
         rows, columns = rows_of(given.columns), {}
         for own in self.input_schema:
             found = given.find(own.name)
-            columns[own.name] = replace(
-                _as_fitted(found, own, not given.level) if found else placeholder(own), rows=rows
-            )
+            wanted = self._read_type(own, found) if found and widens else ReadType(own.dtype, "fitted")
+            column = _as_fitted(found, own, wanted, not given.level) if found else placeholder(own)
+            columns[own.name] = replace(column, rows=rows)
         absent = frozenset(name for name in columns if not given.find(name))
-        return self._plan(replace(given, columns=columns, absent=absent)), absent
+        given = replace(given, columns=columns, absent=absent)
+        if all(columns[own.name].schema.dtype == own.dtype for own in self.input_schema):
+            return self._plan(given), absent
+        return self._widened_plan(given), absent
+
+    def _read_type(self, fitted: ColumnSchema, found: Bound) -> ReadType:
+        given = found.expression.type if isinstance(found.expression, Read) else ReadType(found.schema.dtype, "stored")
+        may_widen = given.dtype != fitted.dtype or (given.origin == "guessed" and fitted.dtype in INTEGERS)
+        return self._widening.read_type(fitted, given) if may_widen else ReadType(fitted.dtype, "fitted")
+
+    def _widened_plan(self, given: Given) -> Plan:
+        """Bind the graph to wider columns than the fit's. Its outputs keep the types that they had in the fit."""
+        fitted = self.plan()
+        dtypes = {number: application.dtypes for number, application in fitted.applications.items()}
+        plan = self._plan(replace(given, fitted_dtypes=dtypes))
+        plan.outputs = {name: column.cast(fitted.outputs[name].schema.dtype) for name, column in plan.outputs.items()}
+        return plan
 
     def apply(self, given: Given) -> Columns:
-        """The output columns."""
-        plan, absent = self.plan_on(given)
+        """Give the output columns."""
+        plan, absent = self.plan_on(given, widens=True)
         if not self.is_pending and (passes := plan.passes()):
             raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
         if not absent:
@@ -104,14 +134,15 @@ class FittedGraph:
         return replace(self, graph=graph, results=results, types=types)
 
 
-def _as_fitted(given: Bound, fitted: ColumnSchema, raw: bool) -> Bound:
-    """`raw` says that it comes straight from its source."""
+def _as_fitted(given: Bound, fitted: ColumnSchema, wanted: ReadType, raw: bool) -> Bound:
+    """Give a column under its fitted schema, as the wanted type. `raw` says that it comes straight from its source."""
     if given.schema.is_list != fitted.is_list:
         raise DataError(
             f"Column {fitted.name} is {type_label(given.schema)}, but the workflow was fitted on {type_label(fitted)}."
         )
+    schema = fitted if wanted.dtype == fitted.dtype else replace(fitted, dtype=wanted.dtype)
     if raw and isinstance(given.expression, Read) and given.expression.type.origin != "declared":
-        return Bound(fitted, Read(given.expression.name, ReadType(fitted.dtype, "fitted")))
-    if fitted.dtype == "string" and given.schema.dtype != "string":
+        return Bound(schema, Read(given.expression.name, wanted))
+    if wanted.dtype == "string" and given.schema.dtype != "string":
         raise WorkflowError(f"Column {fitted.name} is {given.schema.dtype}, but the workflow was fitted on text.")
-    return replace(given.cast(fitted.dtype), schema=fitted)
+    return replace(given.cast(wanted.dtype), schema=schema)

@@ -101,6 +101,7 @@ def _function(instruction: Instruction) -> Callable[[Any], Any]:
         chain.CLAMP_INT: lambda v: a if v < a else b if v > b else v,
         chain.CLAMP_FLOAT: lambda v: x if v < x else y if v > y else v,
         chain.TO_FLOAT: float,
+        chain.DISTANCE: lambda v: float(v - a),
         chain.TO_INT: int,
         chain.LOG: lambda v: math.log1p(v) if x == 1.0 and abs(v) < 1e-4 else math.log(v + x),
         chain.SCALE: lambda v: (v - x) / y,

@@ -25,6 +25,7 @@ from gpu_etl.stats.table import Table
 
 
 def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
+    view.expect(graph)
     plan = Plan(graph, view.given(), results, types)
     view.source.check(_all_reads(plan))
     return plan

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.errors import ClusterError
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
@@ -24,7 +25,7 @@ from gpu_etl.runtime.exchange import Stored
 from gpu_etl.runtime.pieces import Piece, Reading
 from gpu_etl.runtime.resources import power_of_two
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.split_rules import SplitOptions, without_nulls
+from gpu_etl.runtime.split_rules import SplitOptions, sort_keys
 from gpu_etl.runtime.stage import Context, Run
 
 MOST_BUCKETS = 1024
@@ -59,6 +60,7 @@ class HeldOut:
 class _Search:
     options: SplitOptions
     columns: Mapping[str, ReadType]
+    text_order: TextOrder | None
     starts: Sequence[int]
     shards: int
     budget: int
@@ -74,7 +76,12 @@ class _Search:
 
 
 def find(
-    options: SplitOptions, columns: Mapping[str, ReadType], partitions: Sequence[Partition], runner: Runner, name: str
+    options: SplitOptions,
+    columns: Mapping[str, ReadType],
+    text_order: TextOrder | None,
+    partitions: Sequence[Partition],
+    runner: Runner,
+    name: str,
 ) -> HeldOut:
     """The partitions must have their rows counted."""
     starts, budget = [0, *accumulate(p.rows or 0 for p in partitions)], runner.resources.largest_shard
@@ -83,7 +90,7 @@ def find(
         raise ClusterError(
             "This split takes scratch space that all workers see. Name it with ge.cluster(work_dir=...)."
         )
-    search = _Search(options, columns, starts, shards, budget, runner.scratch)
+    search = _Search(options, columns, text_order, starts, shards, budget, runner.scratch)
     work = {run.key: (run,) for run in passes.long_runs(partitions, runner)}
     dealt = runner.map(_deal_last_rows, (search,), work, f"find last rows of {name}", passes.total_weight(partitions))
     bundles = [bundle for some in dealt for bundle in some]
@@ -120,7 +127,7 @@ def _deal_last_rows(context: Context, search: _Search, run: Run) -> list[Stored]
 
         def take(piece: Piece, number: int = number, partition: Partition = partition) -> None:
             with piece.locating(partition):
-                order = {"order": without_nulls(piece.frame, options.column)} if options.column else {}
+                order = {"order": sort_keys(piece.frame, options.column, search.text_order)} if options.column else {}
             keys = piece.frame[str(options.key)]
             places = host_engine().sequence(search.starts[number] + piece.start, frame_rows(piece.frame))
             waiting.append(

@@ -1,13 +1,17 @@
 """What every pass over a source shares: its partitions, and its restarts."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import accumulate, count, groupby
 from typing import Any, TypeVar
 
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
+from gpu_etl.graph import Node, named_columns
+from gpu_etl.io.float_keys import GUESSED_FLOAT, Spellings, refuse_merging, spellings_in
 from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.location import storage_errors
 from gpu_etl.io.partition import Partition, ReadType, Restart, record_rows
@@ -41,9 +45,15 @@ class View:
     transforms: tuple[FittedGraph, ...] = ()
 
     def through(self, fitted: FittedGraph) -> "View":
+        self.expect(fitted.graph)
         is_first = fitted.input_schema is not None and not self.transforms
-        source = self.source.expecting(fitted.schema()) if is_first else self.source
+        source = expecting_types(self.source, fitted) if is_first else self.source
         return View(source, self.name, (*self.transforms, fitted))
+
+    def expect(self, graph: Node) -> None:
+        """Let the source know the columns that this graph is about to ask for."""
+        if not self.transforms:
+            self.source.expect_names(named_columns(graph))
 
     def given(self) -> Given:
         """To one more workflow."""
@@ -54,6 +64,11 @@ class View:
         for number, transform in enumerate(self.transforms):
             columns = transform.apply(Given(columns, self.source, number))
         return columns
+
+
+def expecting_types(source: Source, fitted: FittedGraph) -> Source:
+    """Give the source with any rows set aside that this workflow cannot take, if it sets bad rows aside at all."""
+    return source.expecting(fitted.widest_schema()) if source.options.on_bad_rows == "quarantine" else source
 
 
 class DerivedSource(Source):
@@ -78,6 +93,15 @@ class DerivedSource(Source):
 
     def spelling(self, name: str) -> str:
         return self._whole.spelling(name)
+
+    def expect_names(self, names: Collection[str]) -> None:
+        self._whole.expect_names(names)
+
+    def use_as_key(self, name: str, read_as: ReadType) -> None:
+        self._whole.use_as_key(name, read_as)
+
+    def text_order(self, name: str, read_as: ReadType) -> TextOrder:
+        return self._whole.text_order(name, read_as)
 
     def sample(self) -> Partition | None:
         return self._whole.sample()
@@ -158,14 +182,38 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
             runs = short_runs(source.partitions, inner)
             source.set_aside = set_aside(source.partitions, runs, inner, view.name, source.options.max_bad_share)
         source.partitioned_for, source.part_size = settings, part_size
+    _check_float_keys(view, runner)
     return source.partitions
+
+
+def _original(source: Source) -> Source:
+    while isinstance(source, DerivedSource):
+        source = source._whole
+    return source
+
+
+def _check_float_keys(view: View, runner: Runner) -> None:
+    """Make a pass over any keys that were guessed to be floats, and raise Widen if that would merge some of them."""
+    source = _original(view.source)
+    names = sorted(name for name in source.float_keys - source.checked_keys if source.read_type(name) == GUESSED_FLOAT)
+    if not names:
+        return
+    runner = runner.root.within("float keys", view.name, source.part_size, digest_of(names))
+    work = {run.key: (run,) for run in short_runs(source.partitions, runner)}
+    found = runner.map(_spellings, (names,), work, f"check keys of {view.name}", total_weight(source.partitions))
+    refuse_merging({name: reduce(Spellings.merged, (own[name] for own in found), Spellings()) for name in names})
+    source.checked_keys |= set(names)
+
+
+def _spellings(context: Context, names: Sequence[str], run: Run) -> dict[str, Spellings]:
+    found = spellings_in(run.partitions, names)
+    context.channel.advance(0, total_weight(run.partitions))
+    return found
 
 
 def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
     """With a runner, they are found if a resumed job has skipped the pass that would have."""
-    source = view.source
-    while isinstance(source, DerivedSource):
-        source = source._whole
+    source = _original(view.source)
     if runner and source.options.on_bad_rows == "quarantine" and source.partitioned_for is None:
         partitions_of(View(source, view.name), runner)
     return source.set_aside if isinstance(source, TextSource) else None

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import reduce
+from itertools import pairwise
 from typing import Annotated, Any, Protocol
 
 import numpy as np
@@ -18,6 +18,8 @@ from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import hashes
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.text import convert_strings
+from gpu_etl.engines.host.text_order import TextOrder, is_iso_time
 from gpu_etl.errors import OptionError, RowFault
 from gpu_etl.io.partition import Partition
 from gpu_etl.validation import Options, Positive, Seed
@@ -84,16 +86,23 @@ class ByHash:
 class ByBoundary:
     columns: Sequence[str]
     boundaries: Sequence[pa.Scalar]
+    text_order: TextOrder | None
 
     @classmethod
-    def of(cls, column: str, dtype: str, given: Mapping[str, Any]) -> "ByBoundary":
+    def of(cls, column: str, dtype: str, text_order: TextOrder | None, given: Mapping[str, Any]) -> "ByBoundary":
         boundaries = [_boundary(column, in_memory(dtype), value) for value in given.values()]
-        if any(pc.greater_equal(a, b).as_py() for a, b in zip(boundaries, boundaries[1:], strict=False)):  # noqa: RUF007
+        if text_order:
+            text_order = replace(text_order, is_of_times=any(is_iso_time(edge.as_py()) for edge in boundaries))
+            try:
+                boundaries = list(text_order.sort_keys(pa.array(boundaries)))
+            except RowFault as fault:
+                raise OptionError(str(fault.at("a boundary")), ("boundaries",)) from None
+        if any(pc.greater_equal(earlier, later).as_py() for earlier, later in pairwise(boundaries)):
             raise OptionError("each boundary must lie after the one before it.", ("boundaries",))
-        return cls([column], boundaries)
+        return cls([column], boundaries, text_order)
 
     def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
-        values = without_nulls(frame, self.columns[0])
+        values = sort_keys(frame, self.columns[0], self.text_order)
         later = [pc.greater_equal(values, edge).to_numpy(zero_copy_only=False) for edge in self.boundaries]
         return np.sum(later, axis=0)
 
@@ -106,26 +115,26 @@ def _spelt(keys: pa.Array) -> pa.Array:
     return keys.cast(pa.string()) if pa.types.is_integer(keys.type) else keys
 
 
-def without_nulls(frame: Frame, name: str) -> pa.Array:
+def sort_keys(frame: Frame, name: str, text_order: TextOrder | None) -> pa.Array:
+    """Give what a split orders these rows by. Raises RowFault at a row that has no place in that order."""
     if frame[name].null_count:
         row = frame[name].is_null().index(True).as_py()
         raise RowFault(row, f"Column {name} is null", ", so the split cannot place that row. Correct it, or drop it.")
-    return frame[name]
+    return text_order.sort_keys(frame[name]) if text_order else frame[name]
 
 
-def _boundary(column: str, dtype: str, value: Any) -> pa.Scalar:
-    """In the column's own type. A time with no offset is UTC, as it is in text."""
-    kind, value = arrow_type(dtype), value.item() if isinstance(value, np.number) else value
-    given, routes = value, list[list[pa.DataType]]()
+def _boundary(column: str, dtype: str, given: Any) -> pa.Scalar:
+    """Give a boundary in the column's own type. A time with no offset is in the column's zone, as it is in text."""
+    value = given.item() if isinstance(given, np.number) else given
+    value = value.isoformat() if isinstance(value, date) else value
     if dtype in NUMBERS and isinstance(value, int | float) and math.isfinite(value):
-        value, routes = (value if dtype in FLOATS else math.ceil(value)), [[]]
-    elif dtype not in NUMBERS and (isinstance(value, str) or (isinstance(value, date) and dtype != "string")):
-        value = value if isinstance(value, str) else value.isoformat()
-        routes = [[kind], *([pa.timestamp("us", zone), kind] for zone in (None, "UTC") if dtype != "date")]
-    for route in routes:
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return reduce(pa.Scalar.cast, route, pa.scalar(value, None if route else kind))
-    hint = " If it holds times, declare it `timestamp` in `dtypes`." if isinstance(given, str | date) else ""
+            return pa.scalar(value if dtype in FLOATS else math.ceil(value), arrow_type(dtype))
+    if dtype not in NUMBERS and isinstance(value, str):
+        converted = convert_strings(pa.array([value]), dtype)[0]
+        if converted is not None and converted[0].is_valid:
+            return converted[0]
+    hint = " If it holds times, give their pattern in `time_format`." if dtype in NUMBERS else ""
     raise OptionError(
         f"the boundary {given!r} cannot be compared with column {column}, which is {dtype}.{hint}", ("boundaries",)
     )

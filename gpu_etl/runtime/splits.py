@@ -10,6 +10,7 @@ import pyarrow as pa
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, take_frame
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.errors import OptionError, RowFault
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Batch, Partition, ReadType, record_rows
@@ -30,6 +31,7 @@ class Split:
     """What its parts share: one pass counts the rows that each gets from each partition."""
 
     def __init__(self, whole: View, options: SplitOptions) -> None:
+        whole.source.expect_names([name for name in (options.key, options.column) if name])
         spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
         self.whole, self.options = View(whole.source, whole.name), (options := replace(options, **spelt))
         self._transforms, columns = whole.transforms, source_columns(whole.source)
@@ -52,10 +54,17 @@ class Split:
     def _columns(self) -> dict[str, ReadType]:
         return {name: self.whole.source.read_type(name) for name in (self.options.key, self.options.column) if name}
 
+    def _text_order(self) -> TextOrder | None:
+        name = self.options.column
+        is_text = name and self._columns()[name].dtype == "string"
+        return self.whole.source.text_order(name, self._columns()[name]) if name and is_text else None
+
     def _rule(self) -> Rule:
-        options = self.options
+        options, text_order = self.options, self._text_order()
+        if options.last and options.key:
+            self.whole.source.use_as_key(options.key, self._columns()[options.key])
         if options.boundaries and options.column:
-            return ByBoundary.of(options.column, self._columns()[options.column].dtype, options.boundaries)
+            return ByBoundary.of(options.column, self._columns()[options.column].dtype, text_order, options.boundaries)
         seed = (options.seed + (self.depth << 40)) % 2**64  # or a part of a part would go by the same hashes again
         return ByHash(list(self._columns()), list((options.fractions or {}).values()), seed)
 
@@ -97,7 +106,7 @@ class Split:
             passes.measure(self.whole, runner, {})
         partitions = passes.partitions_of(self.whole, runner)
         if self.options.last:
-            rule = last_rows.find(self.options, self._columns(), partitions, runner, name)
+            rule = last_rows.find(self.options, self._columns(), self._text_order(), partitions, runner, name)
         shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))

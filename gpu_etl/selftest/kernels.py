@@ -41,6 +41,7 @@ _CHAINS: list[tuple[str, list[Step]]] = [
     ("int32", [Clamp(0, 2**24), Cast("float32"), Cast("int64")]),
     ("uint32", [Cast("int64")]),
     ("int64", [Scale(3, 0.1)]),
+    ("int64", [Scale(0.5, 3, origin=2**60 + 1)]),
     ("uint64", [Clamp(5, 2**63 + 1), Scale(0, 3)]),
     ("float32", [Cast("float64")]),
     ("float32", [Fill(0.1), Clamp(0, 0.5)]),

@@ -40,12 +40,14 @@ class _Sums:
         return []
 
 
+def exact_mean(totals: Totals) -> Fraction:
+    """With no values, the mean counts as 0."""
+    return Fraction(totals["sum"]) / totals["values"] if totals.get("values") else Fraction(0)
+
+
 def mean_and_std(totals: Totals) -> tuple[float, float]:
-    """Each is rounded once. With no values the mean counts as 0, and with no spread the std as 1."""
-    count = totals.get("values", 0)
-    if not count:
-        return 0.0, 1.0
-    mean = Fraction(totals["sum"]) / count
+    """Give the mean and the std, each rounded once. With no spread, the std counts as 1."""
+    count, mean = totals.get("values", 0), exact_mean(totals)
     variance = (totals["sum_of_squares"] - mean * totals["sum"]) / (count - 1) if count > 1 else Fraction(0)
     return float(mean), _square_root(variance) or 1.0
 

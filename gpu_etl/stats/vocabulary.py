@@ -9,6 +9,7 @@ from gpu_etl.engines.host.tuples import JOINED_UNLESS_NULL
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
+from gpu_etl.stats.table import Table, held_table
 
 _NEW = 2**62  # in place of an id
 
@@ -57,6 +58,10 @@ class Vocabulary(ValueCounts):
     @property
     def is_complete(self) -> bool:
         return self.min_count <= 1 and self.max_values is None and self.given is None
+
+    def empty_table(self) -> Table:
+        values, counts = host_engine().counter(self.dtype).result()
+        return held_table({"value": values, "id": counts, "count": counts})
 
     def continuing(self, earlier: Fitted) -> "_Grown":
         assert earlier.table is not None

@@ -27,7 +27,7 @@ def store(kind, rows, path="data"):
         pq.write_table(table, path)
     else:  # its last row is short
         lines = [f"{row['word']},{row['x']}" for row in table.to_pylist()]
-        open(path, "w").write("\n".join(["word,x", *lines, "w1"]))  # noqa: SIM115
+        open(path, "w").write("\n".join(["word,x", *lines, "w1", ""]))  # noqa: SIM115
 
 
 def job(part_size, **options):

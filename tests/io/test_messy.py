@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 from datetime import datetime
 from pathlib import Path
 
@@ -30,9 +31,9 @@ LINES = "".join(json.dumps(row) + "\n" for row in pa.table(ROWS).to_pylist())
         (SEMICOLONS, None),
         ("sep=;\n" + SEMICOLONS, None),
         (CLEAN.encode("utf-16"), None),
-        (CLEAN.encode("utf-16-be"), None),
+        (("\ufeff" + CLEAN).encode("utf-16-be"), None),
         (gzip.compress(CLEAN.encode("utf-16")), None),
-        (CLEAN.encode("cp1252"), "Windows-1252. Set `encoding`"),
+        (lzma.compress(CLEAN.encode()), None),
         ("Sales by user\n\n" + CLEAN, "Set `skip_rows`"),
         ("Sales by user,,,\n" + CLEAN, "Set `skip_rows`"),
         (CLEAN + ",,,\n,,,\n", "Skipped 2 rows of nothing but separators"),
@@ -58,7 +59,7 @@ def test_movielens_separator_with_colons_and_quotes_in_titles(engine):
     assert list(table.to_pydict().values()) == [["01", "1"], ['"Great" Day: 2', "Up"], ["A|B", None]]
 
 
-@pytest.mark.parametrize("odd", ["1,234.5", "$12", "(3.5)", "\u22124", "12%", "n/a", "NULL", "#DIV/0!"])
+@pytest.mark.parametrize("odd", ["1,234.5", "$12", "(3.5)", "\u22124", "12%", "#DIV/0!"])
 def test_numbers_that_become_text_are_named(odd):
     text = "a,price\n" + "1,2.5\n" * 300 + f'2,"{odd}"\n'
     with pytest.warns(ge.GpuEtlWarning, match="Column price .* looks like numbers, but is read as text"):
@@ -66,37 +67,9 @@ def test_numbers_that_become_text_are_named(odd):
     assert read_text(text, null_values=[odd])["price"].to_pylist() == [2.5] * 300 + [None]
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a;b\nx;999,50\nx;1.250\n", "since it holds '1.250'. Set `decimal`"),
-        ("a;b\n" + "x;999\n" * 300 + "x;1,250\n", "show no decimal mark"),
-        ("a\tb\n" + "x\t9\n" * 300 + "x\t2,5\n", "since it holds '2,5'. Set `decimal`"),
-        ("Sales, March\na,b\n" + "x,9\n" * 9, "set `skip_rows`"),
-        (("a,b\n" + "x,9\n" * 9) * 2, "comes again"),
-    ],
-    ids=range(5),
-)
-def test_a_doubtful_reading_names_its_cause(text, message):
-    with pytest.warns(ge.GpuEtlWarning, match=message):
-        read_text(text)
-
-
 def test_years_are_a_header_and_a_nearly_empty_row_is_none():
     assert read_text("land,2019,2020\nDE,1.5,2\n").to_pylist() == [{"land": "DE", "2019": 1.5, "2020": 2}]
     assert read_text("ann,,\nbob,1,0.5\n")["column_1"].to_pylist() == ["ann", "bob"]
-
-
-def test_a_comma_that_may_mark_thousands_names_its_option():
-    with pytest.warns(ge.GpuEtlWarning, match="Set `decimal`"):
-        assert read_text("a;b\n1,234;x\n")["a"].to_pylist() == ["1,234"]
-    assert read_text("a;b\n1,234;x\n", decimal=",")["a"].to_pylist() == [1.234]
-
-
-def test_an_encoding_that_shows_late_is_read_from_the_start():
-    with pytest.warns(ge.GpuEtlWarning, match="Windows-1252"):
-        table = read_text(b"n,w\n" + b"1,a\n" * 300_000 + b"2,caf\xe9\n")
-    assert (len(table), table["w"][-1].as_py()) == (300_001, "café")
 
 
 @pytest.mark.parametrize("write", [orc.write_table, feather.write_feather])

@@ -64,8 +64,8 @@ def test_a_header_with_other_names_is_not_dropped_in_silence():
 def test_a_doubtful_first_line_is_read_by_its_evidence():
     assert read_text("NA,null\n1,2\n").to_pydict() == {"column_1": [None, 1], "column_2": [None, 2]}
     assert read_text("id,0,1\n7,0.5,0.3\n").column_names == ["id", "0", "1"]
-    with pytest.warns(ge.GpuEtlWarning, match="may be a header"):
-        assert len(read_text("user_id,item_id\nu1,a\n", names=["u", "i"])) == 2
+    with pytest.warns(ge.GpuEtlWarning, match="was taken for a header"):
+        assert read_text("user_id,item_id\nu1,a\n", names=["u", "i"]).to_pydict() == {"u": ["u1"], "i": ["a"]}
 
 
 def test_a_file_with_no_header_says_how_to_name_its_columns():
@@ -165,7 +165,7 @@ def test_short_rows_are_padded_and_counted(part_size):
         ("a," * 100_001 + "\n", {"header": False}, "more than 100,000 columns"),
         (CLEAN, {"encoding": "utf-99"}, "is not an encoding"),
         (gzip.compress(CLEAN.encode() * 9)[:-9], {}, "damaged or cut short"),
-        (b"PK\x03\x04....", {}, "zip archive"),
+        (b"PK\x03\x04....", {}, "damaged or cut short"),
         ("", {}, "is empty"),
         (CLEAN, {"dtypes": {"wrd": "string"}}, "Did you mean 'word'"),
         (CLEAN, {"dtypes": {"word": "strng"}}, "Did you mean 'string'"),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from gpu_etl.engines import times
 from gpu_etl.engines.arrow_types import arrow_type, elements, first_refused, row_of_element, with_elements
 from gpu_etl.engines.cpu import fused, text
 from gpu_etl.engines.steps import Cast, Fill, Step, StepFault, dtype_after, number_steps
@@ -41,7 +42,15 @@ def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
         if converted is None:
             raise StepFault(0, misfit, None)
         return converted
+    if step.dtype == "date" and pa.types.is_timestamp(array.type):
+        array = times.to_clock(array, array.type.tz)
+    elif dtype == "date" and pa.types.is_timestamp(kind):  # a day begins at midnight in the zone
+        return times.from_clock(_cast(array, pa.timestamp(kind.unit)), kind.tz)
+    return _cast(array, kind)
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return array.cast(kind)
     except pa.ArrowInvalid:
-        raise StepFault(0, first_refused(array, kind), None) from None
+        raise StepFault(0, first_refused(array, lambda part: part.cast(kind)), None) from None

@@ -68,6 +68,9 @@ def _change(code: int, ints: Array, reals: Array, valid: Array, a: int, b: int, 
     elif code == chain.TO_FLOAT:
         for i in range(n):
             reals[i] = math.to_float(ints[i], flip)
+    elif code == chain.DISTANCE:
+        for i in range(n):
+            reals[i] = math.distance(ints[i], a, flip)
     elif code == chain.TO_INT:
         for i in range(n):
             ints[i] = math.to_int(reals[i], flip) if valid[i] else 0

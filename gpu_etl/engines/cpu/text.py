@@ -1,12 +1,12 @@
 """Delimited text to columns. Numbers are parsed in the kernel; times, and the rare hard float, by Arrow."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpu_etl.engines import field_rules
+from gpu_etl.engines import field_rules, times
 from gpu_etl.engines.arrow_types import arrow_type, first_refused, normalize
 from gpu_etl.engines.cpu import buffers, plain_rows, tokenizer
 from gpu_etl.engines.cpu.buffers import Array
@@ -15,7 +15,6 @@ from gpu_etl.engines.scalars import fields
 from gpu_etl.engines.text_layout import Dialect, Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
 
 _EDGES = 6000  # with their text, about what the first-level cache holds
-_ZONED = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 
 
 def count_lines(block: Any) -> int:
@@ -25,6 +24,16 @@ def count_lines(block: Any) -> int:
 def scan_rows(block: Any, dialect: Dialect, most: int = -1) -> tuple[int, int]:
     """The number of whole rows in a block that starts with one, up to `most`, and where the next row starts."""
     return tokenizer.scan_rows(buffers.byte_view(block), *field_rules.marks(dialect), dialect.filler, most)
+
+
+def rows_over_several_lines(block: Any, dialect: Dialect) -> Iterator[tuple[int, int]]:
+    """Give the edges of each row that has newlines in quotes, and that would be several whole rows without quotes."""
+    data, stop = buffers.byte_view(block), 0
+    while True:
+        start, stop = tokenizer.next_row_of_full_lines(data, stop, *field_rules.marks(dialect), dialect.fields)
+        if start == stop:
+            return
+        yield start, stop
 
 
 def parse_text(block: Any, layout: TextLayout) -> ParsedText:
@@ -58,11 +67,11 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     return ParsedText(frame, rows, short_rows, first_short, tuple(misfits), lines)
 
 
-def convert_strings(array: pa.Array, dtype: str) -> tuple[pa.Array | None, int]:
+def convert_strings(array: pa.Array, dtype: str, guessed: bool = False) -> tuple[pa.Array | None, int]:
     """A string column read as a text file's would be; or None, and the first row that does not fit."""
     offsets, data = buffers.text(array)
     states = np.array(buffers.validity(array)) if array.null_count else np.ones(len(array), np.uint8)
-    words, rules = buffers.allocate(len(array), np.int64), field_rules.encode([TextColumn("", 0, dtype)], 1)
+    words, rules = buffers.allocate(len(array), np.int64), field_rules.encode([TextColumn("", 0, dtype, guessed)], 1)
     misfit = tokenizer.parse_strings(offsets, data, *rules, words, states)
     return (None, misfit) if misfit >= 0 else _column(data, words, states, dtype, -1)
 
@@ -85,20 +94,13 @@ def _column(data: Array, words: Array, states: Array, dtype: str, quote: int) ->
     if field_rules.kind_of(dtype) > fields.TIME:
         return buffers.to_array(words, kind, states), -1
     strings = _strings(data, words, states, quote)
-    cast_to = kind
     if dtype == "string":
         strings = strings.view(pa.large_binary())  # so that the cast checks for UTF-8
-    elif pa.types.is_timestamp(kind):
-        strings, cast_to = _in_utc(strings), pa.timestamp(kind.unit, "UTC")
+
+    def convert(part: pa.Array) -> pa.Array:
+        return times.from_iso(part, kind) if pa.types.is_timestamp(kind) else part.cast(kind)
+
     try:
-        return normalize(strings.cast(cast_to).cast(kind)), -1
+        return normalize(convert(strings)), -1
     except pa.ArrowInvalid:
-        return None, first_refused(strings, cast_to)
-
-
-def _in_utc(times: pa.Array) -> pa.Array:
-    """Mark each ISO time that has no offset as UTC, since Arrow will not read both forms into one type."""
-    times = times.view(pa.large_binary())
-    zoned, date_only = pc.match_substring_regex(times, _ZONED), pc.equal(pc.binary_length(times), 10)
-    suffix = pc.if_else(zoned, b"", pc.if_else(date_only, b"T00Z", b"Z")).cast(times.type)
-    return pc.binary_join_element_wise(times, suffix, pa.scalar(b"", times.type)).view(pa.large_string())
+        return None, first_refused(strings, convert)

@@ -44,6 +44,28 @@ def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -
     return rows, boundary
 
 
+@kernel
+def next_row_of_full_lines(data: Array, at: int, separator: int, quote: int, width: int) -> tuple[int, int]:
+    """Find the next row that spans lines, most of which have `width` fields if quotes are ignored. Gives its edges."""
+    n = len(data)
+    while at < n:
+        start, quoted_until = at, -1
+        lines = full_lines = separators = 0
+        while at < n:
+            byte = data[uint64(at)]
+            if byte == quote and at > quoted_until and (at == start or data[at - 1] == separator):
+                quoted_until = fields.closing_quote(data, at, n, quote)[0]
+            separators += byte == separator
+            at += 1
+            if byte == LF:
+                lines, full_lines, separators = lines + 1, full_lines + (separators == width - 1), 0
+                if at > quoted_until:
+                    break
+        if full_lines > 1 and 2 * full_lines > lines:
+            return start, at
+    return n, n
+
+
 @scalar
 def _read(
     data: Array, span: int, rules: Array, field: int, null_edges: Array, null_bytes: Array, misfits: Array
@@ -119,6 +141,9 @@ def parse_rows(
             continue
         row_start, field, ended = at, 0, False
         while not ended:
+            if field == width and fields.trailing_spaces_end(data, at, separator) > at:
+                at = fields.trailing_spaces_end(data, at, separator)
+                break
             if field == width:
                 return row, short_rows, first_short, fields.TOO_MANY_FIELDS, row_start
             state, word, end = _plain_field(data, at, separator, rules, uint64(field))

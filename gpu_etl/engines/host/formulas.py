@@ -14,7 +14,8 @@ from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Counted
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.text_and_times import PER_SECOND
+from gpu_etl.engines.host.text_order import TextOrder, is_iso_time
+from gpu_etl.engines.times import PER_SECOND
 from gpu_etl.errors import RowFault, WorkflowError
 from gpu_etl.names import suggest
 from gpu_etl.schema import ColumnSchema
@@ -93,6 +94,10 @@ def _sort(array: pa.Array) -> str:
     if pa.types.is_null(kind) or pa.types.is_list(kind):
         return "null" if pa.types.is_null(kind) else "a list"
     return "text" if buffers.is_text(array) else "a time" if pa.types.is_temporal(kind) else "a number"
+
+
+def _zero_if_null(times: pa.Array) -> pa.Array:
+    return times.fill_null(pa.scalar(0, times.type))
 
 
 class _Evaluation:
@@ -195,7 +200,10 @@ class _Evaluation:
     def _arithmetic(self, node: ast.expr, op: type, left: pa.Array, right: pa.Array, live: Array) -> pa.Array:
         sorts = _sort(left), _sort(right)
         if op is ast.Sub and sorts == ("a time", "a time"):
-            span = pc.subtract_checked(left, right)
+            # What lies under a null, such as pandas' NaT, may overflow.
+            is_known = pc.and_(left.is_valid(), right.is_valid())
+            span = pc.subtract_checked(*(_zero_if_null(side) for side in (left, right)))
+            span = pc.if_else(is_known, span, None)
             return pc.divide(span.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[span.type.unit])
         if op is ast.Add and sorts == ("text", "text"):
             return pc.binary_join_element_wise(left, right, "")
@@ -233,9 +241,18 @@ class _Evaluation:
         advice = "Write `is None`" if "null" in (_sort(a), _sort(b)) else "If a type is wrong, declare it in `dtypes`"
         if _sort(a) != _sort(b) or _sort(a) in ("null", "a list"):
             raise self._refusal(node, f"compares {_sort(a)} with {_sort(b)}. {advice}")
+        if _sort(a) == "text" and not isinstance(op, ast.Eq | ast.NotEq):
+            a, b = self._sort_keys([left, right], [a, b], live)
         if a.type != b.type and pa.uint64() in (a.type, b.type) and all(pa.types.is_integer(v.type) for v in (a, b)):
             a, b = a.cast(pa.decimal128(20)), b.cast(pa.decimal128(20))
         return _COMPARISONS[type(op)](*self._alike(node, [a, b], live))
+
+    def _sort_keys(self, nodes: Sequence[ast.expr], texts: Sequence[pa.Array], live: Array) -> list[pa.Array]:
+        """Give what stands for each of these texts when they are compared with each other."""
+        constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        are_times = any(isinstance(value, str) and is_iso_time(value) for value in constants)
+        orders = [TextOrder(ast.unparse(node), is_of_times=are_times) for node in nodes]
+        return [order.sort_keys(pc.if_else(live, own, None)) for order, own in zip(orders, texts, strict=True)]
 
     def _suited(self, node: ast.expr, value: pa.Array, other: pa.Array) -> pa.Array:
         """A constant, as the type of what it is compared with."""
@@ -257,7 +274,13 @@ class _Evaluation:
         if name == "coalesce":
             return pc.coalesce(*self._alike(node, values, live))
         if name in _OF_MANY and values[1:]:
-            return _OF_MANY[name](*self._alike(node, values, live), skip_nulls=False)
+            values = self._alike(node, values, live)
+            keys = self._sort_keys(arguments, values, live) if _sort(values[0]) == "text" else values
+            best = _OF_MANY[name](*keys, skip_nulls=False)
+            if keys is values:
+                return best
+            is_best = pc.make_struct(*(pc.equal(key, best) for key in keys))
+            return pc.case_when(is_best, *values)
         if name in _TEXT_TESTS and len(values) == 2 and isinstance(word := getattr(arguments[1], "value", 0), str):
             return _TEXT_TESTS[name](values[0], word)
         if values[1:] or name in (*_OF_MANY, *_TEXT_TESTS):

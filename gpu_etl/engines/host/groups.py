@@ -16,11 +16,13 @@ from gpu_etl.engines.base import Column
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.text_and_times import ticks_per_second
+from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.host.tuples import words_of
 from gpu_etl.errors import RowFault
 
 OF_NUMBERS = ("sum", "mean", "median", "std", "var")
 AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)
+_LOW_HALF = 2**32 - 1
 
 
 def _order(columns: Sequence[pa.Array], descending: bool = False) -> Array:
@@ -71,6 +73,14 @@ class Groups:
             return np.bincount(self.numbers, values, len(self.starts))
         return np.add.reduceat(values, self.starts, dtype=np.int64)
 
+    def rounded_sums(self, values: Array) -> Array:
+        """Sum each group as float64. Integers are added exactly, in two halves, and only the result is rounded."""
+        if values.dtype.kind == "f":
+            return self.sums(values.astype(np.float64))
+        words = values if values.dtype == np.uint64 else values.astype(np.int64)
+        high, low = (self.sums(half.astype(np.int64)) for half in (words >> 32, words & _LOW_HALF))
+        return (high + (low >> 32)) * 2.0**32 + (low & _LOW_HALF)
+
 
 @dataclass(frozen=True)
 class Aggregate:
@@ -79,6 +89,7 @@ class Aggregate:
     label: str
     column: str
     ascending: bool = True
+    text_order: TextOrder | None = None  # for the lowest and the highest of text
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
         if self.label in ("first", "last"):
@@ -93,7 +104,8 @@ class Aggregate:
         if self.label in ("min", "max") and _has_no_twins(values):
             return self._extreme(groups, values, counts)
         if self.label in ("min", "max", "median", "nunique"):
-            return self._by_rank(groups, _take(values, _order([pa.array(groups.numbers), values])), counts)
+            rising = _order([pa.array(groups.numbers), self._sort_keys(groups, values)])
+            return self._by_rank(groups, _take(values, rising), counts)
         numbers = np.where(buffers.present(values), buffers.values(values), 0)
         if self.label == "sum" and numbers.dtype.kind != "f":
             exact = groups.sums(numbers.astype(np.int64))
@@ -102,13 +114,19 @@ class Aggregate:
                 raise RowFault(int(wrapped[0]), before, ".\nCast the column to float64 first.")
             return buffers.to_array(exact, pa.int64(), counts > 0)
         with np.errstate(all="ignore"):
-            reals = numbers.astype(np.float64)
-            result = groups.sums(reals) / (1 if self.label == "sum" else counts)
-            if self.label in ("sum", "mean"):
-                return _reals(result, counts > 0)
-            apart = np.where(buffers.present(values), reals - result[groups.numbers], 0)
-            variance = groups.sums(apart * apart) / (counts - 1)
+            if self.label == "sum":
+                return _reals(groups.rounded_sums(numbers), counts > 0)
+            if self.label == "mean":
+                return _reals(groups.rounded_sums(numbers) / counts, counts > 0)
+            variance = _variances(groups, values, counts)
             return _reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
+
+    def _sort_keys(self, groups: Groups, values: pa.Array) -> pa.Array:
+        try:
+            return self.text_order.sort_keys(values) if self.text_order else values
+        except RowFault as fault:
+            fault.row = int(groups.numbers[fault.row])
+            raise
 
     def _extreme(self, groups: Groups, values: pa.Array, counts: Array) -> Column:
         numbers = buffers.values(values)
@@ -126,9 +144,26 @@ class Aggregate:
             return pa.array(groups.sums((changes(rising) | groups.is_first) & buffers.present(rising)), pa.int32())
         if self.label != "median":
             return at((counts - 1) * (self.label == "max"))
-        low, high = (buffers.values(at(rank)).astype(np.float64) for rank in ((counts - 1) // 2, counts // 2))
+        low, high = (buffers.values(at(rank)) for rank in ((counts - 1) // 2, counts // 2))
+        if low.dtype.kind != "f":  # halved first, so that the sum is exact and cannot overflow
+            return _reals(low // 2 + high // 2 + (low % 2 + high % 2) / 2, counts > 0)
         with np.errstate(all="ignore"):
-            return _reals(low / 2 + high / 2, counts > 0)
+            return _reals(low.astype(np.float64) / 2 + high.astype(np.float64) / 2, counts > 0)
+
+
+def _variances(groups: Groups, values: pa.Array, counts: Array) -> Array:
+    """Give each group's sample variance. `values` are in the groups' order."""
+    is_present = buffers.present(values)
+    reals = np.where(is_present, buffers.values(values), 0).astype(np.float64)
+    if pa.types.is_integer(values.type):
+        # Large integers are measured from one of their group, before float64 rounds their differences away.
+        last_present = np.maximum.reduceat(np.where(is_present, np.arange(len(values)), 0), groups.starts)
+        origin_rows = last_present[groups.numbers]
+        is_large = is_present & (np.abs(reals[origin_rows]) >= 2.0**52)
+        reals = np.where(is_large, _differences(values, _take(values, origin_rows)), reals)
+    means = groups.sums(reals) / counts
+    deviations = np.where(is_present, reals - means[groups.numbers], 0)
+    return groups.sums(deviations * deviations) / (counts - 1)
 
 
 def _has_no_twins(values: pa.Array) -> bool:

@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.engines import times
 from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
 from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.times import PER_SECOND
 from gpu_etl.errors import RowFault, WorkflowError
 
-PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 PARTS = {
     "year": pc.year,
     "quarter": pc.quarter,
@@ -22,6 +23,7 @@ PARTS = {
     "second": pc.second,
 }
 _YEARS = -62135596800, 253402300800  # 1 to 9999, in seconds
+_YEAR_3000 = 32_503_680_000
 
 
 def split_text(separator: str, text: pa.Array) -> pa.Array:
@@ -31,8 +33,8 @@ def split_text(separator: str, text: pa.Array) -> pa.Array:
 
 def check_zone(zone: str) -> None:
     try:
-        pc.hour(pa.array([0], pa.timestamp("s", zone)))
-    except pa.ArrowException:
+        times.zone_named(zone)
+    except (KeyError, ValueError, OSError):
         raise WorkflowError(f"'{zone}' is not a time zone. Give a name such as Europe/Oslo.") from None
 
 
@@ -51,12 +53,33 @@ def local_times(name: str, unit: str, zone: str | None, column: pa.Array) -> pa.
                 f", which in {unit} since 1970 is not in the years 1 to 9999.\nSet `unit` to s, ms, us or ns.",
             )
         values = buffers.to_array(seconds.astype(np.int64), pa.timestamp("s"), buffers.present(values))
-    zoned = values.cast(pa.timestamp(values.type.unit, zone or values.type.tz))
-    return with_elements(column, pc.local_timestamp(zoned))
+    return with_elements(column, times.to_clock(values, zone or values.type.tz))
 
 
-def time_part(part: str, times: pa.Array) -> pa.Array:
-    return with_elements(times, PARTS[part](elements(times)).cast(pa.int32()))
+def parse_times(name: str, pattern: str, dtype: str, column: pa.Array) -> pa.Array:
+    """Read text or whole numbers by an operator's `format`. Raises RowFault."""
+    values = elements(column)
+    parsed, element = times.from_pattern(values, pattern, dtype)
+    if parsed is None:
+        before = f"Column {name} holds {values[element].as_py()!r:.60}"
+        after = f", which does not fit the `format` {pattern} as a {dtype}.\nCorrect one of them."
+        raise RowFault(row_of_element(column, element), before, after)
+    return with_elements(column, parsed)
+
+
+def as_seconds(name: str, column: pa.Array) -> pa.Array:
+    """Pass on numbers that are taken for seconds since 1970, and raise RowFault at one that is too large for that."""
+    values = elements(column)
+    is_too_large = pc.greater(pc.abs(values.cast(pa.float64(), safe=False)), _YEAR_3000)
+    if (element := is_too_large.index(True).as_py()) >= 0:
+        before = f"Column {name} holds {values[element]}"
+        after = ", which as seconds since 1970 is past the year 3000.\nSet `unit` to s, ms, us or ns."
+        raise RowFault(row_of_element(column, element), before, after)
+    return column
+
+
+def time_part(part: str, column: pa.Array) -> pa.Array:
+    return with_elements(column, PARTS[part](elements(column)).cast(pa.int32()))
 
 
 def ticks_per_second(kind: pa.DataType) -> float:

@@ -27,6 +27,14 @@ def to_float(value: int, flip: int) -> float:
 
 
 @scalar
+def distance(value: int, origin: int, flip: int) -> float:
+    """Give value - origin, rounded once. In uint64, the larger less the smaller cannot overflow."""
+    if (value ^ flip) >= (origin ^ flip):
+        return float64(uint64(value) - uint64(origin))
+    return -float64(uint64(origin) - uint64(value))
+
+
+@scalar
 def to_int(value: float, flip: int) -> int:
     return int64(value - TWO_63) ^ flip if value >= TWO_63 else int64(value)
 

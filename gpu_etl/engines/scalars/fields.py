@@ -13,7 +13,7 @@ from gpu_etl.engines.scalars import decimals, parsing
 from gpu_etl.engines.text_layout import NOTHING_IS_BLANK, Flaw
 
 LF, CR = b"\n\r"
-TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE, _ = (int(flaw) for flaw in Flaw)
+TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE, *_ = (int(flaw) for flaw in Flaw)
 # The word of a TEXT or a TIME is its span, and that of a float its bits.
 SKIP, TEXT, TIME, FLOAT32, FLOAT64, SIGNED, UNSIGNED, HEX, BOOL = range(9)
 # The columns of `rules`, which has a row for each field of the file. SHORTCUT is the kind to try a fast path for.
@@ -29,6 +29,12 @@ def blank_line_end(data: Any, at: int, filler: int) -> int:
     while end < len(data) and (data[end] == filler or data[end] == parsing.SPACE or data[end] == CR):
         end += 1
     return end + 1 if filler != NOTHING_IS_BLANK and end < len(data) and data[end] == LF else at
+
+
+@scalar
+def trailing_spaces_end(data: Any, at: int, separator: int) -> int:
+    """Where the next line starts if the separator is a space and only spaces are left of this one, else `at`."""
+    return blank_line_end(data, at, separator) if separator == parsing.SPACE else at
 
 
 @scalar

@@ -92,6 +92,8 @@ def _instruction(codes: Array, k: int, whole: int, real: float, present: bool) -
         real = math.clamp_float(real, x, y)
     elif code == chain.TO_FLOAT:
         real = math.to_float(whole, flip)
+    elif code == chain.DISTANCE:
+        real = math.distance(whole, a, flip)
     elif code == chain.TO_INT:
         whole = math.to_int(real, flip)
     elif code == chain.LOG:

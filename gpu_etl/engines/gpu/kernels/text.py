@@ -122,7 +122,7 @@ def _parse_line(
             marks[slot, HAS_NULLS] = 1
         elif state != fields.PRESENT or (rules[field, fields.KIND] == fields.TEXT and not fields.is_utf8(data, word)):
             marks[slot, FOR_HOST] = 1
-    if not ended:
+    if not ended and fields.trailing_spaces_end(data, at, separator) == at:
         marks[len(marks) - 1, FOR_HOST] = 1
     return short
 

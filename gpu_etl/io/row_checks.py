@@ -1,0 +1,117 @@
+"""Text that parses, but not into the rows that its author meant: stray quotes, a header again, a total, a cut."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from gpu_etl.engines.cpu.text import rows_over_several_lines
+from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect
+from gpu_etl.io.ambiguity import ambiguous
+from gpu_etl.io.recoding import UNIT_SEPARATOR
+
+TAIL_BYTES = 1 << 16
+NUMBER = re.compile(r" *[+-]?(\d+([.,]\d*)?([eE][+-]?\d+)?|\.\d+) *")
+_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
+_NOTE = re.compile(r"\(?\d+ rows?\b|```|(source|note|generated|exported)s?\b.* ", re.IGNORECASE)
+
+Rows = Sequence[Sequence[str]]
+
+
+def split_rows(text: str, separator: str, quote: str, most: int = -1) -> list[list[str]]:
+    """Split a little text into fields, up to `most` rows that are not blank. A blank line gives an empty row."""
+    if len(separator) > 1:
+        text, separator = text.replace(separator, UNIT_SEPARATOR), UNIT_SEPARATOR
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    lines = io.StringIO(re.sub("\r(?!\n)", " ", text), newline="")
+    rows, filled = [], 0
+    with suppress(csv.Error):  # a field is longer than the csv module takes
+        for row in csv.reader(lines, delimiter=separator, quotechar=quote or None, quoting=quoting):
+            rows.append(row)
+            filled += bool(row)
+            if filled == most:
+                break
+    return rows
+
+
+def find_swallowed_rows(data: Any, dialect: Dialect) -> int | None:
+    """Give the offset of the first row in which a quoted field holds what look like whole rows of the table."""
+    for start, stop in rows_over_several_lines(data, dialect):
+        text = bytes(data[start:stop]).decode(errors="replace")
+        first, *others = filter(None, split_rows(text, dialect.separator, "", 100))
+        numbers = [column for column, field in enumerate(first) if NUMBER.fullmatch(field)]
+        alike = [row for row in others if _is_like_a_row(row, numbers, dialect.fields)]
+        # Two lines of two words each are more often an address.
+        is_telling = numbers or dialect.fields > 2 or len(alike) > 2 or dialect.separator == "\t"
+        if is_telling and len(alike) > len(others) * 3 // 4:
+            return start
+    return None
+
+
+def _is_like_a_row(fields: Sequence[str], number_columns: Sequence[int], width: int) -> bool:
+    is_prose = all(field.startswith(" ") for field in fields[1:])
+    if len(fields) != width or is_prose:
+        return False
+    return all(fields[n] in ("", *NUMBER_NULLS) or NUMBER.fullmatch(fields[n]) for n in number_columns)
+
+
+def find_header_again(data: Any, header: bytes, dialect: Dialect) -> int | None:
+    """Give the offset of the first row that repeats the header, as in files that were joined end to end."""
+    found = re.search(rb"(?m)^(?:\xef\xbb\xbf)?%b\r?$" % re.escape(header), data) if header in bytes(data) else None
+    if found is None or (dialect.quote and bytes(data[: found.start()]).count(dialect.quote.encode()) % 2):
+        return None  # if it is there, it is inside a quoted field
+    return found.start()
+
+
+def check_ending(file: str, tail: bytes, dialect: Dialect, columns: int) -> None:
+    """Refuse a file whose last row is cut short, or is a total or a note. `tail` is the last TAIL_BYTES of its rows."""
+    text = tail.decode(errors="replace")
+    if len(tail) == TAIL_BYTES:
+        text = text.partition("\n")[2]
+    rows = [row for row in split_rows(text, dialect.separator, dialect.quote) if "".join(row).strip()]
+    last_line = text.rstrip().rpartition("\n")[2]
+    if len(rows) < 2 or (dialect.quote and last_line.count(dialect.quote) % 2):
+        return
+    *others, last = rows
+    has_line_end = "\n" in text[len(text.rstrip()) :]
+    if not has_line_end and len(last) < columns <= min(map(len, others)):
+        problem = f"has {len(last)} of {columns} fields and no line end, so the file seems to be cut short"
+    elif _is_total(last, others):
+        problem = "looks like a total"
+    elif _is_note(last, others):
+        problem = "looks like a note below the table"
+    else:
+        return
+    raise ambiguous(
+        f"The last row of {file} ({last_line!r:.80}) {problem}.",
+        "`skip_footer` to 1 to leave that row out",
+        "`skip_footer` to 0 if it is data like the others",
+    )
+
+
+def _is_note(last: Sequence[str], others: Rows) -> bool:
+    """Tell a line of words below the table, such as psql's "(5 rows)", from a row that has only its first value."""
+    if any(field.strip() for field in last[1:]) or min(map(len, others)) < 2:
+        return False
+    is_below_numbers = all(NUMBER.fullmatch(row[0]) for row in others) and last[0] not in NUMBER_NULLS
+    return bool(_NOTE.match(last[0])) or (is_below_numbers and not NUMBER.fullmatch(last[0]))
+
+
+def _is_total(last: Sequence[str], others: Rows) -> bool:
+    filled = {column: field for column, field in enumerate(last) if field.strip()}
+    above = {column: [row[column] for row in others if column < len(row) and row[column].strip()] for column in filled}
+    words = [column for column, field in filled.items() if not NUMBER.fullmatch(field)]
+    if len(last) < 2 or not words or not _TOTAL.fullmatch(filled[words[0]]) or filled[words[0]] in above[words[0]]:
+        return False
+    numbers = {n: list(map(_number, above[n])) for n in filled if above[n] and all(map(NUMBER.fullmatch, above[n]))}
+    if words[0] in numbers:
+        return True
+    # "Total" may also be a word or a brand. A true total is no less than the sum of the rows that we see.
+    sums = [(_number(filled[column]), sum(values)) for column, values in numbers.items() if column not in words]
+    return len(words) == 1 and any(abs(total) >= 0.999 * abs(seen) > 0 for total, seen in sums)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))

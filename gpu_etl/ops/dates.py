@@ -1,0 +1,123 @@
+"""Times as features, and what the operators on times share: the unit of a time that is a number."""
+
+import math
+import re
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Annotated
+
+from gpu_etl.dtypes import NUMBERS, TIMESTAMP
+from gpu_etl.engines import steps, times
+from gpu_etl.engines.base import Column
+from gpu_etl.engines.host import OnHost, text_and_times
+from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.io.read_options import TimeFormat
+from gpu_etl.names import suggest
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, new_column
+from gpu_etl.ops.convert import parsing_by
+from gpu_etl.schema import ColumnSchema
+from gpu_etl.validation import Words, one_of
+
+Unit = Annotated[str, one_of(*times.PER_SECOND)]
+
+_YEAR, _SHORT_YEAR, _MONTH = r"(19|20)\d\d", r"\d\d", "(0[1-9]|1[0-2])"
+_DAY, _HOUR, _MINUTE = r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d"
+_SPELT_DATES = {
+    "%Y%m%d": _YEAR + _MONTH + _DAY,
+    "%y%m%d%H": _SHORT_YEAR + _MONTH + _DAY + _HOUR,
+    "%Y%m%d%H": _YEAR + _MONTH + _DAY + _HOUR,
+    "%Y%m%d%H%M": _YEAR + _MONTH + _DAY + _HOUR + _MINUTE,
+    "%Y%m%d%H%M%S": _YEAR + _MONTH + _DAY + _HOUR + _MINUTE + _MINUTE,
+    "%Y%m": _YEAR + _MONTH,
+    "%y%m%d": _SHORT_YEAR + _MONTH + _DAY,
+}
+_DAY_NUMBERS = range(10_000, 60_000)  # recent dates, counted from 1970 or, as spreadsheets do, from 1900
+_CALENDAR_PARTS = frozenset(["year", "quarter", "month", "week", "day", "dayofyear"])
+
+
+def refuse_spelt_dates(op: Operator, inputs: Inputs, column: ColumnSchema) -> None:
+    """Refuse a column of numbers, for which no unit is given, if its first values spell dates such as 20220408."""
+    digits = [f"{number:.0f}" for number in inputs.first_numbers(column.name)]
+    for pattern, spelling in _SPELT_DATES.items():
+        if digits and all(re.fullmatch(spelling, number) for number in digits):
+            raise WorkflowError(
+                f"{type(op).__name__} takes numbers for seconds since 1970, but those of column {column.name} spell "
+                f"dates, such as {digits[0]}.\nGive the column the pattern '{pattern}' in the read option "
+                "`time_format`; or set `unit` if they do count time."
+            )
+
+
+def seconds_check(op: Operator, column: ColumnSchema) -> OnHost:
+    """Make the computation that passes on a column for which no unit is given, unless it is plainly not seconds."""
+    return OnHost(type(op).__name__, partial(text_and_times.as_seconds, column.name))
+
+
+@dataclass(frozen=True)
+class DateParts(Operator):
+    """Give `<column>_<part>` as int32, from times, text, or numbers of `unit`s since 1970. Nulls stay null.
+
+    Text is ISO 8601, or as `format` says. With no `unit`, numbers have to look like seconds.
+
+    >>> import gpu_etl as ge, pyarrow as pa
+    >>> ge.Workflow(["ts"] >> DateParts(["weekday", "hour"])).transform(pa.table({"ts": [7200]})).to_pydict()
+    {'ts_weekday': [3], 'ts_hour': [2]}
+    """
+
+    saved_if_set = ("format",)
+    cast_advice = "Text is read as ISO 8601. Give any other spelling as `format`, or in the read option `time_format`"
+
+    parts: Words = ("year", "month", "day", "weekday", "hour")
+    _: KW_ONLY
+    unit: Unit | None = None
+    timezone: str | None = None
+    format: TimeFormat | None = None
+
+    @property
+    def takes_fractions(self) -> bool:  # type: ignore[override]
+        return self.format is None
+
+    def check(self) -> None:
+        for part in self.parts or [""]:
+            if part not in text_and_times.PARTS:
+                raise OptionError(f"'{part}' is not a part. {suggest(part, text_and_times.PARTS)}", ("parts",))
+        if self.timezone is not None:
+            text_and_times.check_zone(self.timezone)
+        if self.format and self.unit:
+            raise OptionError("give either `unit` or `format`.", ("format",))
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        outputs = []
+        for column in flatten(inputs):
+            casts = [steps.Cast(TIMESTAMP)] if column.dtype == "string" and not self.format else []
+            local = partial(_local_times, self._reading(inputs, column), column.name, self.unit or "s", self.timezone)
+            compute = OnHost("DateParts", local)
+            for part in self.parts:
+                schema = replace(new_column(column, f"{column.name}_{part}", "int32"), is_list=column.is_list)
+                taken = OnHost("DateParts", partial(text_and_times.time_part, part))
+                outputs.append(Output(schema, column.name, casts, compute, then=[taken], is_always_whole=True))
+        return outputs
+
+    def _reading(self, inputs: Inputs, column: ColumnSchema) -> OnHost | None:
+        """Give what has to parse or check the column before it is taken for times."""
+        if column.dtype == "bool":
+            raise WorkflowError(f"DateParts needs times, but column {column.name} is bool.")
+        if self.format:
+            return parsing_by(self.format, column, TIMESTAMP)
+        if column.dtype not in NUMBERS or self.unit:
+            return None
+        refuse_spelt_dates(self, inputs, column)
+        self._refuse_day_numbers(inputs, column)
+        return seconds_check(self, column)
+
+    def _refuse_day_numbers(self, inputs: Inputs, column: ColumnSchema) -> None:
+        numbers = inputs.first_numbers(column.name)
+        are_days = numbers and all(number in _DAY_NUMBERS for number in map(int, filter(math.isfinite, numbers)))
+        if are_days and not _CALENDAR_PARTS.isdisjoint(self.parts):
+            raise WorkflowError(
+                f"As seconds, the numbers of column {column.name} all fall on the first day of 1970. They seem to "
+                "count days.\nTurn them into seconds with an Expression; or set `unit` if they are right as they are."
+            )
+
+
+def _local_times(reading: OnHost | None, name: str, unit: str, zone: str | None, column: Column) -> Column:
+    return text_and_times.local_times(name, unit, zone, reading.function(column) if reading else column)
