@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -99,6 +100,16 @@ def stray_word(texts: pa.Array, marks: Marks = PLAIN) -> str | None:
         return None
     are_few = len(odd) * 4 <= len(values)
     return odd[0].as_py() if are_few or pc.all(pc.match_substring_regex(values, _AMOUNT)).as_py() else None
+
+
+def misordered_numbers(texts: pa.Array) -> str | None:
+    """Name two values that are in the wrong order as text, if most of these are numbers."""
+    values = texts.drop_null()
+    numbers = values.filter(pc.match_substring_regex(values, PLAIN.pattern)).to_pylist()
+    if len(numbers) * 2 <= len(values):
+        return None
+    wrong = (f"'{first}' beside '{then}'" for first, then in pairwise(sorted(numbers)) if float(first) > float(then))
+    return next(wrong, None)
 
 
 def advice_on(word: str) -> str:

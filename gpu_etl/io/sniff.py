@@ -35,14 +35,16 @@ _JSON = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*$)', re.MULTILINE)
 _NOT_TABLES = {
     r'\s*\[\s*\{\s*"': "one JSON array. Write it as JSON Lines, with an object on each line",
     r"\s*\[?\{\s*u?'[^']*'\s*:": "not JSON, but Python's dictionaries. Write each line with json.dumps",
+    r"(\s*[\[(][^])\n]*,[^])\n]*[])],?\r?\n){2}": "a list on each line, and no table. Save it as CSV or JSON Lines",
     r"(?i)\s*<(\?xml|!doctype|html)": "XML or a web page, and no table. Download or export the data itself",
 }
 _COMMENTS = r"(?:(?:#(?:[ #\t][^\n]*|\r?)|%[ %][^\n]*)\n)+"  # as SNAP, KONECT and NumPy put them above their rows
 _DECIMAL_COMMA = re.compile(r" *[+-]?\d*,\d+([eE][+-]?\d+)? *")
+_NUMBERS_BETWEEN_COLONS, _CLOCK = re.compile(r"[\d.]+(:[\d.]+)+"), re.compile(r"\d\d?(:[0-5]\d)+(\.\d+)?")
 # Words that are far more often a column's name than a value.
 _COLUMN_WORDS = re.compile(
     "(ad|address|age|answer|author|brand|category|city|class|code|colou?r|comment|content|country|customer|date|day"
-    "|description|device|dst|email|entity|event|feature|gender|genre|group|head|id|item|key|kind|label|language|movie"
+    "|description|device|dst|email|entity|event|feature|first|gender|genre|group|head|id|item|key|kind|label|language|last|movie"
     "|name|node|note|object|page|predicate|product|query|question|region|relation|review|session|sku|source|src|state"
     "|status|subject|tag|tail|target|text|time|title|token|type|url|user|value|word)(s|id|name)?|[a-z]"
 )
@@ -202,6 +204,8 @@ def _has_spaced_fields(file: InputFile, text: str, options: ReadOptions) -> bool
     are_words = is_table and len(rows) > 2 and len(rows[0]) > 2 and all(word.islower() for row in body for word in row)
     are_numbers = len(widths) > 1 and all(NUMBER.fullmatch(word) for row in rows for word in row)
     marks = [mark for mark in "^~\x01\x1f" if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]]
+    if all(_NUMBERS_BETWEEN_COLONS.fullmatch(line) for line in lines) and not all(map(_CLOCK.fullmatch, lines)):
+        marks.append(":")
     if are_words or are_numbers or marks:
         raise ambiguous(
             f"{file.name} has no usual separator, but its lines seem to have fields in them ({lines[0]!r:.60}).",
@@ -343,13 +347,16 @@ def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
     # A title can be as wide as the table, and then looks just like a header with a row of units below it.
     for number in range(titles + 1, min(len(rows) - 1, MOST_TITLES)):
         row = [name.strip() for name in rows[number]]
-        if any(map(NUMBER.fullmatch, [*row, *rows[number - 1]])) or row == header:
+        if any(map(NUMBER.fullmatch, row)) or row == header:
             break
         if _is_named(row, options) and not _is_named(header, options):
             return number
-        if _count_words_above_numbers(row, rows[number + 1 :], options) > (0 if _looks_like_names(row) else 1):
+        signs = _count_words_above_numbers(row, rows[number + 1 :], options)
+        if _looks_like_names(row):
+            signs += 1 if any(map(_is_column_word, header)) or min(map(len, row)) < 2 else 2
+        if signs > 1:
             raise ambiguous(
-                f"{file} has words above its numbers on two lines: {abbreviate(header, 4)}; and {abbreviate(row, 4)}.",
+                f"{file} has two lines that may be its header: {abbreviate(header, 4)}; and {abbreviate(row, 4)}.",
                 f"`skip_rows` to {number} if the second is the header",
                 f"`skip_rows` to {number + 1} and `names` to the columns if the first is",
                 "`skip_rows` to 0 if the second is data",

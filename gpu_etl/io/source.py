@@ -20,7 +20,7 @@ from gpu_etl.findings import Findings
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.float_keys import GUESSED_FLOAT
 from gpu_etl.io.folder_columns import folder_columns
-from gpu_etl.io.number_marks import stray_word
+from gpu_etl.io.number_marks import misordered_numbers, stray_word
 from gpu_etl.io.partition import Partition, ReadType, Restart
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.names import suggest
@@ -80,16 +80,17 @@ class Source(ABC):
             self.float_keys |= {name}
 
     def text_order(self, name: str, read_as: ReadType) -> TextOrder:
-        """Give the way to sort a column of text. It refuses a column of numbers that a stray word has made text."""
-        evidence = self.stray_words.get(name) if read_as.origin == "guessed" else None
-        if read_as.origin == "stored" and (word := stray_word(self.first_values(name))):
-            evidence = f"'{word:.40}'"
-        if evidence:
-            raise DataError(
-                f"Column {name} looks like numbers, but holds {evidence}, and so would be put in order as text.\n"
-                "Correct the value or list it in `null_values`, and declare the column's type in `dtypes`; or declare "
-                "it a string if that is what it is."
-            )
+        """Give the way to sort a column of text. It refuses one of numbers, unless the user has declared it text."""
+        if read_as.origin in ("guessed", "stored"):
+            texts = self.first_values(name)
+            word = stray_word(texts)
+            evidence = self.stray_words.get(name) or (word and f"'{word:.40}'") or misordered_numbers(texts)
+            if evidence:
+                raise DataError(
+                    f"Column {name} looks like numbers, but holds {evidence}, and would be put in order as text.\n"
+                    "Declare its type in `dtypes`, and list any word that means null in `null_values`; or declare it "
+                    "a string if that is what it is."
+                )
         return TextOrder(name, is_declared=read_as.origin == "declared")
 
     @cached_property

@@ -108,6 +108,14 @@ AMBIGUOUS = {
     "a note": ("a,b\n1,10\n1,11\n2,10\n\nBy the shop,\n", "a note", {"skip_footer": 1}, PAIRS),
     "a total of names": ("a,b\nx,1\ny,2\nTOTAL,3\n", "`skip_footer`", {"skip_footer": 1}, [("x", 1), ("y", 2)]),
     "a wide title": ("Sales,March\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
+    "a title with a year": ("Sales,2026\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
+    "a title above words": (
+        "Exported,today\nuser,city\nann,oslo\n",
+        "`skip_rows`",
+        {"skip_rows": 1},
+        [("ann", "oslo")],
+    ),
+    "colons": ("1:10\n1:11\n2:100\n", "`sep` to ':'", {"sep": ":"}, [(1, 10), (1, 11), (2, 100)]),
     "thousands": ("a;b\n1,234;x\n", "`thousands` to ','", {"thousands": ","}, [(1234, "x")]),
     "decimals": ("a;b\n1,234;x\n", "`decimal` to ','", {"decimal": ","}, [(1.234, "x")]),
     "a late mark": (
@@ -139,12 +147,13 @@ def test_quotes_far_apart_do_not_swallow_the_rows_between(part_size, engine):
     ("text", "message"),
     [
         ("{'asin': 'A1', 'price': 3.5}\n{'asin': 'A2', 'price': 4.5}\n", "not JSON"),
+        ("[1, 2, 3]\n[4, 5, 6]\n", "a list on each line"),
         ("<!DOCTYPE html>\n<p>Sign in, please</p>\n", "web page"),
         (("a,b\n" + "x,9\n" * 9) * 2, "line 11: the header comes again"),
         (zipped(train="a\n1\n", test="a\n2\n"), "zip archive of 2 files"),
         (b"n,w\n" + b"1,a\n" * 300_000 + b"2,caf\xe9\n", "line 300,002.*`encoding`"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_not_one_table_is_refused(text, message):
     with pytest.raises(ge.DataError, match=message):

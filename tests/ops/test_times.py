@@ -121,6 +121,14 @@ def test_numbers_that_a_stray_word_made_text_order_no_rows():
     assert result(HISTORY, ge.Dataset("log.csv", null_values=["soon"]))["item_list"] == [[0, 1, 2, 3, 4]]
 
 
+def test_numbers_that_are_stored_as_text_order_no_rows_until_they_have_a_type():
+    seconds = ["999999999", "1000000000"]
+    with pytest.raises(ge.DataError, match="'1000000000' beside '999999999'"):
+        result(HISTORY, events(seconds))
+    assert result(HISTORY, events(seconds, dtypes={"ts": "int64"}))["item_list"] == [[0, 1]]
+    assert result(HISTORY, events(["007", "010"]))["item_list"] == [[0, 1]]
+
+
 @pytest.mark.parametrize(("unit", "per_second"), [("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
 def test_numbers_in_another_unit_stop_until_it_is_given(unit, per_second):
     data = events([(1_649_408_076 + seconds) * per_second for seconds in (0, 10, 5000)])
@@ -161,6 +169,8 @@ def test_text_with_no_offset_is_in_the_zone_of_its_column(engine):
     assert result(["item"] >> ops.Filter("ts >= '2026-03-12T00:00Z'"), data)["item"] == []
     for boundary in ("2026-03-12", date(2026, 3, 12), datetime(2026, 3, 12), datetime(2026, 3, 11, 15, tzinfo=UTC)):
         assert items(data.split(column="ts", boundaries={"valid": boundary})["valid"]) == [1]
+    days = pa.table({"ts": times, "day": [date(2026, 3, 12)] * 2})
+    assert result(["ts"] >> ops.Expression("ts - day if ts >= day else -1.0"), days)["ts"] == [-1, 3600]
     declared = events(["2026-03-11 23:00", "2026-03-11T16:00Z"], dtypes={"ts": "timestamp[s, tz=Asia/Tokyo]"})
     assert declared.to_arrow()["ts"].to_pylist() == times[::-1]
 

@@ -15,7 +15,7 @@ from gpu_etl.engines.base import Counted
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.text_order import TextOrder, is_iso_time
-from gpu_etl.engines.times import PER_SECOND
+from gpu_etl.engines.times import PER_SECOND, from_clock
 from gpu_etl.errors import RowFault, WorkflowError
 from gpu_etl.names import suggest
 from gpu_etl.schema import ColumnSchema
@@ -98,6 +98,15 @@ def _sort(array: pa.Array) -> str:
 
 def _zero_if_null(times: pa.Array) -> pa.Array:
     return times.fill_null(pa.scalar(0, times.type))
+
+
+def _with_dates_in_zone(values: Sequence[pa.Array]) -> list[pa.Array]:
+    """Beside a time that has a zone, a date stands for its midnight in that zone."""
+    zone = next(filter(None, (getattr(value.type, "tz", None) for value in values)), None)
+    return [
+        from_clock(value.cast(pa.timestamp("s")), zone) if zone and pa.types.is_date(value.type) else value
+        for value in values
+    ]
 
 
 class _Evaluation:
@@ -184,6 +193,9 @@ class _Evaluation:
         known = [value for value in values if _sort(value) != "null"] or values
         if len(sorts := {_sort(value) for value in known}) > 1:
             raise self._refusal(node, f"mixes {' and '.join(sorted(sorts))}")
+        if sorts == {"a time"}:
+            values = _with_dates_in_zone(values)
+            known = [value for value in values if _sort(value) != "null"]
         if len({value.type for value in known}) == 1 or sorts != {"a number"}:
             return [value.cast(known[0].type) if _sort(value) == "null" else value for value in values]
         if any(pa.types.is_floating(value.type) for value in known):
@@ -200,6 +212,7 @@ class _Evaluation:
     def _arithmetic(self, node: ast.expr, op: type, left: pa.Array, right: pa.Array, live: Array) -> pa.Array:
         sorts = _sort(left), _sort(right)
         if op is ast.Sub and sorts == ("a time", "a time"):
+            left, right = _with_dates_in_zone([left, right])
             # What lies under a null, such as pandas' NaT, may overflow.
             is_known = pc.and_(left.is_valid(), right.is_valid())
             span = pc.subtract_checked(*(_zero_if_null(side) for side in (left, right)))
