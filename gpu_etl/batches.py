@@ -4,9 +4,10 @@ An epoch puts the row groups in a seeded order, and gives each rank an equal str
 stretch a window at a time, and shuffles within the window.
 """
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from gpu_etl.engines.arrow_types import elements, list_offsets, row_of_element
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.exports.columns import picked
+from gpu_etl.exports.columns import is_label, picked, picked_features
 from gpu_etl.io.commit import MANIFEST, read_marker
 from gpu_etl.io.files import InputFile
 from gpu_etl.io.location import Location, storage_errors
@@ -28,6 +29,8 @@ from gpu_etl.plan.fitted import source_columns
 from gpu_etl.schema import ColumnSchema, Schema, Tags
 from gpu_etl.validation import Count, Names, Options, Positive, Seed
 
+MATRICES = {"dense": "float32", "sparse": "int64", "labels": "float32", "weights": "float32"}
+
 
 class Batch(NamedTuple):
     dense: Any  # float32 (rows, columns)
@@ -35,6 +38,7 @@ class Batch(NamedTuple):
     labels: Any  # float32 (rows, columns)
     lists: dict[str, tuple[Any, Any]]  # values, and the rows + 1 offsets between which each row's lie
     vectors: dict[str, Any]  # float32 (rows, length)
+    weights: Any  # float32 (rows, columns)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class BatchOptions(Options):
     labels: Names | None = None
     lists: Names | None = None
     vectors: Names | None = None
+    weights: Names | None = None
 
     def check(self) -> None:
         if self.rank >= self.world_size:
@@ -74,7 +79,7 @@ class Batches:
         if source.format != "parquet":
             raise WorkflowError("A loader reads Parquet files. Write the rows with to_parquet first.")
         given = {
-            kind: picked(words, source_columns(source), kind)
+            kind: (picked if kind in ("labels", "weights") else picked_features)(words, source_columns(source), kind)
             for kind in Batch._fields
             if (words := getattr(options, kind)) is not None
         }
@@ -88,9 +93,24 @@ class Batches:
                 if column.dtype not in allowed or column.is_list != (kind in ("lists", "vectors")):
                     raise WorkflowError(f"Column {column.name} does not suit `{kind}`, by its type or by being a list.")
         self._groups = [group for file in source.files for group in _groups_of(file)]
-        self.rows = sum(group.stop for group in self._groups) // options.world_size
+        self._all_rows = sum(group.stop for group in self._groups)
+        self._require_a_batch()
+
+    def _require_a_batch(self) -> None:
         if not len(self._schema) or not len(self):
             raise DataError(f"There are {counted(self.rows, 'row')} of numbers for each rank, which make no batch.")
+
+    def for_rank(self, rank: int, world_size: int) -> "Batches":
+        """Give the batches of the same files for this rank."""
+        other = copy.copy(self)
+        other.options = replace(self.options, rank=rank, world_size=world_size)
+        other._require_a_batch()
+        return other
+
+    @property
+    def rows(self) -> int:
+        """The rows that each rank gets."""
+        return self._all_rows // self.options.world_size
 
     @property
     def table_sizes(self) -> dict[str, int]:
@@ -177,7 +197,8 @@ class Batches:
             for name in self.columns["lists"]
         }
         vectors = {name: vector(name) for name in self.columns["vectors"]}
-        return Batch(matrix("dense", "float32"), matrix("sparse", "int64"), matrix("labels", "float32"), lists, vectors)
+        matrices = {kind: matrix(kind, dtype) for kind, dtype in MATRICES.items()}
+        return Batch(**matrices, lists=lists, vectors=vectors)
 
 
 def _refuse_several_outputs(folder: Location) -> None:
@@ -193,9 +214,13 @@ def _refuse_several_outputs(folder: Location) -> None:
 def _kind(column: ColumnSchema) -> str | None:
     if column.dtype not in NUMBERS:
         return None
+    if Tags.WEIGHT in column.tags:
+        return None if column.is_list else "weights"
     if column.is_list:
         return "vectors" if Tags.EMBEDDING in column.tags else "lists"
-    return "labels" if Tags.TARGET in column.tags else "sparse" if Tags.CATEGORICAL in column.tags else "dense"
+    if is_label(column):
+        return "labels"
+    return "sparse" if Tags.CATEGORICAL in column.tags else "dense"
 
 
 def _groups_of(file: InputFile) -> Iterator[_Stretch]:
@@ -219,9 +244,9 @@ def _joined(parts: Sequence[Batch]) -> Batch:
         lengths = np.concatenate([[0], *(np.diff(part.lists[name][1]) for part in parts)])
         return np.concatenate([part.lists[name][0] for part in parts]), np.cumsum(lengths)
 
-    dense, sparse, labels = map(stacked, zip(*(part[:3] for part in parts), strict=True))
+    matrices = {kind: stacked([getattr(part, kind) for part in parts]) for kind in MATRICES}
     vectors = {name: stacked([part.vectors[name] for part in parts]) for name in parts[0].vectors}
-    return Batch(dense, sparse, labels, {name: ragged(name) for name in parts[0].lists}, vectors)
+    return Batch(**matrices, lists={name: ragged(name) for name in parts[0].lists}, vectors=vectors)
 
 
 def _taken(rows: Batch, order: Array) -> Batch:
@@ -230,8 +255,7 @@ def _taken(rows: Batch, order: Array) -> Batch:
         edges = np.concatenate([[0], np.cumsum(lengths)])
         return values[np.repeat(offsets[order] - edges[:-1], lengths) + np.arange(edges[-1])], edges
 
-    dense, sparse, labels = (matrix.take(order, axis=0) for matrix in rows[:3])
+    matrices = {kind: getattr(rows, kind).take(order, axis=0) for kind in MATRICES}
     lists = {name: ragged(*pair) for name, pair in rows.lists.items()}
-    return Batch(
-        dense, sparse, labels, lists, {name: matrix.take(order, axis=0) for name, matrix in rows.vectors.items()}
-    )
+    vectors = {name: matrix.take(order, axis=0) for name, matrix in rows.vectors.items()}
+    return Batch(**matrices, lists=lists, vectors=vectors)

@@ -21,7 +21,7 @@ from gpu_etl.names import abbreviate, counted
 from gpu_etl.plan.columns import Bound, rows_of, schema_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.plan.trials import warnings_in
+from gpu_etl.plan.leaks import refuse_padding_as_data
 from gpu_etl.report.markup import Markup, schema_table, tag
 from gpu_etl.runtime import collect, passes
 from gpu_etl.runtime.clusters import engine_here, own_memory
@@ -65,7 +65,8 @@ class Dataset:
     def _through(self, transform: FittedGraph) -> Self:
         dataset = self._of(self._view.through(transform))
         dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
-        warn(*warnings_in(transform.types if transform.input_schema is None else {}))
+        if transform.input_schema is None:
+            refuse_padding_as_data(transform.plan_on(self._view.given())[0])
         return dataset
 
     def _of(self, view: View) -> Self:
@@ -210,7 +211,7 @@ def applied(fitted: FittedGraph, data: Any) -> Any:
     runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
     output = output_for(data) if runner.cluster._has_cudf else ARROW
     rows = rows_of(view.columns())
-    if kind == "arrow" or rows.grouping:
+    if kind not in ("pandas", "cudf") or rows.grouping:
         return as_kind_of(data, collect.collect(view, runner, output))
     if not any(stage.changes_rows for stage in rows.stages):
         result = as_kind_of(data, collect.collect(view, runner, output))

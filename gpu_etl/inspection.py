@@ -6,7 +6,7 @@ from gpu_etl import saved
 from gpu_etl.dtypes import is_supported
 from gpu_etl.exports.checking import needed_sizes
 from gpu_etl.exports.formats import TRAINERS
-from gpu_etl.graph import as_node
+from gpu_etl.graph import Node
 from gpu_etl.io.array_survey import survey_arrays
 from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
 from gpu_etl.io.files import list_files
@@ -83,7 +83,7 @@ def _workflow(folder: Location) -> dict[str, Any]:
     with damage_in(folder / WORKFLOW):
         rows = {entry["path"]: entry["rows"] for entry in document["files"]}
         statistics = []
-        for item in (item for item in document["statistics"] if not item["kind"].startswith("content")):
+        for item in (item for item in document["statistics"] if not item["kind"].startswith(("content", "matches"))):
             totals = saved.totals_from_json(item["totals"])
             figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
             if item["table"] and item["kind"] == "vocabulary":
@@ -104,7 +104,10 @@ def _workflow(folder: Location) -> dict[str, Any]:
 def _raw(location: Location) -> dict[str, Any]:
     source = open_source(location, ReadOptions())
     readable = [column.name for column in source.schema if is_supported(column.dtype)]
-    sample = head(View(source, transforms=(FittedGraph(as_node(readable)),)), SAMPLE_ROWS) if readable else None
+    chosen = Node(
+        "columns", groups=tuple((name,) for name in readable)
+    )  # as they are, though one may look like a range
+    sample = head(View(source, transforms=(FittedGraph(chosen),)), SAMPLE_ROWS) if readable else None
     columns = schema_to_json(source.schema)
     for column in columns:
         if sample and column["name"] in readable:

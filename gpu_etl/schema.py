@@ -32,6 +32,7 @@ class Tags(StrEnum):
     SESSION = auto()
     CONTEXT = auto()
     TARGET = auto()
+    WEIGHT = auto()
     REGRESSION = auto()
     CLASSIFICATION = auto()
     BINARY = auto()

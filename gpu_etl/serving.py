@@ -15,7 +15,7 @@ from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.plan import one_row
 from gpu_etl.plan.columns import Columns, Given, schema_of
 from gpu_etl.plan.expressions import guard, reads
-from gpu_etl.plan.fitted import FittedGraph, placeholder
+from gpu_etl.plan.fitted import FittedGraph, Overrides, placeholder
 from gpu_etl.plan.stages import scheduled
 from gpu_etl.runtime.collect import gathered
 from gpu_etl.runtime.inline import InlineRunner
@@ -58,8 +58,10 @@ class Serving:
         if (route := self._routes.get(name)) is None:
             given = {c.name: placeholder(c) for c in self._inputs if c.name not in name[0]}
             given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
-            # One row is never the fitted data.
-            fitted = replace(self.fitted, out_of_fold=False) if is_alone else self.fitted
+            # One row is never the fitted data, and nor are rows that lack its target.
+            fitted = (
+                replace(self.fitted, overrides=Overrides(out_of_fold=False)) if is_alone or name[0] else self.fitted
+            )
             route = self._routes[name] = _Route(fitted.apply(Given(given)), self._inputs)
         return route
 
@@ -107,7 +109,7 @@ class _Route:
     def _through(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
         columns = {name: _column(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
         source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
-        return gathered(projection, View(source, "rows"), InlineRunner()).to_pylist()
+        return gathered(projection, View(source, "rows", for_training=False), InlineRunner()).to_pylist()
 
 
 def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:

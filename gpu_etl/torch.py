@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpu_etl.batches import Batch, Batches, BatchOptions
-from gpu_etl.validation import Count, validate
+from gpu_etl.batches import MATRICES, Batch, Batches, BatchOptions
+from gpu_etl.errors import WorkflowError
+from gpu_etl.validation import Count, Positive, validate
 
 try:
     import torch
@@ -30,11 +31,26 @@ class Loader:
         storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            options = {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()} | options
+        self._rank = validate(Count | None, options.pop("rank", None), "rank")
+        self._world_size = validate(Positive | None, options.pop("world_size", None), "world_size")
         checked = BatchOptions.from_mapping({"batch_size": batch_size, **options}, "Loader")
         self._batches, self._prefetch = Batches(path, checked, storage_options), validate(Count, prefetch, "prefetch")
-        self._device, self._epoch = torch.device(device or "cpu"), 0
+        self._device, self._epoch = torch.device("cpu" if device is None else device), 0
+        if self._rank is not None and self._world_size is not None:
+            self._own_batches()  # so that a wrong pair is refused at once
+
+    def _own_batches(self) -> Batches:
+        """Give this rank's share. The process group is asked each time, since it may start after the loader is made."""
+        rank, world_size = self._rank, self._world_size
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            world_size = world_size or torch.distributed.get_world_size()
+            if rank is None and world_size > 1:
+                rank = torch.distributed.get_rank()
+        if rank is None and (world_size or 1) > 1:
+            raise WorkflowError(
+                f"world_size is {world_size}, and there is no process group to tell the rank. Give `rank`."
+            )
+        return self._batches.for_rank(rank or 0, world_size or 1)
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -47,14 +63,18 @@ class Loader:
         return self._batches.table_sizes
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass's. Without it, each pass is the epoch after the last."""
+        """Choose the next pass's order. Several ranks each call it before every epoch, as for DistributedSampler."""
         self._epoch = validate(Count, epoch, "epoch")
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return len(self._own_batches())
 
     def __iter__(self) -> Iterator[Batch]:
-        batches, self._epoch = self._batches.epoch(self._epoch), self._epoch + 1
+        own = self._own_batches()
+        batches = own.epoch(self._epoch)
+        # Ranks share out the rows by the epoch, so a pass that only one of them makes must not move it.
+        if own.options.world_size == 1:
+            self._epoch += 1
         is_pinned = self._device.type == "cuda"
         tensors = (
             _mapped(batch, lambda a: torch.from_numpy(a).pin_memory() if is_pinned else torch.from_numpy(a))
@@ -67,7 +87,8 @@ class Loader:
 def _mapped(batch: Batch, change: Any) -> Batch:
     lists = {name: (change(values), change(offsets)) for name, (values, offsets) in batch.lists.items()}
     vectors = {name: change(matrix) for name, matrix in batch.vectors.items()}
-    return Batch(change(batch.dense), change(batch.sparse), change(batch.labels), lists, vectors)
+    matrices = {kind: change(getattr(batch, kind)) for kind in MATRICES}
+    return Batch(**matrices, lists=lists, vectors=vectors)
 
 
 def _ahead(batches: Iterator[Batch], most: int) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """Workflow: a graph of operators, and what fitting it has learnt."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Self
@@ -13,12 +14,12 @@ from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.errors import UnknownName, WorkflowError
 from gpu_etl.graph import as_node
 from gpu_etl.io.commit import WORKFLOW, Destination, commit
-from gpu_etl.io.frames import frame_kind
+from gpu_etl.io.frames import frame_kind, rereadable
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.names import suggest
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
-from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.report.diagram import diagram
 from gpu_etl.report.figures import figures
 from gpu_etl.report.markup import schema_table, tag
@@ -26,6 +27,7 @@ from gpu_etl.report.page import Report
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.clusters import Cluster, own_memory
 from gpu_etl.runtime.fit import fit
+from gpu_etl.runtime.joins import JoinCounts
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.survey import survey
@@ -34,7 +36,7 @@ from gpu_etl.runtime.update import UPDATES
 from gpu_etl.runtime.update import update as updated
 from gpu_etl.schema import Schema
 from gpu_etl.serving import Serving
-from gpu_etl.validation import one_of, validate
+from gpu_etl.validation import Share, one_of, validate
 
 FITTED = "fit"
 
@@ -60,24 +62,30 @@ class Workflow:
         self._served: Serving | None = None
         self._warnings: list[str] = []
         self._phases: list[dict[str, Any]] = []
+        self._learning = threading.RLock()  # held from reading the state to replacing it, so that no update is lost
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_served": None}
+        return vars(self) | {"_served": None, "_learning": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _learning=threading.RLock())
 
     def fit(self, dataset: Any) -> Self:
         """Learn the statistics afresh. If it fails, the workflow stays as it was."""
         return self._learn(lambda runner: fit(self._state.graph, Dataset(dataset)._view, runner))
 
     def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
-        with collected_warnings() as warnings:
-            self._state = settled(learn(runner := Runner()), own_memory())
-        self._warnings, self._phases = warnings, runner.phases
+        with self._learning, collected_warnings() as warnings:
+            runner = Runner()
+            self._state = settled(learn(runner), own_memory())
+            self._warnings, self._phases = warnings, runner.phases
         return self
 
     def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
         """Add new data. Every id stays as it is, and data that was added before is skipped.
 
         `update="all"` also moves scaling and the figures by key. An unfitted workflow is simply fitted.
+        Calls from several threads take turns.
 
         >>> import pyarrow as pa
         >>> from gpu_etl import ops
@@ -86,17 +94,21 @@ class Workflow:
         [['b', 3, 2], ['a', 4, 2]]
         """
         mode = validate(Annotated[str, one_of(*UPDATES)], update, "update")
-        if self._state.input_schema is None or self._state.plan().passes():
-            return self.fit(dataset)
-        return self._learn(lambda runner: updated(self._state, Dataset(dataset)._view, runner, mode))
+        with self._learning:
+            if self._state.input_schema is None or self._state.plan().passes():
+                return self.fit(dataset)
+            return self._learn(lambda runner: updated(self._state, Dataset(dataset)._view, runner, mode))
 
-    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
+    def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
         """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
 
         `out_of_fold` overrides TargetEncoding's own test of whether this is the fitted data.
+        `min_match_rate` is the share of the rows that each join must match, in place of about what it did in the fit.
         """
-        choice = validate(bool | None, out_of_fold, "out_of_fold")
-        return applied(self._state if choice is None else replace(self._state, out_of_fold=choice), data)
+        overrides = Overrides(
+            validate(bool | None, out_of_fold, "out_of_fold"), validate(Share | None, min_match_rate, "min_match_rate")
+        )
+        return applied(replace(self._state, overrides=overrides), data)
 
     def transform_row(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
         """The values that `transform` gives, or None if the row is filtered out. It is safe across threads.
@@ -153,14 +165,18 @@ class Workflow:
         if FITTED in named:
             raise WorkflowError(f"'{FITTED}' is the report's name for the fitted data. Choose another.")
         profiles = {FITTED: state.profile} if state.profile else {}
+        joins: dict[str, JoinCounts] = {FITTED: {key: result.totals for key, result in state.results.items()}}
+        # The report describes whatever data it is given, so nothing about that data stops it.
+        lenient = replace(state, overrides=Overrides(min_match_rate=0))
         with collected_warnings() as warnings:
             for name, own in (named if data is None else {"data": data} | named).items():
-                profiles[name] = survey(replace(Dataset(own)._through(state)._view, name=name), runner)
-        found = figures(state, profiles, [FITTED], self._warnings + warnings, self._phases + runner.phases)
+                view = replace(Dataset(own)._through(lenient)._view, name=name, for_training=False)
+                profiles[name], joins[name] = survey(view, runner)
+        found = figures(state, profiles, joins, [FITTED], self._warnings + warnings, self._phases + runner.phases)
         return Report(found, state.graph)
 
     def fit_transform(self, data: Any) -> Any:
-        data = data if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
+        data = rereadable(data) if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
         return self.fit(data).transform(data)
 
     @property

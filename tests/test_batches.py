@@ -102,3 +102,20 @@ def test_what_a_tensor_cannot_hold_is_an_error(values, options, message):
     ge.Dataset(pa.table({"x": values})).to_parquet("bad")
     with pytest.raises(ge.GpuEtlError, match=message):
         batches(path="bad", **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"dense": "continuous"}, {"shuffle": True}])
+def test_weights_and_labels_of_every_kind_are_never_features(options):
+    n = range(300)
+    table = pa.table({"x": n, "w": [1 + v % 2 * 9 for v in n], "y": [v % 2 for v in n]})
+    numbers = ["x", "w", "y"] >> ops.AddTags("continuous")
+    graph = (
+        numbers["x"] + (numbers["w"] >> ops.AddTags("weight")) + (numbers["y"] >> ops.AddTags("binary_classification"))
+    )
+    ge.Workflow(graph).fit_transform(ge.Dataset(table)).to_parquet("weighted", output_files=3)
+    for batch in batches(path="weighted", **options):
+        assert (batch.dense.shape[1], batch.weights.dtype) == (1, "float32")
+        assert batch.weights.tolist() == [[1 + v % 2 * 9] for v in order([batch])]
+        assert batch.labels.tolist() == [[v % 2] for v in order([batch])]
+    with pytest.raises(ge.WorkflowError, match="weight is never a feature"):
+        batches(path="weighted", dense=["x", "w"])

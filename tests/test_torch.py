@@ -50,9 +50,40 @@ def test_ranks_come_from_the_process_group(monkeypatch):
     from gpu_etl.torch import Loader
 
     write_output()
+    early, alone = Loader("out", 100), Loader("out", 100, world_size=1)
+    with pytest.raises(ge.WorkflowError, match="Give `rank`"):
+        iter(Loader("out", 100, world_size=2))
     for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
-    assert order(Loader("out", 100)) == list(range(500, 1000))
+    assert order(Loader("out", 100)) == order(early) == list(range(500, 1000))
+    assert (len(early), order(alone)) == (5, list(range(ROWS)))
+
+
+def test_a_look_at_one_ranks_batches_leaves_the_ranks_in_step():
+    from gpu_etl.torch import Loader
+
+    write_output()
+    ranks = [Loader("out", 100, shuffle=True, rank=rank, world_size=2) for rank in range(2)]
+    next(iter(ranks[0]))
+    first = order(ranks[0])
+    assert len({*first, *order(ranks[1])}) == 1000
+    for loader in ranks:
+        loader.set_epoch(1)
+    assert order(ranks[0]) != first
+    assert len({*order(ranks[0]), *order(ranks[1])}) == 1000
+
+
+def test_device_0_is_the_first_accelerator(monkeypatch):
+    import torch
+
+    from gpu_etl.torch import Loader
+
+    write_output()
+    asked = []
+    monkeypatch.setattr(torch, "device", asked.append)
+    Loader("out", 100, device=0)
+    Loader("out", 100)
+    assert asked == [0, "cpu"]
 
 
 @pytest.mark.parametrize("rows", ["generated", "real"])

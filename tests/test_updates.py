@@ -9,6 +9,7 @@ import pytest
 import gpu_etl as ge
 from gpu_etl import ops
 from tests.jobs import TIGHT
+from tests.ops.cases import target_encoding
 from tests.shortcuts import snapshot, written
 
 DAYS = [
@@ -75,6 +76,56 @@ def test_absorbed_rows_are_skipped_wherever_they_lie(here, caplog):
     for again in DAYS[1][::-1], pa.concat_tables(DAYS), DAYS[0][:0]:
         ge.Workflow.load("second").partial_fit(again, update="all").save("third", overwrite=True)
         assert snapshot("third") == snapshot("second")
+
+
+LOG = pa.table(
+    {
+        "k": [f"k{n * n % 11}" for n in range(120)],
+        "n": [n**3 % 101 for n in range(120)],
+        "y": [n % 3 % 2 for n in range(120)],
+    }
+)
+
+
+def assert_counted_once(workflow, rows):
+    assert {value: count for value, _, count in entries(workflow)} == Counter(rows["k"].to_pylist())
+    numbers = rows["n"].to_pylist()
+    expected = -statistics.mean(numbers) / statistics.stdev(numbers)
+    assert workflow.transform_row({"k": "a", "n": 0})["n"] == pytest.approx(expected, 1e-12)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "frame"])
+@pytest.mark.parametrize("grows_at", ["end", "start"])
+def test_a_file_that_has_grown_adds_only_its_new_rows(here, engine, kind, grows_at):
+    def grown_to(rows):
+        table = LOG[:rows] if grows_at == "end" else LOG[-rows:]
+        table.to_pandas().to_csv("log.csv", index=False)
+        pq.write_table(table, "log.parquet", row_group_size=17)
+        return table, ge.Dataset(table if kind == "frame" else f"log.{kind}", part_size=150)
+
+    workflow = ge.Workflow(GRAPH).fit(grown_to(30)[1])
+    for rows in 31, 75, 75, 120:
+        table, data = grown_to(rows)
+        assert_counted_once(workflow.partial_fit(data, update="all"), table)
+
+
+def test_files_that_grow_side_by_side_in_a_nightly_job(here):
+    (here / "next.yaml").write_text("{inputs: {a: '*.parquet'}, fitted: '${A}', update: all}")
+    for night, rows in enumerate([10, 25, 40]):
+        tables = [LOG[40 * number :][:rows] for number in range(3 if night else 2)]
+        for number, table in enumerate(tables):
+            pq.write_table(table, f"{number}.parquet")
+        if night:
+            ge.submit("next.yaml", variables={"A": f"night-{night - 1}/workflow"}, output=f"night-{night}")
+        else:
+            ge.Workflow(GRAPH).fit(ge.Dataset("*.parquet")).save("night-0/workflow")
+        assert_counted_once(ge.Workflow.load(f"night-{night}/workflow"), pa.concat_tables(tables))
+
+
+def test_a_grown_file_is_encoded_out_of_fold():
+    workflow = ge.Workflow(["k"] >> ops.TargetEncoding("y", p_smooth=2)).fit(LOG[:50])
+    workflow.partial_fit(ge.Dataset(LOG, part_size=150), update="all")
+    assert workflow.transform(LOG).to_pylist() == target_encoding(["k"], 3)(LOG.to_pylist(), LOG.to_pylist())
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,9 @@ def json_schema() -> Json:
         version={"const": VERSION},
         inputs={
             "type": "object",
-            "additionalProperties": {"anyOf": [_WORDS, _mapping({"path": _WORDS, "read": _READ})]},
+            "additionalProperties": {
+                "anyOf": [_WORDS, _mapping({"path": _WORDS, "read": _READ, "out_of_fold": _of_type(bool)})]
+            },
         },
         read=_READ,
         on_bad_rows=read["properties"]["on_bad_rows"],

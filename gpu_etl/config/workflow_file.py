@@ -1,7 +1,7 @@
 """A workflow file, checked as far as it can be without the data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -20,11 +20,13 @@ from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.report.checks import Checks
 from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
 from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.split_rules import FIRST_PART, SplitOptions
+from gpu_etl.runtime.split_rules import SplitOptions
 from gpu_etl.runtime.update import UPDATES
 from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
 
 VERSION = 1
+_TRAINING_WORDS = "train", "training"
+_HELD_OUT_WORDS = "valid", "val", "validation", "dev", "eval", "test", "holdout"
 _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]
 
 
@@ -50,6 +52,7 @@ class Sections(Options):
 class _InputEntry(Options):
     path: Words
     read: dict[str, Any] | None = None
+    out_of_fold: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class OutputOptions(ExportOptions):
 class Input:
     locations: tuple[Location, ...]
     read: ReadOptions
+    out_of_fold: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,17 @@ class WorkflowFile:
     @property
     def outputs(self) -> list[str]:
         return self.split.parts if self.split else list(self.inputs)
+
+
+def _training_input(names: Sequence[str]) -> str:
+    """Choose the input to fit on by its name: `train`, or else one like it, or else the first that is not held out."""
+
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        words = set(re.findall("[a-z]+", name.casefold()))
+        is_held_out = not words.isdisjoint(_HELD_OUT_WORDS)
+        return name.casefold() != "train", is_held_out, words.isdisjoint(_TRAINING_WORDS)
+
+    return min(names, key=rank)
 
 
 def read_workflow_file(
@@ -118,7 +133,8 @@ def read_workflow_file(
             entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
             with document.at("inputs", name, "read"):
                 read = ReadOptions.from_mapping(for_all | (entry.read or {}), "read")
-            inputs[name] = Input(tuple(resolve(url, read.storage_options) for url in entry.path), read)
+            locations = tuple(resolve(url, read.storage_options) for url in entry.path)
+            inputs[name] = Input(locations, read, entry.out_of_fold)
     if not inputs or repeated(name.casefold() for name in inputs):
         raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
     with document.at("split"):
@@ -147,11 +163,8 @@ def read_workflow_file(
         if not (output or options.path):
             raise WorkflowError("output needs the key 'path'. Add it, or pass --output.")
     # Marius has no id for a node that the fit has not seen.
-    is_graph, first = (
-        options.format == Marius.name,
-        [FIRST_PART] if (split or options.trainer) and FIRST_PART in outputs else outputs[:1],
-    )
-    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else first)))
+    is_graph = options.format == Marius.name
+    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else [_training_input(outputs)])))
     for name in fit_on:
         if name not in outputs:
             what = "a part of the split" if split else "an input"

@@ -38,6 +38,8 @@ def _is_list(kind: pa.DataType) -> bool:
 def _dtype(kind: pa.DataType) -> str:
     if pa.types.is_dictionary(kind):
         return _dtype(kind.value_type)
+    if _is_list(kind):
+        return f"list<{_dtype(kind.value_type)}>"
     if pa.types.is_floating(kind):
         return "float64" if kind == pa.float64() else "float32"
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
@@ -47,6 +49,8 @@ def _dtype(kind: pa.DataType) -> str:
 
 def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One contiguous array, of the type that `column_schema` names, with NaN made null."""
+    if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():  # Arrow cannot decode these
+        array = array.cast(pa.dictionary(array.type.index_type, pa.string()))
     if isinstance(array, pa.ChunkedArray):
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)

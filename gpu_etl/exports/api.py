@@ -90,6 +90,11 @@ def _refuse_own_output(views: Mapping[str, View], out: Location) -> None:
             )
 
 
+def _fits_of(view: View) -> list[tuple[Node, int]]:
+    """Identify the fits that a view has been through, whatever overrides each call had."""
+    return [(fitted.graph, id(fitted.results)) for fitted in view.transforms]
+
+
 def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[dict[str, View], FittedGraph]:
     """Datasets that have been through none get one that passes their columns on."""
     first, *others = views.values()
@@ -99,14 +104,18 @@ def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[di
             "Chain their operators with >> in a single workflow."
         )
     for view in others:
-        if list(map(id, view.transforms)) != list(map(id, first.transforms)):
+        if _fits_of(view) != _fits_of(first):
             raise WorkflowError(
                 f"{first.name} and {view.name} went through different fits, so their ids would disagree."
             )
         sizes = [{name: column.schema.table_size for name, column in v.columns().items()} for v in (first, view)]
         if any(sizes[0].get(name, size) != size for name, size in sizes[1].items()):
             raise WorkflowError(f"{first.name} and {view.name} have different table sizes, so their ids disagree.")
-    earlier = {name: replace(view, transforms=view.transforms[:-1]) for name, view in views.items()}
+    earlier = dict(views)
+    if first.transforms:
+        earlier = {
+            name: replace(view, transforms=(), overrides=view.transforms[0].overrides) for name, view in views.items()
+        }
     if first.transforms and first.transforms[-1].input_schema:
         return earlier, first.transforms[-1]
     graph = (

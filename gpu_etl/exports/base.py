@@ -74,6 +74,9 @@ class Trainer(Options, ABC):
     def check_splits(self, splits: Collection[str], fields: Sequence[Field]) -> None:
         """There is always a TRAIN."""
 
+    def check_sizes(self, splits: Collection[str], count_rows: Callable[[str], int]) -> None:
+        """Refuse splits for their sizes, before any is written. Counting a split's rows may take a pass."""
+
     def renumbering(self, fields: Sequence[Field], columns: Columns) -> list[tuple[list[str], Operator]]:
         """Operators to add to the workflow, each with its columns."""
         return []

@@ -1,13 +1,15 @@
 """What the trainers of click models share: a label, dense columns and ids."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
+from gpu_etl.errors import DataError
 from gpu_etl.exports.base import Trainer, Written
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, Roles, roles_of
 from gpu_etl.exports.rows import Rows
 from gpu_etl.names import counted
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime.reporting import warn
 from gpu_etl.validation import Names
 
 CRITEO_DENSE, CRITEO_SPARSE = 13, 26
@@ -23,17 +25,31 @@ class ClickTrainer(Trainer):
     def roles(self, columns: Columns) -> Roles:
         return roles_of(columns, self.label, self.dense, self.sparse)
 
-    def last_day(self, written: Written, halves: tuple[str, str]) -> tuple[list[str], Rows]:
-        """The splits that share the last file, and its rows. The trainer cuts it in the middle, whatever they are."""
-        present = [name for name in halves if name in written.splits]
-        rows = sum((written.splits[name] for name in present), Rows())
-        if len(present) == 2 and (crossing := len(written.splits[halves[0]]) - (len(rows) + 1) // 2):
-            source, target = halves if crossing > 0 else halves[::-1]
-            warn(
-                f"The {self.name} trainer halves its last file, so it will take {counted(abs(crossing), 'row')} of "
-                f"{source} for {target}. None reaches training."
+
+@dataclass(frozen=True, kw_only=True)
+class LastDayTrainer(ClickTrainer):
+    """A trainer that takes its validation rows from one half of its last file, and its test rows from the other."""
+
+    halves: ClassVar[tuple[str, str]]  # the splits, in the file's order
+
+    halve_held_out: bool = False
+
+    def check_sizes(self, splits: Collection[str], count_rows: Callable[[str], int]) -> None:
+        if self.halve_held_out or not all(name in splits for name in self.halves):
+            return
+        first, second = map(count_rows, self.halves)
+        if crossing := first - (first + second + 1) // 2:
+            source, target = self.halves if crossing > 0 else self.halves[::-1]
+            raise DataError(
+                f"The {self.name} trainer halves its last file, so it would take {counted(abs(crossing), 'row')} of "
+                f"{source} for {target}.\nGive the two equal sizes; or hold out one split, for the trainer to halve; "
+                "or accept its cut, with the format's option halve_held_out: true."
             )
-        return present, rows
+
+    def last_day(self, written: Written) -> tuple[list[str], Rows]:
+        """Give the splits that share the last file, and its rows."""
+        present = [name for name in self.halves if name in written.splits]
+        return present, sum((written.splits[name] for name in present), Rows())
 
 
 def click_fields(

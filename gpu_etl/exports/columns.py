@@ -14,8 +14,9 @@ from gpu_etl.errors import RowFault, WorkflowError
 from gpu_etl.names import abbreviate, counted, repeated, suggest
 from gpu_etl.plan.columns import Bound, Columns, schema_of
 from gpu_etl.plan.expressions import Call, Chain, bases
+from gpu_etl.plan.fitted import LABEL_TAGS
 from gpu_etl.runtime.reporting import warn
-from gpu_etl.schema import Tags
+from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.table import Probe
 
 LABEL, DENSE, SPARSE = "label", "dense", "sparse"
@@ -36,6 +37,15 @@ class Roles(NamedTuple):
     sparse: list[str]
 
 
+def is_label(column: ColumnSchema) -> bool:
+    return not column.tags.isdisjoint(LABEL_TAGS)
+
+
+def is_feature(column: ColumnSchema) -> bool:
+    """A row's weight follows from its label as often as not, so it is no more a feature than the label is."""
+    return not is_label(column) and Tags.WEIGHT not in column.tags
+
+
 def picked(words: Sequence[str], columns: Columns, option: str) -> list[str]:
     """Each word is a column's name, or else a tag."""
     schema = schema_of(columns)
@@ -47,20 +57,32 @@ def picked(words: Sequence[str], columns: Columns, option: str) -> list[str]:
     return [name for word in words for name in ([word] if word in columns else schema.select_by_tag(word).column_names)]
 
 
+def picked_features(words: Sequence[str], columns: Columns, option: str) -> list[str]:
+    """Pick columns as `picked` does, but for the labels and weights that a tag happens to take in."""
+    names = [name for name in picked(words, columns, option) if name in words or is_feature(columns[name].schema)]
+    for name in names:
+        if Tags.WEIGHT in columns[name].schema.tags and not columns[name].schema.is_list:
+            raise WorkflowError(
+                f"{option} names {name}, which is tagged `weight`, and a row's weight is never a feature. "
+                "If it is something else, give it another tag."
+            )
+    return names
+
+
 def roles_of(
     columns: Columns, label: Sequence[str] | None, dense: Sequence[str] | None, sparse: Sequence[str] | None
 ) -> Roles:
-    """What is not named follows the tags. Where no column is tagged continuous, all other numbers are dense."""
-    given = {
-        option: picked(words, columns, option)
-        for option, words in zip(Roles._fields, (label, dense, sparse), strict=True)
-        if words is not None
-    }
+    """What is not named follows the tags. Where no feature is tagged continuous, all other numbers are dense."""
+    given = {}
+    for option, words in zip(Roles._fields, (label, dense, sparse), strict=True):
+        if words is not None:
+            given[option] = (picked if option == LABEL else picked_features)(words, columns, option)
     for option, tag in ((LABEL, Tags.TARGET), (SPARSE, Tags.CATEGORICAL), (DENSE, Tags.CONTINUOUS)):
-        free = [name for name in columns if not any(name in names for names in given.values())]
-        tagged = [name for name in free if tag in columns[name].schema.tags]
-        numbers = [name for name in free if columns[name].schema.dtype in NUMBERS]
-        given.setdefault(option, tagged or (numbers if option == DENSE else []))
+        free = [column.schema for name, column in columns.items() if not any(name in names for names in given.values())]
+        eligible = list(filter(is_label if option == LABEL else is_feature, free))
+        tagged = [column.name for column in eligible if tag in column.tags]
+        numbers = [column.name for column in eligible if column.dtype in NUMBERS and option != SPARSE]
+        given.setdefault(option, tagged or numbers)
     roles = Roles(**given)
     if name := repeated([*roles.label, *roles.dense, *roles.sparse]):
         raise WorkflowError(f"Column {name} is picked twice. Give it one role among label, dense and sparse.")

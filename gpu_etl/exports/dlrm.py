@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Any, BinaryIO, NamedTuple
 
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
-from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
+from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, LastDayTrainer, click_fields
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, require_counts, require_raw
 from gpu_etl.exports.rows import Matrix, Rows
 from gpu_etl.io.arrays import Streamed, write_npz
@@ -31,10 +31,11 @@ _DATA_SETS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dlrm(ClickTrainer):
+class Dlrm(LastDayTrainer):
     name = "dlrm"
     paths = r"(train|day)_(day_count|fea_count|(day_)?\d+_reordered)\.npz|\w+_processed\.npz"
     shuffle = "full"  # under --memory-map, the trainer reads each day in order
+    halves = TEST, VALID
 
     data_set: Annotated[str, one_of(*_DATA_SETS)] = "kaggle"
     memory_map: bool | None = None  # None: the files for both ways
@@ -49,7 +50,7 @@ class Dlrm(ClickTrainer):
             raise self.refuse("keeps its last day for evaluation. Add a split, or an input named valid or test.")
 
     def lay_out(self, written: Written) -> Layout:
-        names, (held_out, last) = _DATA_SETS[self.data_set], self.last_day(written, (TEST, VALID))
+        names, (held_out, last) = _DATA_SETS[self.data_set], self.last_day(written)
         days, counts = [*written.splits[TRAIN].days(names.days - 1), last], written.table_sizes(SPARSE)
         layout = Layout(details={"data_set": self.data_set, "memory_map": self.memory_map, "sizes": counts})
 

@@ -8,7 +8,7 @@ from gpu_etl.exports.clicks import ClickTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field
 from gpu_etl.io.location import Location
 from gpu_etl.plan.columns import Columns
-from gpu_etl.validation import Positive
+from gpu_etl.runtime.limits import FileCount
 
 FILE_LIST = "_file_list.txt"
 
@@ -19,7 +19,7 @@ class HugeCtr(ClickTrainer):
     paths = r"(train|valid|test)/(.*\.parquet|_metadata\.json|_file_list\.txt)"
     is_parquet = True
 
-    gpus: Positive = 8
+    gpus: FileCount = 8
 
     def fields(self, columns: Columns) -> list[Field]:
         roles = self.roles(columns)
@@ -63,11 +63,15 @@ class HugeCtr(ClickTrainer):
     @staticmethod
     def flags(manifest: Document, folder: str) -> str:
         details, rows = manifest["details"], {name: split["rows"] for name, split in manifest["splits"].items()}
-        held_out = next(name for name in (VALID, TEST, TRAIN) if name in rows)
+        held_out = next((name for name in (VALID, TEST) if name in rows), None)
+        eval_source, eval_rows = "# Nothing was held out: add your own eval_source and eval_num_samples.", ""
+        if held_out:
+            eval_source = f"eval_source={f'{folder}/{held_out}/{FILE_LIST}'!r},"
+            eval_rows = f" eval_num_samples={rows[held_out]},"
         return (
             "# CreateSolver\ni64_input_key=True,\n"
             "# DataReaderParams\ndata_reader_type=hugectr.DataReaderType_t.Parquet,\n"
-            f"source={[f'{folder}/{TRAIN}/{FILE_LIST}']}, eval_source={f'{folder}/{held_out}/{FILE_LIST}'!r},\n"
-            f"num_samples={rows[TRAIN]}, eval_num_samples={rows[held_out]}, slot_size_array={details['sizes']},\n"
+            f"source={[f'{folder}/{TRAIN}/{FILE_LIST}']}, {eval_source}\n"
+            f"num_samples={rows[TRAIN]},{eval_rows} slot_size_array={details['sizes']},\n"
             f"# Input\nlabel_dim={details['label_dim']}, dense_dim={details['dense_dim']},"
         )

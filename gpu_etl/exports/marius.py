@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pydantic
 
 from gpu_etl.engines.arrow_types import normalize
 from gpu_etl.engines.base import Frame
@@ -27,9 +28,9 @@ from gpu_etl.plan.columns import Columns
 from gpu_etl.plan.expressions import Call
 from gpu_etl.runtime.reorder import Grouping
 from gpu_etl.stats.table import Probe, Table
-from gpu_etl.validation import Positive
 
 NODE, RELATION = "node", "relation"
+MAX_PARTITIONS = 10_000  # there is a bucket of edges for each pair of them
 RESERVED = SpreadIds.reserved
 _STEMS = {TRAIN: "train", VALID: "validation", TEST: "test"}
 _SHARE = "Put them in one inner list, as in columns: [[src, dst]], with a plain Categorify as the last operator."
@@ -43,7 +44,7 @@ class Marius(Trainer):
     source: str | None = None
     relation: str | None = None
     destination: str | None = None
-    partitions: Positive = 1
+    partitions: Annotated[int, pydantic.Field(ge=1, le=MAX_PARTITIONS)] = 1
 
     def fields(self, columns: Columns) -> list[Field]:
         ends = [picked([name], columns, "An option")[0] for name in (self.source, self.destination) if name]

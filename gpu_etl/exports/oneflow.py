@@ -13,7 +13,7 @@ from gpu_etl.names import counted, expand
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import OFFSET, OffsetIds
 from gpu_etl.plan.columns import Columns
-from gpu_etl.validation import Positive
+from gpu_etl.runtime.limits import FileCount
 
 _FEATURES = expand([f"I1..I{CRITEO_DENSE}", f"C1..C{CRITEO_SPARSE}"])
 _FOLDERS = {TRAIN: "train", VALID: "val", TEST: "test"}
@@ -27,7 +27,7 @@ class OneFlow(ClickTrainer):
     paths = r"(train|val|test)/.*\.parquet"
     is_parquet = True
 
-    ranks: Positive = 8
+    ranks: FileCount = 8
 
     def fields(self, columns: Columns) -> list[Field]:
         roles = self.roles(columns)

@@ -7,12 +7,11 @@ from functools import partial
 from typing import Annotated, BinaryIO
 
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
-from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
+from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, LastDayTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field, require_counts
 from gpu_etl.exports.rows import Matrix
 from gpu_etl.io.arrays import write_npy
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime.reporting import warn
 from gpu_etl.validation import one_of
 
 DAYS = 24
@@ -20,9 +19,10 @@ _FILES = {"dense": DENSE, "sparse": SPARSE, "labels": LABEL}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TorchRec(ClickTrainer):
+class TorchRec(LastDayTrainer):
     name = "torchrec"
     paths = r"(day_\d+|train)_(dense|sparse|labels)\.npy"
+    halves = VALID, TEST
 
     dataset_name: Annotated[str, one_of("criteo_1t", "criteo_kaggle")] | None = None
 
@@ -36,11 +36,14 @@ class TorchRec(ClickTrainer):
             raise self.refuse("has one file as criteo_kaggle, and would train on the held-out rows. Use criteo_1t.")
         if self.dataset_name == "criteo_1t" and len(splits) == 1:
             raise self.refuse("keeps day 23 of criteo_1t for evaluation. Add a split, or an input named valid.")
-        if len(splits) == 1:
-            warn("With no held-out rows this is criteo_kaggle, which the trainer evaluates on rows that it trains on.")
+        if self.dataset_name is None and len(splits) == 1:
+            raise self.refuse(
+                "has no held-out rows here, so the trainer would evaluate on rows that it trains on. Add a split, or "
+                "an input named valid; or ask for that, with the format's option dataset_name: criteo_kaggle."
+            )
 
     def lay_out(self, written: Written) -> Layout:
-        train, (held_out, last) = written.splits[TRAIN], self.last_day(written, (VALID, TEST))
+        train, (held_out, last) = written.splits[TRAIN], self.last_day(written)
         days = (
             {f"day_{n}": rows for n, rows in enumerate([*train.days(DAYS - 1), last])} if held_out else {"train": train}
         )

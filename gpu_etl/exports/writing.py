@@ -18,6 +18,7 @@ from gpu_etl.io.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
 from gpu_etl.io.part_writer import Part, write_file
 from gpu_etl.io.source import Source
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.runtime.collect import count_rows
 from gpu_etl.runtime.passes import DerivedSource, View
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
@@ -98,6 +99,7 @@ def _overlap(one: Source, other: Source) -> bool:
 
 def _through(view: View, fitted: FittedGraph, watcher: Watcher | None) -> View:
     """The data that has just been fitted needs no check against the fitted types."""
+    fitted = replace(fitted, overrides=view.overrides)
     return replace(view, transforms=(fitted,)) if watcher and view.name in watcher.fitted_on else view.through(fitted)
 
 
@@ -132,6 +134,11 @@ def _export(
     demands = Demands(partial(shaped, fields, trainer.name), trainer.grouping(fields, columns), trainer.least_files)
     splits, entries, manifests = {}, dict[Location, Any](), {}
     with collected_warnings() as warnings:
+        named = {_SPLITS[name]: view for name, view in views.items()}
+        trainer.check_sizes(
+            named.keys(),
+            lambda split: count_rows(_through(named[split], fitted, watcher), runner.within("size", split)),
+        )
         for name in sorted(views, key=lambda name: (TRAIN, VALID, TEST).index(_SPLITS[name])):
             manifest, parts = write(
                 _through(views[name], fitted, watcher), staging, options, runner, {}, demands, watcher

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import column_schema, elements, normalize
+from gpu_etl.engines.arrow_types import arrow_type, column_schema, elements, normalize
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.engines.digest import Digest
 from gpu_etl.errors import DataError
@@ -17,6 +17,7 @@ from gpu_etl.io.part_writer import sha256_of
 from gpu_etl.schema import ColumnSchema, Schema
 
 BATCH_ROWS = 1 << 17
+_SECONDS = "timestamp[s"  # with or without a zone
 
 
 def file_problem(file: Location, entry: Mapping[str, Any]) -> str | None:
@@ -33,10 +34,19 @@ def parquet_batches(file: Location, schema: Schema) -> Iterator[dict[str, pa.Arr
     with file.open() as stream:
         parquet = open_parquet(stream)
         found = [column_schema(field.name, field.type) for field in parquet.schema_arrow]
-        if found != [ColumnSchema(column.name, column.dtype, is_list=column.is_list) for column in schema]:
+        if found != list(map(_as_stored, schema)):
             raise DataError(f"{file.name} does not have the manifest's columns and types.")
         for batch in parquet.iter_batches(BATCH_ROWS, use_threads=False):
-            yield dict(zip(batch.column_names, batch.columns, strict=True))
+            columns = dict(zip(batch.column_names, batch.columns, strict=True))
+            for column in schema:
+                if column.dtype.startswith(_SECONDS):
+                    columns[column.name] = columns[column.name].cast(arrow_type(column.dtype, column.is_list))
+            yield columns
+
+
+def _as_stored(column: ColumnSchema) -> ColumnSchema:
+    """Parquet has no unit of seconds, and holds such times in milliseconds."""
+    return ColumnSchema(column.name, column.dtype.replace(_SECONDS, "timestamp[ms"), is_list=column.is_list)
 
 
 class Examination:
@@ -59,9 +69,9 @@ class Examination:
 def _value_problem(column: ColumnSchema, values: pa.Array) -> str | None:
     if column.dtype in FLOATS and pc.all(finite := pc.is_finite(values)).as_py() is False:
         return f"holds {values.filter(pc.invert(finite))[0].as_py()}, which is not finite"
-    if column.table_size is not None and len(values):
-        lowest = column.properties.get("id_offset", 0)
-        for bound in (None,) if values.null_count else pc.min_max(values).as_py().values():
-            if bound is None or not lowest <= bound < column.table_size:
-                return f"holds the id {'null' if bound is None else bound}, outside its table of {column.table_size:,}"
+    # Null is no damage: Bucketize and SpreadIds give it, and a join or a lag may too.
+    if column.table_size is not None and values.null_count < len(values):
+        for bound in pc.min_max(values).as_py().values():
+            if not 0 <= bound < column.table_size:
+                return f"holds the id {bound}, outside its table of {column.table_size:,}"
     return None

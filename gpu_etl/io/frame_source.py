@@ -14,7 +14,7 @@ from gpu_etl.io.frames import ArrowInput, InputFrame, input_frame
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.source import Source
-from gpu_etl.schema import ColumnSchema, Schema
+from gpu_etl.schema import ColumnSchema, Schema, type_label
 
 
 def _typed(columns: Iterable[ColumnSchema]) -> Schema:
@@ -96,7 +96,8 @@ class FramePartition(Partition):
         for name, wanted in columns.items():
             stored = schema[name].dtype
             if name in given.problems or not (is_supported(stored) or stored == NULL):
-                raise DataError(given.problems.get(name) or f"Column {name} is {stored}, which gpu-etl cannot read.")
+                unreadable = f"Column {name} is {type_label(schema[name])}, which gpu-etl cannot read."
+                raise DataError(given.problems.get(name, unreadable))
             try:
                 column = given.column(engine, name)
             except pa.ArrowInvalid as error:

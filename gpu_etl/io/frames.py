@@ -19,15 +19,30 @@ from gpu_etl.errors import DataError
 from gpu_etl.names import repeated
 from gpu_etl.schema import Schema
 
+_LIBRARIES = {"pandas": "pandas", "dask": "dask.dataframe", "cudf": "cudf", "polars": "polars"}
+
 
 def frame_kind(value: object) -> str | None:
     """Which library's frame this is. A library that is not imported cannot have made it."""
     if isinstance(value, pa.Table | pa.RecordBatch):
         return "arrow"
-    for kind, module in {"pandas": "pandas", "dask": "dask.dataframe", "cudf": "cudf"}.items():
+    for kind, module in _LIBRARIES.items():
         if isinstance(value, getattr(sys.modules.get(module), "DataFrame", ())):
             return kind
-    return None
+    is_one_column = isinstance(value, pa.ChunkedArray) or hasattr(type(value), "dtype")
+    return "stream" if hasattr(type(value), "__arrow_c_stream__") and not is_one_column else None
+
+
+def rereadable(data: Any) -> Any:
+    """Give the rows of a stream, which may be readable only once, as an Arrow table; and anything else as it is."""
+    return _read_stream(data) if frame_kind(data) == "stream" else data
+
+
+def _read_stream(frame: Any) -> pa.Table:
+    try:
+        return pa.RecordBatchReader.from_stream(frame).read_all()
+    except pa.ArrowException as error:
+        raise DataError(f"This {type(frame).__name__} cannot be read as a table of named columns: {error}") from None
 
 
 def stays_on_device(frame: object) -> bool:
@@ -97,7 +112,9 @@ class ArrowInput:
 
 
 def input_frame(frame: Any) -> InputFrame:
-    """Hold a pandas, Arrow or cuDF frame as input."""
+    """Hold a frame of any kind but Dask's as input."""
+    if frame_kind(frame) in ("polars", "stream"):
+        frame = _read_stream(frame)
     kind = frame_kind(frame)
     names = [str(name) for name in (frame.column_names if kind == "arrow" else frame.columns)]
     if name := repeated(names):
@@ -156,8 +173,10 @@ def output_for(frame: object) -> Output:
 
 
 def as_kind_of(frame: Any, result: Any) -> Any:
-    """Give what an Output has built as the kind of frame that the user gave."""
+    """Give what an Output has built as the kind of frame that the user gave. A stream gives an Arrow table."""
     kind = frame_kind(frame)
-    if kind == frame_kind(result):
+    if kind in (frame_kind(result), "stream"):
         return result
+    if kind == "polars":
+        return type(frame)(result)
     return type(frame).from_arrow(result) if kind == "cudf" else to_pandas(result)

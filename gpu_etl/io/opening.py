@@ -23,7 +23,11 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
-        raise WorkflowError(f"A dataset is made from paths or from a pandas, Arrow or Dask frame, not {data!r:.80}.")
+        hint = " Call its collect() first." if hasattr(data, "collect") else ""
+        given = f"a {type(data).__name__}" if hint or "\n" in repr(data) else f"{data!r:.80}"
+        raise WorkflowError(
+            f"A dataset is made from paths, or from a frame such as pandas' or Arrow's, not {given}.{hint}"
+        )
     with storage_errors():
         files = list_files([Location.of(path, options.storage_options) for path in paths], output, options.require)
         filled = [file for file in files if file.size]

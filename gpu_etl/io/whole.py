@@ -18,7 +18,7 @@ from gpu_etl.io.opening import open_source
 from gpu_etl.io.partition import Restart
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.source import Source
-from gpu_etl.schema import Schema
+from gpu_etl.schema import Schema, type_label
 
 PART_BYTES = 1 << 26
 
@@ -62,7 +62,9 @@ def _read(source: Source, names: Sequence[str]) -> Frame:
     columns = list(source.schema.select_by_name(names))
     for column in columns:
         if not is_supported(column.dtype):
-            raise WorkflowError(f"The table's column {column.name} is {column.dtype}. Leave it out, or convert it.")
+            raise WorkflowError(
+                f"The table's column {column.name} is {type_label(column)}. Leave it out, or convert it."
+            )
     source.check(names)
     types = {name: source.read_type(name) for name in names}
     frames = [f for p in source.stream(PART_BYTES) for f, _ in p.batches(host_engine(), types, Findings())]

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.exports.columns import LABEL
 from gpu_etl.exports.writing import check_export
 from gpu_etl.io.commit import WORKFLOW
 from gpu_etl.io.files import InputFile
@@ -14,7 +15,8 @@ from gpu_etl.io.joined_source import JoinedSource
 from gpu_etl.io.opening import open_source
 from gpu_etl.names import suggest
 from gpu_etl.plan.binding import Plan
-from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.fitted import FittedGraph, Overrides
+from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
 from gpu_etl.plan.stages import Gathering
 from gpu_etl.plan.trials import Types
 from gpu_etl.runtime.fit import plan_fit
@@ -47,6 +49,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
         fit_view = views[file.fit_on[0]]
     else:
         fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
+    views = {name: replace(view, overrides=_overrides(file, name)) for name, view in views.items()}
     if file.fitted:
         with file.document.at("update" if file.document.has("update") else "fitted"):
             plan, updated = to_update(file.fitted, fit_view, file.update)
@@ -64,10 +67,23 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     for name, view in views.items():
         with file.document.at("inputs", name):
             Projection.of(replace(view, transforms=(checked,)))
+    labels = []
     if trainer := file.output.trainer:
         with file.document.at("output", "format"):
-            check_export(trainer, {name: replace(view, transforms=(checked,)) for name, view in views.items()})
+            fields = check_export(trainer, {name: replace(view, transforms=(checked,)) for name, view in views.items()})
+        labels = [field.source for field in fields if field.role == LABEL]
+    if not file.fitted:
+        refuse_label_statistics(plan, labels)
+    elif file.checks.min_match_rate is None:
+        with file.document.at("fitted"):
+            refuse_saved_labels(plan, labels)
     return Inputs(opened, views, fit_view, plan, passes)
+
+
+def _overrides(file: WorkflowFile, output: str) -> Overrides:
+    """A job's own `min_match_rate` is held against its report, like its other checks, so no pass stops for it."""
+    given = next(iter(file.inputs.values())) if file.split else file.inputs[output]
+    return Overrides(given.out_of_fold, None if file.checks.min_match_rate is None else 0)
 
 
 def _open(file: WorkflowFile, name: str) -> View:
@@ -117,6 +133,8 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
         "nodes": GraphWriter(file.graph, inputs.plan, {}, for_identity=True).nodes,
         "output": asdict(replace(file.output, path=None, storage_options=None)),
     }
+    if folds := {name: given.out_of_fold for name, given in file.inputs.items() if given.out_of_fold is not None}:
+        described["out_of_fold"] = folds
     if file.fitted_from:
         described |= {"fitted": hashlib.sha256((file.fitted_from / WORKFLOW).read()).hexdigest(), "update": file.update}
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.dtypes import HEX
-from gpu_etl.errors import CheckFailed
+from gpu_etl.errors import CheckFailed, DataError
 from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, read_marker
 from gpu_etl.io.location import Location
 from gpu_etl.job.inputs import Inputs
@@ -36,7 +36,8 @@ def stage(
     """Raises CheckFailed, and then leaves the report in the work folder. `warnings` grows as they are given."""
     in_hex = {column.name for view in inputs.opened.values() for column in view.source.schema if column.dtype == HEX}
     profiles = {name: watcher.profiles[view.name] for name, view in inputs.views.items()}
-    report = figures(fitted, profiles, () if file.fitted else file.fit_on, (), runner.phases, in_hex)
+    joins = {name: watcher.joins[view.name] for name, view in inputs.views.items()}
+    report = figures(fitted, profiles, joins, () if file.fitted else file.fit_on, (), runner.phases, in_hex)
     # A bad row is in no part of a split, so the first part answers for it.
     set_aside = {name: watcher.set_aside[inputs.views[name].name] for name in file.outputs[: len(file.inputs)]}
     bad_rows = {name: found for name, found in set_aside.items() if found and found.count}
@@ -47,6 +48,8 @@ def stage(
             report["inputs"][name],
         )
         own |= {"rows_read": good + bad, "rows_quarantined": bad, "rows_dropped": good - own["rows"]}
+    if not file.fitted and file.checks.min_rows is None and fitted.plan().needed():
+        _refuse_empty_fit(report["inputs"])
     report["checks"] = file.checks.results(report)
     warn(*file.checks.unchecked(report))
     is_failed = (failed := failures(report)) and file.checks.on_fail == "fail"
@@ -59,6 +62,18 @@ def stage(
     (folder / REPORT).write(json.dumps(report, allow_nan=False).encode())
     if is_failed:
         raise _failure(failed, f"Nothing was committed. See {folder / REPORT_PAGE}")
+
+
+def _refuse_empty_fit(inputs: Mapping[str, Mapping[str, int]]) -> None:
+    """With nothing learnt, every id of the other inputs would be unknown, and no number would be scaled."""
+    fitted_on = [name for name, own in inputs.items() if own["fitted"]]
+    filled = [name for name, own in inputs.items() if own["rows"]]
+    if filled and set(filled).isdisjoint(fitted_on):
+        raise DataError(
+            f"The workflow was fitted on {' + '.join(fitted_on)}, which has no rows, so it has learnt nothing for "
+            f"{filled[0]}. Correct the input or the split, or name another in `fit_on`. "
+            "To write the output all the same, set `min_rows: 0` in `checks`."
+        )
 
 
 def _write_quarantine(found: Mapping[str, SetAside], file: Location) -> None:

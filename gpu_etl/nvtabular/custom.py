@@ -33,6 +33,7 @@ class Operator(metaclass=_OperatorType):
     dependencies: Any = None
     output_dtype: Any = None
     output_tags: Any = ()
+    per_partition: bool = False  # whether `transform` may look at the other rows of its part
 
     def transform(self, col_selector: Selector, df: Any) -> Any:
         return df
@@ -82,7 +83,8 @@ class Adapted(base.Operator):
         own, selector = self.instance, Selector(column.name for column in flatten(inputs))
         used, names = [*flatten(inputs), *inputs.further(self.dependency or ())], list(own.column_mapping(selector))
         transform, outputs = partial(_transformed, own, selector, names), []
-        for output in frame_outputs(inputs, self.kind.__name__, transform, used, own.output_tags or ()):
+        tags = own.output_tags or ()
+        for output in frame_outputs(inputs, self.kind.__name__, transform, used, tags, own.per_partition):
             dtype, steps = output.last_steps
             schema, cast = cast_steps(output.schema, parse_dtype(own.output_dtype or dtype))
             outputs.append(replace(output, schema=schema, last_steps=(dtype, [*steps, *cast])))

@@ -9,7 +9,7 @@ from typing import Any, Self
 from gpu_etl import workflow
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, as_groups, as_node, in_order, join
-from gpu_etl.io.frames import frame_kind
+from gpu_etl.io.frames import frame_kind, rereadable
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.names import suggest
 from gpu_etl.nvtabular.custom import Adapted, Selector, StatOperator
@@ -54,6 +54,7 @@ class Workflow(workflow.Workflow):
     graph = output_node
 
     def fit(self, dataset: Any) -> Self:
+        dataset = rereadable(dataset)
         for node in in_order(self._given):
             if _learns(node):
                 import dask
@@ -77,8 +78,9 @@ class Workflow(workflow.Workflow):
     def _fitted_part(node: Node, data: Any) -> workflow.Workflow:
         return workflow.Workflow(node).fit(data)
 
-    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
-        return super().transform(data if frame_kind(data) else Dataset(data), out_of_fold=out_of_fold)
+    def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
+        data = data if frame_kind(data) else Dataset(data)
+        return super().transform(data, out_of_fold=out_of_fold, min_match_rate=min_match_rate)
 
     def fit_schema(self, input_schema: Schema) -> Self:
         """Check the graph against a schema, and give the output's as far as it can be told without a fit."""

@@ -59,8 +59,10 @@ class Inputs(Protocol):
 
     def is_hex(self, name: str) -> bool: ...
 
-    def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
-        """The columns that a user's function gives."""
+    def types_from(
+        self, function: Applied, declared: str | None = None, *, per_partition: bool = False
+    ) -> list[ColumnSchema]:
+        """The columns that a user's function gives. Only with `per_partition` may it look at other rows."""
 
 
 def _same(decoder: Decoder | None) -> Decoder | None:
@@ -87,6 +89,8 @@ class Output:
     then: Sequence[Compute] = ()
     last_steps: tuple[str, Sequence[Step]] = ("", ())  # and the type that they start from
     decoder: Callable[[Decoder | None], Decoder | None] = _same  # from its source's. It counts if there is a table size
+    from_table: bool = False  # its values are those of a joined table's column
+    pads: bool = False  # it fills lists up with a value that is no data
 
 
 class _OperatorType(ABCMeta):
@@ -142,6 +146,10 @@ class Operator(Options, metaclass=_OperatorType):
     @abstractmethod
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         """Called before any data is read, and again as statistics are fitted. Raises WorkflowError."""
+
+    def monitors(self, inputs: Inputs) -> list[Statistic]:
+        """List the statistics that no output needs, by which later data is compared with the fitted data."""
+        return []
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         """Why `value` gave a result that is not finite, and what to do about it."""

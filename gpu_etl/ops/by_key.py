@@ -80,12 +80,14 @@ class JoinGroupby(Operator):
 
     ignored = TUNING
     positional = ("cont_cols", "stats", *_LATER)
+    saved_if_set = ("allow_target",)
 
     cont_cols: Further | None = None
     stats: Words = ("count",)
     _: KW_ONLY
     name_sep: str = "_"
     on_nonfinite: OnNonfinite = "error"
+    allow_target: bool = False
 
     def check(self) -> None:
         for name in self.stats or [""]:
@@ -154,7 +156,7 @@ class _Figure(_ByKey):
 class TargetEncoding(Operator):
     """Give `TE_<key>_<target>`: the mean target of the key, smoothed towards the mean of all rows.
 
-    The fitted data is encoded out of fold. Any other gets the full statistics, and needs no target.
+    The fitted data, and any split or filter of it, is encoded out of fold. New data gets the full statistics.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> workflow = ge.Workflow(["ad"] >> TargetEncoding("y", p_smooth=2))

@@ -59,11 +59,14 @@ class LambdaOp(Operator):
     """Apply `f(column)` or `f(column, frame)` to each column, as pandas with Arrow-backed dtypes.
 
     It sees a part of the rows at a time, so each row's result must follow from that row alone.
+    `per_partition=True` accepts a function that looks at the other rows of its part.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> ge.Workflow(["x"] >> LambdaOp(lambda column: column * 2)).transform(pa.table({"x": [1, None]})).to_pydict()
     {'x': [2, None]}
     """
+
+    saved_if_set = ("per_partition",)
 
     f: Callable[..., Any]
     dependency: Further | None = None
@@ -73,6 +76,7 @@ class LambdaOp(Operator):
     properties: dict[str, Any] | None = None
     _: KW_ONLY
     on_nonfinite: OnNonfinite = "error"
+    per_partition: bool = False
 
     def check(self) -> None:
         check_properties(self.properties)
@@ -87,7 +91,7 @@ class LambdaOp(Operator):
             names = list(dict.fromkeys([column.name, *(beside if takes_frame else ())]))
             owner = f"The function {self.label or getattr(self.f, '__name__', 'of LambdaOp')} on column {column.name}"
             function = Applied(owner, partial(_on_column, self.f, column.name, takes_frame), names)
-            [found] = inputs.types_from(function, self.dtype)
+            [found] = inputs.types_from(function, self.dtype, per_partition=self.per_partition)
             properties = {**(column.properties if found.is_list == column.is_list else {}), **(self.properties or {})}
             schema = replace(found, tags=column.tags, properties=properties).with_tags(self.tags or ())
             outputs += _given_by(replace(function, expected=[schema]), self.on_nonfinite)
@@ -142,6 +146,7 @@ class UserOperator(Operator):
     """
 
     output_tags: ClassVar[Sequence[str]] = ()
+    per_partition: ClassVar[bool] = False  # whether `transform` may look at the other rows of its part
 
     def __init_subclass__(cls) -> None:
         """Its fields are found as it is made, so that it needs no decorator. One that it has anyway does no harm."""
@@ -154,16 +159,22 @@ class UserOperator(Operator):
         """From a pandas frame with a part of the rows, to a frame or a dict of columns with as many."""
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return frame_outputs(inputs, type(self).__name__, self.transform, flatten(inputs), self.output_tags)
+        owner = type(self).__name__
+        return frame_outputs(inputs, owner, self.transform, flatten(inputs), self.output_tags, self.per_partition)
 
 
 def frame_outputs(
-    inputs: Inputs, owner: str, transform: Callable[[Any], Any], used: Sequence[ColumnSchema], tags: Sequence[str]
+    inputs: Inputs,
+    owner: str,
+    transform: Callable[[Any], Any],
+    used: Sequence[ColumnSchema],
+    tags: Sequence[str],
+    per_partition: bool,
 ) -> list[Output]:
     """A column that keeps its name keeps its tags."""
     given = {column.name: column for column in used}
     function = Applied(owner, transform, list(given))
-    if not (found := inputs.types_from(function)):
+    if not (found := inputs.types_from(function, per_partition=per_partition)):
         raise WorkflowError(f"{owner} gave no columns for {abbreviate(given)}.")
     expected = [replace(column, tags=given.get(column.name, column).tags).with_tags(tags) for column in found]
     return _given_by(replace(function, expected=expected))

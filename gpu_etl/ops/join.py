@@ -18,6 +18,8 @@ from gpu_etl.names import suggest
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
 from gpu_etl.ops.row_work import Selecting
 from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.stats.base import Statistic
+from gpu_etl.stats.matches import Matches
 from gpu_etl.stats.table import Table, held_table
 from gpu_etl.validation import Names, checked_by, one_of
 
@@ -57,11 +59,17 @@ class JoinExternal(Operator):
             if name not in present:
                 raise OptionError(f"the table has no column '{name}'. {suggest(name, present)}", ("on",))
 
-    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+    def _index(self, inputs: Inputs) -> "_Index":
         keys, table = require_single(self, inputs.further(self.on)), schema_of_frame(self.df_ext.whole())
         theirs = require_single(self, [table[name] for name in self.on_ext or self.on])
         keys = [replace(key, dtype=HEX) if inputs.is_hex(key.name) else key for key in keys]
-        index = _Index(self.df_ext, tuple(zip(keys, theirs, strict=True)), self.how == "inner")
+        return _Index(self.df_ext, tuple(zip(keys, theirs, strict=True)), self.how == "inner")
+
+    def monitors(self, inputs: Inputs) -> list[Statistic]:
+        return [Matches(self.on, "", self._index(inputs).count_rows)]
+
+    def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        index, table = self._index(inputs), schema_of_frame(self.df_ext.whole())
         shared = {ours.name for ours, other in index.keys if ours.name == other.name}
         added, repeats = [column for column in table if column.name not in shared], index.rows().repeats
         own = {column.name for column in flatten(inputs)}
@@ -73,7 +81,9 @@ class JoinExternal(Operator):
                 )
         work = Selecting("JoinExternal", self.on, index.choose) if repeats or index.is_inner else None
         how: dict[str, Any] = {"gives": "matches"} if repeats else {"compute": index, "others": self.on[1:]}
-        joined = [Output(c, self.on[0], rows=work, then=[_Take(self.df_ext, c.name)], **how) for c in added]
+        joined = [
+            Output(c, self.on[0], rows=work, then=[_Take(self.df_ext, c.name)], from_table=True, **how) for c in added
+        ]
         return passed_on(flatten(inputs), work) + joined
 
 
@@ -117,6 +127,11 @@ class _Index:
         return engine.take(
             self.table.column(engine, self._name, self.rows().first_rows), self._numbers(engine, *columns)
         )
+
+    def count_rows(self, engine: Engine, *columns: Column) -> Column:
+        """Count the table's rows that have each key."""
+        counts = self.table.column(engine, ("counts", self._name), self.rows().counts)
+        return engine.take(counts, self._numbers(engine, *columns))
 
     def choose(self, engine: Engine, frame: Frame) -> Frame:
         if not self.rows().repeats:

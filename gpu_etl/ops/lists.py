@@ -16,6 +16,7 @@ from gpu_etl.stats.extremes import Lengths
 from gpu_etl.validation import one_of
 
 VALUE_COUNT = "value_count"
+MAX_PADDED_LENGTH = 100_000
 _Index = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 
 
@@ -43,6 +44,12 @@ class ListSlice(Operator):
     def check(self) -> None:
         if self.pad and self._longest is None:
             raise OptionError("the slice has no greatest length to pad to. Count start and end from the same side.")
+        if self.pad and (self._longest or 0) > MAX_PADDED_LENGTH:
+            raise OptionError(
+                f"every list would be padded to {self._longest:,} elements, and the limit is {MAX_PADDED_LENGTH:,}. "
+                "Take a shorter slice, or leave out pad.",
+                ("pad",),
+            )
         if self.pad_side == "left" and not self.pad:
             raise OptionError("pad_side needs pad=True.", ("pad_side",))
 
@@ -72,7 +79,8 @@ class ListSlice(Operator):
             value = self._padding(column) if self.pad else None
             if column.table_size and not 0 <= (value or 0) < column.table_size:
                 schema = replace(schema, table_size=None)
-            outputs.append(Output(schema.with_tags(Tags.LIST), column.name, compute=_Slice(self, column.dtype, value)))
+            compute = _Slice(self, column.dtype, value)
+            outputs.append(Output(schema.with_tags(Tags.LIST), column.name, compute=compute, pads=value is not None))
         return outputs
 
     def _padding(self, column: ColumnSchema) -> Any:

@@ -44,10 +44,13 @@ class Filter(Operator):
     {'x': [2]}
     """
 
+    saved_if_set = ("per_partition",)
+
     f: str | Callable[[Any], Any]
     _: KW_ONLY
     label: str | None = None
     on_nonfinite: OnNonfinite = "error"
+    per_partition: bool = False
 
     def check(self) -> None:
         if isinstance(self.f, str):
@@ -63,7 +66,8 @@ class Filter(Operator):
                 )
         names = tuple(column.name for column in used)
         if callable(self.f) and not any(map(inputs.is_absent, names)):  # to learn whether it goes row by row
-            inputs.types_from(Applied("Filter's function", partial(passing_mask, self.f), names), "bool")
+            function = Applied("Filter's function", partial(passing_mask, self.f), names)
+            inputs.types_from(function, "bool", per_partition=self.per_partition)
         return passed_on(columns, Selecting("Filter", names, self._choose, is_lenient=callable(self.f)))
 
     def _choose(self, engine: Engine, frame: Frame) -> Frame:

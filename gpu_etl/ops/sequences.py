@@ -102,7 +102,9 @@ class Groupby(Operator):
         elif how in ("count", "nunique"):
             schema = new_column(column, name, "int32")
         else:
-            schema = replace(column, name=name, is_list=column.is_list or how == "list")
+            schema = replace(column, name=name)
+            if how == "list":
+                schema = replace(schema, is_list=True).with_tags(Tags.LIST)
         gives = Aggregate(how, column.name, self.ascending)
         return Output(schema, column.name, rows=work, gives=gives, last_steps=rounding)
 

@@ -12,7 +12,7 @@ from gpu_etl.names import suggest
 from gpu_etl.ops.base import Operator, Output, Parent
 from gpu_etl.ops.row_work import Folding, RowWork, Selecting
 from gpu_etl.plan import trials
-from gpu_etl.plan.columns import Bound, Given
+from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Gathering, Product, Rows, Stage, StatisticKey, scheduled
@@ -61,6 +61,7 @@ class Application:
         outputs = op.outputs(self, self._result)
         for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
             self._gathering(statistic)
+        self.monitors = [self._plan_gathering(statistic) for statistic in op.monitors(self)]
         self._with: list[Bound] = []  # what every product of the stage takes
         self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
 
@@ -79,6 +80,11 @@ class Application:
         self.groups = [group for group in regrouped if group]
         if self._stage:
             self.rows = self.rows.after(self._stage, _needs(self._with), _sources(self._with))
+
+    @property
+    def operands(self) -> dict[str, Bound]:
+        """The operator's input, and the further columns that its options name."""
+        return self._columns
 
     def __iter__(self) -> Iterator[list[ColumnSchema]]:
         return ([column.schema for column in group] for group in self._groups)
@@ -108,12 +114,17 @@ class Application:
     def is_hex(self, name: str) -> bool:
         return isinstance(read := self._columns[name].expression, Read) and read.type.dtype == HEX
 
-    def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
+    def types_from(
+        self, function: Applied, declared: str | None = None, *, per_partition: bool = False
+    ) -> list[ColumnSchema]:
         columns, setting = [self._columns[name] for name in function.names], self._setting
         known, given = setting.types.setdefault(self._number, {}), [type_label(column.schema) for column in columns]
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
-            known[name] = trials.Trial(given, *trials.tried(function, columns, real, declared))
+            found = trials.tried(function, columns, real, declared)
+            if not per_partition and name not in known:
+                trials.require_row_by_row(function, columns, real)
+            known[name] = trials.Trial(given, found)
         return known[name].found
 
     def _key(self, statistic: Statistic) -> StatisticKey:
@@ -126,9 +137,12 @@ class Application:
 
     def _gathering(self, statistic: Statistic) -> Gathering:
         if (key := self._key(statistic)) not in self.gatherings:
-            columns = [self._columns[name] for name in statistic.columns]
-            self.gatherings[key] = gathering(key, statistic, columns, self.rows, self._op)
+            self.gatherings[key] = self._plan_gathering(statistic)
         return self.gatherings[key]
+
+    def _plan_gathering(self, statistic: Statistic) -> Gathering:
+        columns = [self._columns[name] for name in statistic.columns]
+        return gathering(self._key(statistic), statistic, columns, self.rows, self._op)
 
     def _stage_of(self, work: RowWork) -> Stage | None:
         """None where a label is absent, or the folds make no difference."""
@@ -145,19 +159,25 @@ class Application:
                 return None
             item = self._gathering(work.content)  # it is fitted in any case, since a later call may choose otherwise
             self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
-            if choice is False or (absent and not choice):
+            if choice is False:
                 return None
             work, names = replace(work, out_of_fold=choice), [] if absent else names
             content, known = None if absent else item, self._result(work.content)
         else:
             self._with = [self._columns[name] for name in names]
         inputs = {name: self._columns[name].expression for name in names}
-        return Stage(work, inputs, self.rows.stages, {}, content, known.totals if known else {})
+        return Stage(
+            work, inputs, self.rows.stages, {}, content, known.totals if known else {}, self._first_rows.stages
+        )
 
     def _bound(self, output: Output) -> Bound:
         columns = [self._columns[name] for name in (output.source, *output.others)]
         source, blame = columns[0], Blame(output.source, self._op)
         result_blame = Blame(output.schema.name, self._op)
+        origins = frozenset().union(*(column.origins for column in columns))
+        if output.from_table:
+            origins = frozenset([Origin(output.schema.name, self._number)])
+        is_padded = output.pads or (output.schema.is_list and source.is_padded)
         key = output.source, *output.others, id(output.compute), repr(output.steps)
         if key not in self._shared:
             self._shared[key] = extend(source.expression, source.schema.dtype, output.steps, blame)
@@ -172,8 +192,10 @@ class Application:
         expression = extend(expression, *output.last_steps, result_blame)
         needs = _needs(columns) | (item.needs | {item.key} if item else frozenset())
         decoder = output.decoder(source.decoder) if output.schema.table_size else None
+        is_pending = not self._setting.fitted.keys() >= needs
+        sources = _sources(columns)
         return Bound(
-            output.schema, expression, needs, _sources(columns), decoder, not self._setting.fitted.keys() >= needs
+            output.schema, expression, needs, sources, decoder, is_pending, origins=origins, is_padded=is_padded
         )
 
     def _product(self, output: Output, expression: Expression, item: Gathering | None) -> Expression:

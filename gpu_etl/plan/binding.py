@@ -9,7 +9,7 @@ from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import Node, in_order
 from gpu_etl.names import repeated, suggest
 from gpu_etl.plan.application import Application, Setting
-from gpu_etl.plan.columns import ALL_ROWS, Bound, Columns, Given, rows_of, schema_of, usable
+from gpu_etl.plan.columns import ALL_ROWS, Bound, Columns, Given, Origin, rows_of, schema_of, usable
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, scheduled
 from gpu_etl.plan.trials import Types
 from gpu_etl.schema import Schema, Tags
@@ -31,6 +31,7 @@ class Plan:
         self._setting = Setting(given, self._input, dict(fitted), types, out_of_fold)
         self.inputs: Columns = {}
         self.gatherings: dict[StatisticKey, Gathering] = {}
+        self.applications: dict[Node, Application] = {}
         self._groups: dict[Node, list[list[Bound]]] = {}
         self._rows: dict[Node, Rows] = {}
         stages = rows_of(given.columns).stages
@@ -79,7 +80,8 @@ class Plan:
     def _input(self, name: str) -> Bound:
         if name not in self.inputs:
             column = usable(self._given.find(name) or _named(self._given.columns, name, self._given.missing_hint))
-            self.inputs[name] = replace(column, needs=frozenset(), sources=frozenset([name]))
+            origins = frozenset([Origin(name)])
+            self.inputs[name] = replace(column, needs=frozenset(), sources=frozenset([name]), origins=origins)
         return self.inputs[name]
 
     def _bind(self, node: Node, number: int) -> None:
@@ -104,6 +106,7 @@ class Plan:
                 applied = Application(node.op, number, parents, self._first_rows, self._setting)
                 groups, rows = applied.groups, applied.rows
                 self.gatherings |= applied.gatherings
+                self.applications[node] = applied
         # A column may be in several groups, as in ["ad", ["ad", "slot"]].
         distinct = {id(column): column for group in groups for column in group}.values()
         if name := repeated(_names([list(distinct)])) or repeated(", ".join(_names([group])) for group in groups):

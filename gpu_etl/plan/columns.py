@@ -1,6 +1,7 @@
 """Columns as a plan knows them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gpu_etl.dtypes import in_memory, is_supported
 from gpu_etl.errors import DataError
@@ -9,10 +10,17 @@ from gpu_etl.ops.convert import cast_steps
 from gpu_etl.plan.expressions import Expression, extend
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Rows, StatisticKey
-from gpu_etl.schema import ColumnSchema, Schema
+from gpu_etl.schema import ColumnSchema, Schema, type_label
 from gpu_etl.stats.decoding import Decoder
 
 ALL_ROWS = Rows()
+
+
+class Origin(NamedTuple):
+    """A column that values come from: one of the dataset's, or of the table that the node `table` joins."""
+
+    name: str
+    table: int | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Bound:
     decoder: Decoder | None = None
     is_pending: bool = False  # some of those statistics are still to be fitted
     rows: Rows = ALL_ROWS  # set on a workflow's outputs, which all have the same
+    origins: frozenset[Origin] = frozenset()
+    is_padded: bool = False  # its lists hold padding among their values
 
     def cast(self, dtype: str) -> "Bound":
         current = replace(self.schema, dtype=in_memory(self.schema.dtype))
@@ -72,7 +82,7 @@ def usable(column: Bound) -> Bound:
     schema = column.schema
     if not is_supported(schema.dtype):
         raise DataError(
-            f"Column {schema.name} is stored as {schema.dtype}, which gpu-etl cannot read. "
+            f"Column {schema.name} is stored as {type_label(schema)}, which gpu-etl cannot read. "
             "Leave it out, or store it as a number, text, a time, or a list of one of those."
         )
     dtype = in_memory(schema.dtype)

@@ -8,6 +8,7 @@ from gpu_etl.graph import Node, in_order
 from gpu_etl.io.partition import ReadType
 from gpu_etl.io.source import Source
 from gpu_etl.names import suggest
+from gpu_etl.ops.join import JoinExternal
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
 from gpu_etl.plan.expressions import Read
@@ -37,6 +38,17 @@ def placeholder(column: ColumnSchema) -> Bound:
 
 
 @dataclass(frozen=True)
+class Overrides:
+    """What the user says of one dataset, in place of a workflow's own tests of it."""
+
+    out_of_fold: bool | None = None
+    min_match_rate: float | None = None  # for every join, in place of the comparison with the fit
+
+
+NO_OVERRIDES = Overrides()
+
+
+@dataclass(frozen=True)
 class FittedGraph:
     """With no `input_schema`, the graph has not been fitted, and takes its types from the data."""
 
@@ -44,9 +56,13 @@ class FittedGraph:
     input_schema: Schema | None = None
     results: Mapping[StatisticKey, Fitted] = field(default_factory=dict)
     types: Types = field(default_factory=dict)
-    out_of_fold: bool | None = None
+    overrides: Overrides = NO_OVERRIDES
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
     profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
+
+    @property
+    def has_joins(self) -> bool:
+        return any(isinstance(node.op, JoinExternal) for node in in_order(self.graph))
 
     def schema(self) -> Schema:
         if self.input_schema is None:
@@ -57,7 +73,7 @@ class FittedGraph:
         return self._plan(Given({column.name: placeholder(column) for column in self.schema()}))
 
     def _plan(self, given: Given) -> Plan:
-        return Plan(self.graph, given, self.results, self.types, self.out_of_fold)
+        return Plan(self.graph, given, self.results, self.types, self.overrides.out_of_fold)
 
     def plan_on(self, given: Given) -> tuple[Plan, frozenset[str]]:
         """With the data read as the fitted types. Also the columns that it lacks."""

@@ -50,6 +50,7 @@ class Stage:
     products: dict[str, Product] = field(default_factory=dict)  # by the name that they are read under
     content: Gathering | None = None  # of a Folding that has to recognise its rows, and what the fit found
     known: Totals = field(default_factory=dict)
+    inherited: tuple["Stage", ...] = ()  # those before it that belong to earlier workflows
 
     @property
     def changes_rows(self) -> bool:

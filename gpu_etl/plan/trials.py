@@ -1,6 +1,6 @@
-"""Finding the types that a user's function gives, by calling it on the first rows or on made-up ones."""
+"""Calling a user's function on the first rows or on made-up ones, to learn its types and whether it goes row by row."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from gpu_etl.dtypes import NULL, in_memory
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, frame_rows, slice_frame
 from gpu_etl.engines.host.functions import Applied, made_up
+from gpu_etl.engines.host.row_by_row import first_change, looks_at_other_rows
 from gpu_etl.errors import DataError, RowFault, WorkflowError
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Restart
@@ -20,17 +21,12 @@ from gpu_etl.plan.stages import Rows, StatisticKey, scheduled, source_reads
 from gpu_etl.schema import ColumnSchema
 
 SAMPLE_ROWS = 2000
-_BEYOND_ITS_ROW = (
-    "gives a row a value that depends on other rows. It sees a part of them at a time, so its results will change with "
-    "the partitions, and in serving. Work out figures such as a minimum beforehand; or use NormalizeMinMax, "
-    "JoinGroupby, DifferenceLag or Groupby."
-)
+MADE_UP_ROWS = 6
 
 
 class Trial(NamedTuple):
     given: list[str]
     found: list[ColumnSchema]
-    warning: str = ""
 
 
 # By node, and then by the function's first column.
@@ -57,26 +53,30 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
     return {}
 
 
+def _trial_inputs(columns: Sequence[Bound], real: dict[int, Column]) -> Iterator[list[Column]]:
+    """Give the real rows as far as there are any, and then rows that are all made up."""
+    for known in [real, {}] if real else [real]:
+        rows = max(map(len, known.values()), default=MADE_UP_ROWS)
+        yield [known[n] if n in known else made_up(column.schema, rows) for n, column in enumerate(columns)]
+
+
 def tried(
     function: Applied, columns: Sequence[Bound], real: dict[int, Column], declared: str | None
-) -> tuple[list[ColumnSchema], str]:
-    """The columns that it gives, and any warning."""
+) -> list[ColumnSchema]:
+    """Find the columns that the function gives."""
     problems = []
-    for known in [real, {}] if real else [real]:
-        rows = max(map(len, known.values()), default=6)
+    for given in _trial_inputs(columns, real):
         try:
-            given = [known[n] if n in known else made_up(column.schema, rows) for n, column in enumerate(columns)]
             found = list(schema_of_frame(function.found(*given)))
         except DataError as error:
             problems.append(error)
             continue
-        warning = f"{function.owner} {_BEYOND_ITS_ROW}" if function.looks_beyond_its_row(*given) else ""
         if declared:
-            return [replace(column, dtype=in_memory(declared)) for column in found], warning
+            return [replace(column, dtype=in_memory(declared)) for column in found]
         if all(column.dtype != NULL for column in found):
-            return found, warning
+            return found
     if declared:
-        return [ColumnSchema(function.names[0], in_memory(declared), is_list=columns[0].schema.is_list)], ""
+        return [ColumnSchema(function.names[0], in_memory(declared), is_list=columns[0].schema.is_list)]
     problem = str(problems[0]).rstrip(".") if problems else f"{function.owner} gave only nulls"
     how = "It was tried on the first rows."
     if len(real) < len(columns) or not problems:
@@ -84,5 +84,15 @@ def tried(
     raise WorkflowError(f"{problem}. {how}") from (problems[0].__cause__ if problems else None)
 
 
-def warnings_in(types: Types) -> list[str]:
-    return [trial.warning for trials in types.values() for trial in trials.values() if trial.warning]
+def require_row_by_row(function: Applied, columns: Sequence[Bound], real: dict[int, Column]) -> None:
+    """Refuse a function whose result for a row changes with the rows around it."""
+    trials = list(_trial_inputs(columns, real))
+    if all(map(first_change, trials[0])):  # only a column of equal values needs made-up ones beside it
+        trials = trials[:1]
+    if any(looks_at_other_rows(function, given) for given in trials):
+        raise WorkflowError(
+            f"{function.owner} gives a row a value that depends on other rows, or on chance. It sees a part of the "
+            "rows at a time, so its results would change with the partitions, and in serving.\n"
+            "Work out figures such as a minimum beforehand; or use NormalizeMinMax, FillMedian, JoinGroupby, "
+            "DifferenceLag or Groupby. To accept such results, set the operator's per_partition=True."
+        )

@@ -15,6 +15,7 @@ _WORDS = {
     "max_null_increase": "Nulls of {column} in {input} are up by {value:.2%}, and {check} allows {limit:.2%}.",
     "max_psi": "{column} in {input} has drifted, with a PSI of {value:.3g}, and {check} is {limit:g}.",
     "min_rows": "{input} has {value:,} rows, and {check} is {limit:,}.",
+    "min_match_rate": "The join on {column} matches {value:.2%} of {input}, and {check} is {limit:.2%}.",
 }
 
 
@@ -24,6 +25,7 @@ class Checks(Options):
     max_null_increase: Share | None = None
     max_psi: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     min_rows: Count | None = None
+    min_match_rate: Share | None = None
     ignore: Names = ()
     on_fail: Annotated[str, one_of("fail", "warn")] = "fail"
 
@@ -37,7 +39,7 @@ class Checks(Options):
         for check, name, column, value in self._measured(report):
             limit = getattr(self, check)
             if limit is not None and value is not None:
-                is_passed = value >= limit if check == "min_rows" else value <= limit + 1e-12
+                is_passed = value >= limit if check.startswith("min_") else value <= limit + 1e-12
                 result = {"check": check, "input": name, "column": column, "value": value, "limit": limit}
                 found.append(result | {"passed": is_passed})
         return sorted(found, key=lambda result: result["passed"])
@@ -45,6 +47,9 @@ class Checks(Options):
     def _measured(self, report: Mapping[str, Any]) -> Iterator[tuple[str, str, str | None, float | None]]:
         for name, given in report["inputs"].items():
             yield "min_rows", name, None, given["rows"]
+        for join in report.get("joins", ()):
+            for name, own in join["inputs"].items():
+                yield "min_match_rate", name, ", ".join(join["on"]), own["match_rate"]
         for column, about in report["columns"].items():
             for name, own in about["inputs"].items() if column not in self.ignore else ():
                 yield from ((check, name, column, own[figure]) for check, figure in _FIGURES.items())

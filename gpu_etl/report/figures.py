@@ -6,12 +6,16 @@ from typing import Any
 from gpu_etl.dtypes import HEX, NUMBERS
 from gpu_etl.engines.histogram import Histogram
 from gpu_etl.io.manifest import header
+from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.watching import watch_of
 from gpu_etl.report.drift import psi
+from gpu_etl.runtime.joins import JoinCounts
 from gpu_etl.schema import Tags, type_label
+from gpu_etl.stats.base import Totals
+from gpu_etl.stats.matches import match_rate
 from gpu_etl.stats.profile import TOP_IDS, WORD_LENGTH, Profile
 
 FORMAT = "gpu-etl report"
@@ -23,14 +27,15 @@ Document = dict[str, Any]
 def figures(
     fitted: FittedGraph,
     profiles: Mapping[str, Mapping[str, Profile]],
+    joins: Mapping[str, JoinCounts],
     fitted_on: Collection[str],
     warnings: Sequence[str],
     phases: Sequence[Mapping[str, Any]],
     is_hex: Collection[str] = (),
 ) -> Document:
-    """`profiles` go by input, and then by output column."""
-    columns = {}
-    for name, column in fitted.plan().outputs.items():
+    """`profiles` and `joins` go by input."""
+    plan, columns = fitted.plan(), {}
+    for name, column in plan.outputs.items():
         schema, baseline = column.schema, fitted.profile.get(name)
         own = {key: found[name] for key, found in profiles.items() if name in found}
         values = _first_values(column, is_hex) if any(profile.ids for profile in own.values()) else []
@@ -59,6 +64,25 @@ def figures(
         "phases": list(phases),
         "inputs": inputs,
         "columns": columns,
+        "joins": _joins(plan, joins),
+    }
+
+
+def _joins(plan: Plan, counts: Mapping[str, JoinCounts]) -> list[Document]:
+    found = []
+    for node, application in plan.applications.items():
+        for item in application.monitors:
+            inputs = {name: _matches(own[item.key]) for name, own in counts.items() if item.key in own}
+            found.append({"on": list(item.key.columns), "how": node.op.how, "inputs": inputs})
+    return found
+
+
+def _matches(totals: Totals) -> Document:
+    return {
+        "rows": totals["rows"],
+        "rows_matched": totals["matched"],
+        "match_rate": match_rate(totals),
+        "rows_added": totals["added"],
     }
 
 

@@ -81,6 +81,7 @@ def page(report: Document, graph: Node) -> str:
             tag("div", tag("h2", "Phases"), _phases(report)),
             class_="beside",
         ),
+        *([tag("h2", "Joins"), _joins(report)] if report["joins"] else []),
         tag("h2", "Columns"),
         table(
             ("column", "input", "nulls", "unknown", "drift (PSI)", "as read", "as written"),
@@ -105,6 +106,21 @@ def _inputs(report: Document) -> Markup:
         for name, own in report["inputs"].items()
     )
     return table(("input", *map(keys.get, shown)), rows)
+
+
+def _joins(report: Document) -> Markup:
+    rows = (
+        (
+            ", ".join(join["on"]),
+            name,
+            f"{own['rows']:,}",
+            _formatted(own["match_rate"], ".1%"),
+            f"{own['rows_added']:,}",
+        )
+        for join in report["joins"]
+        for name, own in join["inputs"].items()
+    )
+    return table(("on", "input", "rows", "matched", "rows added"), rows)
 
 
 def _phases(report: Document) -> Markup:

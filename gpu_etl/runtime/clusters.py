@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ from gpu_etl.sizes import format_size
 CONNECT_SECONDS = 10
 REPLACE_SECONDS = 900
 CLOSE_SECONDS = 2
+CLIENT_NAME = "gpu-etl"  # which Dask puts in the id of each client that we connect
 
 _open: list["Cluster"] = []
 
@@ -33,6 +35,8 @@ class Cluster:
 
     `client` is the Dask client, or None in this process. `engine` is "gpu" or "cpu", and `engine_reason` says why
     it is the CPU where `auto` was asked for.
+
+    It serves the thread that opened it. One that the main thread opens with no `with` block serves all threads.
     """
 
     def __init__(
@@ -46,6 +50,8 @@ class Cluster:
         self._shares_scratch: dict[frozenset[str], bool] = {}
         self._wanted = wanted_engine(options.engine)
         self.client = client
+        self._thread = threading.current_thread()
+        self._is_shared = self._thread is threading.main_thread()
         self._timeout, self._had_workers = options.timeout or CONNECT_SECONDS, False
         if options.scheduler and options.local_settings:
             ignored = ", ".join(options.local_settings)
@@ -122,7 +128,7 @@ class Cluster:
         from distributed import Client
 
         try:
-            self.client = Client(address, timeout=CONNECT_SECONDS, security=security)
+            self.client = Client(address, name=CLIENT_NAME, timeout=CONNECT_SECONDS, security=security)
         except OSError as error:
             raise ClusterError(f"The scheduler at {address} stopped answering: {error}") from None
         self._exit.callback(disconnect, self.client)
@@ -170,6 +176,8 @@ class Cluster:
         self._exit.close()
 
     def __enter__(self) -> "Cluster":
+        # The block's end closes it, whatever other threads are doing.
+        self._thread, self._is_shared = threading.current_thread(), False
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -208,18 +216,28 @@ def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
     client, choice = None, None
     if options == ClusterOptions(engine=options.engine):
         client = current_client()
-        if _open:
-            outer, work_dir = _open[-1], work_dir or _open[-1]._work_dir
+        if outer := _innermost():
+            work_dir = work_dir or outer._work_dir
             choice = outer._choice if options.engine in (None, outer._wanted) else None
             options = replace(outer._options, engine=options.engine or outer._wanted, scheduler=None, processes=False)
-    _open.append(Cluster(options, work_dir, client, choice))
-    return _open[-1]
+    return _opened(Cluster(options, work_dir, client, choice))
 
 
 def adopt(client: Any) -> Cluster:
     """A client that need not be Dask's current one. Closing the result leaves it open."""
-    _open.append(Cluster(ClusterOptions(), client=client))
-    return _open[-1]
+    return _opened(Cluster(ClusterOptions(), client=client))
+
+
+def _opened(new: Cluster) -> Cluster:
+    _open.append(new)
+    return new
+
+
+def _innermost() -> Cluster | None:
+    """Give the cluster that this thread opened last, or else the last that serves all threads."""
+    thread, clusters = threading.current_thread(), list(_open)
+    usable_here = [own for own in clusters if own._thread is thread] or [own for own in clusters if own._is_shared]
+    return usable_here[-1] if usable_here else None
 
 
 def planned(options: ClusterOptions) -> tuple[Resources, str]:
@@ -246,21 +264,22 @@ def planned(options: ClusterOptions) -> tuple[Resources, str]:
 
 def current() -> Cluster:
     """The innermost open cluster, else the current Dask client, else this process."""
-    return _open[-1] if _open else Cluster(ClusterOptions(processes=False), client=current_client())
+    return _innermost() or Cluster(ClusterOptions(processes=False), client=current_client())
 
 
 def own_memory() -> int:
     """What this process may use for data."""
-    if _open and _open[-1].client is None:
-        return _open[-1]._resources().process_memory
+    if (own := _innermost()) and own.client is None:
+        return own._resources().process_memory
     return usable(machine_memory())
 
 
 def engine_here(rows_on_device: bool = False) -> Engine:
     """Choose the engine for a few rows in this process: the open cluster's if it computes here, or else by the rows."""
-    if _open and _open[-1].client is None:
-        return _open[-1]._engine
-    wanted = _open[-1]._wanted if _open else wanted_engine(None)
+    own = _innermost()
+    if own and own.client is None:
+        return own._engine
+    wanted = own._wanted if own else wanted_engine(None)
     return gpu_engine() if rows_on_device and wanted != "cpu" else host_engine()
 
 
@@ -270,9 +289,11 @@ def disconnect(client: Any) -> None:
 
 
 def current_client() -> Any:
-    if _open:
-        return _open[-1].client
+    if own := _innermost():
+        return own.client
     if "distributed" in sys.modules:
         with suppress(ValueError):
-            return sys.modules["distributed"].Client.current()
+            client = sys.modules["distributed"].Client.current()
+            # Dask's default client is the whole process's, so it may be that of another thread's cluster.
+            return None if f"-{CLIENT_NAME}-" in client.id else client
     return None

@@ -14,7 +14,7 @@ from gpu_etl.io.frames import ARROW, Output, as_kind_of, output_for
 from gpu_etl.io.partition import Partition
 from gpu_etl.plan.columns import Columns, rows_of
 from gpu_etl.plan.stages import scheduled
-from gpu_etl.runtime import lookups, passes, row_stages
+from gpu_etl.runtime import joins, lookups, passes, row_stages
 from gpu_etl.runtime.clusters import own_memory
 from gpu_etl.runtime.passes import View, computed
 from gpu_etl.runtime.pieces import ALL_ROWS, Enough, Piece, Reading
@@ -32,7 +32,9 @@ def collect(view: View, runner: Runner, output: Output = ARROW, shape: Callable[
     view = shipped(view, runner)
 
     def attempt(runner: Runner) -> Any:
-        return gathered(Projection.of(view, None, shape), view, runner, output)
+        projection = Projection.of(view, None, shape)
+        joins.check_matches(view, runner)
+        return gathered(projection, view, runner, output)
 
     return passes.restarting(view.source, runner, attempt)
 
@@ -98,6 +100,7 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
         projection = Projection.of(view)
         if view.source.format == "text":
             passes.measure(view, runner, passes.guessed(projection.source_reads))
+        joins.check_matches(view, runner)
         return _prepared(projection, view, runner)
 
     example = pd.DataFrame() if like is None else like._meta

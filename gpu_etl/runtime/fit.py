@@ -11,9 +11,10 @@ from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
-from gpu_etl.plan.trials import Types, warnings_in
-from gpu_etl.runtime import baseline, passes, row_stages
+from gpu_etl.plan.trials import Types
+from gpu_etl.runtime import baseline, joins, passes, row_stages
 from gpu_etl.runtime.gather import Outcome, gather
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import report, warn
@@ -26,6 +27,8 @@ from gpu_etl.stats.table import Table
 
 def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
     plan = Plan(graph, view.given(), results, types)
+    refuse_padding_as_data(plan)
+    refuse_label_statistics(plan)
     view.source.check(_all_reads(plan))
     return plan
 
@@ -49,12 +52,16 @@ def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None, prof
         used = plan.rows.sources.union(*(c.sources for c in plan.outputs.values()), *(i.sources for i in plan.needed()))
         first = [absorbing(plan, used)]
         first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
+        first += [item for item in joins.countable(plan) if item.stages == first[0].stages]
     more = baseline.with_profiles if profiled else lambda gatherings, plan: list(gatherings)
     if first or unsettled:
         results |= run_pass(more(first, plan), view, runner.within(0, bool(unsettled)), store, unsettled)
     while waiting := (plan := plan_fit(graph, view, results, types)).passes():
         results |= run_pass(more(waiting[0], plan), view, runner.within(len(results)), store)
-    warn(*warnings_in(types))
+    uncounted = [item for item in joins.countable(plan) if item.key not in results]
+    results |= {
+        key: Fitted(totals) for key, totals in joins.count_matches(uncounted, view, runner.within("joins")).items()
+    }
     profile = baseline.taken_from(results, plan)
     return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
 

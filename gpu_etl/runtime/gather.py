@@ -42,8 +42,10 @@ def gather(
     store: TableStore | None = None,
     also_read: Mapping[str, ReadType] | None = None,
     earlier: Mapping[int, Table] | None = None,
+    *,
+    verb: str = "fit",
 ) -> Outcome:
-    """`earlier` has the tables that statistics continue, by their numbers in the pass."""
+    """`earlier` has the tables that statistics continue, by their numbers in the pass. `verb` names the phase."""
     starts = []
     if any(item.statistic.needs_rows for item in gatherings):
         starts = [0, *accumulate(p.rows or 0 for p in passes.counted(partitions, runner, view.name))]
@@ -71,7 +73,7 @@ def gather(
         passes.batching_size(view, rewritten.values()),
         starts,
     )
-    parcels, scans = runner.produce(scan, (settings,), work, f"fit {view.name}", weight, hold=hold)
+    parcels, scans = runner.produce(scan, (settings,), work, f"{verb} {view.name}", weight, hold=hold)
     keyed = {n: item.statistic for n, item in enumerate(gatherings) if isinstance(item.statistic, KeyedStatistic)}
     sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
     merges = merge(keyed, sizes, parcels, runner, store, view.name, hold) if keyed else []

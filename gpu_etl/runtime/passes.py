@@ -18,7 +18,8 @@ from gpu_etl.io.text_partition import StagedText, TextChunk, TextPartition, Whol
 from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.expressions import Expression, goes_by_row
-from gpu_etl.plan.fitted import FittedGraph, source_columns
+from gpu_etl.plan.fitted import NO_OVERRIDES, FittedGraph, Overrides, source_columns
+from gpu_etl.runtime.limits import check_part_size
 from gpu_etl.runtime.pieces import Reading
 from gpu_etl.runtime.quarantine import SetAside, set_aside
 from gpu_etl.runtime.reporting import warn
@@ -39,6 +40,8 @@ class View:
     source: Source
     name: str = "data"
     transforms: tuple[FittedGraph, ...] = ()
+    overrides: Overrides = NO_OVERRIDES  # for the workflow that a job or an export is about to apply
+    for_training: bool = True  # False for rows that are served or only described, where no target can leak
 
     def through(self, fitted: FittedGraph) -> "View":
         is_first = fitted.input_schema is not None and not self.transforms
@@ -125,7 +128,11 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
 
 def part_size_of(source: Source, resources: Resources) -> int:
     given = source.options.part_size
-    return in_bytes(given, resources.device_memory or resources.thread_memory) if given else resources.part_size
+    if not given:
+        return resources.part_size
+    size = in_bytes(given, resources.device_memory or resources.thread_memory)
+    check_part_size(source, size)
+    return size
 
 
 def job_part_size(view: View, runner: Runner) -> int:

@@ -1,16 +1,16 @@
-"""Where progress, notes and warnings go. The command replaces the quiet default with a display."""
+"""Where progress, notes and warnings go. The command replaces the default with its own display."""
 
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from inspect import currentframe
 
 from gpu_etl.errors import GpuEtlWarning
 from gpu_etl.findings import Findings
-from gpu_etl.runtime.notebook import is_notebook, progress_bar
+from gpu_etl.runtime.live_progress import progress_bar
 
 # Called with the rows and the weight of each piece of work that is finished, from any thread.
 Advance = Callable[[int, int], None]
@@ -25,7 +25,7 @@ class Reporter:
     @contextmanager
     def phase(self, title: str, weight: int) -> Iterator[Advance]:
         self.note(title)
-        with progress_bar(title, weight) if is_notebook() else nullcontext(lambda rows, weight: None) as advance:
+        with progress_bar(title, weight) as advance:
             yield advance
 
     def note(self, message: str) -> None:

@@ -33,7 +33,7 @@ class Split:
         spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
         self.whole, self.options = View(whole.source, whole.name), (options := replace(options, **spelt))
         self._transforms, columns = whole.transforms, source_columns(whole.source)
-        self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, _Part) else 0
+        self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, SplitPart) else 0
         for option in ("key", "column"):
             name = getattr(options, option)
             if name and name not in columns:
@@ -44,10 +44,13 @@ class Split:
         whole.source.check(self._columns())
         self._rule()
         self._tallied: tuple[object, Rule, list[list[int]]] | None = None
+        self.made: list[tuple[View, SplitPart]] = []  # any of these may be what a workflow was fitted on
 
     def part(self, *names: str) -> View:
         numbers = [self.options.parts.index(name) for name in names]
-        return View(_Part(self, numbers), " + ".join(names), self._transforms)
+        part = SplitPart(self, numbers)
+        self.made.append((View(part, " + ".join(names)), part))
+        return View(part, " + ".join(names), self._transforms)
 
     def _columns(self) -> dict[str, ReadType]:
         return {name: self.whole.source.read_type(name) for name in (self.options.key, self.options.column) if name}
@@ -80,7 +83,7 @@ class Split:
                     "first_row": first,
                 }
                 kept.append(
-                    _Kept(
+                    SplitPartition(
                         replace(partition, dependency=None),
                         rule,
                         types,
@@ -132,7 +135,7 @@ def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], pa
 
 
 @dataclass
-class _Kept(Partition):
+class SplitPartition(Partition):
     """Its rows are numbered among those that their part keeps of their file."""
 
     whole: Partition
@@ -159,10 +162,10 @@ class _Kept(Partition):
         return whole.place(int(np.flatnonzero(np.isin(parts, list(self.parts)))[row]))
 
 
-class _Part(DerivedSource):
+class SplitPart(DerivedSource):
     def __init__(self, split: Split, parts: Sequence[int]) -> None:
         super().__init__(split.whole.source)
-        self.split, self._parts = split, parts
+        self.split, self.numbers = split, parts
 
     def derive(self, runner: Runner) -> list[Partition]:
-        return self.split.partitions(self._parts, runner)
+        return self.split.partitions(self.numbers, runner)

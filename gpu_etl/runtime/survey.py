@@ -1,8 +1,11 @@
 """A pass that only profiles, for the report on data that is not being written."""
 
+from typing import NamedTuple
+
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition
 from gpu_etl.runtime import passes
+from gpu_etl.runtime.joins import JoinCounts, check_matches
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import Piece, Reading
 from gpu_etl.runtime.projection import Projection
@@ -13,10 +16,15 @@ from gpu_etl.runtime.tables import shipped
 from gpu_etl.stats.profile import Profile
 
 
-def survey(view: View, runner: Runner) -> dict[str, Profile]:
+class Surveyed(NamedTuple):
+    profiles: dict[str, Profile]  # by output column
+    joins: JoinCounts
+
+
+def survey(view: View, runner: Runner) -> Surveyed:
     view = shipped(view, runner)
 
-    def attempt(runner: Runner) -> dict[str, Profile]:
+    def attempt(runner: Runner) -> Surveyed:
         projection = Projection.of(view, watching={})
         given, staged = projection.partitions(view, runner)
         projection, partitions, earlier = projection.within_memory(view, given, runner)
@@ -25,7 +33,7 @@ def survey(view: View, runner: Runner) -> dict[str, Profile]:
             findings.update(found)
         runner.clear()
         report(staged, earlier, findings)
-        return findings.profiles
+        return Surveyed(findings.profiles, check_matches(view, runner, for_report=True))
 
     return passes.restarting(view.source, runner.within("survey", view.name), attempt)
 

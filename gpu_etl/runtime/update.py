@@ -1,23 +1,24 @@
 """Adding new data to a fitted workflow. No id ever moves."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpu_etl.errors import WorkflowError
 from gpu_etl.graph import in_order
-from gpu_etl.io.partition import Partition
 from gpu_etl.names import abbreviate, counted
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.leaks import refuse_label_statistics
 from gpu_etl.plan.stages import Gathering, StatisticKey
 from gpu_etl.runtime import passes
+from gpu_etl.runtime.absorbed import NewRows, find_new_rows, only_rows, with_absorbed
 from gpu_etl.runtime.fit import absorbing, run_pass
-from gpu_etl.runtime.passes import DerivedSource, View
+from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import reporter, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore, shipped
-from gpu_etl.stats.base import Fitted, Totals
-from gpu_etl.stats.content import Content, appended, files_of, find_among
+from gpu_etl.stats.base import Fitted
+from gpu_etl.stats.content import Content, files_of
 from gpu_etl.stats.vocabulary import Vocabulary
 
 BEYOND_VOCABULARIES = "content in all"
@@ -29,6 +30,8 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
     fitted.apply(given := view.given())
     plan, absent = fitted.plan_on(given)
     items = [i for i in plan.needed() if mode == "all" or (mode != "none" and isinstance(i.statistic, Vocabulary))]
+    if mode == "all":
+        refuse_label_statistics(plan)
     vocabularies = {item.key for item in items if isinstance(item.statistic, Vocabulary)}
     # These gave every fitted value an id. Under any other, a value's earlier rows lie with the unknown ones.
     complete = {i.key for i in items if isinstance(i.statistic, Vocabulary) and i.statistic.is_complete}
@@ -71,26 +74,24 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
     keys = {True: (first := first or digests.key), False: first._replace(kind=BEYOND_VOCABULARIES)}
     results, is_changed = dict(plan.results), False
     results.setdefault(keys[False], results.setdefault(first, Fitted({})))
+    new_by_record: dict[object, dict[int, NewRows]] = {}  # the two records are mostly the same
     for are_vocabularies, key in keys.items():
         waiting = {item.key for item in items if isinstance(item.statistic, Vocabulary) == are_vocabularies}
-        if not waiting or not (new := _new_files(results[key].totals, found, view)):
+        if not waiting:
             continue
-        own = view if len(new) == len(files_of(found)) else replace(view, source=_SomeFiles(view, new))
+        known = results[key].totals
+        if (record := frozenset(known.items())) not in new_by_record:
+            new_by_record[record] = find_new_rows(known, found, digests, view, runner.within("grown", are_vocabularies))
+        if not (new := new_by_record[record]):
+            continue
+        is_all_new = sum(len(own.rows) for own in new.values()) == sum(file.rows for file in files_of(found).values())
+        own = view if is_all_new else only_rows(view, new)
         while todo := replace(fitted, results=results).plan_on(own.given())[0].passes(again=waiting):
             results |= _continued(todo[0], results, own, runner.within(are_vocabularies, len(waiting)), store)
             waiting -= {item.key for item in todo[0]}
-        results[key], is_changed = Fitted(appended(results[key].totals, found, new)), True
+        results[key], is_changed = Fitted(with_absorbed(known, new)), True
     supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
     return replace(fitted, results={k: r for k, r in results.items() if k not in supplied}) if is_changed else fitted
-
-
-def _new_files(known: Totals, found: Totals, view: View) -> list[int]:
-    old = find_among(known, found)[0]
-    new = [number for number in files_of(found) if number not in old]
-    if old:
-        names = abbreviate(view.source.files[number].name for number in old) if new else f"the rows of {view.name}"
-        reporter().notify(f"The workflow has already absorbed {names}, which the update skips.")
-    return new
 
 
 def _continued(
@@ -114,14 +115,3 @@ def _continued(
         counts = abbreviate(f"{rest:,} in {name}" for name, rest in left_out.items())
         warn(f"Some new values stay unknown, being below freq_threshold or beyond max_size: {counts}.")
     return found
-
-
-class _SomeFiles(DerivedSource):
-    def __init__(self, whole: View, files: Collection[int]) -> None:
-        super().__init__(whole.source)
-        self._view, self._kept = whole, set(files)
-
-    def derive(self, runner: Runner) -> list[Partition]:
-        return [
-            partition for partition in passes.partitions_of(self._view, runner) if partition.file_index in self._kept
-        ]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from gpu_etl.findings import Findings
 from gpu_etl.plan.columns import Columns
+from gpu_etl.runtime.joins import JoinCounts
 from gpu_etl.runtime.quarantine import SetAside
 from gpu_etl.stats.profile import Profile
 
@@ -17,6 +18,7 @@ class Watcher:
     fitted_on: tuple[str, ...] = ()
     profiles: dict[str, dict[str, Profile]] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)  # before any are filtered or grouped
+    joins: dict[str, JoinCounts] = field(default_factory=dict)
     set_aside: dict[str, SetAside | None] = field(default_factory=dict)
 
     @cached_property

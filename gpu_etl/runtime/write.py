@@ -17,7 +17,8 @@ from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, record_rows
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime import passes
+from gpu_etl.runtime import joins, passes
+from gpu_etl.runtime.limits import FileCount
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
 from gpu_etl.runtime.projection import Projection
@@ -28,7 +29,7 @@ from gpu_etl.runtime.stage import Context, Run
 from gpu_etl.runtime.tables import shipped
 from gpu_etl.runtime.watchers import Watcher
 from gpu_etl.schema import Schema
-from gpu_etl.validation import DTypes, Options, Positive, Seed, checked_by, one_of
+from gpu_etl.validation import DTypes, Options, Seed, checked_by, one_of
 
 EQUAL_FILE_BYTES = 64_000_000  # in memory, where files have to be equal and their number is not given
 
@@ -47,7 +48,7 @@ class Shuffle(StrEnum):
 
 @dataclass(frozen=True)
 class WriteOptions(Options):
-    files: Positive | None = None
+    files: FileCount | None = None
     shuffle: Annotated[Shuffle, one_of(*Shuffle), checked_by(lambda value: value or Shuffle.NONE)] = Shuffle.NONE
     seed: Seed = 0
     dtypes: DTypes = field(default_factory=dict)
@@ -92,6 +93,7 @@ def write(
     def attempt(runner: Runner) -> tuple[Schema, list[Part]]:
         projection = Projection.of(view, options.dtypes, demands.shape, watcher.earlier if watcher else None)
         runner = runner.within(passes.job_part_size(view, runner))
+        matches = joins.check_matches(view, runner, for_report=watcher is not None)
         parts, findings, rows = runner.remembered(
             "parts", lambda: _write_parts(view, projection, staging, options, demands, runner)
         )
@@ -101,6 +103,7 @@ def write(
         for found in findings:
             report(found)
         if watcher:
+            watcher.joins[view.name] = matches
             watcher.set_aside[view.name] = passes.set_aside_of(view, runner)
             watcher.rows[view.name], watcher.profiles[view.name] = (
                 rows or 0,

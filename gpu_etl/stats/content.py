@@ -1,13 +1,23 @@
 """Digests of each file's rows, by which data is known again wherever it lies and however it is cut into files."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.schema import ColumnSchema, Schema
 from gpu_etl.stats.base import Fitted, Place, Statistic, Totals, together
+
+
+class _Run(NamedTuple):
+    """Rows of a batch that go into one digest."""
+
+    start: int  # in the batch
+    row: int  # in their file
+    label: str  # the end of the names of their totals
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,10 @@ class Content(Statistic):
     def accumulator(self, engine: Engine) -> "_Digests":
         return _Digests(engine, self)
 
+    def cut_runs(self, runs: Sequence[tuple[int, int, int]], rows: int) -> list[_Run]:
+        """Cut a batch of this many rows, whose `runs` are those of its Place, by the digest that they go into."""
+        return [_Run(start, row, str(self.first_file + file)) for start, file, row in runs]
+
     def concluded(self, gathered: Fitted) -> Fitted:
         return Fitted({name: number % MODULUS for name, number in gathered.totals.items()})
 
@@ -44,6 +58,29 @@ class OrderedContent(Content):
     needs_rows = True
 
 
+@dataclass(frozen=True)
+class Segments(Content):
+    """Digests of the stretches of each file between its `cuts`, which are rising row numbers."""
+
+    needs_rows = True
+
+    cuts: Mapping[int, Sequence[int]] = field(default_factory=dict, hash=False)
+
+    def cut_runs(self, runs: Sequence[tuple[int, int, int]], rows: int) -> list[_Run]:
+        found = []
+        stops = [*(start for start, _, _ in runs[1:]), rows]
+        for (start, file, row), stop in zip(runs, stops, strict=True):
+            cuts = self.cuts[file]
+            for first in [row, *(cut for cut in cuts if row < cut < row + stop - start)]:
+                found.append(_Run(start + first - row, first, f"{file} {bisect_right(cuts, first)}"))
+        return found
+
+    def heads(self, totals: Totals, file: int) -> list[Digest]:
+        """Give the digest of the file's rows before each of its cuts."""
+        labels = (f"{file} {segment}" for segment in range(len(self.cuts[file])))
+        return list(accumulate(Digest(int(totals[f"rows {own}"]), int(totals[f"fingerprint {own}"])) for own in labels))
+
+
 class _Digests:
     nbytes = 0
 
@@ -53,13 +90,16 @@ class _Digests:
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
         statistic = self._statistic
-        frame, starts = dict(zip(statistic.columns, columns, strict=True)), [start for start, _, _ in place.runs]
-        digests = self._engine.digests(frame, Schema(statistic.schemas), [*starts, len(columns[0])])
-        for (_, file, row), found in zip(place.runs, digests, strict=True):
+        frame = dict(zip(statistic.columns, columns, strict=True))
+        runs = statistic.cut_runs(place.runs, len(columns[0]))
+        digests = self._engine.digests(
+            frame, Schema(statistic.schemas), [*(run.start for run in runs), len(columns[0])]
+        )
+        for run, found in zip(runs, digests, strict=True):
             figures = {"rows": found.rows, "fingerprint": found.unordered}
-            figures |= {"order": (Digest(row) + found).ordered} if statistic.needs_rows else {}
+            figures |= {"order": (Digest(run.row) + found).ordered} if statistic.needs_rows else {}
             for figure, number in figures.items():
-                name = f"{figure} {statistic.first_file + file}"
+                name = f"{figure} {run.label}"
                 self.totals[name] = self.totals.get(name, 0) + number
 
     def flush(self) -> list[Frame]:
@@ -71,12 +111,6 @@ def files_of(totals: Totals) -> dict[int, Digest]:
     numbers = sorted(int(name.split()[1]) for name in totals if name.startswith("rows "))
     figures = "rows", "fingerprint", "order"
     return {n: Digest(*(int(totals.get(f"{figure} {n}", 0)) for figure in figures)) for n in numbers}
-
-
-def appended(known: Totals, given: Totals, files: Sequence[int]) -> Totals:
-    """With these of the given files after the known ones."""
-    numbered = enumerate(files, max(files_of(known), default=-1) + 1)
-    return known | {f"{word} {n}": given[f"{word} {file}"] for n, file in numbered for word in ("rows", "fingerprint")}
 
 
 def find_among(known: Totals, given: Totals) -> tuple[dict[int, int], bool]:

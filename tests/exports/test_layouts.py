@@ -86,18 +86,42 @@ def test_torchrec(engine, cli, here):
 
 def test_torchrec_with_nothing_held_out_replaces_the_days(here):
     export(LABEL + IDS + RAW, "torchrec")
-    with pytest.warns(ge.GpuEtlWarning, match="evaluates on rows that it trains on"):
+    with pytest.raises(ge.WorkflowError, match=r"evaluate on rows that it trains on.*dataset_name: criteo_kaggle"):
         export(LABEL + IDS + RAW, "torchrec", ["train"], overwrite=True)
+    export(LABEL + IDS + RAW, "torchrec", ["train"], overwrite=True, dataset_name="criteo_kaggle")
     assert sorted(path.name for path in here.glob("out/*.npy")) == [
         f"train_{k}.npy" for k in ("dense", "labels", "sparse")
     ]
     assert np.load("out/train_sparse.npy").tolist() == ids("train")
 
 
-def test_halves_that_the_trainer_will_cut_elsewhere_are_counted(monkeypatch):
+@pytest.mark.parametrize("format", ["torchrec", "dlrm"])
+def test_halves_that_the_trainer_would_cut_elsewhere_are_refused_unless_asked_for(monkeypatch, format):
     monkeypatch.setitem(DATA, "valid", clicks(1, 16))
-    with pytest.warns(ge.GpuEtlWarning, match="take 3 rows of valid for test"):
-        export(LABEL + IDS + RAW, "torchrec")
+    with pytest.raises(ge.DataError, match=r"(?s)take 3 rows of valid for test.*halve_held_out"):
+        export(LABEL + IDS + RAW, format)
+    summary = export(LABEL + IDS + RAW, format, halve_held_out=True)
+    assert [(name, split["rows"]) for name, split in summary.items()] == [("train", 100), ("valid", 16), ("test", 10)]
+
+
+def test_hugectr_is_not_told_to_evaluate_on_its_training_rows(cli):
+    export(LABEL + IDS, "hugectr", ["train"])
+    assert "eval_source=" not in flags(cli)
+
+
+@pytest.mark.parametrize("options", [{}, {"dense": "continuous"}, {"label": "label"}])
+@pytest.mark.parametrize("tag", ["weight", "regression"])
+def test_weights_and_other_labels_are_no_features(tag, options):
+    dense = RAW >> ops.LogOp() if options.get("dense") else RAW
+    graph = LABEL + IDS + dense["I1"] + (dense["I2"] >> ops.AddTags(tag))
+    with pytest.warns(ge.GpuEtlWarning, match="leaves out I2"):
+        export(graph, "hugectr", **options)
+    assert written("out/train").column_names == ["label", "I1", *SPARSE]
+
+
+def test_a_weight_cannot_be_named_as_a_feature():
+    with pytest.raises(ge.WorkflowError, match="weight is never a feature"):
+        export(LABEL + IDS + (RAW >> ops.AddTags("weight")), "hugectr", dense=["I1"])
 
 
 @pytest.mark.parametrize(

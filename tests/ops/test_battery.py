@@ -6,9 +6,11 @@ import pyarrow as pa
 import pytest
 
 import gpu_etl as ge
+from gpu_etl import ops
 from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.ops.registry import OPERATORS, key_of
-from tests.ops.cases import CASES
+from gpu_etl.verification import verify_path
+from tests.ops.cases import CASES, TABLE
 from tests.shortcuts import written
 
 pytestmark = pytest.mark.filterwarnings("ignore:Groupby dropped")
@@ -16,6 +18,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Groupby dropped")
 
 def name_of(case):
     return f"{case.kind.__name__}-{CASES.index(case)}"
+
+
+def problems_in(folder):
+    return [problem for verdict in verify_path(str(folder)) for problem in verdict["problems"]]
 
 
 @pytest.fixture(params=CASES, ids=name_of)
@@ -77,6 +83,37 @@ def test_save_and_load(case, tmp_path):
     assert (loaded.input_schema, loaded.output_schema) == (workflow.input_schema, workflow.output_schema)
 
 
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_verify_passes_an_output_of_nulls_and_one_of_no_rows(case, tmp_path):
+    workflow = case.workflow().fit(case.table)
+    for rows in 0, 3:
+        nulls = pa.table({field.name: pa.nulls(rows, field.type) for field in case.table.schema})
+        workflow.transform(ge.Dataset(nulls)).to_parquet(tmp_path / str(rows))
+        assert problems_in(tmp_path / str(rows)) == []
+
+
+OFFSET_IDS = ["w", "l"] >> ops.Categorify() >> ops.OffsetIds()
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        OFFSET_IDS["l"] >> ops.ListSlice(3, pad=True),
+        OFFSET_IDS["l"] >> ops.ListSlice(3, pad=True, pad_value=None),
+        OFFSET_IDS["l"] >> ops.ListSlice(3, pad=True, pad_value=-1),
+        OFFSET_IDS >> ops.HashBucket(3),
+        OFFSET_IDS >> ops.Categorify(),
+        OFFSET_IDS >> ops.Cast("float32"),
+        OFFSET_IDS >> ops.ReduceDtypeSize(),
+        ["n", "x"] >> ops.Bucketize([1]) >> ops.Groupby("n", aggs=["list", "max", "sum"]),
+        ["t"] >> ops.Expression("'2026-03-01' if t > 0 else None") >> ops.Cast("timestamp[s]"),
+    ],
+)
+def test_verify_passes_what_operators_write_together(graph, tmp_path):
+    ge.Workflow(graph).fit_transform(ge.Dataset(TABLE)).to_parquet(tmp_path)
+    assert problems_in(tmp_path) == []
+
+
 def test_the_workflow_file_says_the_same(case, here):
     def path_of(code):
         return f"{code.__module__}:{code.__name__}"
@@ -88,4 +125,5 @@ def test_the_workflow_file_says_the_same(case, here):
     (here / "job.yaml").write_text(json.dumps(document, default=path_of, ensure_ascii=False))
     ge.submit("job.yaml", trust_code=True)
     assert written("out/a").to_pylist() == case.expected
+    assert problems_in("out") == []
     assert ge.Workflow.load("out/workflow", trust_code=True).transform(case.table).to_pylist() == case.expected

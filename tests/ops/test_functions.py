@@ -61,18 +61,40 @@ def test_integers_that_went_through_floats_are_refused():
         workflow.transform(pa.table({"k": [10, 11]}))
 
 
+class Centred(ops.UserOperator):
+    def transform(self, frame):
+        return frame - frame.min()
+
+
 @pytest.mark.parametrize(
     "graph",
     [
         ["k"] >> ops.LambdaOp(lambda col: col - col.min()),
+        ["k"] >> ops.LambdaOp(lambda col: col.fillna(col.max())),
+        ["k"] >> ops.LambdaOp(lambda col: col.ffill()),
         ["k"] >> ops.Groupby("k") >> (lambda col: col.cumsum()),
         ["k"] >> ops.Filter(lambda df: df[df.k > df.k.mean()]),
+        ["k"] >> Centred(),
     ],
 )
-def test_a_function_that_looks_at_other_rows_is_warned_of(graph):
+@pytest.mark.parametrize("values", [[1, 2, 8, 9], [1, 9, 1, 9], [5]])
+def test_a_function_that_looks_at_other_rows_is_refused(graph, values):
     for call in ge.Workflow(graph).fit, ge.Workflow(graph).transform:
-        with pytest.warns(ge.GpuEtlWarning, match="depends on other rows"):
-            call(pa.table({"k": [1, 2, 8, 9]}))
+        with pytest.raises(ge.WorkflowError, match=r"(?s)depends on other rows.*per_partition=True"):
+            call(pa.table({"k": values}))
+
+
+def test_a_function_may_be_allowed_to_look_at_other_rows():
+    class Allowed(Centred):
+        per_partition = True
+
+    table = pa.table({"k": [1, 2, 8, 9]})
+    for op, expected in [
+        (ops.LambdaOp(lambda col: col - col.min(), per_partition=True), [0, 1, 7, 8]),
+        (ops.Filter(lambda df: df.k > df.k.mean(), per_partition=True), [8, 9]),
+        (Allowed(), [0, 1, 7, 8]),
+    ]:
+        assert ge.Workflow(["k"] >> op).fit_transform(table)["k"].to_pylist() == expected
 
 
 def test_a_lambda_runs_on_a_cluster_and_its_fit_outlives_it(scheduler, tmp_path):

@@ -1,6 +1,5 @@
 """Calling users' functions. They see pandas with Arrow-backed dtypes, on either engine."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,8 +77,11 @@ def _column(owner: str, result: Any, rows: int) -> pa.Array:
         array = result if isinstance(result, pa.Array | pa.ChunkedArray) else from_series(result)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise DataError(f"{owner} gave values that are not of one type ({error}).") from None
-    if not (is_supported(dtype := column_schema("", array.type).dtype) or dtype == NULL):
-        raise DataError(f"{owner} gave {dtype}, and must give numbers, text, times, or lists of one of those.")
+    found = column_schema("", array.type)
+    if not (is_supported(found.dtype) or found.dtype == NULL):
+        raise DataError(
+            f"{owner} gave {type_label(found)}, and must give numbers, text, times, or lists of one of those."
+        )
     return normalize(array)
 
 
@@ -97,18 +99,6 @@ class Applied:
         if not (isinstance(result, Mapping) or hasattr(result, "columns")):
             raise DataError(f"{self.owner} gave a {type(result).__name__}, and must give a frame or a dict of columns.")
         return {str(name): _column(self.owner, values, len(columns[0])) for name, values in result.items()}
-
-    def looks_beyond_its_row(self, *columns: pa.Array) -> bool:
-        """Whether these rows give other values in two parts than together."""
-        half = len(columns[0]) // 2
-        try:
-            whole, *parts = (
-                self.found(*(c[cut] for c in columns)) for cut in (slice(None), slice(half), slice(half, None))
-            )
-            apart = {name: [value for part in parts for value in part[name].to_pylist()] for name in whole}
-        except (DataError, KeyError):
-            return False
-        return half > 0 and not all(all(map(_is_near, whole[name].to_pylist(), apart[name])) for name in whole)
 
     def __call__(self, *columns: pa.Array) -> Frame:
         found = self.found(*columns) if len(columns[0]) else {c.name: pa.nulls(0) for c in self.expected}
@@ -138,10 +128,6 @@ class Applied:
         except StepFault as fault:
             before = f"{self.owner} gave {fault.value!r} for column {expected.name}"
             raise RowFault(fault.row, before, f", which {expected.dtype} cannot hold.\n{fix}") from None
-
-
-def _is_near(a: Any, b: Any) -> bool:
-    return math.isclose(a, b, rel_tol=1e-6) if isinstance(a, float) and isinstance(b, float) else a == b
 
 
 def passing_mask(function: Callable[[Any], Any], frame: Any) -> dict[str, Any]:

@@ -80,6 +80,10 @@ class Figures:
         np.add.at(totals.reshape(-1), cells, amounts)
         return totals, BITS * lowest
 
+    def rows_by_fold(self) -> Array:
+        """Count the rows of each fold and key."""
+        return self._exact(0, ROWS)[0]
+
     def statistic(self, column: int, name: str, dtype: str) -> pa.Array:
         """Over all folds, as int64, float64 or the column's `dtype`. Raises OverflowError."""
         if name == "count":

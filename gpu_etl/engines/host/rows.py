@@ -41,6 +41,10 @@ class KeyRows:
         """For each key number. Where there is none, it is the row after the table's last."""
         return pa.array(self._order[self._starts])
 
+    def counts(self) -> pa.Array:
+        """Give, for each key number, how many rows have it."""
+        return pa.array(self._counts, pa.int64())
+
     def pairs(self, is_inner: bool, numbers: pa.Array) -> Frame:
         """Each of the batch's `rows`, once for each of the table's rows that it `matches`."""
         codes = buffers.words(numbers)

@@ -1,0 +1,59 @@
+"""Finding out, by trial, whether a user's function gives each row a value that follows from that row alone."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.engines.host.functions import Applied
+from gpu_etl.errors import DataError
+
+_NEIGHBOURS = 3  # on each side of the null row
+
+
+def looks_at_other_rows(function: Applied, columns: Sequence[pa.Array]) -> bool:
+    """Tell whether some of these rows get other values apart from the rest than among them."""
+    rows = len(columns[0])
+    alone = {0, rows - 1, *map(first_change, columns)}
+    edges = sorted({rows // 2, *alone, *(row + 1 for row in alone)})
+    parts = [slice(start, stop) for start, stop in pairwise(edges)]
+    if rows > 1 and _differs_apart(function, columns, parts):
+        return True
+    # A function that fills nulls from their neighbours shows it only where there is one.
+    middle = min(rows, _NEIGHBOURS)
+    with_null = [pa.concat_arrays([own[:middle], pa.nulls(1, own.type), own[-middle:]]) for own in columns]
+    return _differs_apart(function, with_null, [slice(middle, middle + 1)])
+
+
+def first_change(column: pa.Array) -> int:
+    """Find the first row whose value is neither null nor the column's first value. It is 0 if there is none."""
+    present = [(row, value) for row, value in enumerate(column.to_pylist()) if value is not None]
+    return next((row for row, value in present if value != present[0][1]), 0)
+
+
+def _differs_apart(function: Applied, columns: Sequence[pa.Array], parts: Sequence[slice]) -> bool:
+    """Rows on which the function fails prove nothing."""
+    whole = _results(function, columns)
+    for part in parts if whole else ():
+        apart = _results(function, [column[part] for column in columns])
+        if not all(_is_near(whole[name][part], apart[name]) for name in whole.keys() & apart.keys()):
+            return True
+    return False
+
+
+def _results(function: Applied, columns: Sequence[pa.Array]) -> dict[str, list[Any]]:
+    try:
+        return {name: values.to_pylist() for name, values in function.found(*columns).items()}
+    except DataError:
+        return {}
+
+
+def _is_near(a: Any, b: Any) -> bool:
+    """Vectorised arithmetic may round differently for another number of rows."""
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_is_near, a, b))
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-6)
+    return a == b

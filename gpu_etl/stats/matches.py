@@ -1,0 +1,65 @@
+"""How many rows find their key in a joined table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_etl.engines.base import Column, Compute, Engine, Frame
+from gpu_etl.engines.portable import hash_buckets
+from gpu_etl.stats.base import Place, Statistic, Totals
+
+MISSED_KEYS = "missed keys"
+_HASH_BITS = 48
+
+
+@dataclass(frozen=True)
+class Matches(Statistic):
+    """Counts the `rows`, those `matched`, and those `added` by keys that the table repeats.
+
+    `missed keys` is a bit set of the hashes of the keys with no match, which tells a few such keys from many.
+    """
+
+    kind = "matches"
+
+    table_rows: Callable[..., Column]  # from an engine and the key's columns, how many rows of the table have each key
+
+    @property
+    def joint(self) -> Compute:
+        return self._count
+
+    def _count(self, engine: Engine, *keys: Column) -> Totals:
+        found = _on_host(engine, self.table_rows(engine, *keys))
+        hashes = _on_host(engine, hash_buckets(engine, keys, _HASH_BITS))
+        matched = int(np.count_nonzero(found))
+        missed = sum(1 << int(bit) for bit in np.unique(hashes[found == 0]))
+        return {"rows": len(found), "matched": matched, "added": int(found.sum()) - matched, MISSED_KEYS: missed}
+
+    def accumulator(self, engine: Engine) -> "_Counts":
+        return _Counts(self)
+
+    def merge(self, a: Totals, b: Totals) -> Totals:
+        return super().merge(a, b) | {MISSED_KEYS: int(a.get(MISSED_KEYS, 0)) | int(b.get(MISSED_KEYS, 0))}
+
+
+def match_rate(totals: Totals) -> float | None:
+    """Give the share of the rows that matched, or None if there were no rows."""
+    return float(totals["matched"] / totals["rows"]) if totals["rows"] else None
+
+
+def _on_host(engine: Engine, column: Column) -> np.ndarray:
+    return engine.to_arrow(column).to_numpy()
+
+
+class _Counts:
+    nbytes = 0
+
+    def __init__(self, statistic: Matches) -> None:
+        self._statistic = statistic
+        self.totals: Totals = {"rows": 0, "matched": 0, "added": 0}
+
+    def add(self, counted: Totals, place: Place) -> None:
+        self.totals = self._statistic.merge(self.totals, counted)
+
+    def flush(self) -> list[Frame]:
+        return []
