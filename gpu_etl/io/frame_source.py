@@ -41,6 +41,10 @@ class FrameSource(Source):
         self._frame = self._frame.with_row_numbers(name)
 
     @property
+    def rows(self) -> int:
+        return len(self._frame)
+
+    @property
     def nbytes(self) -> int:
         return self._frame.nbytes
 

@@ -35,7 +35,7 @@ def check_matches(view: View, runner: Runner, *, for_report: bool = False) -> Jo
     counts: dict[StatisticKey, Totals] = {}
     for level, fitted in enumerate(view.transforms):
         is_last = level == len(view.transforms) - 1
-        if not (fitted.has_joins and ((for_report and is_last) or _has_limits(fitted))):
+        if not (fitted.has_joins and ((for_report and is_last) or _has_limits(fitted, view))):
             continue
         given = View(view.source, view.name, view.transforms[:level]).given()
         plan, absent = fitted.plan_on(given)
@@ -53,10 +53,11 @@ def countable(plan: Plan) -> list[Gathering]:
     return [item for item in items if item.needs <= plan.results.keys()]
 
 
-def _has_limits(fitted: FittedGraph) -> bool:
-    if fitted.overrides.min_match_rate is None:
-        return fitted.input_schema is not None
-    return fitted.overrides.min_match_rate > 0
+def _has_limits(fitted: FittedGraph, view: View) -> bool:
+    if fitted.overrides.min_match_rate is not None:
+        return fitted.overrides.min_match_rate > 0
+    is_tiny_frame = isinstance(view.source, FrameSource) and view.source.rows < LEAST_MISSED_KEYS
+    return fitted.input_schema is not None and not is_tiny_frame
 
 
 def count_matches(items: Sequence[Gathering], view: View, runner: Runner) -> dict[StatisticKey, Totals]:

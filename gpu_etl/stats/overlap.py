@@ -1,19 +1,21 @@
 """Telling from counts by key whether some rows overlap with the fitted rows, or are a fresh draw.
 
-Fresh rows bring keys that the fit never saw, about as often as the fit saw a key only once (Good and Turing). They have
-more rows of some keys than the fit had, and fewer of others. A sample of the fitted rows has no new key and never more
-rows of one, and data that contains the fitted rows never has fewer.
+Fresh rows bring keys that the fit never saw, about as often as the fit saw a key only once (Good and Turing). They
+bring known keys other targets, and have more rows of some keys than the fit had, and fewer of others. A sample of the
+fitted rows shows nothing new and never has more rows of a key. Data that contains the fitted rows never has fewer.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_etl.stats.chance import is_far_below
+from gpu_etl.stats.chance import SHORTFALL, is_far_below
 
 LEAST_SHARE = 0.005  # of the keys. A sign that is expected of fewer is too easily missing from very regular data
+LEAST_SIGHTINGS = 5  # for a sign to count as shown
+FULL_STRENGTH = 0.75  # of what is expected, from which a sign leaves little room for fitted rows
 _EXACT_ROWS = 60  # beyond these, the normal distribution stands in for the binomial
 
 
@@ -27,37 +29,94 @@ class KeyCounts(NamedTuple):
 class _Sign(NamedTuple):
     """How often a sign of fresh rows was seen, and how often a fresh draw would show it."""
 
-    observed: float
-    expected: float
+    observed: float = 0
+    expected: float = 0
+
+    def is_missing(self, keys: int) -> bool:
+        return self.expected >= LEAST_SHARE * keys and is_far_below(self.observed, self.expected)
+
+    def is_shown(self, strength: float) -> bool:
+        return self.observed >= max(LEAST_SIGHTINGS, strength * self.expected)
 
 
 def overlaps(pairs: Sequence[tuple[KeyCounts, KeyCounts]]) -> bool:
     """Tell whether some sign of fresh rows is missing. A pair has the fitted and the given counts of the same keys."""
-    keys = sum(np.count_nonzero(given.rows) for _, given in pairs)
-    for signs in zip(*(_signs(fitted, given) for fitted, given in pairs), strict=True):
-        observed = sum(sign.observed for sign in signs)
-        expected = sum(sign.expected for sign in signs)
-        if expected >= LEAST_SHARE * keys and is_far_below(observed, expected):
-            return True
-    return False
+    keys = sum(int(np.count_nonzero(given.rows)) for _, given in pairs)
+    unseen_keys = _total(_unseen_keys(*pair) for pair in pairs)
+    other_targets = _total(_other_targets(*pair) for pair in pairs)
+    more_rows, fewer_rows = map(_total, zip(*(_other_counts(*pair) for pair in pairs), strict=True))
+    # Regular data, such as a row a day for each user, has the fit's counts. Its targets still show that it is fresh.
+    if other_targets.is_shown(FULL_STRENGTH):
+        return False
+    if any(sign.is_missing(keys) for sign in (other_targets, more_rows, fewer_rows)):
+        return True
+    # Held-out rows are often cut down to the known keys, and are fresh all the same.
+    has_targets = pairs[0][1].sums is not None
+    is_fresh = (other_targets if has_targets else more_rows).is_shown(1 / SHORTFALL)
+    return unseen_keys.is_missing(keys) and not is_fresh
 
 
-def _signs(fitted: KeyCounts, given: KeyCounts) -> list[_Sign]:
-    """Measure three signs: rows of unseen keys, keys with more rows than in the fit, and keys with fewer."""
+def _total(signs: Iterable[_Sign]) -> _Sign:
+    return _Sign(*map(sum, zip(*signs, strict=True)))
+
+
+def _unseen_keys(fitted: KeyCounts, given: KeyCounts) -> _Sign:
+    """Count the rows whose keys the fit did not have."""
+    single_share = np.count_nonzero(fitted.rows == 1) / fitted.rows.sum()
+    return _Sign(int(given.rows[fitted.rows == 0].sum()), float(single_share * given.rows.sum()))
+
+
+def _other_targets(fitted: KeyCounts, given: KeyCounts) -> _Sign:
+    """Count the targets that a known key did not have in the fit."""
+    if fitted.sums is None or given.sums is None:
+        return _Sign()
+    if not (_is_binary(fitted) and _is_binary(given)):
+        # As many rows with another sum are other rows. Unless it was 0, at least half of all fresh sums differ.
+        is_level = fitted.rows == given.rows
+        changed = int(np.count_nonzero(is_level & (fitted.sums != given.sums)))
+        return _Sign(changed, int(np.count_nonzero(is_level & (fitted.sums != 0))) / 2)
+    before, now, key_rows = _by_class(fitted), _by_class(given), np.tile(fitted.rows, 2)
+    # A class that a key had once, among enough other rows, would have been new to it without that row.
+    single_share = np.count_nonzero((before == 1) & (key_rows > _least_rows(fitted))) / fitted.rows.sum()
+    is_known = key_rows > 0
+    return _Sign(int(now[is_known & (before == 0)].sum()), float(single_share * now[is_known].sum()))
+
+
+def _other_counts(fitted: KeyCounts, given: KeyCounts) -> tuple[_Sign, _Sign]:
+    """Count the keys with more rows than in the fit, and those with fewer.
+
+    If the rows are fresh, each of a key's rows on both sides is a fitted one by the same chance. Rare keys may have
+    been taken out of the fit, so only keys with `least` fitted rows count, and the chances are conditional on that.
+    """
     before, now, changed = fitted.rows, given.rows, 0
+    least = _least_rows(fitted)
     if _is_binary(fitted) and _is_binary(given):
         before, now = _by_class(fitted), _by_class(given)
-    elif fitted.sums is not None and given.sums is not None:
-        # As many rows as in the fit, with another sum, are not the same rows.
-        changed = int(np.count_nonzero((before == now) & (fitted.sums != given.sums)))
-    fitted_rows, given_rows = int(before.sum()), int(now.sum())
-    share = given_rows / (fitted_rows + given_rows)
-    single_share = np.count_nonzero(before == 1) / fitted_rows
-    return [
-        _Sign(int(now[before == 0].sum()) + changed, float(single_share * given_rows)),
-        _Sign(int(np.count_nonzero(now > before)) + changed, _expected_majorities(before + now, share)),
-        _Sign(int(np.count_nonzero(now < before)) + changed, _expected_majorities(before + now, 1 - share)),
-    ]
+    else:
+        changed = int(_other_targets(fitted, given).observed)
+    share = float(before.sum() / (before.sum() + now.sum()))
+    before, now = before[before >= least], now[before >= least]
+    expected_more = expected_fewer = 0.0
+    totals, keys = np.unique(before + now, return_counts=True)
+    for rows, count in zip(totals.tolist(), keys.tolist(), strict=True):
+        possible = _chance_of_at_least(least, rows, share)
+        if possible > 0:
+            expected_more += count * (1 - _chance_of_at_least(max(least, (rows + 1) // 2), rows, share) / possible)
+            expected_fewer += count * _chance_of_at_least(max(least, rows // 2 + 1), rows, share) / possible
+    more = _Sign(int(np.count_nonzero(now > before)) + changed, expected_more)
+    fewer = _Sign(int(np.count_nonzero(now < before)) + changed, expected_fewer)
+    return more, fewer
+
+
+def _least_rows(fitted: KeyCounts) -> int:
+    """Estimate how many rows a key needed to be in the fit.
+
+    A threshold shows as a cliff at the low end of the counts, with only the odd key, such as null, below it.
+    """
+    rows = fitted.rows[fitted.rows > 0]
+    low = int(np.quantile(rows, 0.02, method="lower"))
+    is_cliff = 10 * np.count_nonzero(rows < low) < np.count_nonzero(rows == low)
+    return low if is_cliff else 1
 
 
 def _is_binary(counts: KeyCounts) -> bool:
@@ -72,14 +131,8 @@ def _by_class(counts: KeyCounts) -> np.ndarray:
     return np.concatenate([positive, counts.rows - positive])
 
 
-def _expected_majorities(totals: np.ndarray, share: float) -> float:
-    """Give the number of keys in which one side has most rows, if each row falls to it with the chance `share`."""
-    sizes, keys = np.unique(totals, return_counts=True)
-    return sum(int(count) * _majority_chance(int(rows), share) for rows, count in zip(sizes, keys, strict=True))
-
-
-def _majority_chance(rows: int, share: float) -> float:
-    least = rows // 2 + 1
+def _chance_of_at_least(least: int, rows: int, share: float) -> float:
+    """Give the upper tail of the binomial distribution."""
     if rows <= _EXACT_ROWS:
         return sum(math.comb(rows, n) * share**n * (1 - share) ** (rows - n) for n in range(least, rows + 1))
     spread = math.sqrt(2 * rows * share * (1 - share))

@@ -174,6 +174,18 @@ def test_new_labels_for_the_same_keys_are_new_data(binary):
     assert workflow.transform(new) == workflow.transform(new, out_of_fold=False)
 
 
+@pytest.mark.parametrize("least", [1, 2, 5])
+@pytest.mark.parametrize("columns", [["k", "y"], ["k"]])
+def test_new_data_whose_rare_keys_are_merged_or_dropped_is_new_data(least, columns):
+    fitted, new = noise(15_000, 10_000), noise(10_000, 10_000, seed=1).select(columns)
+    merged = ge.Workflow(["k"] >> ops.Categorify(freq_threshold=least) >> ops.TargetEncoding("y")).fit(fitted)
+    assert merged.transform(new) == merged.transform(new, out_of_fold=False)
+    is_kept = np.bincount(fitted["k"], minlength=10_000) >= least
+    fitted, new = (table.filter(is_kept[table["k"]]) for table in (fitted, new))
+    dropped = ge.Workflow(["k"] >> ops.TargetEncoding("y")).fit(fitted)
+    assert dropped.transform(new) == dropped.transform(new, out_of_fold=False)
+
+
 def test_rows_held_out_by_key_and_requests_for_known_keys_are_new_data():
     users = pa.table({"n": range(3000), "k": [n // 3 for n in range(3000)], "y": [n // 3 % 5 for n in range(3000)]})
     parts = ge.Dataset(users).split(key="k", last={"valid": 1})
