@@ -54,6 +54,7 @@ def _keys(op: Operator, inputs: Inputs, summed: Sequence[ColumnSchema]) -> list[
     groups = [require_single(op, group) for group in inputs if len(group) > 1 or group[0] not in summed]
     if not groups:
         raise WorkflowError(f"{type(op).__name__} has no key column to the left of its >>.")
+    inputs.use_as_keys(flatten(groups))
     return groups
 
 
@@ -80,12 +81,15 @@ class JoinGroupby(Operator):
 
     ignored = TUNING
     positional = ("cont_cols", "stats", *_LATER)
+    saved_if_set = ("allow_target",)
+    takes_fractions = True
 
     cont_cols: Further | None = None
     stats: Words = ("count",)
     _: KW_ONLY
     name_sep: str = "_"
     on_nonfinite: OnNonfinite = "error"
+    allow_target: bool = False
 
     def check(self) -> None:
         for name in self.stats or [""]:
@@ -97,10 +101,11 @@ class JoinGroupby(Operator):
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         summed, outputs = inputs.further(self.cont_cols or ()), []
         measures = frozenset(measure for name in self.stats for measure in _MEASURES[name])
+        as_fitted = [replace(column, dtype=inputs.fitted_dtype(column.name)) for column in summed]
         for group in _keys(self, inputs, summed):
             sums = _sums(group, summed, measures, self.on_nonfinite)
             figures = KeyFigures(fitted.table if (fitted := results(sums)) else None, 1)
-            for words, figure, found, dtype in self._figures(figures, summed):
+            for words, figure, found, dtype in self._figures(figures, as_fitted):
                 name = self.name_sep.join([*(column.name for column in group), *words])
                 steps: list[Step] = [Round(dtype), Finite(self.on_nonfinite)] if dtype in FLOATS else [Cast(dtype)]
                 schema = new_column(group[0], name, dtype, Tags.CONTINUOUS)
@@ -154,7 +159,7 @@ class _Figure(_ByKey):
 class TargetEncoding(Operator):
     """Give `TE_<key>_<target>`: the mean target of the key, smoothed towards the mean of all rows.
 
-    The fitted data is encoded out of fold. Any other gets the full statistics, and needs no target.
+    The fitted data, and any split or filter of it, is encoded out of fold. New data gets the full statistics.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> workflow = ge.Workflow(["ad"] >> TargetEncoding("y", p_smooth=2))
@@ -167,6 +172,7 @@ class TargetEncoding(Operator):
         *("target", "target_mean", "kfold", "fold_seed", "p_smooth", "out_col", "out_dtype"),
         *(*_LATER[:-1], "drop_folds", _LATER[-1]),
     )
+    takes_fractions = True
 
     target: Further
     target_mean: Number | dict[str, Number] | None = None

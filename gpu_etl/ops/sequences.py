@@ -106,7 +106,9 @@ class Groupby(Operator):
         elif how in ("count", "nunique"):
             schema = new_column(column, name, "int32")
         else:
-            schema = replace(column, name=name, is_list=column.is_list or how == "list")
+            schema = replace(column, name=name)
+            if how == "list":
+                schema = replace(schema, is_list=True).with_tags(Tags.LIST)
         text_order = inputs.text_order(column.name) if how in ("min", "max") else None
         gives, is_count = Aggregate(how, column.name, self.ascending, text_order), how in ("count", "nunique")
         return Output(schema, column.name, rows=work, gives=gives, last_steps=rounding, is_always_whole=is_count)

@@ -14,7 +14,7 @@ from gpu_etl.names import suggest
 from gpu_etl.ops.base import Operator, Output, Parent
 from gpu_etl.ops.row_work import Folding, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
-from gpu_etl.plan.columns import Bound, Given
+from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Gathering, Product, Rows, Stage, StatisticKey, scheduled
@@ -53,13 +53,8 @@ class Application:
     def __init__(
         self, op: Operator, number: int, parents: Sequence[tuple[Groups, Rows]], first_rows: Rows, setting: Setting
     ) -> None:
-        self._op, self._number, self._parents, self._first_rows, self._setting = (
-            op,
-            number,
-            parents,
-            first_rows,
-            setting,
-        )
+        self._op, self._parents, self._first_rows, self._setting = op, parents, first_rows, setting
+        self.number = number
         self._groups, self.rows = parents[0]
         self._columns = {column.schema.name: column for group in self._groups for column in group}
         self._shared: dict[Hashable, Expression] = {}
@@ -73,6 +68,7 @@ class Application:
             self.whole_inputs |= _whole_sources(self._columns[name] for output in outputs for name in output.uses)
         for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
             self._gathering(statistic)
+        self.monitors = [self._plan_gathering(statistic) for statistic in op.monitors(self)]
         self._with: list[Bound] = []  # what every product of the stage takes
         self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
 
@@ -91,6 +87,11 @@ class Application:
         self.groups = [group for group in regrouped if group]
         if self._stage:
             self.rows = self.rows.after(self._stage, _needs(self._with), _sources(self._with))
+
+    @property
+    def operands(self) -> dict[str, Bound]:
+        """The operator's input, and the further columns that its options name."""
+        return self._columns
 
     def __iter__(self) -> Iterator[list[ColumnSchema]]:
         return ([column.schema for column in group] for group in self._groups)
@@ -143,19 +144,24 @@ class Application:
         return read if source and read and read.name in source.schema else None
 
     def fitted_dtype(self, name: str) -> str:
-        return self._setting.given.fitted_dtypes.get(self._number, {}).get(name, self._columns[name].schema.dtype)
+        return self._setting.given.fitted_dtypes.get(self.number, {}).get(name, self._columns[name].schema.dtype)
 
-    def types_from(self, function: Applied, declared: str | None = None) -> list[ColumnSchema]:
+    def types_from(
+        self, function: Applied, declared: str | None = None, *, per_partition: bool = False
+    ) -> list[ColumnSchema]:
         columns, setting = [self._columns[name] for name in function.names], self._setting
         self.exact_inputs |= _sources(columns)
-        known, given = setting.types.setdefault(self._number, {}), [type_label(column.schema) for column in columns]
+        known, given = setting.types.setdefault(self.number, {}), [type_label(column.schema) for column in columns]
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
-            known[name] = trials.Trial(given, *trials.tried(function, columns, real, declared))
+            found = trials.tried(function, columns, real, declared)
+            if not per_partition and name not in known:
+                trials.require_row_by_row(function, columns, real)
+            known[name] = trials.Trial(given, found)
         return known[name].found
 
     def _key(self, statistic: Statistic) -> StatisticKey:
-        return StatisticKey(self._number, statistic.kind, statistic.columns)
+        return StatisticKey(self.number, statistic.kind, statistic.columns)
 
     def _result(self, statistic: Statistic) -> Fitted | None:
         if statistic.supplied:
@@ -164,9 +170,12 @@ class Application:
 
     def _gathering(self, statistic: Statistic) -> Gathering:
         if (key := self._key(statistic)) not in self.gatherings:
-            columns = [self._columns[name] for name in statistic.columns]
-            self.gatherings[key] = gathering(key, statistic, columns, self.rows, self._op)
+            self.gatherings[key] = self._plan_gathering(statistic)
         return self.gatherings[key]
+
+    def _plan_gathering(self, statistic: Statistic) -> Gathering:
+        columns = [self._columns[name] for name in statistic.columns]
+        return gathering(self._key(statistic), statistic, columns, self.rows, self._op)
 
     def _stage_of(self, work: RowWork) -> Stage | None:
         """None where a label is absent, or the folds make no difference."""
@@ -181,10 +190,10 @@ class Application:
             choice = work.out_of_fold if self._setting.out_of_fold is None else self._setting.out_of_fold
             if work.folds == 1:
                 return None
-            self.exact_inputs |= _sources([self._columns[name] for name in names])  # their digests go by their types
+            work = replace(work, content=work.content.as_fitted(self.fitted_dtype))
             item = self._gathering(work.content)  # it is fitted in any case, since a later call may choose otherwise
             self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
-            if choice is False or (absent and not choice):
+            if choice is False:
                 return None
             work, names = replace(work, out_of_fold=choice), [] if absent else names
             content, known = None if absent else item, self._result(work.content)
@@ -193,7 +202,9 @@ class Application:
         inputs = {name: self._columns[name].expression for name in names}
         if isinstance(work, Keyed):
             inputs |= {name: self._sort_key(name) for name in names if name not in work.sources[: work.keys]}
-        return Stage(work, inputs, self.rows.stages, {}, content, known.totals if known else {})
+        return Stage(
+            work, inputs, self.rows.stages, {}, content, known.totals if known else {}, self._first_rows.stages
+        )
 
     def _sort_key(self, name: str) -> Expression:
         expression, order = self._columns[name].expression, self.text_order(name)
@@ -206,6 +217,10 @@ class Application:
         follows_input = output.schema.dtype in INTEGERS and (is_computed_alike or not output.changes_values)
         whole_sources = _whole_sources(columns if follows_input else ())
         result_blame = Blame(output.schema.name, self._op)
+        origins = frozenset().union(*(column.origins for column in columns))
+        if output.from_table:
+            origins = frozenset([Origin(output.schema.name, self.number)])
+        is_padded = output.pads or (output.schema.is_list and source.is_padded)
         key = output.source, *output.others, id(output.compute), repr(output.steps)
         if key not in self._shared:
             self._shared[key] = extend(source.expression, source.schema.dtype, output.steps, blame)
@@ -222,13 +237,21 @@ class Application:
         decoder = output.decoder(source.decoder) if output.schema.table_size else None
         is_pending = not self._setting.fitted.keys() >= needs
         return Bound(
-            output.schema, expression, needs, _sources(columns), decoder, is_pending, whole_sources=whole_sources
+            output.schema,
+            expression,
+            needs,
+            _sources(columns),
+            decoder,
+            is_pending,
+            whole_sources=whole_sources,
+            origins=origins,
+            is_padded=is_padded,
         )
 
     def _product(self, output: Output, expression: Expression, item: Gathering | None) -> Expression:
         if self._stage is None:  # with no folds. A join that lacks its key is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
-        place = self._setting.given.level, self._number, len(self._stage.products)
+        place = self._setting.given.level, self.number, len(self._stage.products)
         name = f"\0{place}\0{self._stage.work.label}"
         self._stage.products[name] = Product(output.gives, expression, item)
         return Read(name, ReadType(output.last_steps[0] or output.schema.dtype, "stored"))

@@ -1,6 +1,6 @@
 """A graph with what it has learnt, and how it meets data that it was not fitted on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from gpu_etl.graph import Node, in_order
 from gpu_etl.io.partition import ReadType
 from gpu_etl.io.source import Source
 from gpu_etl.names import suggest
+from gpu_etl.ops.join import JoinExternal
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
 from gpu_etl.plan.expressions import Read
@@ -40,6 +41,17 @@ def placeholder(column: ColumnSchema) -> Bound:
 
 
 @dataclass(frozen=True)
+class Overrides:
+    """What the user says of one dataset, in place of a workflow's own tests of it."""
+
+    out_of_fold: bool | None = None
+    min_match_rate: float | None = None  # for every join, in place of the comparison with the fit
+
+
+NO_OVERRIDES = Overrides()
+
+
+@dataclass(frozen=True)
 class FittedGraph:
     """With no `input_schema`, the graph has not been fitted, and takes its types from the data."""
 
@@ -47,9 +59,13 @@ class FittedGraph:
     input_schema: Schema | None = None
     results: Mapping[StatisticKey, Fitted] = field(default_factory=dict)
     types: Types = field(default_factory=dict)
-    out_of_fold: bool | None = None
+    overrides: Overrides = NO_OVERRIDES
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
     profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
+
+    @property
+    def has_joins(self) -> bool:
+        return any(isinstance(node.op, JoinExternal) for node in in_order(self.graph))
 
     def schema(self) -> Schema:
         if self.input_schema is None:
@@ -60,7 +76,7 @@ class FittedGraph:
         return self._plan(Given({column.name: placeholder(column) for column in self.schema()}))
 
     def _plan(self, given: Given) -> Plan:
-        return Plan(self.graph, given, self.results, self.types, self.out_of_fold)
+        return Plan(self.graph, given, self.results, self.types, self.overrides.out_of_fold)
 
     @cached_property
     def _widening(self) -> Widening:
@@ -70,17 +86,18 @@ class FittedGraph:
         """Give the input columns, in types that hold every value that `apply` takes."""
         return Schema(replace(column, dtype=self._widening.widest(column)) for column in self.schema())
 
-    def plan_on(self, given: Given, *, widens: bool = False) -> tuple[Plan, frozenset[str]]:
+    def plan_on(self, given: Given, as_fitted: Collection[str] = ()) -> tuple[Plan, frozenset[str]]:
         """Bind the graph to data, and name the columns that the data lacks.
 
-        The data is read as the fitted types. With `widens`, it may have any types that the operators can take.
+        A column may have any type that its operators can take, unless it is among those to read `as_fitted`.
         """
         if self.input_schema is None:
             return self._plan(given), frozenset()
         rows, columns = rows_of(given.columns), {}
         for own in self.input_schema:
             found = given.find(own.name)
-            wanted = self._read_type(own, found) if found and widens else ReadType(own.dtype, "fitted")
+            is_free = own.name not in as_fitted
+            wanted = self._read_type(own, found) if found and is_free else ReadType(own.dtype, "fitted")
             column = _as_fitted(found, own, wanted, not given.level) if found else placeholder(own)
             columns[own.name] = replace(column, rows=rows)
         absent = frozenset(name for name in columns if not given.find(name))
@@ -97,14 +114,14 @@ class FittedGraph:
     def _widened_plan(self, given: Given) -> Plan:
         """Bind the graph to wider columns than the fit's. Its outputs keep the types that they had in the fit."""
         fitted = self.plan()
-        dtypes = {number: application.dtypes for number, application in fitted.applications.items()}
+        dtypes = {application.number: application.dtypes for application in fitted.applications.values()}
         plan = self._plan(replace(given, fitted_dtypes=dtypes))
         plan.outputs = {name: column.cast(fitted.outputs[name].schema.dtype) for name, column in plan.outputs.items()}
         return plan
 
     def apply(self, given: Given) -> Columns:
         """Give the output columns."""
-        plan, absent = self.plan_on(given, widens=True)
+        plan, absent = self.plan_on(given)
         if not self.is_pending and (passes := plan.passes()):
             raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
         if not absent:

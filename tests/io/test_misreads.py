@@ -207,6 +207,14 @@ def test_keys_that_are_all_printed_alike_stay_numbers(keys):
     assert workflow.vocabulary("key")["value"].tolist() == [float(keys[0]), float(keys[2])]
 
 
+def test_a_join_keeps_such_keys_apart():
+    Path("data.csv").write_text(VERSIONS)
+    Path("names.csv").write_text("version,name\n1.1,old\n1.10,new\n")
+    graph = ["n"] >> ops.JoinExternal("names.csv", on="version")
+    table = ge.Workflow(graph).fit_transform(ge.Dataset("data.csv", dtypes={"version": "string"})).to_arrow()
+    assert table["name"].to_pylist() == ["old", *[None] * 50, "new"]
+
+
 def test_amounts_may_be_spelt_in_any_way():
     Path("data.csv").write_text(VERSIONS)
     clipped = ge.Workflow(["version"] >> ops.Clip(max_value=1.5)).transform(ge.Dataset("data.csv")).to_arrow()

@@ -123,3 +123,24 @@ def test_a_column_that_was_all_null_takes_any_value_as_unknown(value, engine):
         workflow = ge.Workflow(["b"] >> ops.Categorify()).fit(ge.Dataset("train.csv"))
     assert workflow.transform(ge.Dataset("valid.csv")).to_arrow()["b"].to_pylist() == [2, 1]
     assert workflow.transform_row({"b": value}) == {"b": 2}
+
+
+def test_figures_by_key_take_wider_data_and_still_know_the_fitted_rows():
+    keys, targets = [1, 1, 2, 2, 2, 1], [1, 0, 0, 1, 1, 3]
+    narrow = pa.table({"k": pa.array(keys, "int8"), "y": pa.array(targets, "int8")})
+    wide = pa.table({"k": keys, "y": pa.array(targets, "float64")})
+    encoded = ge.Workflow(["k"] >> ops.TargetEncoding("y", kfold=2, fold_seed=None, p_smooth=0)).fit(narrow)
+    assert encoded.transform(wide)["TE_k_y"].to_pylist() == [1.5, 1, 1, 0.5, 1, 1]  # the mean of the other fold
+    joined = ge.Workflow((["k"] >> ops.JoinGroupby("y", "max")) + (["y"] >> ops.NormalizeMinMax())).fit(narrow)
+    later = joined.transform(pa.table({"k": [1, 1000], "y": [1.5, 0]}))
+    assert later.to_pydict() == {"k_y_max": [3, None], "y": [0.5, 0]}
+
+
+@pytest.mark.parametrize(("update", "expected"), [("vocabulary", 0.75), ("all", 0.6)])
+def test_an_update_takes_a_fraction_and_still_skips_the_fitted_rows(update, expected):
+    Path("1.csv").write_text("item,price\na,3\nb,5\n")
+    Path("2.csv").write_text("item,price\nc,5.5\n")
+    workflow = ge.Workflow((["item"] >> ops.Categorify()) + (["price"] >> ops.NormalizeMinMax()))
+    workflow.fit(ge.Dataset("1.csv")).partial_fit(ge.Dataset("*.csv"), update=update)
+    assert workflow.vocabulary("item")["count"].tolist() == [1, 1, 1]
+    assert workflow.transform_row({"item": "c", "price": 4.5}) == {"item": 5, "price": expected}

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, elements, row_of_element, with_elements
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
@@ -40,6 +42,10 @@ class KeyRows:
     def first_rows(self) -> pa.Array:
         """For each key number. Where there is none, it is the row after the table's last."""
         return pa.array(self._order[self._starts])
+
+    def counts(self) -> pa.Array:
+        """Give, for each key number, how many rows have it."""
+        return pa.array(self._counts, pa.int64())
 
     def pairs(self, is_inner: bool, numbers: pa.Array) -> Frame:
         """Each of the batch's `rows`, once for each of the table's rows that it `matches`."""
@@ -76,3 +82,15 @@ def values_at_ranks(frame: Frame, before: int, ranks: Sequence[int]) -> tuple[di
     ends = before + np.cumsum(buffers.values(frame["count"]))
     after = int(ends[-1]) if len(ends) else before
     return {r: frame["value"][np.searchsorted(ends, r, "right")].as_py() for r in ranks if before <= r < after}, after
+
+
+def squeezed_into(dtype: str, column: pa.Array) -> pa.Array:
+    """Give a column as a narrower type, for a digest. A value that the type lacks becomes some of its hash."""
+    values, kind = elements(column), arrow_type(dtype)
+    if values.null_count == len(values):
+        return with_elements(column, pa.nulls(len(values), kind))
+    squeezed = pa.array(host_engine().hashes(values), mask=~buffers.present(values)).cast(kind, safe=False)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        narrowed = values.cast(kind, safe=False)
+        squeezed = pc.if_else(pc.equal(narrowed.cast(values.type, safe=False), values), narrowed, squeezed)
+    return with_elements(column, squeezed)
