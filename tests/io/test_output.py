@@ -102,7 +102,7 @@ def test_an_output_is_replaced_only_when_asked_and_only_once_the_new_one_is_whol
     assert sorted(snapshot(here / "out")) == ["_manifest.json", "_notes.txt", "part-00000.parquet"]
 
 
-@pytest.mark.parametrize("name", ["part-00000.parquet", "mine.parquet", "_manifest.json"])
+@pytest.mark.parametrize("name", ["part-00000.parquet", "mine.parquet", "_manifest.json", "_unfinished.json"])
 def test_files_of_others_are_never_replaced_or_mixed_in(here, name):
     (here / name).write_text("mine")
     with pytest.raises(ge.OutputError, match="not part of an output that gpu-etl wrote"):
@@ -146,7 +146,7 @@ def test_each_columns_encoding_reads_back_in_duckdb(engine):
     if engine.name == "cpu":
         assert [(set(encodings.split(", ")) - {"RLE"}, codec) for encodings, codec in stored] == [
             ({"PLAIN"}, "UNCOMPRESSED"),
-            ({"DELTA_BINARY_PACKED"}, "UNCOMPRESSED"),
+            ({"PLAIN"}, "SNAPPY"),
             ({"PLAIN"}, "SNAPPY"),
             ({"PLAIN", "RLE_DICTIONARY"}, "SNAPPY"),
         ]

@@ -13,7 +13,7 @@ from tests.stand_in.device import device
 from tests.stand_in.libcudf import arrow_of, column_of
 
 CompressionType = Enum("CompressionType", "SNAPPY", module=__name__)
-ColumnEncoding = Enum("ColumnEncoding", ["DELTA_BINARY_PACKED", "PLAIN"], module=__name__)
+ColumnEncoding = Enum("ColumnEncoding", "PLAIN", module=__name__)
 
 
 def _setter(name):
@@ -88,9 +88,9 @@ def read_parquet(options):
 
 
 class ColumnInMetadata:
-    _name, _nullable, _encoding, _plain = "_col", False, None, False
+    _name, _nullable, _encoding = "_col", False, None
     set_name, set_nullability = map(_setter, ("_name", "_nullable"))
-    set_encoding, set_skip_compression = map(_setter, ("_encoding", "_plain"))
+    set_encoding = _setter("_encoding")
 
     def child(self, i):
         assert i == 1, "a list's first child is its offsets"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_etl.dtypes import FLOATS, INTEGERS
+from gpu_etl.dtypes import FLOATS
 from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers, codes
@@ -15,6 +15,7 @@ from gpu_etl.schema import ColumnSchema, Schema
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
 _PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
+_DICTIONARY_IDS = 1 << 16  # a larger dictionary is slower to write than Snappy, and no smaller
 _INT96_AS_READ = pa.timestamp("us")
 _DAY_MICROS = 86_400_000_000
 _JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
@@ -77,14 +78,18 @@ def _unwrapped(times: pa.Array) -> pa.Array:
 
 
 def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
-    """And its codec. None is a dictionary. Each is the quickest to write of those about as small as Snappy's."""
-    if column.dtype == "int32" and (column.table_size or 0) > _PLAIN_IDS:
-        return "PLAIN", "none"
-    if column.dtype in INTEGERS:
-        return "DELTA_BINARY_PACKED", "none"
-    if column.dtype in FLOATS:
+    """Choose a column's encoding and codec. None is a dictionary.
+
+    Each is the quickest to write of those that every common reader takes, and that are about as small as Snappy's.
+    fastparquet misreads delta-packed values that are 64 bits wide or far apart, so only small int32 ids are packed.
+    It also fails on an empty dictionary that has no codec.
+    """
+    if column.dtype == "int32" and column.table_size:
+        return "PLAIN" if column.table_size > _PLAIN_IDS else "DELTA_BINARY_PACKED", "none"
+    has_few_ids = column.table_size is not None and column.table_size <= _DICTIONARY_IDS
+    if column.dtype in (*FLOATS, "int32", "int64", "uint32", "uint64") and not has_few_ids:
         return "PLAIN", "snappy"
-    return None, "snappy" if column.dtype == "string" else "none"
+    return None, "snappy"
 
 
 class Writer:
@@ -105,6 +110,7 @@ class Writer:
             # Every row group of ids or of features has about the same range, so no reader could skip one by it.
             write_statistics=[path for path, own in paths.items() if not own.table_size and own.dtype not in FLOATS],
             write_batch_size=1 << 14,
+            data_page_version="1.0",  # in version 2, fastparquet fails on lists and on delta-packed nulls
         )
 
     def write(self, frame: Frame) -> None:

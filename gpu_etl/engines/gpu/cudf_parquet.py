@@ -15,7 +15,7 @@ import pylibcudf as plc
 
 from gpu_etl import dtypes
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Frame, ParquetWriter, frame_rows
 from gpu_etl.engines.gpu import cudf_frames, host_parquet
 from gpu_etl.engines.gpu.columns import from_arrow
@@ -184,9 +184,7 @@ class _DeviceWriter:
             leaf = described.set_name(column.name).set_nullability(True)
             if column.is_list:
                 leaf = described.child(1).set_name("element").set_nullability(True)
-            if pa.types.is_integer(arrow_type(column.dtype)):
-                leaf.set_encoding(plc.io.types.ColumnEncoding.DELTA_BINARY_PACKED).set_skip_compression(True)
-            elif column.dtype in dtypes.FLOATS:  # libcudf's dictionaries take -0.0 for 0.0
+            if column.dtype in dtypes.FLOATS:  # libcudf's dictionaries take -0.0 for 0.0
                 leaf.set_encoding(plc.io.types.ColumnEncoding.PLAIN)
         builder = plc.io.parquet.ChunkedParquetWriterOptions.builder(self._target).metadata(metadata)
         options = builder.compression(plc.io.types.CompressionType.SNAPPY).build()
