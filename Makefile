@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 RAPIDS_VENV ?= .venv-rapids
 RAPIDS := $(RAPIDS_VENV)/bin
 TOOLS ?= $(abspath .venv-tools)
+AZURITE := $(TOOLS)/azurite/node_modules/.bin
 ROWS ?= 10000000
 ENGINE ?= cpu
 # The machine that `make gpu-wheels` downloads for, and the folder that it fills.
@@ -31,9 +32,9 @@ test: $(VENV)/.has-test
 test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch $(VENV)/.has-notebooks
 	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
 
-# It needs Linux, with unshare, ip, openssl and micromamba; and root, or else user namespaces.
-test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(TOOLS)/.installed
-	GPU_ETL_TOOLS=$(TOOLS) PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q $(PARALLEL) -m system tests/system
+# It needs Linux, with unshare, ip, openssl, micromamba and npm; and root, or else user namespaces.
+test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(VENV)/.has-azure $(TOOLS)/.installed $(AZURITE)/azurite-blob
+	GPU_ETL_TOOLS=$(TOOLS) PATH="$$PATH:$(TOOLS)/bin:$(AZURITE)" $(BIN)/pytest -q $(PARALLEL) -m system tests/system
 
 # The core suite on the versions that RAPIDS pins, with each GPU call bound against the real library. Full coverage
 # of the GPU engine shows that no call was missed. A test that runs on each engine runs here on the stand-in alone.
@@ -87,6 +88,10 @@ $(TOOLS)/.installed: | $(BIN)/python
 	micromamba create -q -y -p $(TOOLS) -c conda-forge kubernetes-server kubernetes-client etcd seaweedfs
 	$(BIN)/python -m pip install -q --no-deps --target $(TOOLS)/operator dask-kubernetes==2026.3.0
 	touch $@
+
+# Microsoft's emulator of Azure Storage. Later versions need Node.js 21.
+$(AZURITE)/azurite-blob: | $(TOOLS)/.installed
+	npm install --silent --no-audit --no-fund --prefix $(TOOLS)/azurite azurite@3.35.0
 
 # The package with one of its extras, at the versions in constraints.txt.
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -6,7 +6,16 @@ The public API is `__all__` here and in `gpu_etl.ops`. Every other module is pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpu_etl.errors import CheckFailed, ClusterError, DataError, GpuEtlError, GpuEtlWarning, OutputError, WorkflowError
+from gpu_etl.errors import (
+    CheckFailed,
+    ClusterError,
+    DataError,
+    GpuEtlError,
+    GpuEtlWarning,
+    InputNotReady,
+    OutputError,
+    WorkflowError,
+)
 from gpu_etl.version import __version__
 
 if TYPE_CHECKING:
@@ -30,6 +39,7 @@ __all__ = [
     "Dataset",
     "GpuEtlError",
     "GpuEtlWarning",
+    "InputNotReady",
     "OutputError",
     "Schema",
     "Shuffle",

@@ -22,6 +22,12 @@ class DataError(GpuEtlError):
     """The data cannot be read, or would be damaged by the workflow."""
 
 
+class InputNotReady(WorkflowError, DataError):
+    """An input is not there, or not complete. Either its path is wrong, or the same call will work later."""
+
+    exit_status = 75  # EX_TEMPFAIL in sysexits.h
+
+
 class CheckFailed(DataError):
     """The data is beyond a limit in the workflow file's `checks`."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from gpu_etl.errors import WorkflowError
+from gpu_etl.errors import InputNotReady, WorkflowError
 from gpu_etl.io.commit import WORKFLOW, Contents
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.manifest import damage_in, header, read_document
@@ -82,7 +82,8 @@ def read_saved(folder: Location) -> dict[str, Any]:
     if not (folder / WORKFLOW).exists():
         nested = folder / "workflow"
         hint = f" Did you mean {nested}?" if (nested / WORKFLOW).exists() else ""
-        raise WorkflowError(f"{folder} is not a saved workflow: it has no {WORKFLOW}.{hint}")
+        kind = WorkflowError if hint else InputNotReady  # the job that saves it may not have finished
+        raise kind(f"{folder} is not a saved workflow: it has no {WORKFLOW}.{hint}")
     return read_document(folder / WORKFLOW, FORMAT, FORMAT_VERSION)
 
 

@@ -9,6 +9,7 @@ from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.runtime.stage import Stage
 from tests import stand_in
 
+pytest.register_assert_rewrite("tests.storage_contract")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 gc.set_threshold(100_000)  # as the command does
 

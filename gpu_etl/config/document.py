@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.errors import InputNotReady, OptionError, WorkflowError
 from gpu_etl.io.location import Location
 from gpu_etl.io.recoding import encoding_of
 from gpu_etl.names import expand, range_size, suggest
@@ -86,6 +86,8 @@ class Document:
         except WorkflowError as error:
             if str(error).startswith(f"{self.name}, line "):
                 raise
+            if isinstance(error, InputNotReady):
+                raise InputNotReady(f"{self.place(path)}: {error}") from None
             raise self.error((*path, *(error.path if isinstance(error, OptionError) else ())), str(error)) from None
 
     def has(self, *path: str | int) -> bool:

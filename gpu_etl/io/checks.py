@@ -13,7 +13,6 @@ from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.engines.digest import Digest
 from gpu_etl.errors import DataError
 from gpu_etl.io.location import Location
-from gpu_etl.io.part_writer import sha256_of
 from gpu_etl.schema import ColumnSchema, Schema
 
 BATCH_ROWS = 1 << 17
@@ -24,7 +23,7 @@ def file_problem(file: Location, entry: Mapping[str, Any]) -> str | None:
     if size != entry["bytes"]:
         return f"{name} is missing." if size is None else f"{name} has {size:,} bytes, not {entry['bytes']:,}."
     return (
-        None if sha256_of(file) == entry["sha256"] else f"{name} has changed: its checksum differs from the manifest's."
+        None if file.sha256() == entry["sha256"] else f"{name} has changed: its checksum differs from the manifest's."
     )
 
 

@@ -5,6 +5,9 @@ New files wait in a staging folder. While they are moved in, a journal stands in
 and the new, so that after a crash we still know which files are ours to delete.
 
 Object storage has no rename, so a commit takes time and may be cut short anywhere. Each step can be made again.
+
+On a disk, staged files are synced as they are written, and the folder between the steps. A marker that is torn all the
+same, as by a copy or a disk that ignores syncing, counts as a commit that did not finish.
 """
 
 import json
@@ -15,8 +18,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpu_etl.errors import DataError, OutputError
-from gpu_etl.io.location import Location, Sizes, at_once
+from gpu_etl.errors import DataError, InputNotReady, OutputError
+from gpu_etl.io.location import Location, Sizes, at_once, unless_refused
 
 MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
@@ -26,11 +29,17 @@ REPORT, REPORT_PAGE = "report.json", "report.html"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
+_MARKER_START = b'{"format":"gpu-etl'  # without its spaces and line ends
+# The names that we give to the parts of an output, and to the tables of a saved workflow.
+_OUR_NAME = re.compile(r"([\w-]+/)?(part-\d{5,}|part_\d+|(vocabulary|sums|given)-\d{3,}-[\w-]*)\.parquet")
 
 
 def refuse_unfinished(folder: Location) -> None:
-    if (folder / JOURNAL).exists() and not (folder / MANIFEST).exists():
-        raise DataError(f"{folder} is an unfinished output: its job stopped while committing. Run that job again.")
+    is_committing = (folder / JOURNAL).exists() and not (folder / MANIFEST).exists()
+    if is_committing or (is_torn(folder / MANIFEST) and owned_files(folder / MANIFEST)):
+        raise InputNotReady(
+            f"{folder} is an unfinished output: its job is committing, or stopped while it did. Run that job again."
+        )
 
 
 def is_leftover(child: Location) -> bool:
@@ -45,6 +54,56 @@ def read_marker(file: Location) -> dict[str, Any] | None:
         if isinstance(document, dict) and str(document.get("format")).startswith("gpu-etl "):
             return document
     return None
+
+
+def is_torn(file: Location) -> bool:
+    """Tell whether this is what a power cut leaves of a marker: nothing, zeros, or only its beginning."""
+    data = None
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), unless_refused():
+        data = file.read()
+    if data is None:
+        return False
+    start = b"".join(data[:100].partition(b"\0")[0].split())[: len(_MARKER_START)]
+    is_blank = not data.strip(b"\0")
+    if not is_blank and not (start and _MARKER_START.startswith(start)):
+        return False
+    try:
+        json.loads(data)
+    except ValueError:
+        return True
+    return False
+
+
+def is_own_marker(file: Location) -> bool:
+    """Tell whether gpu-etl wrote this, be it whole or torn."""
+    return bool(read_marker(file)) or is_torn(file)
+
+
+def owned_files(marker: Location, new: Collection[str] = ()) -> set[str]:
+    """Name the files that are ours by this marker or journal.
+
+    A torn one has lost its list, so then they go by their names: those that we give, and the `new` ones to be written.
+    """
+    if document := read_marker(marker):
+        return set(listed_files(document, marker))
+    if not is_torn(marker):
+        return set()
+    present = _present(marker.parent, new).keys()
+    parquet_folders = _parquet_folders(new) if new else {""}
+    named_by_us = {name for name in present if _OUR_NAME.fullmatch(name) and _folder_in(name) in parquet_folders}
+    return named_by_us | (present & set(new))
+
+
+def _parquet_folders(names: Collection[str]) -> set[str]:
+    return {_folder_in(name) for name in names if name.endswith(".parquet")}
+
+
+def _present(folder: Location, names: Collection[str]) -> dict[str, Location]:
+    """List what is in the folder, and in those of its own that these names lead into."""
+    found = {child.name: child for child in folder.children()}
+    for prefix in set(map(_folder_in, names)) - {""}:
+        found |= {prefix + child.name: child for child in (folder / prefix.rstrip("/")).children()}
+    return found
 
 
 def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
@@ -101,13 +160,13 @@ class Destination:
             raise OutputError(f"{self.folder} holds a trainer's format. Choose another folder, or delete it.")
         if self.existing() and not overwrite:
             raise OutputError(f"{self.folder} already holds an output. Choose another folder, or pass overwrite=True.")
-        ours = {*self._owned(), *([self._marker] if self.existing() else [])}
+        ours = self._owned(new) | {name for name in (self._marker, JOURNAL) if is_own_marker(self.folder / name)}
         # Readers take every Parquet file in a folder that has some, and trainers every file with one of their names.
-        mixing = {_folder_in(name) for name in new if name.endswith(".parquet")} | ({""} if self._is_parquet else set())
-        for name, child in self._present(new).items():
+        mixing = _parquet_folders(new) | ({""} if self._is_parquet else set())
+        for name, child in _present(self.folder, new).items():
             if name not in ours and (
                 name in new
-                or name in (MANIFEST, WORKFLOW)
+                or name in (MANIFEST, WORKFLOW, JOURNAL)
                 or (name.endswith(".parquet") and _folder_in(name) in mixing)
             ):
                 raise OutputError(
@@ -135,7 +194,8 @@ class Destination:
         self._document, self._moves = contents.document, dict(zip(names, contents.staged, strict=True))
         self.staging.make_folder()
         self.folder.make_folder()
-        journal = {"format": "gpu-etl journal", "files": [{"path": n} for n in sorted({*names, *self._owned()})]}
+        old_and_new = sorted({*names, *self._owned(names)})
+        journal = {"format": "gpu-etl journal", "files": [{"path": name} for name in old_and_new]}
         (self.staging / "marker").write_json(contents.document)
         (self.staging / "journal").write_json(journal)
         (self.staging / "cleared").write_json(journal | {"cleared_for": self.staging.name})
@@ -155,16 +215,11 @@ class Destination:
         journal = read_marker(self.folder / JOURNAL) or {}
         return journal.get("cleared_for") == self.staging.name or self.existing() == json.loads(json.dumps(document))
 
-    def _present(self, names: Collection[str]) -> dict[str, Location]:
-        """What is in the folder, and in those of its own that these names lead into."""
-        folders = {"", *map(_folder_in, names)}
-        return {
-            f + child.name: child for f in folders for child in (self.folder / f[:-1] if f else self.folder).children()
-        }
-
-    def _owned(self) -> set[str]:
-        markers = (self.folder / name for name in (self._marker, JOURNAL))
-        return {name for file in markers if (found := read_marker(file)) for name in listed_files(found, file)}
+    def _owned(self, new: Collection[str]) -> set[str]:
+        journal = self.folder / JOURNAL
+        if read_marker(journal) and not self.existing():  # it is exact, where a torn marker gives only a guess
+            return owned_files(journal)
+        return owned_files(self.folder / self._marker, new) | owned_files(journal, new)
 
     def _retract(self, guard: Guard) -> None:
         waiting = {child.name for child in self.staging.children()}
@@ -172,23 +227,34 @@ class Destination:
         if moved and not self._has_begun(self._document):
             raise DataError(f"Files have gone from {self.staging} while the job ran. Run it again.")
         self._moves = {name: staged for name, staged in self._moves.items() if name not in moved}
-        self._old = self._owned() - moved
+        self._old = self._owned(self._moves) - moved
         _move(guard, self.staging / ("cleared" if moved else "journal"), self.folder / JOURNAL)
+        self.folder.sync()
         _remove(guard, self.folder / self._marker)
 
     def _move_in(self, guard: Guard) -> None:
-        at_once(
-            partial(_remove, guard),
-            [c for name, c in self._present(self._old).items() if name in self._old],
-            self.folder,
-        )
-        for folder in set(map(_folder_in, self._old)) - {""}:
-            (self.folder / folder).remove_if_empty()
-        for folder in set(map(_folder_in, self._moves)) - {""}:
-            (self.folder / folder).make_folder()
+        old = [child for name, child in _present(self.folder, self._old).items() if name in self._old]
+        if old:
+            self.folder.sync()  # the old marker must not come back without its files
+        at_once(partial(_remove, guard), old, self.folder)
+        for folder in {child.parent for child in old}:
+            folder.sync()
+        for name in set(map(_folder_in, self._old)) - {""}:
+            (self.folder / name.rstrip("/")).remove_if_empty()
+        inner = [self.folder / name.rstrip("/") for name in set(map(_folder_in, self._moves)) - {""}]
+        for folder in inner:
+            folder.make_folder()
         if (self.staging / "cleared").exists():
             _move(guard, self.staging / "cleared", self.folder / JOURNAL)
         at_once(lambda name: _move(guard, self._moves[name], self.folder / name), self._moves, self.folder)
+        for folder in (*inner, self.folder):
+            folder.sync()
+
+    def _seal(self, guard: Guard) -> None:
+        """Move the marker in, and see that the output can be found after a power cut: its folders may be new."""
+        _move(guard, self.staging / "marker", self.folder / self._marker)
+        for folder in (self.folder, *self.folder.parents):
+            folder.sync()
 
     def tidy(self) -> None:
         (self.folder / JOURNAL).remove()
@@ -212,7 +278,7 @@ def commit(
     for destination in everything:
         destination._move_in(guard)
     for destination in contents:
-        _move(guard, destination.staging / "marker", destination.folder / destination._marker)
+        destination._seal(guard)
     for destination in everything:
         guard()
         destination.tidy()

@@ -11,19 +11,22 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from gpu_etl.errors import DataError, OutputError, WorkflowError
+from gpu_etl.errors import DataError, InputNotReady, OutputError
 from gpu_etl.io.commit import (
     JOURNAL,
     MANIFEST,
     REPORT,
     REPORT_PAGE,
     WORKFLOW,
-    listed_files,
+    is_own_marker,
+    owned_files,
     read_marker,
     refuse_unfinished,
 )
 from gpu_etl.io.location import SEEKING_BYTES, Location, at_once
 from gpu_etl.io.scratch import SCRATCH_FOLDER
+from gpu_etl.io.stores import FileState
+from gpu_etl.io.table_formats import refuse_tables
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
 
@@ -61,7 +64,7 @@ class InputFile:
     def difference(self) -> str | None:
         """How the file differs here and now. Times go by whole seconds, since a node's copy may keep no more."""
         try:
-            size, version = _state(self.location)
+            size, version = self.location.state(FileState(self.size, self.version))
         except (FileNotFoundError, NotADirectoryError):
             return "is not there."
         if size != self.size:
@@ -83,12 +86,12 @@ def list_files(
         place = folder
         while not (place / str(marker)).exists():
             if place == searched or not searched.holds(place):
-                raise DataError(
+                raise InputNotReady(
                     f"{folder} has no {marker}, so it may not be complete yet. Run the job again once it is."
                 )
             place = place.parent
     skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found]).rfind("/") + 1
-    states = at_once(_state, [file for file, _ in found], locations[0])
+    states = at_once(Location.state, [file for file, _ in found], locations[0])
     return [
         InputFile(file, index, redacted(file.path[skip:]), *state, searched)
         for index, ((file, searched), state) in enumerate(zip(found, states, strict=True))
@@ -96,7 +99,7 @@ def list_files(
 
 
 def refuse_changed(files: Sequence[InputFile]) -> None:
-    states = at_once(_state, [file.location for file in files], files[0].location)
+    states = at_once(Location.state, [file.location for file in files], files[0].location)
     for file, state in zip(files, states, strict=True):
         if state != (file.size, file.version):
             raise DataError(f"{file.name} changed while the job ran, so nothing was committed. Run it again.")
@@ -112,14 +115,18 @@ def refuse_reading_back(files: Sequence[InputFile], output: Location) -> None:
             )
 
 
-def foreign_output(files: Sequence[InputFile]) -> Location | None:
-    """The folder of another job's output, which a search has found beside other files."""
-    folders = {file.location.parent: file.searched for file in files}
-    named = {file.location.parent for file in files if file.location.name.startswith("part-")}
-    written = [
-        f for f, searched in folders.items() if f in named and not f.holds(searched) and read_marker(f / MANIFEST)
-    ]
-    return written[0] if 0 < len(written) < len(folders) else None
+def _refuse_output_among_input(files: Sequence[Location], searched: Location) -> None:
+    """Stop if one search has found an output of ours and other files too. It was most likely made from them."""
+    folders = {file.parent for file in files}
+    with_parts = dict.fromkeys(file.parent for file in files if file.name.startswith("part-"))
+    candidates = [folder for folder in with_parts if not folder.holds(searched)]
+    manifests = at_once(lambda folder: read_marker(folder / MANIFEST), candidates, searched)
+    outputs = [folder for folder, manifest in zip(candidates, manifests, strict=True) if manifest]
+    if 0 < len(outputs) < len(folders):
+        raise DataError(
+            f"{outputs[0]} is an output of gpu-etl, and lies among other files in {searched}, so rows may be doubled. "
+            "Name the input with a pattern that leaves it out. To read it too, add its folder to a list of paths."
+        )
 
 
 def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
@@ -142,10 +149,12 @@ def _matches(location: Location, output: Location | None) -> list[tuple[Location
     if output and paths and (written := _written_in(output.real(), fixed.real())):
         paths = [path for path in paths if replace(location, path=path).real().path not in written]
     if not paths:
-        raise WorkflowError(f"No file matches {location}. Check the path.")
-    for folder in {posixpath.dirname(p) for p in paths}:
-        refuse_unfinished(replace(location, path=folder))
-    return [(replace(location, path=p), fixed) for p in sorted(set(paths), key=natural_key)]
+        raise InputNotReady(f"No file matches {location}. Check the path, or run the job again once the data is there.")
+    files = [replace(location, path=path) for path in sorted(set(paths), key=natural_key)]
+    at_once(refuse_unfinished, {file.parent for file in files}, location)
+    refuse_tables(files)
+    _refuse_output_among_input(files, fixed)
+    return [(file, fixed) for file in files]
 
 
 def _written_in(output: Location, searched: Location) -> set[str]:
@@ -155,14 +164,15 @@ def _written_in(output: Location, searched: Location) -> set[str]:
     ]
     folders = [output, *(folder for folder in map(Location.real, inner) if not folder.holds(searched))]
     markers = [folder / name for folder in folders for name in (MANIFEST, WORKFLOW, JOURNAL)]
-    documents = zip(markers, at_once(read_marker, markers, output), strict=True)
-    reports = {(output / name).path for name in (REPORT, REPORT_PAGE)} if read_marker(output / REPORT) else set()
-    return reports | {
-        (file.parent / name).path
-        for file, found in documents
-        if found
-        for name in (file.name, *listed_files(found, file))
+    written = {
+        (marker.parent / name).path
+        for marker, names in zip(markers, at_once(owned_files, markers, output), strict=True)
+        if names or is_own_marker(marker)
+        for name in (marker.name, *names)
     }
+    if is_own_marker(output / REPORT):
+        written |= {(output / name).path for name in (REPORT, REPORT_PAGE)}
+    return written
 
 
 def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
@@ -178,14 +188,6 @@ def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
         if not _is_hidden(name) and name not in beside
         for path in _walk(location / name, None if entry.get("islink") else kinds.get(entry["type"]))
     ]
-
-
-def _state(location: Location) -> tuple[int, str]:
-    info = location.fs.info(location.path)
-    if info.get("islink") and location.is_local:
-        return _state(location.real())
-    version = next((info[key] for key in ("ETag", "etag", "mtime", "created") if info.get(key)), None)
-    return info["size"] or 0, str(version)
 
 
 def _is_hidden(relative: str) -> bool:

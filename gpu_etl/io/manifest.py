@@ -1,13 +1,13 @@
 """The manifest of an output folder. docs/formats.md describes it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpu_etl.engines.digest import Digest
 from gpu_etl.errors import DataError
 from gpu_etl.io.commit import MANIFEST, listed_files, read_marker
-from gpu_etl.io.location import Location
+from gpu_etl.io.location import Location, unless_refused
 from gpu_etl.io.part_writer import Part
 from gpu_etl.schema import Schema, schema_from_json, schema_to_json
 from gpu_etl.version import __version__
@@ -76,8 +76,14 @@ def read_export(folder: Location) -> tuple[dict[str, Any], Schema] | None:
         return document, schema_from_json(document["schema"])
 
 
+def _has_manifest(folder: Location) -> bool:
+    with unless_refused():  # the reader may have been given the files alone, as by signed URLs
+        return (read_marker(folder / MANIFEST) or {}).get("format") == FORMAT
+    return False
+
+
 def _export_above(folder: Location) -> tuple[dict[str, Any], Schema] | None:
-    with suppress(PermissionError):  # the reader may have been given this folder alone
+    with unless_refused():  # the reader may have been given this folder alone
         return read_export(folder.parent)
     return None
 
@@ -87,7 +93,7 @@ def schema_beside(files: Sequence["InputFile"]) -> Schema:
     folder = files[0].location.parent
     if any(file.location.parent != folder for file in files):
         return Schema()
-    if (read_marker(folder / MANIFEST) or {}).get("format") == FORMAT:
+    if _has_manifest(folder):
         (document, schema), prefix = read_manifest(folder), ""
     elif folder.name in ("train", "val", "valid", "test") and (found := _export_above(folder)):
         (document, schema), prefix = found, f"{folder.name}/"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.io.arrow_source import ArrowSource
-from gpu_etl.io.files import InputFile, foreign_output, format_of, list_files
+from gpu_etl.io.files import InputFile, format_of, list_files
 from gpu_etl.io.frame_source import DaskSource, FrameSource
 from gpu_etl.io.frames import frame_kind
 from gpu_etl.io.location import Location, at_once, storage_errors
@@ -34,10 +34,7 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
                 raise DataError(f"{file.name} has no bytes, so it was cut short. Write it again, or remove it.")
         if kind != "parquet":
             return ArrowSource(filled, kind, options)
-        source = ParquetSource(filled, options)
-        if folder := foreign_output(filled):
-            source.warnings = [f"{folder} is an output of gpu-etl, and is being read as input beside other files."]
-        return source
+        return ParquetSource(filled, options)
 
 
 def _one_format(files: Sequence[InputFile], given: str | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.digest import Digest
-from gpu_etl.io.location import STREAMING_BYTES, Location
+from gpu_etl.io.location import Location
 from gpu_etl.schema import Schema
 
 
@@ -66,10 +66,15 @@ class PartWriter:
         self._digest += digest  # last, so that a write that failed to allocate can be tried again
 
     def finish(self) -> Part:
-        with self._file:
-            self._writer.close()
+        """Close the file and sync it, so that no record or manifest can name a part that a power cut would take."""
+        self._close()
+        self._location.sync()
         self._finished = True
         return Part(self._location, self._sink.size, self._sink.sha256.hexdigest(), self._digest)
+
+    def _close(self) -> None:
+        with self._file:
+            self._writer.close()
 
     def __enter__(self) -> "PartWriter":
         return self
@@ -81,7 +86,7 @@ class PartWriter:
         """Remove a file that was left unfinished by an error, which a second one must not hide."""
         if not self._finished:
             with suppress(Exception):
-                self.finish()
+                self._close()
             with suppress(Exception):
                 self._location.remove()
 
@@ -92,15 +97,8 @@ def write_file(staging: Location, write: Callable[[BinaryIO], None]) -> Part:
     try:
         with location.open("wb") as file:
             write(sink := _ChecksummedFile(file))  # type: ignore[arg-type]
+        location.sync()
     except BaseException:
         location.remove()
         raise
     return Part(location, sink.size, sink.sha256.hexdigest(), Digest())
-
-
-def sha256_of(location: Location) -> str:
-    checksum = hashlib.sha256()
-    with location.open(ahead=STREAMING_BYTES) as file:
-        while data := file.read(1 << 22):
-            checksum.update(data)
-    return checksum.hexdigest()

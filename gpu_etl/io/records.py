@@ -54,7 +54,7 @@ class Slot:
     def write(self, value: object) -> None:
         buffer = io.BytesIO()
         _Writer(buffer, self.roots).dump(value)
-        self.file.write(buffer.getvalue())
+        self.file.write(buffer.getvalue(), durable=False)  # a torn record only has its work done again
 
     def read(self) -> Encoded | None:
         try:

@@ -14,7 +14,7 @@ from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.errors import DataError
 from gpu_etl.io.location import Location
-from gpu_etl.io.part_writer import PartWriter, sha256_of, staged_name
+from gpu_etl.io.part_writer import PartWriter, staged_name
 from gpu_etl.schema import Schema
 from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk
 
@@ -52,7 +52,7 @@ class TableFile:
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
         data = self.location.read() if self.size <= WHOLE_BYTES else None
-        if self.sha256 != (sha256_of(self.location) if data is None else hashlib.sha256(data).hexdigest()):
+        if self.sha256 != (self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()):
             raise DataError(
                 f"{self.location} is not the file that was saved: its checksum differs. Restore it from a copy."
             )

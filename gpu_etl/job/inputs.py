@@ -87,8 +87,9 @@ def _open(file: WorkflowFile, name: str) -> View:
                 continue
             own = ("inputs", name, "read") if document.has("inputs", name, "read", error.path[0]) else ("read",)
             raise document.error((*own, *error.path), f"{error} (input {name})") from None
-        except WorkflowError as error:
-            raise document.error(("inputs", name), str(error)) from None
+        except WorkflowError:
+            with document.at("inputs", name):
+                raise
     warn(*source.warnings)
     return View(source.expecting(file.fitted.schema()) if file.fitted else source, name)
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from gpu_etl.errors import Cancelled, DataError, GpuEtlError, OutputError
-from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.io.location import DRAFT, Location, storage_errors
 from gpu_etl.redaction import redacted
 
 WORK_FOLDER = "_work"
@@ -73,7 +73,7 @@ def settled(out: Location, *, trusting: bool, waiting: Callable[[], None] = lamb
 
 def request_cancel(out: Location, run: str) -> None:
     with suppress(FileNotFoundError):  # it has just finished
-        (out / WORK_FOLDER / f"cancel-{run}").write(b"cancel\n")
+        (out / WORK_FOLDER / f"cancel-{run}").write(b"cancel\n", durable=False)
 
 
 def _machine() -> str:
@@ -105,7 +105,7 @@ class Lease:
     def __init__(self, out: Location, run: str, note: Callable[[str], None], is_revived: bool = False) -> None:
         """A revived run takes the folder only from its own earlier self."""
         self._out, self._folder, self._note, self._is_revived = out, out / WORK_FOLDER, note, is_revived
-        self._over, self._lock = threading.Event(), threading.Lock()
+        self._over, self._lock = threading.Event(), threading.RLock()
         self._heart = threading.Thread(target=self._beat, name="gpu-etl-lease", daemon=True)
         self._number, self._lost = 0, False
         self._renewed = 0.0
@@ -176,7 +176,8 @@ class Lease:
             self.publish()
 
     def _check_owner(self) -> None:
-        seen = latest(self._out)
+        with self._lock:  # on HDFS the file is gone for a moment while a beat replaces it
+            seen = latest(self._out)
         if self._lost or seen is None or (seen.number, seen.state.get("run")) != (self._number, self.state["run"]):
             self._lost = True
             raise OutputError(f"Another run has taken over {self._out}, or {self._folder} was deleted. This one stops.")
@@ -185,7 +186,7 @@ class Lease:
         with self._lock:
             checked = time.time()
             self._check_owner()
-            self._file.write(self._encoded())
+            self._file.write(self._encoded(), durable=False)
             self._renewed = checked
 
     def _beat(self) -> None:
@@ -202,7 +203,7 @@ class Lease:
         return json.dumps(self.state | {"updated": time.time()}).encode().ljust(_ROOM)
 
     def _remove_files(self, keep: tuple[str, ...] = ()) -> None:
-        ours = re.compile(rf"{_RUN_FILE.pattern}|cancel-[0-9a-f]{{32}}|\.[0-9a-f]{{32}}\.tmp")
+        ours = re.compile(rf"{_RUN_FILE.pattern}|cancel-[0-9a-f]{{32}}|{DRAFT.pattern}")
         for child in self._folder.children():
             if ours.fullmatch(child.name) and child.name not in keep:
                 child.remove()

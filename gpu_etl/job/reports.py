@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.dtypes import HEX
 from gpu_etl.errors import CheckFailed
-from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, read_marker
+from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, is_own_marker, read_marker
 from gpu_etl.io.location import Location
 from gpu_etl.job.inputs import Inputs
 from gpu_etl.job.lease import WORK_FOLDER
@@ -67,6 +67,7 @@ def _write_quarantine(found: Mapping[str, SetAside], file: Location) -> None:
         with file.open("wb") as stream:
             for name, bad in found.items():
                 bad.write(stream, {"input": name})
+        file.sync()
 
 
 def _failure(failed: Sequence[str], end: str) -> CheckFailed:
@@ -88,14 +89,22 @@ def publish(staging: Location, out: Location) -> None:
     if not (staging / REPORT).exists():
         return
     is_foreign = {
-        REPORT: (out / REPORT).exists() and not read_marker(out / REPORT),
-        REPORT_PAGE: (out / REPORT_PAGE).exists() and (out / REPORT_PAGE).read(0, len(START)) != START.encode(),
+        REPORT: (out / REPORT).exists() and not is_own_marker(out / REPORT),
+        REPORT_PAGE: _is_foreign(out / REPORT_PAGE, START),
+        QUARANTINE: _is_foreign(out / QUARANTINE, '{"input": '),
     }
-    if (staging / REPORT_PAGE).exists() and not (staging / QUARANTINE).exists():
+    if (staging / REPORT_PAGE).exists() and not (staging / QUARANTINE).exists() and not is_foreign[QUARANTINE]:
         (out / QUARANTINE).remove()
     for name in _FILES:
         (out / WORK_FOLDER / name).remove()
-        if is_foreign.get(name):
+        if not (staging / name).exists():
+            continue
+        if is_foreign[name]:
             warn(f"{out / name} is not gpu-etl's, so it stays, and this job's is not written.")
-        elif (staging / name).exists():
+        else:
             (staging / name).move_to(out / name)
+
+
+def _is_foreign(file: Location, start: str) -> bool:
+    """Tell whether a file is there that does not begin as ours do. One of ours may have been emptied by a power cut."""
+    return bool(file.size()) and file.read(0, len(start)) != start.encode()

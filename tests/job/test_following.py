@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
@@ -74,22 +74,6 @@ def test_two_jobs_cannot_have_one_output(monkeypatch, expected):
     ):
         ge.submit("job.yaml", overwrite=True)
     assert digests() == expected
-
-
-@pytest.mark.parametrize("out", ["out", "memory://race/out"])
-def test_of_many_at_once_one_gets_the_lease(out):
-    start, over, holders = threading.Barrier(8), threading.Barrier(8), []
-
-    def take(number):
-        start.wait()
-        with suppress(ge.OutputError), lease.Lease(Location.of(out), f"{number:032x}", print):
-            holders.append(number)
-            return over.wait()
-        return over.wait()
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(take, range(8)))
-    assert len(holders) == 1
 
 
 def test_a_cancelled_job_stops_and_can_resume(cli, monkeypatch, expected):

@@ -299,8 +299,11 @@ def test_python_refuses_to_write_over_what_its_search_took_in(here):
     (here / "data").mkdir()
     pq.write_table(pa.table({"n": [1, 2]}), "data/a.parquet")
     ge.Dataset("data").to_parquet("data/out")
-    with pytest.warns(ge.GpuEtlWarning, match="data/out is an output of gpu-etl"):
-        again = ge.Dataset("data")
+    with pytest.raises(ge.DataError, match="data/out is an output of gpu-etl"):
+        ge.Dataset("data")
+    assert ge.Dataset(["data/*.parquet", "data/out"]).to_arrow()["n"].to_pylist() == [1, 2, 1, 2]
+    (here / "data/a.parquet").unlink()
+    again = ge.Dataset("data")
     with pytest.raises(ge.OutputError, match="rows would be doubled"):
         again.to_parquet("data/out", overwrite=True)
 

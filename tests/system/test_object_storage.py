@@ -6,13 +6,12 @@ import uuid
 from contextlib import suppress
 
 import fsspec
-import pyarrow as pa
 import pytest
 
 import gpu_etl as ge
-from gpu_etl import ops
 from gpu_etl.runtime import sharing
 from tests.jobs import TIGHT, WORKFLOW, make_job
+from tests.storage_contract import StorageContract, Store
 from tests.system.processes import CREDENTIALS, Processes, free_ports, s3_server, wait_for
 from tests.system.reader import watching
 from tests.system.test_faults import SEED, saboteur
@@ -75,13 +74,10 @@ def test_every_disk_path_works_through_the_bucket(bucket, cli):
     assert not any("_work" in path for path in bucket.fs.find(bucket.path))
 
 
-def test_python_reads_writes_and_saves(bucket, options):
-    root, table = f"s3://{bucket.path}", pa.table({"x": list("abb")})
-    ge.Dataset(table).to_parquet(f"{root}/raw", storage_options=options)
-    raw = ge.Dataset(f"{root}/raw/", storage_options=options)
-    for _ in range(2):
-        ge.Workflow(["x"] >> ops.Categorify()).fit(raw).save(f"{root}/saved", overwrite=True, storage_options=options)
-    assert ge.Workflow.load(f"{root}/saved", storage_options=options).transform(table)["x"].to_pylist() == [4, 3, 3]
+class TestS3(StorageContract):
+    @pytest.fixture
+    def store(self, bucket, options):
+        return Store(f"s3://{bucket.path}", bucket.fs, bucket.path, options)
 
 
 @pytest.mark.parametrize("turn", range(3))
