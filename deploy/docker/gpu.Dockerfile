@@ -4,6 +4,9 @@ FROM python:3.11-slim
 # gpu is for CUDA 12, and gpu-cu13 for CUDA 13.
 ARG RAPIDS_EXTRA=gpu
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
+ENV PATH=${PATH}:/usr/local/nvidia/bin
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY gpu_etl gpu_etl

@@ -15,6 +15,7 @@ set -u
 
 out_of_time=
 trap 'out_of_time=yes; kill -TERM "$job"' USR1
+# Slurm may have signalled the job too, which takes a repeated TERM as one.
 trap 'kill -TERM "$job"' TERM
 
 gpu-etl submit "$@" &

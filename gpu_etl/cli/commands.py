@@ -3,19 +3,41 @@
 import gc
 import json
 import shlex
-import signal
 import sys
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpu_etl.cli import flags, job_commands
 from gpu_etl.cli.flags import Debug, Json, running
+from gpu_etl.errors import WorkflowError
+from gpu_etl.runtime.termination import interrupt_on_sigterm
 from gpu_etl.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Commands(TyperGroup):
+    """With --json, a mistake in the flags themselves has a JSON result too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["as_json"] = "--json" in args
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Usage errors are click's or typer's own, by the version of typer.
+            if ctx.meta["as_json"] and hasattr(error, "format_message"):
+                flags.print_failure("failed", error.format_message(), WorkflowError.exit_status)
+            raise
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,7 +96,7 @@ def inspect(
     debug: Debug = False,
 ) -> None:
     """Describe raw data, an output, a saved workflow, or .npy and .npz files."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl.cli import render
         from gpu_etl.inspection import inspect_path
         from gpu_etl.io.location import Location
@@ -93,7 +115,7 @@ def verify(
     debug: Debug = False,
 ) -> None:
     """Check an output's files, rows, checksums, values and ids against its manifest."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl.cli import render
         from gpu_etl.io.location import Location
         from gpu_etl.verification import verify_path
@@ -115,7 +137,7 @@ def doctor(
     debug: Debug = False,
 ) -> None:
     """Say which engine will run here and why, and how to fix what is missing."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl.cli import render_machine
         from gpu_etl.doctor import diagnose
 
@@ -140,7 +162,7 @@ def selftest(
     debug: Debug = False,
 ) -> None:
     """Check every engine on this machine against stored results."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl.cli import render_machine
         from gpu_etl.io.location import storage_errors
         from gpu_etl.selftest import run
@@ -156,7 +178,7 @@ def selftest(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    interrupt_on_sigterm()
     gc.set_threshold(100_000)  # by default, a short run keeps searching its imports for garbage
     try:
         app(prog_name="gpu-etl")

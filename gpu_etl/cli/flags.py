@@ -1,17 +1,18 @@
 """The flags that several commands share, and the frame that each runs in."""
 
+import json
 import logging
 import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from gpu_etl.cli import logs
-from gpu_etl.errors import Cancelled, GpuEtlError, WorkflowError
+from gpu_etl.errors import Cancelled, GpuEtlError, InputNotReady, WorkflowError
 from gpu_etl.redaction import redacted
 
 INTERRUPTED = 130
@@ -64,29 +65,47 @@ def read_options(settings: Sequence[str] | None) -> dict[str, Any]:
         raise WorkflowError("--read takes NAME=VALUE, with a value as in YAML, such as 'names=[a, b]'.") from None
 
 
+def print_failure(status: str, message: str, exit_status: int) -> None:
+    """Print the JSON result of a command that failed, on one line."""
+    print(json.dumps({"status": status, "error": redacted(message), "exit_status": exit_status}), flush=True)
+
+
 @contextmanager
-def running(debug: bool, log_format: str = "plain", library_level: int = logging.CRITICAL) -> Iterator[None]:
-    """Progress while the command runs, and a short message if it fails."""
-    as_json = log_format == "json"
-
-    def say(message: str, prefix: str = "error: ") -> None:
-        print(logs.json_line("error", message) if as_json else prefix + redacted(message), file=sys.stderr)
-
+def running(
+    debug: bool, as_json: bool = False, log_format: str = "plain", library_level: int = logging.CRITICAL
+) -> Iterator[None]:
+    """Show progress while the command runs, and a short message if it fails. A JSON result is printed even then."""
+    logs_json = log_format == "json"
     try:
         from gpu_etl.cli.progress import terminal_progress
 
         if log_format not in ("plain", "json"):
             raise WorkflowError(f"--log-format is plain or json, and not '{log_format}'.")
-        with logs.libraries_routed(as_json, logging.WARNING if debug else library_level), terminal_progress(as_json):
+        level = logging.WARNING if debug else library_level
+        with logs.libraries_routed(logs_json, level), terminal_progress(logs_json):
             yield
-    except KeyboardInterrupt:
-        say("Interrupted.", "")
-        raise typer.Exit(INTERRUPTED) from None
-    except Exception as error:
-        if debug:
-            say("".join(traceback.format_exception(error)), "")
-        elif isinstance(error, GpuEtlError):
-            say(str(error), "" if isinstance(error, Cancelled) else "error: ")
+    except (KeyboardInterrupt, Exception) as error:
+        status, message, exit_status = _failure(error)
+        if debug and isinstance(error, Exception):
+            prefix, logged = "", "".join(traceback.format_exception(error))
         else:
-            say(f"{type(error).__name__}: {error}\nThis is a bug. --debug shows where.")
-        raise typer.Exit(getattr(error, "exit_status", 1)) from None
+            prefix, logged = "" if exit_status == INTERRUPTED else "error: ", message
+        print(logs.json_line("error", logged) if logs_json else prefix + redacted(logged), file=sys.stderr)
+        if as_json or logs_json:
+            print_failure(status, message, exit_status)
+        raise typer.Exit(exit_status) from None
+
+
+class _Failure(NamedTuple):
+    status: str
+    message: str
+    exit_status: int
+
+
+def _failure(error: BaseException) -> _Failure:
+    if isinstance(error, KeyboardInterrupt):
+        return _Failure("stopped", "Interrupted.", INTERRUPTED)
+    if not isinstance(error, GpuEtlError):
+        return _Failure("failed", f"{type(error).__name__}: {error}\nThis is a bug. --debug shows where.", 1)
+    statuses = {Cancelled: "cancelled", InputNotReady: "input not ready"}
+    return _Failure(statuses.get(type(error), "failed"), str(error), error.exit_status)

@@ -38,7 +38,7 @@ def submit(
     debug: Debug = False,
 ) -> None:
     """Fit a workflow, transform its inputs and write them. Run again after a crash, it resumes."""
-    with running(debug or context.obj, log_format):
+    with running(debug or context.obj, as_json, log_format):
         from gpu_etl import job
         from gpu_etl.cli import render
 
@@ -74,7 +74,7 @@ def status(
     debug: Debug = False,
 ) -> None:
     """Say how a job is doing: its phase, its progress, or its error."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl import job
         from gpu_etl.cli import render
 
@@ -97,7 +97,7 @@ def cancel(
     debug: Debug = False,
 ) -> None:
     """Stop a job. What it has finished is kept, so that it can resume."""
-    with running(debug or context.obj):
+    with running(debug or context.obj, as_json):
         from gpu_etl import job
         from gpu_etl.cli import render
 
@@ -135,7 +135,7 @@ def cluster(
 
         print(json.dumps(found) if as_json or log_format == "json" else render.node(found), flush=True)
 
-    with running(debug or context.obj, log_format, logging.WARNING):
+    with running(debug or context.obj, as_json, log_format, logging.WARNING):
         from gpu_etl.runtime.cluster_options import ClusterOptions
         from gpu_etl.runtime.node import Node, serve
 

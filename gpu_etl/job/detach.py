@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,8 @@ from gpu_etl.runtime import clusters
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.engine_choice import wanted_engine
 from gpu_etl.runtime.reporting import collected_warnings, reporter
+from gpu_etl.runtime.stalls import StallWatch
+from gpu_etl.runtime.termination import interrupt_on_sigterm
 
 PATIENCE_SECONDS = 10
 
@@ -69,7 +70,13 @@ def _start_on_cluster(order: _Order, client: Any) -> None:
     from distributed import fire_and_forget
 
     future = client.submit(_drive, order, key=f"drive-{order.run}", priority=1000)
-    _wait_until_begun(order, future.done, future.result)
+    watch = StallWatch(client)
+
+    def has_ended() -> bool:
+        watch.check()
+        return future.done()
+
+    _wait_until_begun(order, has_ended, future.result)
     fire_and_forget(future)
 
 
@@ -107,7 +114,7 @@ def _start_here(order: _Order) -> int:
 
 
 def _main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_sigterm()
     order = pickle.load(sys.stdin.buffer)
     pickle.dump(order.carry_out(lambda: clusters.start(order.file.cluster, None)), sys.stdout.buffer)
 

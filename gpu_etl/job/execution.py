@@ -1,10 +1,8 @@
 """One run of a job: fit, transform, write and commit, from wherever an earlier run got to."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_etl.config.workflow_file import WorkflowFile
@@ -27,8 +25,18 @@ from gpu_etl.runtime.fit import fit
 from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to, warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore
+from gpu_etl.runtime.termination import signals_deferred
 from gpu_etl.runtime.update import update
 from gpu_etl.runtime.watchers import Watcher
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """A job's whole output, waiting for its commit."""
+
+    work: Workspace
+    contents: dict[str, Contents]  # by output folder
+    cluster: str  # where it was produced
 
 
 class Job:
@@ -103,7 +111,11 @@ class Job:
                 return self.summary("already done", None)
         else:
             self.check_output(overwrite)
-        with Lease(out, run, reporter().note, is_revived) as lease, reporting_to(Publishing(reporter(), lease)):
+        with (
+            ExitStack() as until_released,
+            Lease(out, run, reporter().note, is_revived) as lease,
+            reporting_to(Publishing(reporter(), lease)),
+        ):
             lease.check()
             if not overwrite and self.is_done():
                 for name in self._folders:
@@ -113,18 +125,24 @@ class Job:
                     reports.publish(work.folder, out)
                     work.remove()
                 return self.summary("already done", None)
-            where = self._produce_and_commit(overwrite, lease, connect)
-        return self.summary("done", where)
+            retired = self.check_output(overwrite)
+            staged = self._stage(lease, connect)
+            lease.check()
+            # The old output is gone once a commit has begun, so a signal lets the job finish.
+            until_released.enter_context(signals_deferred())
+            self._commit(staged, retired, lease)
+        return self.summary("done", staged.cluster)
 
-    def _produce_and_commit(self, overwrite: bool, lease: Lease, connect: Callable[[], Cluster]) -> str:
-        retired, work = self.check_output(overwrite), None
+    def _stage(self, lease: Lease, connect: Callable[[], Cluster]) -> _Staged:
+        """Produce every file of the output, unless an earlier run did and got no further than its commit."""
+        work = None
         if unfinished_job(self.file.out) == self.id:
             work = Workspace(self.file.out, self.file.work_dir, self.id, self._files)
         [ready] = work.records.recall(["commit"], with_files=False) if work else [MISSING]
         if ready is MISSING or not all(self._destination(n, work).can_finish(c) for n, c in ready[0].items()):
             with connect() as cluster:
-                lease.state["cluster"] = where = repr(cluster)
                 self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
+                lease.state["cluster"] = where = repr(cluster)
                 work = work or Workspace(self.file.out, self.file.work_dir, self.id, self._files)
                 runner = Runner(cluster, work.records, work.scratch)
                 lease.on_interrupt = runner.interrupt
@@ -139,16 +157,17 @@ class Job:
                 raise
             work.records.slot("commit").write(ready)
         assert work is not None
-        lease.check()
+        return _Staged(work, *ready)
+
+    def _commit(self, staged: _Staged, retired: list[str], lease: Lease) -> None:
+        work = staged.work
         lease.state.update(phase="commit", progress=None, rows=None)
         lease.publish()
-        with _signals_deferred():
-            contents = {self._destination(name, work): new for name, new in ready[0].items()}
-            commit(contents, [self._destination(name, work) for name in retired], lease.guard)
-            lease.guard()
-            reports.publish(work.folder, self.file.out)
-            work.remove()
-        return ready[1]
+        contents = {self._destination(name, work): new for name, new in staged.contents.items()}
+        commit(contents, [self._destination(name, work) for name in retired], lease.guard)
+        lease.guard()
+        reports.publish(work.folder, self.file.out)
+        work.remove()
 
     def _produce(self, runner: Runner, work: Workspace) -> dict[str, Contents]:
         views = self.inputs.views
@@ -192,25 +211,3 @@ class Job:
             "cluster": cluster,
             "outputs": output.summary_of(self.file.out, manifests),
         }
-
-
-@contextmanager
-def _signals_deferred() -> Iterator[None]:
-    """The old output is gone once a commit has begun, so the first Ctrl-C or SIGTERM lets the job finish."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handlers = {
-        number: handler for number in (signal.SIGINT, signal.SIGTERM) if callable(handler := signal.getsignal(number))
-    }
-
-    def restore(*received: object) -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    for number in handlers:
-        signal.signal(number, restore)
-    try:
-        yield
-    finally:
-        restore()

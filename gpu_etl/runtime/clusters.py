@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,7 +19,7 @@ from gpu_etl.runtime import local_workers, preflight, tls
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.engine_choice import HERE, Choice, ask_workers, choose, wanted_engine
 from gpu_etl.runtime.reporting import notify, warn
-from gpu_etl.runtime.resources import Resources, machine_memory, usable
+from gpu_etl.runtime.resources import Resources, below_dask_thresholds, machine_memory, usable
 from gpu_etl.sizes import format_size
 
 CONNECT_SECONDS = 10
@@ -46,6 +47,7 @@ class Cluster:
         self._shares_scratch: dict[frozenset[str], bool] = {}
         self._wanted = wanted_engine(options.engine)
         self.client = client
+        self._demand: Any = None  # the future of a task that asks for a worker
         self._timeout, self._had_workers = options.timeout or CONNECT_SECONDS, False
         if options.scheduler and options.local_settings:
             ignored = ", ".join(options.local_settings)
@@ -129,15 +131,25 @@ class Cluster:
 
     def _workers(self) -> dict[str, Any]:
         """Once work has begun, a cluster that has lost its workers gets longer to replace them."""
-        workers = preflight.wait_for_workers(self.client, max(self._timeout, REPLACE_SECONDS * self._had_workers))
+        is_adaptive = getattr(self.client.cluster, "_adaptive", None) is not None
+        is_patient = self._had_workers or (is_adaptive and not self._options.timeout)
+        seconds = max(self._timeout, REPLACE_SECONDS) if is_patient else self._timeout
+        workers = preflight.wait_for_workers(self.client, seconds, self._demand_worker)
         self._had_workers = True
         return workers
+
+    def _demand_worker(self) -> None:
+        """An adaptive cluster starts a worker only for a task, and keeps its last one while that holds a result."""
+        if self._demand is None:
+            self._demand = self.client.submit(int, key=f"gpu-etl-demand-{uuid.uuid4().hex}")
+            self._exit.callback(self._demand.release)
 
     def _resources(self) -> Resources:
         if self.client is not None:
             workers = self._workers()
             threads = {address: worker["nthreads"] for address, worker in workers.items()}
-            host = Resources.of([(threads[w], workers[w]["memory_limit"] or machine_memory()) for w in workers])
+            limits = {w: below_dask_thresholds(workers[w]["memory_limit"] or 0) for w in workers}
+            host = Resources.of([(threads[w], limits[w] or machine_memory()) for w in workers])
         elif self.engine == "gpu":
             memory = local_workers.worker_memory(self._options, 1, self._choice.verdicts[HERE].cards)
             threads, host = {HERE: 1}, Resources.of([(1, memory)])
@@ -232,14 +244,14 @@ def planned(options: ClusterOptions) -> tuple[Resources, str]:
         count, memory = local_workers.cpu_shape(options)
         shape = f"{counted(count, 'worker')} of {format_size(memory)}"
         where = f"{options.scheduler}, taken to have {shape}" if options.scheduler else f"cpu engine, {shape}"
-        return Resources.of([(1, memory)] * count), where
+        return Resources.of([(1, below_dask_thresholds(memory))] * count), where
     if wanted == "cpu":
         return threads._resources(), repr(threads)
     verdict = local_workers.survey_for_workers(options)
     if reason := choose(wanted, {HERE: verdict}).reason:
         return threads._resources(), f"{threads!r} ({reason})"
     cards = verdict.cards[: options.workers]
-    memory = local_workers.worker_memory(options, len(cards), cards)
+    memory = below_dask_thresholds(local_workers.worker_memory(options, len(cards), cards))
     sizes = min(card.free for card in cards), min(card.total for card in cards)
     return Resources.of([(1, memory)] * len(cards)).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
 

@@ -19,7 +19,7 @@ from gpu_etl.runtime import local_workers, preflight, tls
 from gpu_etl.runtime.cluster_options import ClusterOptions
 from gpu_etl.runtime.engine_choice import HERE, choose, wanted_engine
 from gpu_etl.runtime.reporting import notify, warn
-from gpu_etl.runtime.resources import threads_within
+from gpu_etl.runtime.resources import below_dask_thresholds, threads_within
 
 LOOPBACK = "127.0.0.1"
 JOIN_SECONDS = 60
@@ -84,10 +84,15 @@ async def _serve(
     task, loop, servers = asyncio.current_task(), asyncio.get_running_loop(), []
     assert task is not None
     http = node.http_address or f"{LOOPBACK}:0"
+
+    def stop(number: int, frame: object) -> None:
+        if number == signal.SIGINT or not task.cancelling():  # a repeated SIGTERM must not cut the closing short
+            loop.call_soon_threadsafe(task.cancel)
+
     with suppress(asyncio.CancelledError):
         async with AsyncExitStack() as stack:
             for number in (signal.SIGINT, signal.SIGTERM):
-                handler = signal.signal(number, lambda *received: loop.call_soon_threadsafe(task.cancel))
+                handler = signal.signal(number, stop)
                 stack.callback(signal.signal, number, handler)
             if address is None:
                 protocol = "tls" if security else "tcp"
@@ -141,7 +146,8 @@ def _nannies(node: Node, address: str, host: str | None, security: Any, cards: S
         "silence_logs": logging.WARNING,
     }
     if not cards:
-        threads = node.threads or threads_within(local_workers.worker_memory(options, count), CPU_COUNT // count)
+        memory = below_dask_thresholds(local_workers.worker_memory(options, count))
+        threads = node.threads or threads_within(memory, CPU_COUNT // count)
         names = [node.name and (f"{node.name}-{n}" if count > 1 else node.name) for n in range(count)]
         return [Nanny(address, nthreads=threads, name=name, **shared) for name in names]
     from dask_cuda import CUDAWorker

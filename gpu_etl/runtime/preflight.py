@@ -98,15 +98,20 @@ def ask(client: Any, function: Callable[..., Any], *arguments: Any, seconds: flo
     return {worker: answer for worker, answer in answers.items() if worker not in lost}
 
 
-def wait_for_workers(client: Any, seconds: float) -> dict[str, Any]:
-    """The scheduler's description of each, once there is one and they all run our version."""
+def wait_for_workers(client: Any, seconds: float, demand: Callable[[], None]) -> dict[str, Any]:
+    """Return the scheduler's description of each, once there is one and they all run our version.
+
+    While there is none, `demand` is called to ask for one.
+    """
     deadline = time.monotonic() + seconds
     while not (workers := describe_workers(client)):
+        demand()
         if time.monotonic() > deadline:
             address = client.scheduler.address
             raise ClusterError(
                 f"The scheduler at {address} has no workers. Start some with: gpu-etl cluster --scheduler {address}"
                 + (", and the TLS flags" if address.startswith("tls:") else "")
+                + f"\nIf it starts its own on demand, give it longer than {seconds:g} s with `timeout`."
             )
         reporter().check()
         time.sleep(0.1)
@@ -150,7 +155,7 @@ def check_shared(client: Any, folder: Location, what: str) -> None:
 
 def unshared(client: Any, folder: Location) -> dict[str, str]:
     folder.make_folder()
-    (probe := folder / f"probe-{uuid.uuid4().hex}").write(b"?")
+    (probe := folder / f"probe-{uuid.uuid4().hex}").write(b"?", durable=False)
     try:
         return _problems(client, _cannot_share, probe)
     finally:
@@ -188,6 +193,6 @@ def _cannot_see(file: Location) -> str | None:
 def _cannot_share(probe: Location) -> str | None:
     if not probe.exists():
         return f"it does not see what is written in {probe.parent.full_name}."
-    (own := probe.parent / f"probe-{uuid.uuid4().hex}").write(b"!")
+    (own := probe.parent / f"probe-{uuid.uuid4().hex}").write(b"!", durable=False)
     own.remove()
     return None

@@ -5,6 +5,7 @@ partition and its counters. While merging, it has one shard. While transforming,
 and the threads' partitions the rest.
 """
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow as pa
 DEFAULT_PART_SIZE = 64_000_000
 DEVICE_PART_SIZE = 1_000_000_000
 PROCESS_BYTES = 300_000_000  # before any data
+DASK_SHARE = 0.7  # of its limit at which a Dask worker spills. At 0.8 it pauses, and at 0.95 it is killed
 LEAST_THREAD_BYTES = 250_000_000
 # Longer scans leave less to merge; shorter ones cost less when a worker is lost.
 SCAN_BYTES = 4_000_000_000
@@ -34,7 +36,23 @@ def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/s
             for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
                 with suppress(OSError, ValueError):
                     limits.append(int((root / mount / group / name).read_text()))
-    return min(limits)
+    return min(*limits, _slurm_memory() or limits[0])
+
+
+def _slurm_memory() -> int:
+    """Return what Slurm has granted on this node, or 0 for no limit. A site need not enforce it with a cgroup."""
+
+    def number(variable: str) -> int:
+        value = os.environ.get(variable, "")
+        return int(value) if value.isdecimal() else 0
+
+    mebibytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
+    return mebibytes << 20
+
+
+def below_dask_thresholds(limit: int) -> int:
+    """Return how much of a Dask worker's memory limit a plan may fill, before Dask steps in."""
+    return int(limit * DASK_SHARE)
 
 
 def release_freed() -> None:

@@ -18,9 +18,8 @@ from gpu_etl.io.partition import Partition
 from gpu_etl.io.records import Slot
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.runtime import preflight, sharing, signals
-from gpu_etl.runtime.clusters import REPLACE_SECONDS
-from gpu_etl.runtime.reporting import reporter
 from gpu_etl.runtime.signals import Channel, Message
+from gpu_etl.runtime.stalls import StallWatch
 
 STOP_SECONDS = 60
 WATCH_SECONDS = 1.0
@@ -158,7 +157,8 @@ class Stage:
         """Until all have finished, or one has failed."""
         from distributed import as_completed
 
-        ended, left, deserted = as_completed(futures, loop=self._client.loop), len(futures), None
+        ended, left = as_completed(futures, loop=self._client.loop), len(futures)
+        watch = StallWatch(self._client)
         while left:
             if self._interrupted:
                 raise signals.Stopped
@@ -171,18 +171,10 @@ class Stage:
                     future.result()
             if self._client.status != "running":
                 raise ConnectionError
-            if batch or self._has_workers():
-                deserted = None
-            elif deserted is None:
-                deserted = time.monotonic()
-                reporter().note(f"The cluster has no workers left. Waiting {REPLACE_SECONDS} s for new ones.")
-            elif time.monotonic() - deserted > REPLACE_SECONDS:
-                raise ClusterError("The cluster lost all its workers. Once it has some, the same command resumes.")
-
-    def _has_workers(self) -> bool:
-        with suppress(OSError):  # a scheduler may be slow to answer while it takes in a graph
-            return bool(preflight.bounded(self._client, self._client.nthreads, 2 * WATCH_SECONDS))
-        return True
+            if batch:
+                watch.note_progress()
+            else:
+                watch.check()
 
     def _stop_tasks(self, futures: Sequence[Any]) -> None:
         preflight.bounded(self._client, lambda: self._client.cancel(futures))

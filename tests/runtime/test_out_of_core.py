@@ -150,6 +150,18 @@ def test_the_limit_is_that_of_the_tightest_group(here):
     assert resources.machine_memory(here / "cgroup", here) == 5_000_000
 
 
+@pytest.mark.parametrize(
+    ("variables", "mebibytes"),
+    [({"SLURM_MEM_PER_NODE": "64"}, 64), ({"SLURM_MEM_PER_CPU": "10", "SLURM_CPUS_ON_NODE": "4"}, 40)],
+)
+def test_slurms_grant_is_a_limit_where_no_group_enforces_it(here, monkeypatch, variables, mebibytes):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")  # as --mem=0 sets it, for all of the node
+    assert resources.machine_memory(here / "cgroup", here) > 2**30
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert resources.machine_memory(here / "cgroup", here) == mebibytes * 2**20
+
+
 def test_threads_and_partitions_follow_the_memory():
     assert [resources.threads_within(limit * 10**8, 16) for limit in (2, 13, 990)] == [1, 4, 16]
     assert Resources.of([(4, 1_580_000_000)]).part_size == 20_000_000

@@ -234,6 +234,15 @@ def test_a_dockerfile_names_what_exists(kind):
     assert f"USER {pods(built(kind))['job']['securityContext']['runAsUser']}\n" in text
 
 
+def test_a_dask_job_that_fails_ends_its_pod():
+    """The operator removes the cluster when the pod's phase is Failed, which one that restarts never reaches."""
+    assert pods(built("dask-operator"))["job"]["restartPolicy"] == "Never"
+
+
+def test_the_gpu_image_looks_where_gke_mounts_the_driver():
+    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "deploy/docker/gpu.Dockerfile").read_text()
+
+
 def test_the_slurm_script_requeues_and_resumes(processes, here):
     """With a mock of scontrol."""
     expected = make_job(rows=60_000)

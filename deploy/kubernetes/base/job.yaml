@@ -3,7 +3,7 @@ kind: Job
 metadata:
   name: gpu-etl
 spec:
-  backoffLimit: 6
+  backoffLimit: 6  # input that has not landed exits with 75, and is tried again like any other failure
   podFailurePolicy:
     rules:
       - action: Ignore  # pre-emption is no failure: the next pod resumes

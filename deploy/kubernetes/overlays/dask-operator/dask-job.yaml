@@ -8,7 +8,7 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure
+      restartPolicy: Never  # the operator removes the cluster only once this pod has succeeded or failed
       serviceAccountName: gpu-etl
       securityContext: &pod-security
         runAsNonRoot: true
