@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame, frame_rows
+from gpu_etl.engines.cpu.parquet import IS_NARROW, NARROW_RANGE
 from gpu_etl.errors import DataError
 from gpu_etl.io.location import Location
 from gpu_etl.io.part_writer import PartWriter, staged_name
-from gpu_etl.schema import Schema
+from gpu_etl.schema import ColumnSchema, Schema
 from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk
 
 WHOLE_BYTES = 64_000_000  # a larger file is streamed twice: for its checksum, and for its rows
@@ -66,13 +68,23 @@ def held_chunk(frame: Frame) -> HeldChunk:
     return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
 
 
+def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
+    """Describe a column for the writer. Ids and counts mostly lie close together, and then pack to almost nothing."""
+    column = column_schema(name, arrays[0].type)
+    if not pa.types.is_integer(arrays[0].type):
+        return column
+    extremes = [value for array in arrays for value in pc.min_max(array).as_py().values() if value is not None]
+    is_narrow = bool(extremes) and max(extremes) - min(extremes) < NARROW_RANGE
+    return replace(column, properties={IS_NARROW: is_narrow})
+
+
 def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
     """A file is copied as it is, so that saving a workflow over its own folder leaves it readable."""
     if isinstance(chunk, TableFile):
         chunk.location.copy_to(copy := folder / staged_name())
         return replace(chunk, location=copy).measured()
     frames = list(chunk.frames(BATCH_ROWS))
-    schema = Schema(column_schema(name, column.type) for name, column in frames[0].items())
+    schema = Schema(_described(name, [frame[name] for frame in frames]) for name in frames[0])
     with PartWriter(host_engine(), folder, schema) as writer:
         for frame in filter(frame_rows, frames):
             writer.write({name: normalize(column) for name, column in frame.items()})

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import gpu_etl as ge
+from gpu_etl import ops
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.schema import ColumnSchema, Schema
@@ -65,3 +67,16 @@ def test_every_reader_gets_the_values_back(here, rows, null_share):
         found = read("part.parquet")
         wrong = [name for name in table.column_names if found[name].cast(table[name].type) != table[name]]
         assert (reader, wrong) == (reader, [])
+
+
+@pytest.mark.parametrize("spread", [2**26, 2**62])
+def test_every_reader_gets_a_saved_vocabulary_back(here, spread):
+    keys = np.unique(np.random.default_rng(0).integers(0, spread, 1000)).tolist()
+    ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": [*keys, keys[-1]]})).save("saved")
+    expected = {
+        "value": [keys[-1], *keys[:-1]],
+        "id": list(range(3, 3 + len(keys))),
+        "count": [2] + [1] * len(keys[1:]),
+    }
+    for read in READERS.values():
+        assert read("saved/vocabulary-000-x.parquet").to_pydict() == expected

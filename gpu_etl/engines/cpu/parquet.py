@@ -14,6 +14,8 @@ from gpu_etl.engines.cpu import buffers, codes
 from gpu_etl.schema import ColumnSchema, Schema
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
+# The property of an integer column whose values are known to differ by less than NARROW_RANGE.
+IS_NARROW, NARROW_RANGE = "is_narrow", 1 << 26
 _PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
 _DICTIONARY_IDS = 1 << 16  # a larger dictionary is slower to write than Snappy, and no smaller
 _INT96_AS_READ = pa.timestamp("us")
@@ -81,9 +83,11 @@ def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
     """Choose a column's encoding and codec. None is a dictionary.
 
     Each is the quickest to write of those that every common reader takes, and that are about as small as Snappy's.
-    fastparquet misreads delta-packed values that are 64 bits wide or far apart, so only small int32 ids are packed.
+    fastparquet misreads delta-packed values that lie far apart, so only those known to lie close are packed.
     It also fails on an empty dictionary that has no codec.
     """
+    if column.properties.get(IS_NARROW):
+        return "DELTA_BINARY_PACKED", "none"
     if column.dtype == "int32" and column.table_size:
         return "PLAIN" if column.table_size > _PLAIN_IDS else "DELTA_BINARY_PACKED", "none"
     has_few_ids = column.table_size is not None and column.table_size <= _DICTIONARY_IDS
@@ -110,7 +114,7 @@ class Writer:
             # Every row group of ids or of features has about the same range, so no reader could skip one by it.
             write_statistics=[path for path, own in paths.items() if not own.table_size and own.dtype not in FLOATS],
             write_batch_size=1 << 14,
-            data_page_version="1.0",  # in version 2, fastparquet fails on lists and on delta-packed nulls
+            data_page_version="1.0",  # in version 2, fastparquet misreads packed int64, and fails on lists
         )
 
     def write(self, frame: Frame) -> None:
