@@ -15,6 +15,7 @@ from urllib.parse import unquote
 
 import fsspec
 from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 
 from gpu_etl.errors import WorkflowError
 
@@ -37,7 +38,9 @@ def open_store(url: str, storage_options: Mapping[str, Any]) -> tuple[Any, str]:
         fs, path = _without_listings_cache(url, storage_options)
     except (ImportError, ValueError, TypeError) as error:
         raise WorkflowError(f"Cannot use {protocol}:// here: {error}") from None
-    if is_web(fs):
+    if type(fs) is LocalFileSystem:
+        return LocalFileSystem(), path  # so that it equals the same path without `file://`
+    if type(fs) is _class_if_imported("fsspec.implementations.http", "HTTPFileSystem"):
         from gpu_etl.io.web import WebFileSystem  # it needs aiohttp, which is optional
 
         return WebFileSystem(**fs.storage_options), path
@@ -65,8 +68,12 @@ def _ignores_password(fs: Any, url: str) -> bool:
 
 def is_web(fs: Any) -> bool:
     """Tell whether this is a web server."""
-    http = sys.modules.get("fsspec.implementations.http")  # it is not imported unless one has been opened
-    return http is not None and isinstance(fs, http.HTTPFileSystem)
+    return type(fs) is _class_if_imported("gpu_etl.io.web", "WebFileSystem")
+
+
+def _class_if_imported(module: str, name: str) -> type | None:
+    """Return a class to compare with. There is no instance of one whose module has not been imported."""
+    return getattr(sys.modules.get(module), name, None)
 
 
 def has_folders(fs: Any) -> bool:

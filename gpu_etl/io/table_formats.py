@@ -64,7 +64,8 @@ def _files_under_each_folder(files: Sequence[Location]) -> dict[Location, list[s
     for folder, names in names_in.items():
         for place in dict.fromkeys([folder, folder.real()]):
             for root in (place, *place.parents):
-                found[root] += [(place / name).path[len(root.path) :].lstrip("/") for name in names]
+                between = f"{place.path}/"[len(root.path) :].lstrip("/")
+                found[root] += [between + name for name in names]
     return found
 
 

@@ -243,6 +243,17 @@ def test_the_gpu_image_looks_where_gke_mounts_the_driver():
     assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "deploy/docker/gpu.Dockerfile").read_text()
 
 
+def test_a_commit_finishes_when_slurm_signals_the_job_and_the_script_too(processes, here):
+    """This `gpu-etl` signals its whole process group in the middle of its commit."""
+    expected = make_job(rows=9)
+    saboteur = f'exec {sys.executable} -m tests.system.saboteur commit 5 SIGTERM "-$PPID" "$@"'
+    (here / "gpu-etl").write_text(f"#!/bin/sh\n{saboteur}\n")
+    (here / "gpu-etl").chmod(0o755)
+    env = {"PATH": f"{here}:{os.environ['PATH']}"}
+    job = processes.start("bash", ROOT / "deploy/slurm/submit.sbatch", "job.yaml", env=env).ends_with(0)
+    assert ("sabotaged" in job.stderr, digests()) == (True, expected)
+
+
 def test_the_slurm_script_requeues_and_resumes(processes, here):
     """With a mock of scontrol."""
     expected = make_job(rows=60_000)
