@@ -71,7 +71,7 @@ def is_web(fs: Any) -> bool:
     return type(fs) is _class_if_imported("gpu_etl.io.web", "WebFileSystem")
 
 
-def _class_if_imported(module: str, name: str) -> type | None:
+def _class_if_imported(module: str, name: str) -> Any:
     """Return a class to compare with. There is no instance of one whose module has not been imported."""
     return getattr(sys.modules.get(module), name, None)
 
