@@ -104,8 +104,9 @@ def _open(file: WorkflowFile, name: str) -> View:
                 continue
             own = ("inputs", name, "read") if document.has("inputs", name, "read", error.path[0]) else ("read",)
             raise document.error((*own, *error.path), f"{error} (input {name})") from None
-        except WorkflowError as error:
-            raise document.error(("inputs", name), str(error)) from None
+        except WorkflowError:
+            with document.at("inputs", name):
+                raise
     warn(*source.warnings)
     source.expect_names(named_columns(file.graph))
     return View(expecting_types(source, file.fitted) if file.fitted else source, name)
