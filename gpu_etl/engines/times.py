@@ -13,6 +13,7 @@ from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.text_layout import NUMBER_NULLS
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+EPOCH_SECONDS = "%s"  # the pattern for seconds since 1970, which C's strptime has and Python's lacks
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _SECONDS = -62_135_596_800 + 2 * _DAY, 253_402_300_800 - 2 * _DAY  # that datetime holds in any zone
@@ -78,12 +79,20 @@ def check_pattern(pattern: str) -> None:
     """Raise ValueError unless this is a pattern of `strptime`."""
     import pandas as pd
 
+    if pattern == EPOCH_SECONDS:
+        return
     if "%" not in pattern:
         raise ValueError("it has no % in it")
     try:
         pd.to_datetime(["x"], format=pattern, errors="coerce")
     except re.error:
         raise ValueError("it has a part twice") from None
+
+
+def _from_seconds(texts: pa.Array, dtype: str) -> tuple[pa.Array | None, int]:
+    if (row := pc.match_substring_regex(texts, r"^-?\d{1,10}$").index(False).as_py()) >= 0:
+        return None, row
+    return texts.cast(pa.int64()).view(pa.timestamp("s")).cast(arrow_type(dtype)), -1
 
 
 def _spelt(values: pa.Array) -> pa.Array:
@@ -101,6 +110,8 @@ def from_pattern(values: pa.Array, pattern: str, dtype: str) -> tuple[pa.Array |
 
     texts = pc.utf8_trim_whitespace(_spelt(values))
     texts = pc.if_else(pc.is_in(texts, pa.array(["", *NUMBER_NULLS])), None, texts)
+    if pattern == EPOCH_SECONDS:
+        return _from_seconds(texts, dtype)
     example = datetime(2000, 11, 22, 11, 22, 33).strftime(pattern)
     if example.isdigit() and values.type != pa.string():  # a number has lost its leading zeros
         texts = pc.utf8_lpad(texts, len(example), "0")

@@ -69,8 +69,12 @@ def marks_of(
 
     with_commas = {name: own for name, own in telling.items() if PLAIN not in own}
     possible = common(fitting) or common(with_commas) or allowed[:1]
-    if len({marks.decimal for marks in possible}) == 1:
+    # Only a decimal mark tells 101,205,317 from a list of ids, and 192.168.100.101 from an address.
+    has_decimals = any(possible[0].decimal in value for name in fitting for value in columns[name])
+    is_shown = not possible[0].thousands or has_decimals or options.decimal
+    if len({marks.decimal for marks in possible}) == 1 and is_shown:
         return possible[0], {}
+    telling = {name: own for name, own in telling.items() if is_continental or "," in examples[name]}
     return PLAIN, {name: unclear_mark(name, examples[name], file) for name in telling}
 
 
@@ -81,7 +85,7 @@ def _fitting(allowed: Sequence[Marks], values: Sequence[str]) -> list[Marks]:
 def unclear_mark(column: str, value: str, place: str) -> DataError:
     mark = "," if "," in value else "."
     return ambiguous(
-        f"Column {column} holds '{value}' ({place}), whose '{mark}' may mark decimals or thousands.",
+        f"Column {column} holds '{value}' ({place}), which may be a number with '{mark}' for decimals or thousands.",
         f"`decimal` to '{mark}' for decimals",
         f"`thousands` to '{mark}' for thousands",
         "its type to string in `dtypes` if it is text",

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +12,13 @@ from gpu_etl.engines.cpu.text import rows_over_several_lines
 from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect
 from gpu_etl.io.ambiguity import ambiguous
 from gpu_etl.io.recoding import UNIT_SEPARATOR
+from gpu_etl.names import counted
 
 TAIL_BYTES = 1 << 16
+MOST_FOOTER_ROWS = 5
 NUMBER = re.compile(r" *[+-]?(\d+([.,]\d*)?([eE][+-]?\d+)?|\.\d+) *")
-_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
+_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum|summe|gesamt|all|average|mean)\W*", re.IGNORECASE)
+_AVERAGE = re.compile(r"\W*(average|mean)\W*", re.IGNORECASE)
 _NOTE = re.compile(r"\(?\d+ rows?\b|```|(source|note|generated|exported)s?\b.* ", re.IGNORECASE)
 
 Rows = Sequence[Sequence[str]]
@@ -66,29 +70,39 @@ def find_header_again(data: Any, header: bytes, dialect: Dialect) -> int | None:
 
 
 def check_ending(file: str, tail: bytes, dialect: Dialect, columns: int) -> None:
-    """Refuse a file whose last row is cut short, or is a total or a note. `tail` is the last TAIL_BYTES of its rows."""
-    text = tail.decode(errors="replace")
-    if len(tail) == TAIL_BYTES:
-        text = text.partition("\n")[2]
-    rows = [row for row in split_rows(text, dialect.separator, dialect.quote) if "".join(row).strip()]
-    last_line = text.rstrip().rpartition("\n")[2]
-    if len(rows) < 2 or (dialect.quote and last_line.count(dialect.quote) % 2):
+    """Refuse a file that ends in a row cut short, or in totals and notes. `tail` is the last TAIL_BYTES of its rows."""
+    text, is_whole = tail.decode(errors="replace"), len(tail) < TAIL_BYTES
+    text = text if is_whole else text.partition("\n")[2]
+    lines = text.rstrip().split("\n")
+    if dialect.quote and lines[-1].count(dialect.quote) % 2:
         return
-    *others, last = rows
+    rows = split_rows(text.rstrip(" \r\n"), dialect.separator, dialect.quote)
+    filled = [number for number, row in enumerate(rows) if "".join(row).strip()]
+    if len(filled) < 2:
+        return
+    *others, last = [rows[number] for number in filled]
     has_line_end = "\n" in text[len(text.rstrip()) :]
     if not has_line_end and len(last) < columns <= min(map(len, others)):
-        problem = f"has {len(last)} of {columns} fields and no line end, so the file seems to be cut short"
-    elif _is_total(last, others):
-        problem = "looks like a total"
-    elif _is_note(last, others):
-        problem = "looks like a note below the table"
+        footer, problem = 1, f"has {len(last)} of {columns} fields and no line end, so the file seems to be cut short"
+    elif footer := _count_footer_rows([*others, last], is_whole):
+        problem = "looks like a total, or a note below the table"
     else:
         return
+    skipped = len(rows) - filled[-footer]
     raise ambiguous(
-        f"The last row of {file} ({last_line!r:.80}) {problem}.",
-        "`skip_footer` to 1 to leave that row out",
-        "`skip_footer` to 0 if it is data like the others",
+        f"The last row of {file} ({lines[-1]!r:.80}) {problem}.",
+        f"`skip_footer` to {skipped} to leave out the last {counted(skipped, 'line')}",
+        "`skip_footer` to 0 if all are data",
     )
+
+
+def _count_footer_rows(rows: Rows, is_whole: bool) -> int:
+    """Count the rows at the end from the first total or note among the last few, if all of them are such."""
+    for count in range(min(MOST_FOOTER_ROWS, len(rows) - 1), 0, -1):
+        table = rows[:-count]
+        if all(_is_note(row, table) or _is_total(row, table, is_whole) for row in rows[-count:]):
+            return count
+    return 0
 
 
 def _is_note(last: Sequence[str], others: Rows) -> bool:
@@ -99,18 +113,30 @@ def _is_note(last: Sequence[str], others: Rows) -> bool:
     return bool(_NOTE.match(last[0])) or (is_below_numbers and not NUMBER.fullmatch(last[0]))
 
 
-def _is_total(last: Sequence[str], others: Rows) -> bool:
+def _is_total(last: Sequence[str], others: Rows, is_whole: bool) -> bool:
+    """Tell a row that sums the others up. `is_whole` says that they are all of the file's."""
     filled = {column: field for column, field in enumerate(last) if field.strip()}
-    above = {column: [row[column] for row in others if column < len(row) and row[column].strip()] for column in filled}
     words = [column for column, field in filled.items() if not NUMBER.fullmatch(field)]
-    if len(last) < 2 or not words or not _TOTAL.fullmatch(filled[words[0]]) or filled[words[0]] in above[words[0]]:
+    is_labelled = bool(words) and bool(_TOTAL.fullmatch(filled[words[0]]))
+    if len(last) < 2 or not (is_labelled or (is_whole and not words and not last[0].strip())):
         return False
+    above = {column: [row[column] for row in others if column < len(row) and row[column].strip()] for column in filled}
     numbers = {n: list(map(_number, above[n])) for n in filled if above[n] and all(map(NUMBER.fullmatch, above[n]))}
-    if words[0] in numbers:
-        return True
-    # "Total" may also be a word or a brand. A true total is no less than the sum of the rows that we see.
     sums = [(_number(filled[column]), sum(values)) for column, values in numbers.items() if column not in words]
+    if not is_labelled:
+        is_first_blank = all(row[0].strip() for row in others)
+        return is_first_blank and len(others) > 4 and bool(sums) and all(0 < seen == total for total, seen in sums)
+    if filled[words[0]] in above[words[0]]:
+        return False
+    if words[0] in numbers or _AVERAGE.fullmatch(filled[words[0]]):
+        return words[0] in numbers or _has_means(filled, numbers)
+    # "Total" may also be a word or a brand. A true total is no less than the sum of the rows that we see.
     return len(words) == 1 and any(abs(total) >= 0.999 * abs(seen) > 0 for total, seen in sums)
+
+
+def _has_means(fields: Mapping[int, str], numbers: Mapping[int, Sequence[float]]) -> bool:
+    means = [(fields[column], sum(values) / len(values)) for column, values in numbers.items()]
+    return any(NUMBER.fullmatch(field) and math.isclose(_number(field), mean, rel_tol=0.01) for field, mean in means)
 
 
 def _number(text: str) -> float:

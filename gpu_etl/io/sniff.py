@@ -38,7 +38,8 @@ _NOT_TABLES = {
     r"(\s*[\[(][^])\n]*,[^])\n]*[])],?\r?\n){2}": "a list on each line, and no table. Save it as CSV or JSON Lines",
     r"(?i)\s*<(\?xml|!doctype|html)": "XML or a web page, and no table. Download or export the data itself",
 }
-_COMMENTS = r"(?:(?:#(?:[ #\t][^\n]*|\r?)|%[ %][^\n]*)\n)+"  # as SNAP, KONECT and NumPy put them above their rows
+# As SNAP, KONECT and NumPy put them above their rows. A row may also start with #, as a colour or a hashtag does.
+_COMMENTS = r"(?:(?:#[ #\t][^\n]*|#[^\n\t,;|]*|%[ %][^\n]*|%\r?)\n)+"
 _DECIMAL_COMMA = re.compile(r" *[+-]?\d*,\d+([eE][+-]?\d+)? *")
 _NUMBERS_BETWEEN_COLONS, _CLOCK = re.compile(r"[\d.]+(:[\d.]+)+"), re.compile(r"\d\d?(:[0-5]\d)+(\.\d+)?")
 # Words that are far more often a column's name than a value.
@@ -140,6 +141,8 @@ def _leading_comments(text: str, separator: str | None, options: ReadOptions) ->
     found = re.match(_COMMENTS, text)
     if not found or not (body := text[found.end() :]).strip():
         return ""
+    if re.search(r"(?m)^#\w", found[0]) and not re.search(r"[\t,;|]|\d \d", body.lstrip().partition("\n")[0]):
+        return ""  # one column of hashtags
     *above, last = found[0].splitlines(keepends=True)
     separator = separator or _likeliest_separator(body, options)
     if separator == WHITESPACE:
@@ -203,6 +206,9 @@ def _has_spaced_fields(file: InputFile, text: str, options: ReadOptions) -> bool
     lines = list(filter(None, text.splitlines()[:HEAD_ROWS]))
     are_words = is_table and len(rows) > 2 and len(rows[0]) > 2 and all(word.islower() for row in body for word in row)
     are_numbers = len(widths) > 1 and all(NUMBER.fullmatch(word) for row in rows for word in row)
+    # The rows are alike, but for the first: it has their number, or it names a time that takes two fields.
+    is_below_other = len({len(row) for row in body}) == 1 and 1 < len(rows[0]) != len(body[0]) > 1
+    are_numbers |= is_below_other and any(all(map(NUMBER.fullmatch, column)) for column in zip(*body, strict=True))
     marks = [mark for mark in "^~\x01\x1f" if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]]
     if all(_NUMBERS_BETWEEN_COLONS.fullmatch(line) for line in lines) and not all(map(_CLOCK.fullmatch, lines)):
         marks.append(":")
@@ -413,6 +419,15 @@ def _is_header_with_numbers(first: Sequence[str], numbers: list[str], rest: Rows
     start = int(numbers[0]) if numbers[0].isdecimal() else -1
     are_counting = numbers == [str(start + n) for n in range(len(numbers))]  # as pandas names columns, or as years
     are_years = are_counting and numbers[1:] and 1900 <= start < 2100 and not any(set(numbers) & {*row} for row in rest)
+    columns = [_values(rest, column, options) for column, field in enumerate(first) if field in numbers]
+    are_fractions = all(values and not any(map(str.isdecimal, values)) for values in columns)
+    if (
+        are_counting
+        and start == 0
+        and numbers[1:]
+        and (are_fractions or (not first[0] and rest[:1] and rest[0][0] == "0"))
+    ):
+        return True  # pandas has numbered the columns, and perhaps the rows
     if options.names:
         return None if words > 1 else False
     if are_years or words > 1 or words >= len(numbers) or (words and are_counting and start <= 1):

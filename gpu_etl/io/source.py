@@ -76,8 +76,15 @@ class Source(ABC):
 
     def use_as_key(self, name: str, read_as: ReadType) -> None:
         """Take note that a column's values are ids."""
-        if read_as == GUESSED_FLOAT:
+        if read_as.dtype != "float64" or read_as.origin == "declared":
+            return
+        if self.read_type(name) == GUESSED_FLOAT:
             self.float_keys |= {name}
+        elif name in self.float_keys:  # the check has made it text, and the fitted type would undo that
+            raise DataError(
+                f"Column {name} holds {self.stray_words[name]}, which its fitted type, float64, would merge.\n"
+                "Fit again with it declared a string in `dtypes`; or declare it float64 if they are one key."
+            )
 
     def text_order(self, name: str, read_as: ReadType) -> TextOrder:
         """Give the way to sort a column of text. It refuses one of numbers, unless the user has declared it text."""

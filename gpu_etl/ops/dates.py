@@ -22,12 +22,16 @@ Unit = Annotated[str, one_of(*times.PER_SECOND)]
 
 _YEAR, _SHORT_YEAR, _MONTH = r"(19|20)\d\d", r"\d\d", "(0[1-9]|1[0-2])"
 _DAY, _HOUR, _MINUTE = r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d"
+_SHORT_DAY, _SHORT_MONTH = r"([1-9]|[12]\d|3[01])", "([1-9]|1[0-2])"  # a number has no leading zero
+_PLACEHOLDER = re.compile(r"-\d+|0|9+|99991231")  # for a date that is not known
 _SPELT_DATES = {
     "%Y%m%d": _YEAR + _MONTH + _DAY,
     "%y%m%d%H": _SHORT_YEAR + _MONTH + _DAY + _HOUR,
     "%Y%m%d%H": _YEAR + _MONTH + _DAY + _HOUR,
     "%Y%m%d%H%M": _YEAR + _MONTH + _DAY + _HOUR + _MINUTE,
     "%Y%m%d%H%M%S": _YEAR + _MONTH + _DAY + _HOUR + _MINUTE + _MINUTE,
+    "%d%m%Y": f"{_SHORT_DAY}{_MONTH}{_YEAR}",
+    "%m%d%Y": f"{_SHORT_MONTH}{_DAY}{_YEAR}",
     "%Y%m": _YEAR + _MONTH,
     "%y%m%d": _SHORT_YEAR + _MONTH + _DAY,
 }
@@ -37,7 +41,8 @@ _CALENDAR_PARTS = frozenset(["year", "quarter", "month", "week", "day", "dayofye
 
 def refuse_spelt_dates(op: Operator, inputs: Inputs, column: ColumnSchema) -> None:
     """Refuse a column of numbers, for which no unit is given, if its first values spell dates such as 20220408."""
-    digits = [f"{number:.0f}" for number in inputs.first_numbers(column.name)]
+    spelt = (f"{number:.0f}" for number in inputs.first_numbers(column.name))
+    digits = [number for number in spelt if not _PLACEHOLDER.fullmatch(number)]
     for pattern, spelling in _SPELT_DATES.items():
         if digits and all(re.fullmatch(spelling, number) for number in digits):
             raise WorkflowError(

@@ -134,7 +134,11 @@ def _boundary(column: str, dtype: str, given: Any) -> pa.Scalar:
         converted = convert_strings(pa.array([value]), dtype)[0]
         if converted is not None and converted[0].is_valid:
             return converted[0]
-    hint = " If it holds times, give their pattern in `time_format`." if dtype in NUMBERS else ""
+    hint = (
+        " If it holds times, give their pattern in `time_format`, which is '%s' for seconds since 1970."
+        if dtype in NUMBERS
+        else ""
+    )
     raise OptionError(
         f"the boundary {given!r} cannot be compared with column {column}, which is {dtype}.{hint}", ("boundaries",)
     )

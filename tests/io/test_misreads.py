@@ -71,6 +71,10 @@ READABLE = {
         {},
         [(1, "Good, cheap, fast\nWell, yes, no", 2)],
     ),
+    "comments with no space": ("#Directed graph\n#Nodes: 4\n1 10\n1 11\n2 10\n", {}, PAIRS),
+    "colours": ("#fff,1\n#000,2\nred,3\n", {}, [("#fff", 1), ("#000", 2), ("red", 3)]),
+    "columns that pandas numbered": ("0,1\n0.5,1.5\n", {}, [(0.5, 1.5)]),
+    "rows and columns that pandas numbered": (",0,1\n0,5,6\n", {}, [(0, 5, 6)]),
     "a whole last row with no line end": ("a,b\n1,10\n1,11\n2,10", {}, PAIRS),
     "a brand called Total": ("brand,n\nShell,7\nEsso,9\nTotal,3\n", {}, [("Shell", 7), ("Esso", 9), ("Total", 3)]),
 }
@@ -106,6 +110,20 @@ AMBIGUOUS = {
     "a total": ("a,b\n1,10\n1,11\n2,10\nTotal,31\n", "looks like a total", {"skip_footer": 1}, PAIRS),
     "a count of rows": ("a|b\nx|1\ny|2\n(2 rows)\n", "a note", {"skip_footer": 1}, [("x", 1), ("y", 2)]),
     "a note": ("a,b\n1,10\n1,11\n2,10\n\nBy the shop,\n", "a note", {"skip_footer": 1}, PAIRS),
+    "lists of ids": ('a,b\n1,"101,205,317"\n', "string in `dtypes`", {"dtypes": {"b": "string"}}, [(1, "101,205,317")]),
+    "a count above vectors": (
+        "2 2\nw1 0.5 1\nw2 2 3\n",
+        "`sep` to whitespace",
+        {"sep": "whitespace", "skip_rows": 1},
+        [("w1", 0.5, 1), ("w2", 2, 3)],
+    ),
+    "several footers": (
+        "a,b\nx,1\ny,3\nAll,4\nAverage,2\n\nGenerated on Monday,\n",
+        "`skip_footer` to 4",
+        {"skip_footer": 4},
+        [("x", 1), ("y", 3)],
+    ),
+    "a total with no name": ("a,b\n" + "x,2\n" * 5 + ",10\n", "a total", {"skip_footer": 1}, [("x", 2)] * 5),
     "a total of names": ("a,b\nx,1\ny,2\nTOTAL,3\n", "`skip_footer`", {"skip_footer": 1}, [("x", 1), ("y", 2)]),
     "a wide title": ("Sales,March\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
     "a title with a year": ("Sales,2026\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
@@ -207,6 +225,18 @@ def test_keys_that_are_all_printed_alike_stay_numbers(keys):
     assert workflow.vocabulary("key")["value"].tolist() == [float(keys[0]), float(keys[2])]
 
 
+def test_a_fitted_type_merges_no_later_keys():
+    workflow = ge.Workflow(["version"] >> ops.Categorify()).fit(pa.table({"version": [1.1, 2.5]}))
+    Path("data.csv").write_text(VERSIONS)
+    with pytest.warns(ge.GpuEtlWarning), pytest.raises(ge.DataError, match="would merge"):
+        workflow.transform(ge.Dataset("data.csv")).to_arrow()
+
+
+def test_addresses_are_no_numbers():
+    with pytest.warns(ge.GpuEtlWarning, match="read as text"):
+        assert rows("user,ip\n1,192.168.100.101\n") == [(1, "192.168.100.101")]
+
+
 def test_a_join_keeps_such_keys_apart():
     Path("data.csv").write_text(VERSIONS)
     Path("names.csv").write_text("version,name\n1.1,old\n1.10,new\n")
@@ -226,6 +256,7 @@ def test_amounts_may_be_spelt_in_any_way():
     [
         ("11/9/2019 9:05:58 PM", "%m/%d/%Y %I:%M:%S %p", "timestamp", datetime(2019, 11, 9, 21, 5, 58)),
         ("14102100", "%y%m%d%H", "timestamp", datetime(2014, 10, 21)),
+        ("86401", "%s", "timestamp", datetime(1970, 1, 2, 0, 0, 1)),
         ("09.11.2019", "%d.%m.%Y", "date", date(2019, 11, 9)),
         (
             "2026/3/12 9",

@@ -74,7 +74,18 @@ def test_iso_text_sorts_as_python_sorts_its_times():
 
 
 @pytest.mark.parametrize(
-    "time", [AMERICAN[0], "09.11.2019", "2019-1-9", "2019-11-09 9:05", "Nov 9, 2019", "9-Nov-19", "11 9, 2019", "9:05"]
+    "time",
+    [
+        AMERICAN[0],
+        "09.11.2019",
+        "2019-1-9",
+        "2019-11-09 9:05",
+        "Nov 9, 2019",
+        "9-Nov-19",
+        "09NOV2019:10:00",
+        "11 9, 2019",
+        "9:05",
+    ],
 )
 @pytest.mark.parametrize(
     "order",
@@ -143,6 +154,7 @@ def test_numbers_in_another_unit_stop_until_it_is_given(unit, per_second):
     ("numbers", "pattern", "years"),
     [
         ([20220408, 20230501], "%Y%m%d", [2022, 2023]),
+        ([28022026, 1032026], "%d%m%Y", [2026, 2026]),
         ([14102100, 14103023], "%y%m%d%H", [2014, 2014]),
         ([2022040812, 2022040900], "%Y%m%d%H", [2022, 2022]),
     ],
@@ -154,6 +166,12 @@ def test_numbers_that_spell_dates_stop_and_name_their_pattern(numbers, pattern, 
     assert run(ops.DateParts("year", format=pattern), numbers, column="x_year").to_pylist() == years
     as_seconds = [datetime.fromtimestamp(number, UTC).year for number in numbers]
     assert run(ops.DateParts("year", unit="s"), numbers, column="x_year").to_pylist() == as_seconds
+
+
+@pytest.mark.parametrize("unknown", [-1, 0, 99999999])
+def test_a_placeholder_does_not_hide_spelt_dates(unknown):
+    with pytest.raises(ge.WorkflowError, match="spell dates"):
+        run(ops.DateParts("year"), [20220408, unknown])
 
 
 def test_numbers_that_count_days_do_not_all_fall_on_one_day():

@@ -25,6 +25,7 @@ _OTHER_SPELLINGS = (
     rf"({_DAY}[-/]{_DAY}[-/](19|20)?|{_DAY}\.{_DAY}\.(19|20)|[0-3]\d\.[01]\d\.)\d\d$",  # but not the version 1.2.10
     rf"(19|20)\d\d[-/.]{_DAY}[-/.]{_DAY}($|[ T]+\d\d?:)",
     rf"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(\d\d?(st|nd|rd|th)?[-/ .]+)?{_MONTH_NAME}[-/ .,]+\d",
+    rf"\d\d?{_MONTH_NAME}\d\d(\d\d)?($|[ :])",
     rf"(19|20)\d\d[-/ ]{_MONTH_NAME}\b",
     rf"{_DAY} {_DAY}, \d{{4}}$",
     rf"{_DAY}/(19|20)\d\d$",
