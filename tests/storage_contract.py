@@ -94,6 +94,13 @@ class ReadingContract:
         store.put("b", encoded(range(1000, 2000)))
         assert store.read("a", "b", part_size=2000) == list(range(2000))
 
+    @pytest.mark.parametrize("name", ["data", "data/city=*/*.parquet"])
+    def test_the_names_of_folders_give_columns(self, store, name):
+        store.put("data/city=New York/a.parquet", parquet_of([1]))
+        store.put("data/city=Oslo%2FNorth/a.parquet", parquet_of([2]))
+        table = ge.Dataset(f"{store.url}/{name}", storage_options=store.options).to_arrow()
+        assert table.to_pydict() == {"n": [1, 2], "city": ["New York", "Oslo/North"]}
+
     def test_missing_input_is_not_ready(self, store):
         store.put("data/day.csv", csv_of([1]))
         for name in ("data/night.csv", "data/night_*.csv", "other"):

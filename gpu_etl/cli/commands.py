@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from importlib import resources
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,10 +20,11 @@ from gpu_etl.version import __version__
 
 
 class _Commands(TyperGroup):
-    """With --json, a mistake in the flags themselves has a JSON result too."""
+    """With --json or --log-format json, a mistake in the flags themselves has a JSON result too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta["as_json"] = "--json" in args
+        logs_json = "--log-format=json" in args or ("--log-format", "json") in pairwise(args)
+        ctx.meta["as_json"] = "--json" in args or logs_json
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:

@@ -30,8 +30,10 @@ _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
 _MARKER_START = b'{"format":"gpu-etl'  # without its spaces and line ends
-# The names that we give to the parts of an output, and to the tables of a saved workflow.
-_OUR_NAME = re.compile(r"([\w-]+/)?(part-\d{5,}|part_\d+|(vocabulary|sums|given)-\d{3,}-[\w-]*)\.parquet")
+_PART_NAME = r"([\w-]+/)?(part-\d{5,}|part_\d+)\.parquet"
+_TABLE_NAME = r"([\w-]+/)?(vocabulary|sums|given)-\d{3,}-[\w-]*\.parquet"
+# The names that we give to the files under each marker: the parts of an output, and the tables of a saved workflow.
+_OUR_NAMES = {MANIFEST: _PART_NAME, WORKFLOW: _TABLE_NAME, JOURNAL: f"{_PART_NAME}|{_TABLE_NAME}"}
 
 
 def refuse_unfinished(folder: Location) -> None:
@@ -90,7 +92,8 @@ def owned_files(marker: Location, new: Collection[str] = ()) -> set[str]:
         return set()
     present = _present(marker.parent, new).keys()
     parquet_folders = _parquet_folders(new) if new else {""}
-    named_by_us = {name for name in present if _OUR_NAME.fullmatch(name) and _folder_in(name) in parquet_folders}
+    our_name = re.compile(_OUR_NAMES[marker.name])
+    named_by_us = {name for name in present if our_name.fullmatch(name) and _folder_in(name) in parquet_folders}
     return named_by_us | (present & set(new))
 
 

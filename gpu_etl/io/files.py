@@ -21,7 +21,7 @@ from gpu_etl.io.commit import (
 )
 from gpu_etl.io.location import Location, at_once
 from gpu_etl.io.scratch import SCRATCH_FOLDER
-from gpu_etl.io.stores import FileState
+from gpu_etl.io.stores import FileState, is_web
 from gpu_etl.io.table_formats import refuse_tables
 from gpu_etl.names import natural_key
 from gpu_etl.redaction import redacted
@@ -45,6 +45,8 @@ class InputFile:
     def labels(self) -> list[tuple[str, str | None]]:
         """The columns in the names of the folders between those two."""
         folders = self.location.path[len(self.searched.path) :].split("/")[:-1]
+        if is_web(self.location.fs):  # a URL escapes the name, which has Hive's own escapes in it
+            folders = [unquote(folder) for folder in folders]
         pairs = [map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]]
         return [(name, None if value == HIVE_NULL else value) for name, value in pairs]
 
@@ -127,7 +129,8 @@ def _refuse_output_among_input(files: Sequence[Location], searched: Location) ->
 def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
     fs, path, fixed = location.fs, location.path, location
     fs.invalidate_cache()
-    if not glob.has_magic(path):
+    without_query = path.partition("?")[0] if is_web(fs) else path
+    if not glob.has_magic(without_query):
         location.size()  # it raises a refusal, which the questions below would take for a "no"
     if fs.isfile(path):
         return [(location, location)]

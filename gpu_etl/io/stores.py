@@ -10,6 +10,7 @@
 import re
 import sys
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -21,6 +22,7 @@ from gpu_etl.errors import WorkflowError
 
 # The keys under which fsspec's file systems tell that a file has changed, the surest first.
 _VERSION_KEYS = "ETag", "etag", "mtime", "created", "Last-Modified", "modificationTime", "modify", "CRC"
+_REFUSALS = HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN
 _URL_PASSWORD = re.compile(r"\w+://[^/:]*:(?!\d+/)(.*)@")
 
 
@@ -98,6 +100,6 @@ def version_in(details: Mapping[str, Any]) -> str:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Tell whether a store refused the credentials. The clients of Azure and HTTP do not raise PermissionError."""
+    """Tell whether a store refused the credentials or the path. Azure's and HTTP's clients raise no PermissionError."""
     statuses = getattr(error, "status", None), getattr(error, "status_code", None)
-    return isinstance(error, PermissionError) or 401 in statuses or 403 in statuses
+    return isinstance(error, PermissionError) or any(status in _REFUSALS for status in statuses)

@@ -26,7 +26,7 @@ _FORMATS = (
     _TableFormat(
         "an Iceberg table",
         "metadata",
-        r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json(\.gz)?",
+        r"(v\d+|\d{5,}-[0-9a-f]{8}.*)(\.gz)?\.metadata\.json(\.gz)?",
         rf"(data|metadata)/.*|{_PARTITIONS}[^/]*\.(parquet|orc)",
         "Spark, DuckDB or pyiceberg",
     ),

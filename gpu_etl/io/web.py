@@ -7,6 +7,8 @@ its checksum is its version.
 import asyncio
 import errno
 import hashlib
+import posixpath
+import re
 import tempfile
 import uuid
 from collections import defaultdict
@@ -24,6 +26,7 @@ from gpu_etl.io.stores import FileState
 
 SILENCE_SECONDS = 300
 _CHUNK_BYTES = 1 << 20
+_NO_FILE = "?", "#", "mailto:", "javascript:"  # how the links begin that sort an index page, or are part of its frame
 
 
 @dataclass(frozen=True)
@@ -92,10 +95,15 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             size = _size_in(response)
             has_ranges = response.status == HTTPStatus.PARTIAL_CONTENT and bool(size)
             may_be_index = response.url.path.endswith("/") and response.content_type == "text/html"
+            if may_be_index and not _is_page_of(self.encode_url(url), response):
+                raise FileNotFoundError(url)
             validator = _validator_in(response)
         is_folder = may_be_index and bool(await self._ls_real(url))
         kind = "directory" if is_folder else "file"
         return {"name": url, "type": kind, "size": size, "has_ranges": has_ranges, "validator": validator}
+
+    async def _exists(self, path: str, **options: Any) -> bool:
+        return await self._kind(path) is not None
 
     async def _isfile(self, path: str, **options: Any) -> bool:
         return await self._kind(path) == "file"
@@ -110,9 +118,9 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             return None
 
     async def _ls_real(self, url: str, detail: bool = True, **options: Any) -> list[Any]:
-        """List an index page's links, less those that only sort the page or lead within it."""
+        """List the links of an index page that lead to files and folders."""
         links = await super()._ls_real(url, detail=False, **options)
-        names = [link for link in links if not link.rpartition("/")[2].startswith(("?", "#"))]
+        names = [_with_plain_equals(link) for link in links if not link.rpartition("/")[2].startswith(_NO_FILE)]
         if not detail:
             return names
         return [{"name": name, "size": None, "type": "directory" if name.endswith("/") else "file"} for name in names]
@@ -155,6 +163,19 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
 
 def _read_only(url: str) -> OSError:
     return PermissionError(errno.EROFS, "a web server can only be read", url)
+
+
+def _is_page_of(asked: Any, response: Any) -> bool:
+    """Tell whether a page is that of the folder asked for. Some servers send every unknown path to their home page."""
+    asked_name = posixpath.basename(asked.path.rstrip("/"))
+    answered_name = posixpath.basename(response.url.path.rstrip("/"))
+    return asked_name == answered_name and not asked.query_string
+
+
+def _with_plain_equals(link: str) -> str:
+    """Spell a link's last name as a pattern would: servers list the folder `day=1` as `day%3D1`."""
+    start = link.rstrip("/").rfind("/")
+    return link[:start] + re.sub("%3[Dd]", "=", link[start:])
 
 
 def _validator_in(response: Any) -> str | None:

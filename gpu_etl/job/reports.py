@@ -121,5 +121,7 @@ def publish(staging: Location, out: Location) -> None:
 
 
 def _is_foreign(file: Location, start: str) -> bool:
-    """Tell whether a file is there that does not begin as ours do. One of ours may have been emptied by a power cut."""
-    return bool(file.size()) and file.read(0, len(start)) != start.encode()
+    """Tell whether a file is there that does not begin as ours do. A power cut may leave ours empty, or as zeros."""
+    if not file.size():
+        return False
+    return file.read(0, len(start)) not in (start.encode(), bytes(len(start)))

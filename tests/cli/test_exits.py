@@ -49,6 +49,12 @@ def test_every_command_prints_json_when_it_fails(cli, arguments):
     assert json.loads(result.stdout)["exit_status"] == result.exit_code != 0
 
 
+@pytest.mark.parametrize("flag", ["--log-format json", "--log-format=json"])
+def test_a_wrong_flag_has_a_json_result_beside_json_logs(cli, flag):
+    result = cli("submit", "job.yaml", "--wokers", "2", *flag.split())
+    assert json.loads(result.stdout)["exit_status"] == result.exit_code == 2
+
+
 @pytest.fixture
 def as_the_command():
     before = signal.getsignal(signal.SIGTERM)

@@ -78,6 +78,23 @@ def test_only_files_with_our_names_go_with_a_torn_manifest(here):
     assert written("out")["n"].to_pylist() == [7]
 
 
+def test_a_torn_workflow_owns_no_parts(here):
+    (here / "saved").mkdir()
+    (here / "saved/workflow.json").touch()
+    (here / "saved/part_0.parquet").write_text("mine")
+    with pytest.raises(ge.OutputError, match=r"part_0\.parquet is not part of an output"):
+        ge.Workflow(["x"] >> ops.Categorify()).fit(pa.table({"x": ["a"]})).save("saved")
+    assert (here / "saved/part_0.parquet").read_text() == "mine"
+
+
+def test_a_page_that_a_power_cut_left_as_zeros_is_replaced(here):
+    make_job(rows=9)
+    ge.submit("job.yaml")
+    tear("out/report.html", "zeros")
+    ge.submit("job.yaml", overwrite=True)
+    assert (here / "out/report.html").read_text().startswith("<")
+
+
 def test_an_export_runs_again_over_a_torn_manifest(here):
     (here / "edges.csv").write_text("src,dst\n1,2\n2,3\n")
     (here / "job.yaml").write_text(

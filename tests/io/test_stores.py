@@ -85,6 +85,12 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         features, file = self.server.features, Path(self.translate_path(self.path))
         if "signed" in features and not self.path.endswith("?sig=1"):
             return self.send_error(403)
+        if "home" in features and not file.exists():
+            self.send_response(302)
+            self.send_header("Location", "/")
+            return self.end_headers()
+        if "strict" in features and not file.exists():
+            return self.send_error(400)
         if not file.is_file():
             return super().do_GET()
         data, headers, status = file.read_bytes(), {}, 200
@@ -148,8 +154,26 @@ def test_a_signed_url_needs_no_other_file_and_a_refusal_is_no_missing_input(here
     with web_store(here, "signed ranges Content-Length ETag") as (store, _):
         store.put("a.parquet", parquet_of([1, 2]))
         assert store.read("a.parquet?sig=1") == [1, 2]
-        with pytest.raises(ge.DataError, match="Storage failed: 403"):
-            store.read("a.parquet")
+        for name in ("a.parquet", "a.parquet?sig=expired"):
+            with pytest.raises(ge.DataError, match="Storage failed: 403"):
+                store.read(name)
+
+
+@pytest.mark.parametrize("features", ["home", "strict"])
+def test_a_server_need_not_answer_404_for_an_unknown_path(here, features):
+    with web_store(here, features) as (store, _):
+        store.put("data/a.parquet", parquet_of([1]))
+        assert store.read("data") == store.read("data/*.parquet") == store.read("data/a.parquet") == [1]
+        with pytest.raises(ge.InputNotReady, match="has no _SUCCESS"):
+            store.read("data", require="_SUCCESS")
+
+
+def test_an_index_page_may_link_to_more_than_files(here):
+    with web_store(here, "nothing") as (store, _):
+        store.put("data/a.csv", csv_of([1]))
+        links = "/", "?C=N", "a.csv", "mailto:admin@example.invalid"
+        store.put("data/index.html", "".join(f'<a href="{link}">link</a>' for link in links).encode())
+        assert store.read("data") == [1]
 
 
 def test_a_web_server_is_no_place_for_output(here):

@@ -48,7 +48,8 @@ def test_other_files_near_a_table_are_read(title):
     assert (numbers("lake/plain"), numbers("lake/clicks/exports")) == ([1], [2])
 
 
-def test_a_folder_named_metadata_makes_no_table():
-    put("set/metadata/items.metadata.json")
+@pytest.mark.parametrize("name", ["items", "2026-03-01", "20260301-clicks"])
+def test_a_folder_named_metadata_makes_no_table(name):
+    put(f"set/metadata/{name}.metadata.json")
     put("set/data/a.parquet", parquet_of([1]))
     assert numbers("set/data") == [1]
