@@ -67,6 +67,7 @@ class Job:
             raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
         output.check_layout(out, self._folders)
         output.check_names(out, self.file.output.trainer)
+        reports.check_room_for_bad_rows(self.file)
         written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
         retired = [
             folder.name

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.dtypes import HEX
-from gpu_etl.errors import CheckFailed, DataError
+from gpu_etl.errors import CheckFailed, DataError, OutputError
 from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, is_own_marker, read_marker
 from gpu_etl.io.location import Location
 from gpu_etl.job.inputs import Inputs
@@ -20,6 +20,7 @@ from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.watchers import Watcher
 
 MOST_FAILURES = 10
+_QUARANTINE_START = '{"input": '
 _FILES = REPORT_PAGE, QUARANTINE, REPORT  # in the order in which they are moved
 
 
@@ -99,6 +100,13 @@ def check_again(file: WorkflowFile, job: str) -> None:
         warn(*failed)
 
 
+def check_room_for_bad_rows(file: WorkflowFile) -> None:
+    """Refuse a job that sets bad rows aside, if the file for them is someone else's."""
+    sets_aside = any(given.read.on_bad_rows == "quarantine" for given in file.inputs.values())
+    if sets_aside and _is_foreign(file.out / QUARANTINE, _QUARANTINE_START):
+        raise OutputError(f"{file.out / QUARANTINE} is not gpu-etl's, and this job's bad rows go there. Move it away.")
+
+
 def publish(staging: Location, out: Location) -> None:
     """Each step can be made again."""
     if not (staging / REPORT).exists():
@@ -106,7 +114,7 @@ def publish(staging: Location, out: Location) -> None:
     is_foreign = {
         REPORT: (out / REPORT).exists() and not is_own_marker(out / REPORT),
         REPORT_PAGE: _is_foreign(out / REPORT_PAGE, START),
-        QUARANTINE: _is_foreign(out / QUARANTINE, '{"input": '),
+        QUARANTINE: _is_foreign(out / QUARANTINE, _QUARANTINE_START),
     }
     if (staging / REPORT_PAGE).exists() and not (staging / QUARANTINE).exists() and not is_foreign[QUARANTINE]:
         (out / QUARANTINE).remove()

@@ -145,3 +145,14 @@ def test_a_job_accounts_for_every_row_under_the_fitted_types(cli):
     assert [json.loads(line)["line"] for line in Path("out/_quarantine.jsonl").read_text().splitlines()] == list(BAD)
     Path("day.csv").write_text("key,n\n3,30\n")
     assert (cli("submit", "job.yaml", "--overwrite").exit_code, Path("out/_quarantine.jsonl").exists()) == (0, False)
+
+
+def test_bad_rows_are_not_lost_to_a_file_of_someone_elses():
+    Path("day.csv").write_text("key,n\n1,2\n")
+    Path("job.yaml").write_text(
+        "inputs: {day: day.csv}\non_bad_rows: quarantine\noutput: out\nfeatures: [{columns: n}]"
+    )
+    Path("out").mkdir()
+    Path("out/_quarantine.jsonl").write_text("mine")
+    with pytest.raises(ge.OutputError, match="Move it away"):
+        ge.submit("job.yaml")
