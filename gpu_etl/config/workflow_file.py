@@ -1,13 +1,14 @@
 """A workflow file, checked as far as it can be without the data."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from gpu_etl import saved
 from gpu_etl.config.document import Document
 from gpu_etl.config.features import Surroundings, build_graph
+from gpu_etl.config.input_names import training_input
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.exports.marius import Marius
@@ -25,8 +26,6 @@ from gpu_etl.runtime.update import UPDATES
 from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
 
 VERSION = 1
-_TRAINING_WORDS = "train", "training"
-_HELD_OUT_WORDS = "valid", "val", "validation", "dev", "eval", "test", "holdout"
 _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]
 
 
@@ -87,17 +86,6 @@ class WorkflowFile:
     @property
     def outputs(self) -> list[str]:
         return self.split.parts if self.split else list(self.inputs)
-
-
-def _training_input(names: Sequence[str]) -> str:
-    """Choose the input to fit on by its name: `train`, or else one like it, or else the first that is not held out."""
-
-    def rank(name: str) -> tuple[bool, bool, bool]:
-        words = set(re.findall("[a-z]+", name.casefold()))
-        is_held_out = not words.isdisjoint(_HELD_OUT_WORDS)
-        return name.casefold() != "train", is_held_out, words.isdisjoint(_TRAINING_WORDS)
-
-    return min(names, key=rank)
 
 
 def read_workflow_file(
@@ -164,7 +152,7 @@ def read_workflow_file(
             raise WorkflowError("output needs the key 'path'. Add it, or pass --output.")
     # Marius has no id for a node that the fit has not seen.
     is_graph = options.format == Marius.name
-    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else [_training_input(outputs)])))
+    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else [training_input(outputs)])))
     for name in fit_on:
         if name not in outputs:
             what = "a part of the split" if split else "an input"

@@ -19,6 +19,7 @@ from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
 from gpu_etl.job.workspace import Workspace, unfinished_job
+from gpu_etl.plan.leaks import refuse_unmatched_labels
 from gpu_etl.runtime import passes, preflight
 from gpu_etl.runtime.clusters import Cluster
 from gpu_etl.runtime.fit import fit
@@ -183,6 +184,9 @@ class Job:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
             else:
                 fitted = fit(self.file.graph, self.inputs.fit_view, runner, store, profiled=False)
+                if self.file.checks.min_match_rate is None:
+                    counts = {key: result.totals for key, result in fitted.results.items()}
+                    refuse_unmatched_labels(fitted.plan(), counts, self.inputs.fit_view.name, self.inputs.labels)
         options, out = self.file.output, self.file.out
         fitted_on = () if self.file.fitted else tuple(views[name].name for name in self.file.fit_on)
         watcher = Watcher(self.file.fitted.plan().outputs if self.file.fitted else {}, fitted_on)

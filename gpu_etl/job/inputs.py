@@ -38,6 +38,7 @@ class Inputs:
     fit_view: View
     plan: Plan  # before the fit
     passes: Sequence[Sequence[Gathering]]
+    labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 
 
 def open_inputs(file: WorkflowFile) -> Inputs:
@@ -78,7 +79,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     elif file.checks.min_match_rate is None:
         with file.document.at("fitted"):
             refuse_saved_labels(plan, labels)
-    return Inputs(opened, views, fit_view, plan, passes)
+    return Inputs(opened, views, fit_view, plan, passes, labels)
 
 
 def _overrides(file: WorkflowFile, output: str) -> Overrides:

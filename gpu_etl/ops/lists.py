@@ -16,6 +16,7 @@ from gpu_etl.stats.extremes import Lengths
 from gpu_etl.validation import one_of
 
 VALUE_COUNT = "value_count"
+PAD_VALUE = "pad_value"  # a property, so that the padding is still known when an output is read back
 MAX_PADDED_LENGTH = 100_000
 _Index = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 
@@ -79,6 +80,8 @@ class ListSlice(Operator):
             if longest is not None:
                 schema = _with_lengths(schema, longest if self.pad else 0, longest)
             value = self._padding(column) if self.pad else None
+            if value is not None:
+                schema = replace(schema, properties={**schema.properties, PAD_VALUE: value})
             if column.table_size and not 0 <= (value or 0) < column.table_size:
                 schema = replace(schema, table_size=None)
             compute = _Slice(self, column.dtype, value)

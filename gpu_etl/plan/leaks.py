@@ -3,15 +3,22 @@
 New graphs are held to these rules. A saved workflow always opens, since a trained model depends on what it gives.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 
 from gpu_etl import ops
-from gpu_etl.errors import WorkflowError
+from gpu_etl.errors import DataError, WorkflowError
 from gpu_etl.graph import Node
+from gpu_etl.names import abbreviate
+from gpu_etl.ops.base import Operator
+from gpu_etl.ops.lists import PAD_VALUE
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.fitted import LABEL_TAGS
+from gpu_etl.plan.stages import StatisticKey
+from gpu_etl.stats.base import Totals
 from gpu_etl.stats.keyed_sums import KeyedSums
+from gpu_etl.stats.matches import Matches, match_rate
 
 _MAKE_IDS = ops.Categorify, ops.HashBucket, ops.Bucketize, ops.OffsetIds, ops.SpreadIds
 _FIT_VALUES = ops.Normalize, ops.NormalizeMinMax, ops.FillMedian
@@ -20,17 +27,38 @@ _FIT_VALUES = ops.Normalize, ops.NormalizeMinMax, ops.FillMedian
 def refuse_padding_as_data(plan: Plan) -> None:
     """Refuse an operator that would take the padding of a list for one of its values."""
     for node, application in plan.applications.items():
-        if not isinstance(node.op, _MAKE_IDS + _FIT_VALUES):
-            continue
         operator = type(node.op).__name__
-        harm = "turn its padding into an id" if isinstance(node.op, _MAKE_IDS) else "count its padding as values"
         for name, column in application.operands.items():
-            if column.is_padded:
+            if harm := _harm_to_padding(node.op, column):
                 raise _error(
                     node,
                     f"Column {name} has been padded by ListSlice, and {operator} would {harm}. "
                     f"Put ListSlice(pad=True) after {operator}.",
                 )
+
+
+def _harm_to_padding(op: Operator | None, column: Bound) -> str | None:
+    """Say what the operator would do to the column's padding, or give None if there is none or it stays as it is."""
+    value = column.schema.properties.get(PAD_VALUE) if column.schema.is_list else None
+    if value is None and not column.is_padded:
+        return None
+    if isinstance(op, _MAKE_IDS):
+        return "turn its padding into an id"
+    if isinstance(op, _FIT_VALUES):
+        return "count its padding as values"
+    if isinstance(value, int | float) and _changes(op, value):
+        return f"change its padding of {value:g} into what looks like a value"
+    return None
+
+
+def _changes(op: Operator | None, value: float) -> bool:
+    if isinstance(op, ops.Clip):
+        is_below = op.min_value is not None and value < op.min_value
+        is_above = op.max_value is not None and value > op.max_value
+        return is_below or is_above
+    if isinstance(op, ops.LogOp):
+        return value + op.offset <= 0 or math.log(value + op.offset) != value
+    return False
 
 
 def refuse_label_statistics(plan: Plan, named_labels: Collection[str] = ()) -> None:
@@ -60,8 +88,35 @@ def refuse_saved_labels(plan: Plan, named_labels: Collection[str] = ()) -> None:
         if any(origin.table is not None for origin in column.origins):
             raise WorkflowError(
                 f"The target {name} comes from the table of a JoinExternal, which was saved with the workflow and is "
-                "not read again. New rows would get no labels, or old ones. Join the labels to the input beforehand. "
-                "If the saved table holds for new rows too, say how many must match, with `min_match_rate` in `checks`."
+                "not read again. New rows would get no labels, or old ones.\n"
+                "If the table holds for new rows too, as an item's brand does, set `min_match_rate` in `checks` to the "
+                "share of them that must match. If each night has its own labels, this workflow cannot take them: fit "
+                "one without that JoinExternal, on input that has the labels joined to it already."
+            )
+
+
+def label_joins(plan: Plan, named_labels: Collection[str] = ()) -> dict[int, str]:
+    """Find the joins that supply a label. Give the label's name by the number of the join's node."""
+    return {
+        origin.table: name
+        for name, column in _labels(plan, named_labels).items()
+        for origin in column.origins
+        if origin.table is not None
+    }
+
+
+def refuse_unmatched_labels(
+    plan: Plan, counts: Mapping[StatisticKey, Totals], dataset: str, named_labels: Collection[str] = ()
+) -> None:
+    """Refuse a label from a join that matches no row of the dataset. `counts` has the totals of the joins."""
+    labels = label_joins(plan, named_labels)
+    for key, totals in counts.items():
+        if key.kind == Matches.kind and key.node in labels and match_rate(totals) == 0:
+            raise DataError(
+                f"The target {labels[key.node]} comes from JoinExternal on {abbreviate(key.columns)}, which matches no "
+                f"row of {dataset}, so no row would get a label from its table.\nCheck that the table is the one for "
+                "this data, and that both spell their keys alike. If no match is expected, set min_match_rate to 0: "
+                "in `checks` for a job, or as an argument of transform()."
             )
 
 

@@ -19,8 +19,9 @@ from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.content import files_of, find_among
+from gpu_etl.stats.dispersion import KeyCounts
 from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
-from gpu_etl.stats.overlap import KeyCounts, overlaps
+from gpu_etl.stats.overlap import overlaps
 
 
 class Recognised(NamedTuple):
@@ -133,4 +134,8 @@ def _aligned_counts(fitted: Figures, given: Figures, has_targets: bool) -> tuple
 
         return KeyCounts(spread("count"), spread("sum") if has_targets else None)
 
-    return counts(fitted, np.arange(null_place + 1)), counts(given, given_places)
+    before = counts(fitted, np.arange(null_place + 1))
+    if has_targets:
+        variances = fitted.variances_between_folds(0)[: null_place + 1]
+        before = before._replace(variances=np.append(variances, np.full(size - len(variances), np.nan)))
+    return before, counts(given, given_places)

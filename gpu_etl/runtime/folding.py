@@ -151,7 +151,10 @@ class _Folder:
 
     def _refusal(self, finding: str) -> DataError:
         if self._stage.content:
-            for_training = "set out_of_fold=True to encode these rows from one another"
+            for_training = (
+                "set out_of_fold=True to encode these rows from one another, unless they hold copies of a row: "
+                "bootstrap or oversample only after the transform"
+            )
         else:
             for_training = (
                 "keep the target column, or set out_of_fold=True if these are all the fitted rows in their order"

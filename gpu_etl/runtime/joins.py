@@ -12,6 +12,7 @@ from gpu_etl.names import abbreviate
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.leaks import label_joins, refuse_unmatched_labels
 from gpu_etl.plan.stages import Gathering, StatisticKey
 from gpu_etl.runtime import passes, row_stages
 from gpu_etl.runtime.gather import Outcome, gather
@@ -40,9 +41,14 @@ def check_matches(view: View, runner: Runner, *, for_report: bool = False) -> Jo
         given = View(view.source, view.name, view.transforms[:level]).given()
         plan, absent = fitted.plan_on(given)
         items = [item for item in countable(plan) if item.sources.isdisjoint(absent)]
+        if fitted.input_schema is None and fitted.overrides.min_match_rate is None and not (for_report and is_last):
+            items = [item for item in items if item.key.node in label_joins(plan)]  # the rest have no rate to keep
         found = count_matches(items, view, runner.within("joins", level))
         for key, totals in found.items():
             _refuse_shortfall(key, totals, fitted, view)
+        if fitted.overrides.min_match_rate is None:
+            conclusive = {key: totals for key, totals in found.items() if not _may_be_one_request(totals, view)}
+            refuse_unmatched_labels(plan, conclusive, view.name)
         counts = found if is_last else {}
     return counts
 
@@ -57,7 +63,11 @@ def _has_limits(fitted: FittedGraph, view: View) -> bool:
     if fitted.overrides.min_match_rate is not None:
         return fitted.overrides.min_match_rate > 0
     is_tiny_frame = isinstance(view.source, FrameSource) and view.source.rows < LEAST_MISSED_KEYS
-    return fitted.input_schema is not None and not is_tiny_frame
+    return not is_tiny_frame
+
+
+def _may_be_one_request(totals: Totals, view: View) -> bool:
+    return isinstance(view.source, FrameSource) and int(totals.get(MISSED_KEYS, 0)).bit_count() < LEAST_MISSED_KEYS
 
 
 def count_matches(items: Sequence[Gathering], view: View, runner: Runner) -> dict[StatisticKey, Totals]:
@@ -91,7 +101,7 @@ def _refuse_shortfall(key: StatisticKey, totals: Totals, fitted: FittedGraph, vi
     fitted_rate = match_rate(fitted.results[key].totals) if key in fitted.results else None
     if fitted_rate is None or not is_far_below(float(totals["matched"]), fitted_rate * totals["rows"]):
         return
-    if isinstance(view.source, FrameSource) and int(totals[MISSED_KEYS]).bit_count() < LEAST_MISSED_KEYS:
+    if _may_be_one_request(totals, view):
         return
     raise DataError(
         f"{found}, and matched {fitted_rate:.1%} of the fitted rows. Its table is saved with the workflow, and does "

@@ -3,6 +3,7 @@
 Fresh rows bring keys that the fit never saw, about as often as the fit saw a key only once (Good and Turing). They
 bring known keys other targets, and have more rows of some keys than the fit had, and fewer of others. A sample of the
 fitted rows shows nothing new and never has more rows of a key. Data that contains the fitted rows never has fewer.
+Where no key is rare, those signs are too faint, and `dispersion.py` looks at the noise in the counts instead.
 """
 
 import math
@@ -12,18 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_etl.stats.chance import SHORTFALL, is_far_below
+from gpu_etl.stats.dispersion import LEAST_KEYS, KeyCounts, is_sample
 
 LEAST_SHARE = 0.005  # of the keys. A sign that is expected of fewer is too easily missing from very regular data
 LEAST_SIGHTINGS = 5  # for a sign to count as shown
 FULL_STRENGTH = 0.75  # of what is expected, from which a sign leaves little room for fitted rows
 _EXACT_ROWS = 60  # beyond these, the normal distribution stands in for the binomial
-
-
-class KeyCounts(NamedTuple):
-    """The rows of each key, and the sum of their targets if they have any."""
-
-    rows: np.ndarray
-    sums: np.ndarray | None
 
 
 class _Sign(NamedTuple):
@@ -41,6 +36,8 @@ class _Sign(NamedTuple):
 
 def overlaps(pairs: Sequence[tuple[KeyCounts, KeyCounts]]) -> bool:
     """Tell whether some sign of fresh rows is missing. A pair has the fitted and the given counts of the same keys."""
+    if any(is_sample(*pair) or _repeats_a_class(*pair) for pair in pairs):
+        return True
     keys = sum(int(np.count_nonzero(given.rows)) for _, given in pairs)
     unseen_keys = _total(_unseen_keys(*pair) for pair in pairs)
     other_targets = _total(_other_targets(*pair) for pair in pairs)
@@ -54,6 +51,24 @@ def overlaps(pairs: Sequence[tuple[KeyCounts, KeyCounts]]) -> bool:
     has_targets = pairs[0][1].sums is not None
     is_fresh = (other_targets if has_targets else more_rows).is_shown(1 / SHORTFALL)
     return unseen_keys.is_missing(keys) and not is_fresh
+
+
+def _repeats_a_class(fitted: KeyCounts, given: KeyCounts) -> bool:
+    """Tell whether every key has just its fitted positives, or negatives, as when the other class is sampled down.
+
+    A count that most keys share, such as one positive for each user, says nothing. Nor does a class that is all there
+    is to each key, as when the target is an attribute of the key.
+    """
+    if not (_is_binary(fitted) and _is_binary(given)):
+        return False
+    before, now = _by_class(fitted).reshape(2, -1), _by_class(given).reshape(2, -1)
+    is_mixed = np.all(before > 0, axis=0)
+    for own_before, own_now in zip(before, now, strict=True):
+        if np.array_equal(own_before, own_now):
+            keys_by_count = np.unique(own_before[is_mixed], return_counts=True)[1]
+            if keys_by_count.sum() - keys_by_count.max(initial=0) >= LEAST_KEYS:
+                return True
+    return False
 
 
 def _total(signs: Iterable[_Sign]) -> _Sign:

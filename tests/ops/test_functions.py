@@ -84,6 +84,23 @@ def test_a_function_that_looks_at_other_rows_is_refused(graph, values):
             call(pa.table({"k": values}))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda df: df.drop_duplicates(["user", "item"]),
+        lambda df: ~df.duplicated("user", keep="last"),
+        lambda df: df.groupby("user")["user"].transform("size") >= 2,
+        lambda df: df.groupby("user")["user"].transform("size") >= 20,
+        lambda df: df.groupby("user")["item"].transform("nunique") >= 2,
+        lambda df: df.groupby("item").head(5),
+    ],
+)
+def test_a_filter_that_looks_for_repeats_is_refused_though_the_first_rows_have_none(function):
+    table = pa.table({"user": range(100), "item": range(100, 200)})
+    with pytest.raises(ge.WorkflowError, match=r"(?s)depends on other rows.*per_partition=True"):
+        ge.Workflow(["user", "item"] >> ops.Filter(function)).fit(table)
+
+
 def test_a_function_may_be_allowed_to_look_at_other_rows():
     class Allowed(Centred):
         per_partition = True

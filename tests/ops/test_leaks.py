@@ -186,6 +186,56 @@ def test_new_data_whose_rare_keys_are_merged_or_dropped_is_new_data(least, colum
     assert dropped.transform(new) == dropped.transform(new, out_of_fold=False)
 
 
+def active_users(seed=0, labels="binary", signal=0.0):
+    """No user is rare. The users, with their activity and their tastes, are the same for every seed."""
+    users, rng = np.random.default_rng(99), np.random.default_rng(seed)
+    keys = np.repeat(np.arange(1000), rng.poisson(users.uniform(80, 200, 1000)))
+    values = rng.normal(size=len(keys)) + signal * users.normal(size=1000)[keys]
+    targets = {"binary": (values > 0.5).astype(int), "normal": values, "skewed": np.exp(values)}[labels]
+    return pa.table({"n": range(len(keys)), "k": keys, "y": targets}).to_pandas()
+
+
+SAMPLES = {
+    "half": lambda rows: rows.sample(frac=0.5, random_state=0),
+    "fifth": lambda rows: rows.sample(frac=0.2, random_state=0),
+    "bootstrap": lambda rows: rows.sample(frac=1, replace=True, random_state=0),
+    "fewer negatives": lambda rows: rows[(rows.y == 1) | (rows.n % 10 == 0)],
+}
+
+
+@pytest.mark.parametrize("signal", [0, 0.3])
+@pytest.mark.parametrize(
+    ("sample", "labels"), [*((name, "binary") for name in SAMPLES), ("fifth", "normal"), ("bootstrap", "skewed")]
+)
+def test_a_sample_is_refused_where_no_key_is_rare(sample, labels, signal):
+    rows = active_users(labels=labels, signal=signal)
+    workflow, given = ge.Workflow(ENCODING).fit(rows), SAMPLES[sample](rows)
+    with pytest.raises(ge.DataError, match="out_of_fold"):
+        workflow.transform(given)
+    if not signal and sample != "bootstrap":
+        encoded = workflow.transform(given, out_of_fold=True)["TE_k_y"].to_numpy(float)
+        assert np.corrcoef(encoded, given.y)[0, 1] < 0.03
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+@pytest.mark.parametrize("labels", ["binary", "normal", "skewed"])
+def test_held_out_rows_and_the_next_day_are_new_data_where_no_key_is_rare(labels, signal):
+    rows = active_users(labels=labels, signal=signal)
+    for held_out in SAMPLES["half"](rows), rows.groupby("k").sample(frac=0.2, random_state=0):
+        workflow = ge.Workflow(ENCODING).fit(rows.drop(held_out.index))
+        for new in held_out, active_users(1, labels, signal):
+            assert workflow.transform(new).equals(workflow.transform(new, out_of_fold=False))
+
+
+def test_a_fixed_number_of_negatives_for_each_click_is_new_data():
+    def day(seed):
+        keys = np.repeat(active_users(seed).k[::5], 5)
+        return pa.table({"n": range(len(keys)), "k": keys, "y": [1, 0, 0, 0, 0] * (len(keys) // 5)})
+
+    workflow = ge.Workflow(ENCODING).fit(day(0))
+    assert workflow.transform(day(1)) == workflow.transform(day(1), out_of_fold=False)
+
+
 def test_rows_held_out_by_key_and_requests_for_known_keys_are_new_data():
     users = pa.table({"n": range(3000), "k": [n // 3 for n in range(3000)], "y": [n // 3 % 5 for n in range(3000)]})
     parts = ge.Dataset(users).split(key="k", last={"valid": 1})
@@ -247,12 +297,61 @@ def first_night(tags):
 def test_a_saved_table_does_not_supply_a_later_nights_labels():
     first_night(["target"])
     later = {"fitted": "first/workflow", "output": "second"}
-    with pytest.raises(ge.WorkflowError, match=r"target click comes from the table.*min_match_rate"):
+    with pytest.raises(ge.WorkflowError, match=r"(?s)target click comes from the table.*min_match_rate"):
         submit(inputs={"day": "night_1.parquet"}, **later)
     with pytest.raises(ge.CheckFailed, match=r"matches 0\.00% of day"):
         submit(inputs={"day": "night_1.parquet"}, checks={"min_match_rate": 0.2}, **later)
     submit(inputs={"day": "night_0.parquet"}, checks={"min_match_rate": 0.2}, fitted="first/workflow", output="again")
     assert written("again/day")["click"].to_pylist() == [1, 0, 0, 0] * 50
+
+
+def test_a_workflow_fitted_on_joined_labels_takes_each_nights_own():
+    for number in range(2):
+        pq.write_table(night(200 * number).append_column("click", [[number, 1] * 100]), f"night_{number}.parquet")
+    features = [{"columns": ["click"], "ops": ["fill_missing"], "tags": ["target"]}]
+    submit(inputs={"train": "night_0.parquet"}, features=features, output="first")
+    submit(inputs={"day": "night_1.parquet"}, fitted="first/workflow", output="second")
+    assert written("second/day")["click"].to_pylist() == [1] * 200
+
+
+def labels_from(table, column):
+    pq.write_table(pa.table(table), "clicks.parquet")
+    return [
+        {"name": "joined", "columns": ["request"], "ops": [JOIN], "keep": False},
+        {"from": "joined", "columns": [column], "ops": ["fill_missing"], "tags": ["target"]},
+    ]
+
+
+def test_min_match_rate_lets_a_lasting_attribute_be_the_target():
+    features = labels_from({"request": range(400), "brand": [n // 200 for n in range(400)]}, "brand")
+    for number in range(2):
+        pq.write_table(night(200 * number), f"night_{number}.parquet")
+    submit(inputs={"train": "night_0.parquet"}, features=features, output="first")
+    later = {"inputs": {"day": "night_1.parquet"}, "fitted": "first/workflow", "output": "second"}
+    with pytest.raises(ge.WorkflowError, match=r"set `min_match_rate` in `checks`.*without that JoinExternal"):
+        submit(**later)
+    submit(checks={"min_match_rate": 1}, **later)
+    assert written("second/day")["brand"].to_pylist() == [1] * 200
+
+
+def test_a_job_stops_when_its_labels_match_no_fitted_row():
+    pq.write_table(night(200), "night.parquet")
+    job = {"inputs": {"train": "night.parquet"}, "features": labels_from(CLICKS, "click"), "output": "out"}
+    with pytest.raises(ge.DataError, match=r"(?s)target click .* matches no row of train.*min_match_rate to 0"):
+        submit(**job)
+    assert not Path("out/train").exists()
+    submit(checks={"min_match_rate": 0}, **job)
+    assert written("out/train")["click"].to_pylist() == [0] * 200
+
+
+def test_a_transform_stops_when_its_labels_match_no_row():
+    clicks = (["request"] >> ops.JoinExternal(CLICKS, on="request"))["click"] >> ops.FillMissing()
+    for workflow in ge.Workflow(clicks >> TARGET), ge.Workflow(clicks >> TARGET).fit(night(200)):
+        with pytest.raises(ge.DataError, match="matches no row"):
+            workflow.transform(night(200))
+        assert workflow.transform(night(200), min_match_rate=0)["click"].to_pylist() == [0] * 200
+        assert workflow.transform(night(0))["click"].to_pylist() == [1, 0, 0, 0] * 50
+    assert ge.Workflow(clicks).fit_transform(night(200))["click"].to_pylist() == [0] * 200
 
 
 def test_a_match_rate_that_collapses_stops_a_job():
@@ -307,6 +406,14 @@ def test_the_report_has_each_joins_match_rate_and_added_rows():
         (["test", "monday"], "monday"),
         (["extra", "Training_set"], "Training_set"),
         (["b", "a"], "b"),
+        (["testset", "trainset"], "trainset"),
+        (["validset", "trainset"], "trainset"),
+        (["testData", "trainData"], "trainData"),
+        (["testing", "history"], "history"),
+        (["evaluation", "fit"], "fit"),
+        (["held_out", "main"], "main"),
+        (["HoldOut2", "march"], "march"),
+        (["latest", "devices"], "latest"),
     ],
 )
 def test_the_training_input_is_fitted_wherever_it_stands(names, fitted):
@@ -316,6 +423,14 @@ def test_the_training_input_is_fitted_wherever_it_stands(names, fitted):
         inputs={n: f"{n}.parquet" for n in names}, features=[{"columns": ["k"], "ops": ["categorify"]}], output="out"
     )
     assert ge.Workflow.load("out/workflow").vocabulary("k")["value"].tolist() == [fitted]
+
+
+def test_the_training_part_of_a_split_is_fitted_wherever_it_stands():
+    pq.write_table(DATA, "all.parquet")
+    split = {"fractions": {"testset": 0.2, "trainset": 0.8}}
+    submit(inputs={"all": "all.parquet"}, split=split, features=[{"columns": ["n"], "ops": ["categorify"]}], output="o")
+    assert set(written("o/testset")["n"].to_pylist()) == {2}
+    assert 2 not in written("o/trainset")["n"].to_pylist()
 
 
 @pytest.mark.filterwarnings("ignore:The split leaves no rows", "ignore:Categorify found only nulls")
@@ -342,11 +457,25 @@ PAD = ops.ListSlice(-3, pad=True)
         ["seen"] >> ops.Categorify() >> PAD >> ops.OffsetIds(),
         ["seen"] >> ops.Categorify() >> PAD >> ops.SpreadIds(),
         ["seen"] >> PAD >> ops.Normalize(),
+        ["seen"] >> PAD >> ops.Clip(min_value=1),
+        ["seen"] >> PAD >> ops.Cast("float32") >> ops.LogOp(offset=3),
+        ["seen"] >> ops.ListSlice(3, pad=True, pad_value=-1) >> ops.Clip(min_value=0),
     ],
 )
 def test_padding_never_becomes_an_id_or_a_value(graph):
     with pytest.raises(ge.WorkflowError, match=r"Put ListSlice\(pad=True\) after"):
         ge.Workflow(graph).fit(LISTS)
+
+
+def test_arithmetic_that_leaves_the_padding_alone_may_follow_it():
+    graph = ["seen"] >> PAD >> ops.Clip(min_value=0, max_value=8) >> ops.LogOp()
+    assert ge.Workflow(graph).fit_transform(LISTS)["seen"].to_pylist()[1] == [pytest.approx(np.log(9)), 0, 0]
+
+
+def test_padding_is_known_in_an_output_that_is_read_back():
+    ge.Workflow(["seen"] >> PAD).transform(ge.Dataset(LISTS)).to_parquet("padded")
+    with pytest.raises(ge.WorkflowError, match="turn its padding into an id"):
+        ge.Workflow(["seen"] >> ops.Categorify()).fit(ge.Dataset("padded"))
 
 
 def test_padding_is_followed_through_workflows_that_need_no_fit():

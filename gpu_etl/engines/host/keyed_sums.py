@@ -84,6 +84,19 @@ class Figures:
         """Count the rows of each fold and key."""
         return self._exact(0, ROWS)[0]
 
+    def variances_between_folds(self, column: int) -> Array:
+        """Estimate the variance within each key from the means of its folds, since no squares may have been summed.
+
+        It is NaN for a key that has values in fewer than two folds.
+        """
+        (exact, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
+        sums = _ratio(exact, np.ones_like(counts), power)
+        with np.errstate(all="ignore"):
+            offsets = sums / counts - sums.sum(axis=0) / counts.sum(axis=0)
+            squares = np.where(counts > 0, counts * offsets**2, 0).sum(axis=0)
+            freedom = np.count_nonzero(counts, axis=0) - 1
+            return np.where(freedom > 0, squares / freedom, np.nan)
+
     def statistic(self, column: int, name: str, dtype: str) -> pa.Array:
         """Over all folds, as int64, float64 or the column's `dtype`. Raises OverflowError."""
         if name == "count":

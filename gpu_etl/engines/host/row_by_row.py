@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.errors import DataError
 
 _NEIGHBOURS = 3  # on each side of the null row
+_COPIES = 1000  # of one row, to pass any usual threshold on the size of a group
+_PAIRS = 200  # of rows that are made to share values
 
 
 def looks_at_other_rows(function: Applied, columns: Sequence[pa.Array]) -> bool:
@@ -20,6 +23,8 @@ def looks_at_other_rows(function: Applied, columns: Sequence[pa.Array]) -> bool:
     edges = sorted({rows // 2, *alone, *(row + 1 for row in alone)})
     parts = [slice(start, stop) for start, stop in pairwise(edges)]
     if rows > 1 and _differs_apart(function, columns, parts):
+        return True
+    if _differs_among_repeats(function, columns):
         return True
     # A function that fills nulls from their neighbours shows it only where there is one.
     middle = min(rows, _NEIGHBOURS)
@@ -31,6 +36,27 @@ def first_change(column: pa.Array) -> int:
     """Find the first row whose value is neither null nor the column's first value. It is 0 if there is none."""
     present = [(row, value) for row, value in enumerate(column.to_pylist()) if value is not None]
     return next((row for row, value in present if value != present[0][1]), 0)
+
+
+def _differs_among_repeats(function: Applied, columns: Sequence[pa.Array]) -> bool:
+    """Try rows that share values. A function that drops duplicates or counts by key shows nothing without them."""
+    pairs = min(len(columns[0]), _PAIRS)
+    first = np.arange(pairs)
+    halves = [slice(0, pairs), slice(pairs, 2 * pairs)]
+    twice = [column.take(np.tile(first, 2)) for column in columns]
+    if _differs_apart(function, twice, halves):
+        return True
+
+    one_row = [column.take(np.full(_COPIES, first_change(column))) for column in columns]
+    if _differs_apart(function, one_row, [slice(0, 1), slice(_COPIES - 1, _COPIES)]):
+        return True
+
+    # Each row gets a partner with its value in one column, and other values in the rest, as a user has other items.
+    partnered = []
+    for number, column in enumerate(columns):
+        partners = np.where(first % len(columns) == number, first, (first + 1) % pairs)
+        partnered.append(column.take(np.concatenate([first, partners])))
+    return len(columns) > 1 and _differs_apart(function, partnered, halves)
 
 
 def _differs_apart(function: Applied, columns: Sequence[pa.Array], parts: Sequence[slice]) -> bool:
