@@ -2,6 +2,7 @@ import random
 import statistics
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -120,6 +121,50 @@ def test_files_that_grow_side_by_side_in_a_nightly_job(here):
         else:
             ge.Workflow(GRAPH).fit(ge.Dataset("*.parquet")).save("night-0/workflow")
         assert_counted_once(ge.Workflow.load(f"night-{night}/workflow"), pa.concat_tables(tables))
+
+
+def events(first, last):
+    """Rows that are all distinct, in the order of time."""
+    times = np.arange(first, last)
+    return pa.table({"k": times * 7919 % 101, "n": times})
+
+
+@pytest.mark.parametrize("rows", [100, 5000])
+@pytest.mark.parametrize(
+    ("later", "finding"),
+    [
+        (lambda rows: events(rows, 3 * rows), "rolling window"),
+        (lambda rows: events(rows, 3 * rows).sort_by([("n", "descending")]), "rolling window"),
+        (lambda rows: events(0, 3 * rows).sort_by("k"), "mixed in"),
+    ],
+)
+def test_absorbed_rows_that_cannot_be_skipped_stop_an_update_of_all(here, engine, later, finding, rows):
+    ge.Workflow(GRAPH).fit(ge.Dataset(events(0, 2 * rows), part_size=30_000)).save("saved")
+    workflow = ge.Workflow.load("saved")
+    with pytest.raises(ge.DataError, match=f"(?s){finding}.*new rows alone"):
+        workflow.partial_fit(ge.Dataset(later(rows), part_size=20_000), update="all")
+    workflow.partial_fit(events(2 * rows, 3 * rows), update="all")
+    whole = events(0, 3 * rows)
+    assert workflow.transform(whole)["n"] == ge.Workflow(GRAPH).fit_transform(whole)["n"]
+    with pytest.raises(ge.DataError, match="rolling window"):
+        workflow.partial_fit(events(5 * rows // 2, 4 * rows), update="all")
+    workflow.partial_fit(events(5 * rows // 2, 4 * rows), update="vocabulary")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda rng: rng.integers(0, 5, 3000),
+        lambda rng: rng.integers(0, 10_000, 3000),
+        lambda rng: np.arange(3000),
+    ],
+    ids=["few values", "some repeats", "a row a day for each user"],
+)
+def test_rows_that_recur_by_chance_are_new(keys):
+    rng = np.random.default_rng(0)
+    days = [pa.table({"k": keys(rng), "n": rng.integers(0, 2, 3000)}) for _ in range(2)]
+    workflow, both = ge.Workflow(GRAPH).fit(days[0]).partial_fit(days[1], update="all"), pa.concat_tables(days)
+    assert workflow.transform(both)["n"] == ge.Workflow(GRAPH).fit_transform(both)["n"]
 
 
 def test_a_grown_file_is_encoded_out_of_fold():

@@ -167,6 +167,12 @@ class Engine(Protocol):
     def digests(self, frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
         """Of the rows between each two edges, which go from 0 to the frame's end."""
 
+    def row_hashes(self, frame: Frame, schema: Schema) -> Integers:
+        """Give the hashes that a digest adds up, as int64."""
+
+    def digests_of_hashes(self, row_hashes: Integers, edges: Sequence[int]) -> list[Digest]:
+        """Give what `digests` would, from the result of `row_hashes`."""
+
 
 def frame_rows(frame: Frame) -> int:
     return len(next(iter(frame.values())))

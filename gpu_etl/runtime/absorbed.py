@@ -20,6 +20,7 @@ from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.selected import Wrapper
 from gpu_etl.stats.base import Totals
 from gpu_etl.stats.content import Content, Segments, files_of, find_among
+from gpu_etl.stats.row_sample import Comparison, Positions, sample_of, with_sample
 
 # Fewer rows than these may equal an earlier file by chance. Files seldom grow at their start.
 LEAST_HEAD_ROWS = 3
@@ -55,9 +56,35 @@ def find_new_rows(known: Totals, found: Totals, digests: Gathering, view: View, 
     return new | grown
 
 
-def with_absorbed(known: Totals, new: Mapping[int, NewRows]) -> Totals:
-    """Add the digests of these rows to a workflow's record."""
-    totals = dict(known)
+def refuse_absorbed_rows(known: Totals, added: Totals, digests: Gathering, view: View, runner: Runner) -> None:
+    """Stop if the samples of row hashes show absorbed rows in the view. `added` is the result of `digests` on it."""
+    comparison = Comparison.of(sample_of(known), sample_of(added))
+    if comparison is None:
+        return
+    if comparison.has_all_absorbed:
+        finding = "has the rows that the workflow has absorbed, mixed in among its new ones"
+    elif comparison.has_some_absorbed and _overlaps_at_an_end(comparison, digests, view, runner):
+        finding = "starts or ends with some of the rows that the workflow has absorbed, as a rolling window does"
+    else:
+        return
+    raise DataError(
+        f"{view.name} {finding}. They cannot be skipped, and would count twice.\nUpdate from the new rows alone, or "
+        'fit afresh. To add only new ids, set update to "vocabulary".'
+    )
+
+
+def _overlaps_at_an_end(comparison: Comparison, digests: Gathering, view: View, runner: Runner) -> bool:
+    """Find where the sampled rows lie, which takes a pass."""
+    content = digests.statistic
+    assert isinstance(content, Content)
+    positions = Positions(content.columns, "", content.schemas, widened=content.widened, highest=comparison.highest)
+    found = run_pass([replace(digests, statistic=positions)], view, runner, None)
+    return comparison.overlaps_at_an_end(found[digests.key].totals)
+
+
+def with_absorbed(known: Totals, new: Mapping[int, NewRows], added: Totals) -> Totals:
+    """Add the digests of these rows, and the sample of them in `added`, to a workflow's record."""
+    totals = with_sample(known, sample_of(known) + sample_of(added))
     for number, own in enumerate(new.values(), max(files_of(known), default=-1) + 1):
         totals |= {f"rows {number}": own.digest.rows, f"fingerprint {number}": own.digest.unordered}
         if own.whole_file.rows > own.digest.rows:

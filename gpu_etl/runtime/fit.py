@@ -23,7 +23,7 @@ from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.tables import TableStore, shipped
 from gpu_etl.schema import Schema
 from gpu_etl.stats.base import Fitted
-from gpu_etl.stats.content import Content
+from gpu_etl.stats.row_sample import SampledContent
 from gpu_etl.stats.table import Table
 
 
@@ -72,7 +72,7 @@ def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None, prof
 def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Gathering:
     """The digests by which an update knows this data again."""
     columns = {name: plan.inputs[name] for name in sorted(names)}
-    content = Content.of([column.schema for column in columns.values()])
+    content = SampledContent.of([column.schema for column in columns.values()])
     content = content.as_fitted(lambda name: in_memory(fitted[name].dtype))
     key = StatisticKey(WHOLE_GRAPH, content.kind, content.columns)
     return gathering(key, content, list(columns.values()), Rows(rows_of(columns).stages), None)

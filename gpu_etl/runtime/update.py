@@ -12,7 +12,7 @@ from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics
 from gpu_etl.plan.stages import Gathering, StatisticKey
 from gpu_etl.runtime import passes
-from gpu_etl.runtime.absorbed import NewRows, find_new_rows, only_rows, with_absorbed
+from gpu_etl.runtime.absorbed import NewRows, find_new_rows, only_rows, refuse_absorbed_rows, with_absorbed
 from gpu_etl.runtime.fit import absorbing, run_pass
 from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import reporter, warn
@@ -97,10 +97,17 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
             continue
         is_all_new = sum(len(own.rows) for own in new.values()) == sum(file.rows for file in files_of(found).values())
         own = view if is_all_new else only_rows(view, new)
+        added = (
+            found
+            if is_all_new
+            else run_pass([digests], own, runner.within("added", are_vocabularies), None)[digests.key].totals
+        )
+        if not are_vocabularies:  # a row that comes again moves no id
+            refuse_absorbed_rows(known, added, digests, own, runner.within("overlap"))
         while todo := _plan_on(replace(fitted, results=results), own.given(), mode)[0].passes(again=waiting):
             results |= _continued(todo[0], results, own, runner.within(are_vocabularies, len(waiting)), store)
             waiting -= {item.key for item in todo[0]}
-        results[key], is_changed = Fitted(with_absorbed(known, new)), True
+        results[key], is_changed = Fitted(with_absorbed(known, new, added)), True
     supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
     return replace(fitted, results={k: r for k, r in results.items() if k not in supplied}) if is_changed else fitted
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple, Self
 
-from gpu_etl.engines.base import Column, Compute, Engine, Frame
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, Integers
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.rows import squeezed_into
@@ -50,8 +50,8 @@ class Content(Statistic):
     def continuing(self, earlier: Fitted) -> "Content":
         return replace(self, first_file=max(files_of(earlier.totals), default=-1) + 1)
 
-    def accumulator(self, engine: Engine) -> "_Digests":
-        return _Digests(engine, self)
+    def accumulator(self, engine: Engine) -> "DigestAccumulator":
+        return DigestAccumulator(engine, self)
 
     def cut_runs(self, runs: Sequence[tuple[int, int, int]], rows: int) -> list[_Run]:
         """Cut a batch of this many rows, whose `runs` are those of its Place, by the digest that they go into."""
@@ -91,11 +91,13 @@ class Segments(Content):
         return list(accumulate(Digest(int(totals[f"rows {own}"]), int(totals[f"fingerprint {own}"])) for own in labels))
 
 
-class _Digests:
+class DigestAccumulator:
+    """Hashes the rows of each batch, and adds the hashes up by file."""
+
     nbytes = 0
 
     def __init__(self, engine: Engine, statistic: Content) -> None:
-        self._engine, self._statistic = engine, statistic
+        self.engine, self._statistic = engine, statistic
         self.totals: Totals = {}
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
@@ -103,12 +105,14 @@ class _Digests:
         frame = dict(zip(statistic.columns, columns, strict=True))
         for column in (column for column in statistic.schemas if column.name in statistic.widened):
             frame[column.name] = OnHost("digests", partial(squeezed_into, column.dtype))(
-                self._engine, frame[column.name]
+                self.engine, frame[column.name]
             )
-        runs = statistic.cut_runs(place.runs, len(columns[0]))
-        digests = self._engine.digests(
-            frame, Schema(statistic.schemas), [*(run.start for run in runs), len(columns[0])]
-        )
+        self.add_hashes(self.engine.row_hashes(frame, Schema(statistic.schemas)), place)
+
+    def add_hashes(self, hashes: Integers, place: Place) -> None:
+        statistic = self._statistic
+        runs = statistic.cut_runs(place.runs, len(hashes))
+        digests = self.engine.digests_of_hashes(hashes, [*(run.start for run in runs), len(hashes)])
         for run, found in zip(runs, digests, strict=True):
             figures = {"rows": found.rows, "fingerprint": found.unordered}
             figures |= {"order": (Digest(run.row) + found).ordered} if statistic.needs_rows else {}

@@ -1,11 +1,12 @@
 """Telling a sample of the fitted rows from a fresh draw, where every key is too common to go missing or be new.
 
 A key's count and mean target differ between two independent draws by a known amount of noise, however much signal the
-key has. Drift and bursts only add to it. A sample shares its noise with the fit, so it differs by less: for a share f of
-the fitted rows, by (1 - f) / (1 + f) of that variance, or by 1 / (1 + f) if it is drawn with replacement.
+key has. Drift and bursts only add to it. A sample shares its noise with the fit, so it differs by less: for a share f
+of the fitted rows, by (1 - f) / (1 + f) of that variance, or by 1 / (1 + f) if it is drawn with replacement.
 
-Fresh rows can follow the fit closely in one respect. A split within each user does in its counts, and a fixed number of
-negatives for each click does in its targets. So only rows that do in both, and as closely as a sample, are taken for one.
+Fresh rows can follow the fit closely in one respect. A split within each user does in its counts, and a fixed number
+of negatives for each click does in its targets. So only rows that do in both, and as closely as a sample, are taken
+for one.
 """
 
 import math

@@ -30,6 +30,8 @@ class CpuEngine:
     count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
     digests = staticmethod(hashing.digests)
+    row_hashes = staticmethod(hashing.row_hashes)
+    digests_of_hashes = staticmethod(hashing.digests_of_hashes)
     decoded = staticmethod(codes.decoded)
     take = staticmethod(taking.take)
 

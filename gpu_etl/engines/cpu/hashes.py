@@ -54,12 +54,21 @@ def digest(frame: Frame, schema: Schema) -> Digest:
 
 
 def digests(frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
-    states = buffers.allocate(edges[-1], np.uint64)
+    return digests_of_hashes(row_hashes(frame, schema), edges)
+
+
+def row_hashes(frame: Frame, schema: Schema) -> Array:
+    states = buffers.allocate(frame_rows(frame), np.uint64)
     states[:] = row_seed(schema)
     for column in schema:
         array = frame[column.name]
         words = buffers.values(array) if array.type == _FLOAT32 else _digest_words(array)
         _absorb_column(states, words, buffers.validity(array))
+    return states.view(np.int64)
+
+
+def digests_of_hashes(row_hashes: Array, edges: Sequence[int]) -> list[Digest]:
+    states = row_hashes.view(np.uint64)
     return [Digest(stop - start, *map(int, _add_up(states[start:stop]))) for start, stop in pairwise(edges)]
 
 

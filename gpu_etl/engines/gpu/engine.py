@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import cupy as cp
@@ -24,6 +25,7 @@ from gpu_etl.engines.gpu import (
 )
 from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, ListColumn
 from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, sums, text
+from gpu_etl.engines.gpu.kernels.hashes import RowHashes
 from gpu_etl.engines.notes import note
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
 from gpu_etl.names import abbreviate
@@ -138,7 +140,16 @@ class GpuEngine:
         return [self.digest(part, schema) for part in frames_between(frame, edges)]
 
     def digest(self, frame: Frame, schema: Schema) -> Digest:
-        row_hashes = hashes.RowHashes(frame_rows(frame), row_seed(schema))
+        return self._hash_rows(frame, schema).digest()
+
+    def row_hashes(self, frame: Frame, schema: Schema) -> Integers:
+        return self._hash_rows(frame, schema).words()
+
+    def digests_of_hashes(self, row_hashes: Integers, edges: Sequence[int]) -> list[Digest]:
+        return [hashes.digest_of(row_hashes[start:stop]) for start, stop in pairwise(edges)]
+
+    def _hash_rows(self, frame: Frame, schema: Schema) -> RowHashes:
+        row_hashes = RowHashes(frame_rows(frame), row_seed(schema))
         for name in schema.column_names:
             row_hashes.absorb(frame[name])
-        return row_hashes.digest()
+        return row_hashes

@@ -133,7 +133,13 @@ class Applied:
 def passing_mask(function: Callable[[Any], Any], frame: Any) -> dict[str, Any]:
     """For trying a Filter's function."""
     result = function(frame)
-    return {"passes": frame.index.isin(result.index) if hasattr(result, "columns") else result}
+    if not hasattr(result, "columns"):
+        return {"passes": result}
+    shared = [name for name in frame.columns if name in result.columns]
+    if not result[shared].equals(frame.loc[result.index, shared]):
+        # The trial then proves nothing, and `passing_rows` names this fault.
+        raise ValueError("the frame's values or its index have changed")
+    return {"passes": frame.index.isin(result.index)}
 
 
 def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns: pa.Array) -> pa.Array:

@@ -55,10 +55,18 @@ class RowHashes:
         column_words = list_words(column) if isinstance(column, ListColumn) else words(column.flattened)
         _absorb_column(self._states, column_words, column.valid)
 
+    def words(self) -> Array:
+        return self._states.view("int64")
+
     def digest(self) -> Digest:
-        weighted = cp.empty(len(self._states), "uint64")
-        _weigh(self._states, weighted)
-        return Digest(len(weighted), int(self._states.sum()), int(weighted.sum()))  # the sums wrap round
+        return digest_of(self.words())
+
+
+def digest_of(row_hashes: Array) -> Digest:
+    states = row_hashes.view("uint64")
+    weighted = cp.empty(len(states), "uint64")
+    _weigh(states, weighted)
+    return Digest(len(weighted), int(states.sum()), int(weighted.sum()))  # the sums wrap round
 
 
 @scalar
