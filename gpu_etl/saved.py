@@ -10,8 +10,9 @@ from gpu_etl.io.commit import WORKFLOW, Contents
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.io.manifest import damage_in, header, read_document
 from gpu_etl.io.table_file import TableFile, write_chunk
-from gpu_etl.plan.columns import schema_of
-from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import Given, schema_of
+from gpu_etl.plan.fitted import FittedGraph, placeholder
 from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
@@ -107,7 +108,9 @@ def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_cod
         }
         profile = {name: Profile.from_json(own) for name, own in document.get("profile", {}).items()}
         fitted = FittedGraph(graph, schema_from_json(document["input_schema"]), results, types, profile=profile)
-        if passes := fitted.plan().passes():
+        # Earlier releases kept no trial of a Filter's function. This plan adds it to `types`, so none refuses it later.
+        given = Given({column.name: placeholder(column) for column in fitted.schema()}, is_saved=True)
+        if passes := Plan(graph, given, results, types).passes():
             raise ValueError(f"it lacks the {passes[0][0].key.kind} of {', '.join(passes[0][0].key.columns)}")
         return fitted
 

@@ -155,7 +155,7 @@ class Application:
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
             found = trials.tried(function, columns, real, declared)
-            if not per_partition and name not in known:
+            if name not in known and not (per_partition or setting.given.is_saved):
                 trials.require_row_by_row(function, columns, real)
             known[name] = trials.Trial(given, found)
         return known[name].found

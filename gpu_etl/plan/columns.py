@@ -61,6 +61,7 @@ class Given:
     absent: frozenset[str] = frozenset()  # columns that only stand in for what the fit saw
     # If any column is wider than it was in the fit: the types that each node was then given, by the node's number.
     fitted_dtypes: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    is_saved: bool = False  # they are a saved workflow's own inputs, and its functions are taken as they are
 
     def find(self, name: str) -> Bound | None:
         """Under this name, though a text file's header may spell it otherwise."""

@@ -101,6 +101,20 @@ def test_a_filter_that_looks_for_repeats_is_refused_though_the_first_rows_have_n
         ge.Workflow(["user", "item"] >> ops.Filter(function)).fit(table)
 
 
+def test_a_filter_that_was_saved_without_a_trial_still_opens(tmp_path):
+    def distinct(frame):
+        return frame.drop_duplicates()
+
+    table, document = pa.table({"k": [1, 1, 2]}), tmp_path / "saved" / "workflow.json"
+    with pytest.warns(UserWarning, match="distinct"):
+        ge.Workflow(["k"] >> ops.Filter(distinct, per_partition=True)).fit(table).save(document.parent)
+    saved = json.loads(document.read_text())
+    del saved["nodes"][-1]["types"], saved["nodes"][-1]["options"]["per_partition"]
+    document.write_text(json.dumps(saved))
+    workflow = ge.Workflow.load(document.parent, functions={"distinct": distinct})
+    assert workflow.transform(table)["k"].to_pylist() == [1, 2]
+
+
 def test_a_function_may_be_allowed_to_look_at_other_rows():
     class Allowed(Centred):
         per_partition = True
