@@ -3,9 +3,12 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from measuring import HERE, generate, measure, our_command, script, submit_command
+from operators import JOBS
 
 
 def distinct_ids(folder: Path, rows: int) -> None:
@@ -40,10 +43,28 @@ def growth(folder: Path, rows: int, workers: int, limit: int) -> None:
     print(f"| Growth | | {times:.2f} | {reads:.2f} | |")
 
 
+def operators(folder: Path, factors: Sequence[int], only: str) -> None:
+    print("\nGenerated rows that strain one operator each, with --workers 1 --memory-limit 1GB.\n")
+    print("| Job | Rows | Time | Microseconds a row | Peak |", "|---|---|---|---|---|", sep="\n")
+    data, table, out = folder / "strain.parquet", folder / "strain-table.parquet", folder / "out-scale"
+    for (name, job), factor in product(JOBS.items(), factors):
+        if only in name:
+            rows = job.rows * factor
+            subprocess.run(script("operators.py", name, rows, data, table), check=True)
+            workflow = {"inputs": {"train": str(data)}, "features": job.features(table), "output": str(out)}
+            command = submit_command(workflow, folder / "strain.yaml")
+            usage = measure([*command, "--workers", "1", "--memory-limit", "1GB"], out)
+            print(usage.log, file=sys.stderr)
+            figures = f"{usage.seconds:.0f} s | {usage.seconds / rows * 1e6:.2f} | {usage.peak / 1e9:.2f} GB"
+            print(f"| {name} | {rows:,} | {figures} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ids", type=int, default=100_000_000, help="0 skips that part")
     parser.add_argument("--rows", type=int, default=50_000_000, help="0 skips that part")
+    parser.add_argument("--factors", type=int, nargs="*", default=[1, 10], help="times the operators' rows; none skips")
+    parser.add_argument("--only", default="", help="a part of the names of the operators' jobs to run")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--limit", type=int, default=1_500_000_000, help="bytes, for all the workers together")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "bench", help="for data and outputs")
@@ -55,6 +76,8 @@ def main() -> None:
         distinct_ids(folder, args.ids)
     if args.rows:
         growth(folder, args.rows, args.workers, args.limit)
+    if args.factors:
+        operators(folder, args.factors, args.only)
 
 
 if __name__ == "__main__":

@@ -22,12 +22,12 @@ from gpu_etl.plan.columns import Bound, rows_of, schema_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import refuse_padding_as_data
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.view import View
 from gpu_etl.report.markup import Markup, schema_table, tag
 from gpu_etl.runtime import collect, passes
 from gpu_etl.runtime.clusters import engine_here, own_memory
 from gpu_etl.runtime.inline import InlineRunner
-from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.projection import Projection
 from gpu_etl.runtime.quarantine import FIELDS
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner

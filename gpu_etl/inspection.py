@@ -16,8 +16,8 @@ from gpu_etl.io.opening import open_source
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.io.text_source import TextSource
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
 from gpu_etl.runtime.collect import head
-from gpu_etl.runtime.passes import View
 from gpu_etl.saved_graph import outline
 from gpu_etl.schema import Schema, schema_to_json
 from gpu_etl.stats.moments import mean_and_std

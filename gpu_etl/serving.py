@@ -14,13 +14,14 @@ from gpu_etl.io.frame_source import FrameSource
 from gpu_etl.io.read_options import ReadOptions
 from gpu_etl.plan import one_row
 from gpu_etl.plan.columns import Columns, Given, schema_of
-from gpu_etl.plan.expressions import guard, reads
+from gpu_etl.plan.expressions import guard
 from gpu_etl.plan.fitted import FittedGraph, Overrides, placeholder
+from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import scheduled
-from gpu_etl.runtime.collect import gathered
+from gpu_etl.plan.view import View
+from gpu_etl.runtime.collect import FrameSink
+from gpu_etl.runtime.executor import execute
 from gpu_etl.runtime.inline import InlineRunner
-from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.projection import Projection
 from gpu_etl.schema import ColumnSchema, Schema
 
 Row = Mapping[str, Any]
@@ -89,7 +90,7 @@ def _checked(row: Any) -> Row:
 def _projection(columns: Columns, names: Sequence[str]) -> Projection:
     expressions = {name: guard(columns[name].expression, columns[name].schema.dtype, name) for name in names}
     stages = scheduled(columns[names[0]].rows.stages, expressions.values())
-    return Projection(schema_of(columns).select_by_name(names), reads(expressions.values()), expressions, stages)
+    return Projection(expressions, stages, schema_of(columns).select_by_name(names))
 
 
 class _Route:
@@ -123,7 +124,7 @@ class _Route:
     def _through(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
         columns = {name: _column(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
         source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
-        return gathered(projection, View(source, "rows", for_training=False), InlineRunner()).to_pylist()
+        return execute(projection, FrameSink(), View(source, "rows", for_training=False), InlineRunner()).to_pylist()
 
 
 def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:

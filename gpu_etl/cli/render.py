@@ -55,6 +55,8 @@ def plan(result: Document) -> str:
     for number, statistics in enumerate(details["passes"], 1):
         lines += [f"Fit, pass {number}, over {', '.join(details['fit_on'])}"]
         lines += table((item["statistic"], item["columns"]) for item in statistics)
+    lines += ["Plan"]
+    lines += table((node["node"], _cost(node)) for node in details["nodes"])
     lines += ["Transform (the steps in brackets run as one kernel)"]
     lines += table((c["columns"], c["dtype"], ", ".join(c["tags"]), c["work"]) for c in details["columns"])
     files = (
@@ -70,6 +72,11 @@ def plan(result: Document) -> str:
     lines += [f"Run on: {details['cluster']}", f"Tasks: up to about {details['tasks']:,}"]
     lines += [f"Scratch space: up to about {format_size(details['scratch_bytes'])} in {details['work_dir']}"]
     return "\n".join([*lines, "This was a dry run: nothing was written."])
+
+
+def _cost(node: Document) -> str:
+    tasks = [counted(node["tasks"], "task")] if node["tasks"] else []
+    return ", ".join(tasks + ([format_size(node["scratch_bytes"])] if node["scratch_bytes"] else []))
 
 
 def status(found: Document) -> str:

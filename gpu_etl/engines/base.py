@@ -40,6 +40,11 @@ class IdRule:
     dtype: str
 
 
+class SortKey(NamedTuple):
+    column: str
+    descending: bool = False
+
+
 class Counter(Protocol):
     """How often each value occurs. Nulls are skipped, and lists count by element."""
 
@@ -189,6 +194,11 @@ def slice_frame(frame: Frame, start: int, stop: int) -> Frame:
 
 def take_frame(engine: Engine, frame: Frame, rows: Column) -> Frame:
     return {name: engine.take(column, rows) for name, column in frame.items()}
+
+
+def sort_order_of(engine: Engine, frame: Frame, keys: Sequence[SortKey]) -> Column:
+    """Give the frame's row numbers in stable sorted order. The key columns hold no nulls."""
+    return engine.sort_order([frame[key.column] for key in keys], [key.descending for key in keys])
 
 
 def concat_frames(engine: Engine, frames: Sequence[Frame]) -> Frame:

@@ -16,9 +16,9 @@ from gpu_etl.io.commit import MANIFEST, commit, read_marker
 from gpu_etl.io.files import refuse_reading_back
 from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.projection import with_dtypes
+from gpu_etl.plan.view import View
 from gpu_etl.runtime.fit import fit
-from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.projection import with_dtypes
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.saved import warn_of_unsaved_code

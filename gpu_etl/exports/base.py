@@ -11,7 +11,7 @@ from gpu_etl.exports.rows import Rows
 from gpu_etl.io.location import Location
 from gpu_etl.ops.base import Operator
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime.reorder import Grouping
+from gpu_etl.plan.physical import RowGrouping
 from gpu_etl.schema import Schema
 from gpu_etl.validation import Options
 
@@ -85,7 +85,7 @@ class Trainer(Options, ABC):
         """Once the ids are fitted and renumbered."""
         return fields
 
-    def grouping(self, fields: Sequence[Field], columns: Columns) -> Grouping | None:
+    def grouping(self, fields: Sequence[Field], columns: Columns) -> RowGrouping | None:
         return None
 
     @property

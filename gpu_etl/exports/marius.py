@@ -26,7 +26,7 @@ from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import SpreadIds
 from gpu_etl.plan.columns import Columns
 from gpu_etl.plan.expressions import Call
-from gpu_etl.runtime.reorder import Grouping
+from gpu_etl.plan.physical import RowGrouping
 from gpu_etl.stats.table import Probe, Table
 
 NODE, RELATION = "node", "relation"
@@ -77,7 +77,7 @@ class Marius(Trainer):
         """With one relation, Marius reads two columns."""
         return [f for f in fields if f.role == NODE or (columns[f.source].schema.table_size or 0) > 1]
 
-    def grouping(self, fields: Sequence[Field], columns: Columns) -> Grouping | None:
+    def grouping(self, fields: Sequence[Field], columns: Columns) -> RowGrouping | None:
         size = partition_size(columns[fields[0].source].schema.table_size or 0, self.partitions)
         return _Buckets(fields[0].name, fields[-1].name, self.partitions, size) if self.partitions > 1 else None
 

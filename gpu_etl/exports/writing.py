@@ -18,12 +18,13 @@ from gpu_etl.io.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
 from gpu_etl.io.part_writer import Part, write_file
 from gpu_etl.io.source import Source
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
 from gpu_etl.runtime.collect import count_rows
-from gpu_etl.runtime.passes import DerivedSource, View
+from gpu_etl.runtime.passes import DerivedSource
 from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context
-from gpu_etl.runtime.tables import shipped
+from gpu_etl.runtime.tables import broadcast_tables
 from gpu_etl.runtime.watchers import Watcher
 from gpu_etl.runtime.write import Demands, write
 from gpu_etl.schema import schema_from_json
@@ -128,7 +129,7 @@ def _export(
     details: Mapping[str, Any],
     watcher: Watcher | None,
 ) -> Contents:
-    fitted = shipped(View(next(iter(views.values())).source, transforms=(fitted,)), runner).transforms[0]
+    fitted = broadcast_tables(View(next(iter(views.values())).source, transforms=(fitted,)), runner).transforms[0]
     columns = fitted.plan().outputs
     fields = trainer.final_fields(fields, columns)
     demands = Demands(partial(shaped, fields, trainer.name), trainer.grouping(fields, columns), trainer.least_files)

@@ -10,8 +10,8 @@ from gpu_etl.job.inputs import Inputs
 from gpu_etl.job.lease import WORK_FOLDER
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import describe
+from gpu_etl.plan.projection import with_dtypes
 from gpu_etl.runtime.clusters import planned
-from gpu_etl.runtime.projection import with_dtypes
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
     fitted = Extent(
         *map(sum, zip(*(astuple(extents[name]) for name in (extents if file.split else file.fit_on)), strict=True))
     )
-    tasks, scratch = forecast(inputs, list(extents.values()), fitted, resources, file.output)
+    expected = forecast(file, inputs, list(extents.values()), fitted, resources)
     passes = [
         [
             {"statistic": kind, "columns": abbreviate(" + ".join(item.key.columns) for item in items)}
@@ -52,7 +52,8 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
         "files": file.output.files,
         "shuffle": str(file.output.shuffle),
         "cluster": where,
-        "tasks": tasks,
-        "scratch_bytes": scratch,
+        "nodes": [{"node": node.describe(), **cost._asdict()} for node, cost in expected.nodes],
+        "tasks": expected.total.tasks,
+        "scratch_bytes": expected.total.scratch_bytes,
         "work_dir": str(file.work_dir or file.out / WORK_FOLDER),
     }

@@ -1,33 +1,40 @@
-"""How many tasks and how much scratch space a job may take, from its files' sizes and a sample.
+"""How many tasks and how much scratch space a job may take, from its plan, its files' sizes and a sample.
 
 It errs on the high side: values are taken to stay as varied as they are in the sample, however many rows follow.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from gpu_etl.config.workflow_file import WorkflowFile
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import frame_rows
+from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu.text import count_lines
 from gpu_etl.errors import DataError, RowFault
-from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Restart
 from gpu_etl.io.text_partition import CHUNK_CODEC, WholeText
 from gpu_etl.job.inputs import Inputs
-from gpu_etl.ops.row_work import Keyed
-from gpu_etl.plan.columns import schema_of
+from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Evaluator, reads
-from gpu_etl.plan.stages import Gathering
-from gpu_etl.runtime.exchange import frame_bytes
-from gpu_etl.runtime.passes import View, part_size_of
-from gpu_etl.runtime.reorder import row_bytes
+from gpu_etl.plan.lowering import Limits, RowOrder, lower
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.view import View
+from gpu_etl.runtime.nodes.row_order import MOST_BLOCKS
+from gpu_etl.runtime.nodes.sort import ID_BYTES
+from gpu_etl.runtime.passes import part_size_of
 from gpu_etl.runtime.resources import Resources, shard_count
-from gpu_etl.stats.base import KeyedStatistic, Place
-from gpu_etl.stats.table import lookup_bytes
+from gpu_etl.shuffle.blocks import frame_bytes
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Place
+from gpu_etl.stats.quantiles import Quantiles
+from gpu_etl.stats.table import Table
 
 SAMPLE_BYTES = 1 << 22
 
@@ -51,6 +58,11 @@ class _Keys:
     distinct: float  # per row
     width: float  # the bytes of a value and its count
     most: int | None
+
+    def as_result(self, input_rows: int) -> Fitted:
+        rows = max(1, int(min(input_rows * self.distinct, self.most or math.inf)))
+        chunk = _EstimatedChunk(rows, max(0, int(rows * (self.width - 16))))
+        return Fitted({"values": input_rows or 1, "nulls": 0}, Table([chunk]))
 
 
 def extent_of(view: View, resources: Resources) -> Extent:
@@ -82,64 +94,97 @@ def extent_of(view: View, resources: Resources) -> Extent:
     return extent
 
 
-def forecast(
-    inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources, output: ExportOptions
-) -> tuple[int, int]:
-    """Tasks, and bytes of scratch space at the peak."""
-    is_split, files = inputs.views is not inputs.opened, output.files
-    sampled = next(iter(inputs.opened.values())) if is_split else inputs.fit_view
-    unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
-    tasks, passing, tables = sum(extent.unpacked_files for extent in unpacked), 0.0, []
-    for gatherings in inputs.passes or [[]]:
-        keyed = [_sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)]
-        sent = [fitted.rows * keys.distinct * keys.width for keys in keyed]
-        limits = resources.shard_bytes(total := int(sum(sent))), resources.unsharded_bytes(total)
-        shards = [shard_count(size, *limits) for size in sent]
-        # Scans, their reports, merges and theirs, and as many ranges as shards.
-        tasks += 2 * min(fitted.partitions, resources.scan_tasks(fitted.weight)) + 3 * sum(shards)
-        merged = sum(
-            min(size, count * (keys.most or size) * keys.width)
-            for keys, size, count in zip(keyed, sent, shards, strict=True)
-            if count > 1
-        )
-        passing = max(passing, sum(sent) + merged if sum(sent) > resources.exchange_allowance(1) or merged else 0)
-        for keys, count in zip(keyed, shards, strict=True):
-            rows = int(min(fitted.rows * keys.distinct, keys.most or float("inf")))
-            tables.append((lookup_bytes(rows, int(rows * (keys.width - 16))), rows, keys, count))
+class Cost(NamedTuple):
+    tasks: int = 0
+    scratch_bytes: int = 0
 
-    room, large = resources.table_budget, []
-    for table in sorted(tables, key=lambda table: table[0]):
-        if (room := room - table[0]) < 0:
-            large.append(table)
-    dealt = (
-        row_bytes(schema_of(inputs.plan.outputs)) + 8
-        if output.shuffle == "full" or (output.options or {}).get("partitions")
-        else 0
-    )
-    for extent in [*extents] * (len(inputs.views) if is_split else 1):
-        tasks += (
-            3 * resources.scan_tasks(extent.weight) * bool(dealt) + 2 * extent.rows * dealt // resources.sorting_budget
-        )
-        short = min(extent.partitions, resources.short_tasks(extent.weight))
-        tasks += short + (min(files, extent.partitions) if files else short)  # with a pass that counts rows
-        if large:
-            scans = min(extent.partitions, resources.scan_tasks(extent.weight))
-            tasks += scans + 2 * max(scans, 4 * resources.threads)
-            tasks += sum(
-                count + max(resources.table_shards(size), 2 * resources.threads) for size, _, _, count in large
-            )
-            # The tables once more; and for each key itself, its place, and its id twice.
-            passing = max(
-                passing, sum(rows * k.width + extent.rows * k.per_row * (k.width + 12) for _, rows, k, _ in large)
-            )
-    shuffled = dealt * max(extent.rows for extent in extents)
-    if keyed_stages := sum(isinstance(stage.work, Keyed) for stage in inputs.plan.stages):  # rows in, and results out
-        weight = max(extent.weight for extent in extents)
-        tasks += (
-            keyed_stages * len(extents) * (resources.scan_tasks(weight) + 2 * weight // resources.sorting_budget + 1)
-        )
-        shuffled += 2 * weight * keyed_stages
-    return tasks, sum(extent.unpacked_bytes for extent in unpacked) + int(passing) + shuffled
+
+class Forecast(NamedTuple):
+    nodes: list[tuple[physical.Node, Cost]]  # of the plan that writes the largest input, from its scan up
+    total: Cost  # with the scratch space at its peak
+
+
+@dataclass(frozen=True)
+class _EstimatedChunk:
+    """Stands for a table that has yet to be fitted."""
+
+    rows: int
+    text_bytes: int
+
+    def frames(self, rows: int) -> Iterator[Frame]:
+        raise AssertionError("a forecast reads no table")
+
+
+def forecast(
+    file: WorkflowFile, inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources
+) -> Forecast:
+    sampled = next(iter(inputs.opened.values())) if file.split else inputs.fit_view
+    unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
+    passes, estimates = [], dict[StatisticKey, Fitted]()
+    for gatherings in inputs.passes or [[]]:
+        keys = {item.key: _sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)}
+        passes.append(_cost_of_pass(list(keys.values()), fitted, resources))
+        estimates |= {key: own.as_result(fitted.rows) for key, own in keys.items() if key.kind != Quantiles.kind}
+
+    nodes = list(physical.nodes_of(_plan_to_write(file, inputs, estimates, resources)))[::-1]
+    written = [*extents] * (len(inputs.views) if file.split else 1)
+    costs = [[_cost_of_node(node, extent, resources, file.output.files) for node in nodes] for extent in written]
+    largest = max(costs, key=lambda own: sum(cost.scratch_bytes for cost in own))
+    tasks = sum(cost.tasks for cost in chain(passes, *costs)) + sum(extent.unpacked_files for extent in unpacked)
+    peak = max(sum(cost.scratch_bytes for cost in largest), *(cost.scratch_bytes for cost in passes))
+    total = Cost(tasks, peak + sum(extent.unpacked_bytes for extent in unpacked))
+    return Forecast(list(zip(nodes, largest, strict=True)), total)
+
+
+def _cost_of_pass(keyed: Sequence[_Keys], extent: Extent, resources: Resources) -> Cost:
+    sent = [extent.rows * keys.distinct * keys.width for keys in keyed]
+    total = int(sum(sent))
+    shards = [shard_count(size, resources.shard_bytes(total), resources.unsharded_bytes(total)) for size in sent]
+    sharded = [(keys, size, count) for keys, size, count in zip(keyed, sent, shards, strict=True) if count > 1]
+    merged = int(sum(min(size, count * (keys.most or size) * keys.width) for keys, size, count in sharded))
+    # Scans and their reports, merges and theirs, and as many ranges as shards.
+    tasks = 2 * min(extent.partitions, resources.scan_tasks(extent.weight)) + 3 * sum(shards)
+    return Cost(tasks, total + merged if total > resources.exchange_allowance(1) or merged else 0)
+
+
+def _plan_to_write(
+    file: WorkflowFile, inputs: Inputs, estimates: Mapping[StatisticKey, Fitted], resources: Resources
+) -> physical.Node:
+    """Lower the workflow as the job will, with tables of the estimated sizes."""
+    view, output = next(iter(inputs.views.values())), file.output
+    is_reordered = output.shuffle == "full" or (output.options or {}).get("partitions")
+    order = RowOrder(None if output.shuffle == "none" else output.seed, None) if is_reordered else None
+    estimated = file.fitted or replace(inputs.checked, results=estimates)
+    try:
+        projection, table_bytes = Projection.of(replace(view, transforms=(estimated,))), resources.table_budget
+    except DataError:  # the estimates are high, and may be more ids than their type holds
+        return lower(Projection.of(replace(view, transforms=(inputs.checked,))), Limits(), order)
+    return lower(projection, Limits(table_bytes=table_bytes), order)
+
+
+def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, files: int | None) -> Cost:
+    map_tasks = min(extent.partitions, resources.scan_tasks(extent.weight))
+    second_hop = MOST_BLOCKS if extent.partitions > MOST_BLOCKS else 0
+    match node:
+        case physical.Exchange() | physical.Sort():
+            nbytes = extent.rows * (node.row_bytes + ID_BYTES)
+            return Cost(map_tasks + 2 * nbytes // resources.sorting_budget + 1, nbytes)
+        case physical.Window() | physical.Aggregate():
+            return Cost(0, extent.rows * (node.row_bytes + ID_BYTES))
+        case physical.Restore():
+            return Cost(second_hop)
+        case physical.Join(lookups=lookups):
+            sizes = {own.function.used: own.function.memory_bytes for own in lookups.values()}
+            shards = sum(max(resources.table_shards(size), resources.threads) for size in sizes.values())
+            # Each key goes out with its row's id, and its result comes back with it.
+            keys_bytes = extent.rows * len(lookups) * 4 * ID_BYTES
+            return Cost(map_tasks + 2 * shards + second_hop, sum(table.nbytes for table in sizes) + keys_bytes)
+        case physical.Fold():
+            return Cost(3 * map_tasks)  # the passes that tell the fitted rows from others
+        case physical.Project():
+            short = min(extent.partitions, resources.short_tasks(extent.weight))
+            return Cost(short + (min(files, extent.partitions) if files else short))  # with a pass that counts rows
+    return Cost()
 
 
 def _sampled(item: Gathering, view: View) -> _Keys:

@@ -18,11 +18,11 @@ from gpu_etl.names import suggest
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
+from gpu_etl.plan.projection import Projection, with_dtypes
 from gpu_etl.plan.stages import Gathering
 from gpu_etl.plan.trials import Types
+from gpu_etl.plan.view import View, expecting_types
 from gpu_etl.runtime.fit import plan_fit
-from gpu_etl.runtime.passes import View, expecting_types
-from gpu_etl.runtime.projection import Projection, with_dtypes
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.splits import Split
 from gpu_etl.runtime.update import to_update
@@ -38,6 +38,7 @@ class Inputs:
     fit_view: View
     plan: Plan  # before the fit
     passes: Sequence[Sequence[Gathering]]
+    checked: FittedGraph  # the workflow, with no statistics unless it was fitted before
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 
 
@@ -79,7 +80,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     elif file.checks.min_match_rate is None:
         with file.document.at("fitted"):
             refuse_saved_labels(plan, labels)
-    return Inputs(opened, views, fit_view, plan, passes, labels)
+    return Inputs(opened, views, fit_view, plan, passes, checked, labels)
 
 
 def _overrides(file: WorkflowFile, output: str) -> Overrides:

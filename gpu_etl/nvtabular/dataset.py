@@ -25,8 +25,9 @@ from gpu_etl.nvtabular.utils import set_dask_client
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
 from gpu_etl.ops.row_work import Grouping
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.projection import Projection
 from gpu_etl.runtime import passes
-from gpu_etl.runtime.projection import Projection
+from gpu_etl.runtime.executor import prepare
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.write import Demands, WriteOptions
 from gpu_etl.validation import Names, Positive, validate
@@ -119,7 +120,7 @@ class Dataset(dataset.Dataset):
     @property
     def npartitions(self) -> int:
         def count(runner: Runner) -> int:
-            return len(Projection.of(self._view).partitions(self._view, runner)[0])
+            return len(prepare(Projection.of(self._view), self._view, runner, quiet=True).partitions)
 
         return passes.restarting(self._view.source, Runner(), count)
 

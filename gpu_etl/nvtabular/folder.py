@@ -17,8 +17,8 @@ from gpu_etl.io.part_writer import write_file
 from gpu_etl.names import repeated, suggest
 from gpu_etl.nvtabular.schema_files import schema_texts
 from gpu_etl.plan.columns import rows_of
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import passes
-from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
 
 KEYSET_STEP = 1 << 22

@@ -1,14 +1,15 @@
 """Operators that fit figures for each key, and look them up."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
 from gpu_etl.dtypes import FLOATS
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Compute, Engine
+from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.host import keyed_sums
 from gpu_etl.engines.host.tuples import JOINED
 from gpu_etl.engines.steps import Cast, Finite, Round, Step
@@ -32,8 +33,8 @@ from gpu_etl.ops.constants import Float32, Number
 from gpu_etl.ops.row_work import Folding
 from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.content import OrderedContent
-from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
-from gpu_etl.stats.table import Table, TableUser
+from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures, with_null_key
+from gpu_etl.stats.table import KeyedLookup, ShardLookup, Table
 from gpu_etl.validation import Seed, Words, checked_by
 
 _LATER = "split_out", "split_every", "cat_cache", "out_path", "on_host", "name_sep", "tree_width"
@@ -117,17 +118,17 @@ class JoinGroupby(Operator):
     ) -> Iterator[tuple[list[str], Compute, str, str]]:
         """Each with the end of its name, the type that it is found in, and the type that it is given in."""
         if "count" in self.stats:
-            yield ["count"], _Figure(figures, 0, "count", ""), "int64", "int32"
+            yield ["count"], _Figure(figures, 0, "count", "", "int64"), "int64", "int32"
         for number, column in enumerate(summed):
             whole = ("float64", column.dtype) if column.dtype in FLOATS else ("int64", "int64")
             types = {"sum": whole, "min": (column.dtype, column.dtype), "max": (column.dtype, column.dtype)}
             for name in (name for name in self.stats if name != "count"):
                 found, dtype = types.get(name, ("float64", "float32"))
-                yield [column.name, name], _Figure(figures, number, name, column.dtype), found, dtype
+                yield [column.name, name], _Figure(figures, number, name, column.dtype, found), found, dtype
 
 
 @dataclass(frozen=True)
-class _ByKey(TableUser):
+class _ByKey(KeyedLookup):
     figures: KeyFigures
     column: int
 
@@ -135,11 +136,35 @@ class _ByKey(TableUser):
     def used(self) -> Table:
         return self.figures.used
 
+    @property
+    def memory_bytes(self) -> int:
+        return self.figures.memory_bytes
+
+    rows_to_shard = staticmethod(keyed_sums.without_null_key)
+
+    def for_shards(self) -> ShardLookup:
+        return partial(self.refitted(None)._on_shard, self.figures.null_key_rows())
+
+    def _on_shard(self, null_key_rows: Frame, shard: Table) -> Compute:
+        return self.refitted(with_null_key(shard, null_key_rows))
+
+    def refitted(self, table: Table | None) -> Self:
+        """Give the same function of another table of sums."""
+        return replace(self, figures=replace(self.figures, table=table))
+
+    @abstractmethod
+    def __call__(self, engine: Engine, key: Column) -> Column: ...
+
 
 @dataclass(frozen=True)
 class _Figure(_ByKey):
     label: str
-    dtype: str
+    dtype: str  # of the summed column
+    found_dtype: str
+
+    @property
+    def result_dtype(self) -> str:
+        return self.found_dtype
 
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
         return self.figures.prepared(engine, (self.column, self.label), self._values)
@@ -225,14 +250,23 @@ class _Encoding(_ByKey):
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
         return self.figures.prepared(engine, (self.column, self.smoothing, self.mean), self._values)
 
-    def __call__(self, engine: Engine, key: Column, folds: Any = None) -> Column:
+    @property
+    def result_dtype(self) -> str:
+        return "float64"
+
+    def for_shards(self) -> ShardLookup:
+        if self.mean is None:  # no shard can tell the mean of all rows
+            return replace(self, mean=self.figures.overall().mean(self.column)).for_shards()
+        return super().for_shards()
+
+    def __call__(self, engine: Engine, key: Column, folds: Column | None = None) -> Column:
+        """A row with no fold gets the statistics of all folds, which come after those of each."""
         numbers, values = self.prepare(engine)
         width = len(self.figures.figures().keys) + 2
-        starts = width * self.figures.folds if folds is None else engine.arrays.asarray(width * folds)
+        starts = width * self.figures.folds
+        if folds is not None:
+            starts = engine.arrays.where(engine.validity(folds), engine.words(folds) * width, starts)
         return engine.take(values, engine.from_words(engine.words(numbers(key)) + starts, "int64"))
-
-    def refitted(self, table: Table | None) -> "_Encoding":
-        return replace(self, figures=replace(self.figures, table=table))
 
     def _values(self) -> Column:
         try:
@@ -241,7 +275,9 @@ class _Encoding(_ByKey):
             raise DataError("TargetEncoding's sums overflow float64. Clip or scale the target first.") from None
 
 
-def _fold_numbers(engine: Engine, key: Column, folds: Any = None) -> Column:
-    host = host_engine()
-    numbers = host.arrays.full(len(key), -1) if folds is None else folds
-    return engine.from_arrow(host.from_words(numbers, "uint8", numbers >= 0))
+def _fold_numbers(engine: Engine, key: Column, folds: Column | None = None) -> Column:
+    if folds is None:
+        return engine.from_words(
+            engine.arrays.zeros(len(key), "int64"), "uint8", engine.arrays.full(len(key), False, "bool")
+        )
+    return engine.from_words(engine.words(folds), "uint8", engine.validity(folds))

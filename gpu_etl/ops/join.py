@@ -80,12 +80,13 @@ class JoinExternal(Operator):
                     f"JoinExternal's table and its input both have '{column.name}'. Leave one out with columns_ext, "
                     "or put a Rename before it."
                 )
-        work = Selecting("JoinExternal", self.on, index.choose) if repeats or index.is_inner else None
+        work = Selecting("JoinExternal", self.on, index.choose, count_copies=index.count_rows if repeats else None)
+        rows = work if repeats or index.is_inner else None
         how: dict[str, Any] = {"gives": "matches"} if repeats else {"compute": index, "others": self.on[1:]}
         joined = [
-            Output(c, self.on[0], rows=work, then=[_Take(self.df_ext, c.name)], from_table=True, **how) for c in added
+            Output(c, self.on[0], rows=rows, then=[_Take(self.df_ext, c.name)], from_table=True, **how) for c in added
         ]
-        return passed_on(flatten(inputs), work) + joined
+        return passed_on(flatten(inputs), rows) + joined
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,12 @@ class _Take:
     table: Table
     name: str
     label = "take"
+
+    @property
+    def row_bytes(self) -> int:
+        """A row is taken to match an average row of the table. Its value is held once more while it is written."""
+        column_bytes = self.table.derived(("bytes", self.name), lambda: self.table.whole()[self.name].nbytes)
+        return 2 * column_bytes // max(1, self.table.rows)
 
     def __call__(self, engine: Engine, rows: Column) -> Column:
         values = self.table.column(engine, self.name, lambda: with_null_row(self.table.whole()[self.name]))

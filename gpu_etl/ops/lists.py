@@ -16,6 +16,7 @@ from gpu_etl.stats.extremes import Lengths
 from gpu_etl.validation import one_of
 
 VALUE_COUNT = "value_count"
+_PADDING_BYTES = 64
 PAD_VALUE = "pad_value"  # a property, so that the padding is still known when an output is read back
 MAX_PADDED_LENGTH = 100_000
 _Index = Annotated[int, Field(gt=-(2**31), lt=2**31)]
@@ -105,6 +106,11 @@ class _Slice:
     dtype: str
     value: Any
     label = "slice"
+
+    @property
+    def row_bytes(self) -> int:
+        """Padding works on several words for each element that it gives."""
+        return _PADDING_BYTES * (self.op._longest or 0) if self.op.pad else 0
 
     def __call__(self, engine: Engine, column: Column) -> Column:
         op, lists = self.op, portable.sliced_lists(engine, column, *self.op._bounds)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.base import Compute, Engine, Frame
 from gpu_etl.stats.content import Content
 
 
@@ -15,6 +15,7 @@ class Selecting:
     sources: tuple[str, ...]
     choose: Callable[[Engine, Frame], Frame]
     is_lenient: bool = False  # it can do without a label that the data lacks
+    count_copies: Compute | None = None  # if it repeats rows: from its sources, about how often it gives each
 
 
 @dataclass(frozen=True, eq=False)

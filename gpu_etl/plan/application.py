@@ -4,20 +4,21 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.dtypes import HEX, INTEGERS, NUMBERS
+from gpu_etl.dtypes import FLOATS, HEX, INTEGERS, NUMBERS
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.engines.host.tuples import JOINED, KEY_UNLESS_NULL
 from gpu_etl.errors import WorkflowError
 from gpu_etl.io.partition import ReadType
 from gpu_etl.names import suggest
 from gpu_etl.ops.base import Operator, Output, Parent
-from gpu_etl.ops.row_work import Folding, Keyed, RowWork, Selecting
+from gpu_etl.ops.row_work import Folding, Grouping, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
 from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
-from gpu_etl.plan.stages import Gathering, Product, Rows, Stage, StatisticKey, scheduled
+from gpu_etl.plan.stages import GROUP_KEY, Gathering, Product, Rows, Stage, StatisticKey, scheduled
 from gpu_etl.schema import ColumnSchema, type_label
 from gpu_etl.stats.base import Fitted, Statistic
 
@@ -202,13 +203,23 @@ class Application:
         inputs = {name: self._columns[name].expression for name in names}
         if isinstance(work, Keyed):
             inputs |= {name: self._sort_key(name) for name in names if name not in work.sources[: work.keys]}
+            inputs[GROUP_KEY] = self._group_key(work)
         return Stage(
             work, inputs, self.rows.stages, {}, content, known.totals if known else {}, self._first_rows.stages
         )
 
+    def _group_key(self, work: Keyed) -> Expression:
+        """Give the one column that rows are grouped by. It is null for a row that has no group."""
+        first, *others = [self._columns[name] for name in work.sources[: work.keys]]
+        rest = tuple(column.expression for column in others)
+        if isinstance(work, Grouping) and work.keeps_null_keys:
+            return Call(first.expression, JOINED, rest)
+        is_own_key = not others and first.schema.dtype not in FLOATS
+        return first.expression if is_own_key else Call(first.expression, KEY_UNLESS_NULL, rest)
+
     def _sort_key(self, name: str) -> Expression:
         expression, order = self._columns[name].expression, self.text_order(name)
-        return Call(expression, OnHost("the order of text", order.sort_keys)) if order else expression
+        return Call(expression, OnHost("the order of text", order)) if order else expression
 
     def _bound(self, output: Output) -> Bound:
         columns = [self._columns[name] for name in (output.source, *output.others)]

@@ -1,6 +1,7 @@
 """How a column is computed from a partition's columns."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from gpu_etl.io.partition import ReadType
 from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
 from gpu_etl.stats.base import together
 from gpu_etl.stats.table import Probe
+
+WORD_BYTES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,48 +113,85 @@ def goes_by_row(expressions: Iterable[Expression]) -> bool:
     return not any(isinstance(function, Applied) for function in functions)
 
 
-class Evaluator:
-    """Computes expressions over one batch of rows, whose strings may be coded. Raises RowFault."""
+def are_same(first: Expression, second: Expression) -> bool:
+    """Tell whether two expressions compute the same, though different operators may have made them."""
+    if isinstance(first, Read) or isinstance(second, Read):
+        return isinstance(first, Read) and isinstance(second, Read) and vars(first) == vars(second)
+    if first is second:
+        return True
+    first_work, second_work = (own.function if isinstance(own, Call) else own.steps for own in (first, second))
+    given = arguments(first), arguments(second)
+    return first_work == second_work and len(given[0]) == len(given[1]) and all(map(are_same, *given))
 
-    def __init__(self, engine: Engine, frame: Frame) -> None:
+
+def count_uses(wanted: Collection[Expression]) -> Counter[Expression]:
+    """Count how often each expression is needed, if each of the wanted ones is asked for once."""
+    return Counter([*wanted, *(argument for part in bases(*wanted) for argument in arguments(part))])
+
+
+def estimate_row_bytes(wanted: Collection[Expression]) -> int:
+    """Estimate the memory that one row takes while these are computed."""
+    return WORD_BYTES * len(wanted) + estimate_extra_bytes(wanted)
+
+
+def estimate_extra_bytes(wanted: Collection[Expression]) -> int:
+    """Add up the `row_bytes` of the functions that give more than one word a row, as padding does."""
+    return sum(getattr(part.function, "row_bytes", 0) for part in bases(*wanted) if isinstance(part, Call))
+
+
+class Evaluator:
+    """Computes expressions over one batch of rows, whose strings may be coded. Raises RowFault.
+
+    `uses` counts how often each expression will be needed. Its column is kept until then, and no longer.
+    """
+
+    def __init__(self, engine: Engine, frame: Frame, uses: Counter[Expression] | None = None) -> None:
         self._engine, self._frame = engine, dict(frame)
-        self._bases: dict[Expression, Column] = {}
+        self._uses_left = Counter(uses)
+        self._kept: dict[Expression, Column] = {}
         # Two outputs may share the start of a chain, and what it counts must be counted once.
-        self._counted: dict[NonFinite, int] = {}
+        self._nonfinite: dict[NonFinite, int] = {}
 
     def frame(self, expressions: Mapping[str, Expression], findings: Findings) -> Frame:
+        """Compute these columns, and add what they have counted to the findings."""
+        self._uses_left = self._uses_left or count_uses(expressions.values())
         frame = {name: self.column(expression) for name, expression in expressions.items()}
-        for finding, count in self._counted.items():
+        for finding, count in self._nonfinite.items():
             findings.add(finding, count)
         return frame
-
-    def keep(self, expressions: Iterable[Expression]) -> None:
-        """So that they are computed only once."""
-        self._bases.update((own, self.column(own)) for own in expressions if not isinstance(own, Read))
 
     def column(self, expression: Expression, takes_coded: bool = False) -> Column:
         if isinstance(expression, Read):
             if not takes_coded:
                 self._frame[expression.name] = self._engine.decoded(self._frame[expression.name])
             return self._frame[expression.name]
-        if expression in self._bases:
-            return self._bases[expression]
-        self.keep(given := arguments(expression))
-        function = expression.function if isinstance(expression, Call) else None
-        base, *others = (self.column(own, function is together or isinstance(function, Probe)) for own in given)
-        if isinstance(expression, Call):
-            if not isinstance(result := expression.function(self._engine, base, *others), Counted):
-                return result
-            if result.nonfinite and expression.blame:
-                self._counted[NonFinite(expression.blame.column, expression.blame.operator)] = result.nonfinite
-            return result.column
+        if expression not in self._uses_left:
+            self._uses_left.update(count_uses([expression]))
+        column = self._kept.pop(expression) if expression in self._kept else self._compute(expression)
+        self._uses_left[expression] -= 1
+        if self._uses_left[expression] > 0:
+            self._kept[expression] = column
+        return column
+
+    def _compute(self, expression: Chain | Call) -> Column:
+        if isinstance(expression, Chain):
+            return self._apply_steps(expression, self.column(expression.base))
+        takes_coded = expression.function is together or isinstance(expression.function, Probe)
+        result = expression.function(self._engine, *[self.column(own, takes_coded) for own in arguments(expression)])
+        if not isinstance(result, Counted):
+            return result
+        if result.nonfinite and expression.blame:
+            self._nonfinite[NonFinite(expression.blame.column, expression.blame.operator)] = result.nonfinite
+        return result.column
+
+    def _apply_steps(self, chain: Chain, base: Column) -> Column:
         try:
-            column, counts = self._engine.apply_steps(base, expression.dtype, expression.steps)
+            column, counts = self._engine.apply_steps(base, chain.dtype, chain.steps)
         except StepFault as fault:
-            raise explain_fault(fault, expression.dtype, expression.steps, expression.blames) from None
-        for blame, count in zip(expression.blames, counts, strict=True):
+            raise explain_fault(fault, chain.dtype, chain.steps, chain.blames) from None
+        for blame, count in zip(chain.blames, counts, strict=True):
             if count:
-                self._counted[NonFinite(blame.column, blame.operator)] = count
+                self._nonfinite[NonFinite(blame.column, blame.operator)] = count
         return column
 
 

@@ -16,6 +16,8 @@ from gpu_etl.ops.row_work import Grouping, RowWork, Selecting
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
 from gpu_etl.stats.base import Statistic, Totals
 
+GROUP_KEY = "\0key"  # among the inputs of keyed work
+
 
 class StatisticKey(NamedTuple):
     node: int

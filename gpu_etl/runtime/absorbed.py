@@ -12,12 +12,13 @@ from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.names import abbreviate, counted
 from gpu_etl.plan.stages import Gathering
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.fit import run_pass
-from gpu_etl.runtime.passes import DerivedSource, View
+from gpu_etl.runtime.nodes.wrapper import Wrapper
+from gpu_etl.runtime.passes import DerivedSource
 from gpu_etl.runtime.reporting import reporter
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.selected import Wrapper
 from gpu_etl.stats.base import Totals
 from gpu_etl.stats.content import Content, Segments, files_of, find_among
 from gpu_etl.stats.row_sample import Comparison, Positions, sample_of, with_sample

@@ -1,7 +1,7 @@
 """Bringing transformed rows to the caller, as one frame or as a lazy Dask frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,60 +13,57 @@ from gpu_etl.findings import Findings
 from gpu_etl.io.frames import ARROW, Output, as_kind_of, output_for
 from gpu_etl.io.partition import Partition
 from gpu_etl.plan.columns import Columns, rows_of
+from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import scheduled
-from gpu_etl.runtime import joins, lookups, passes, row_stages
+from gpu_etl.plan.view import View
+from gpu_etl.runtime import joins, passes
 from gpu_etl.runtime.clusters import own_memory
-from gpu_etl.runtime.passes import View, computed
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.executor import Prepared, execute, prepare, with_restarts
+from gpu_etl.runtime.nodes.filter import filtered
+from gpu_etl.runtime.nodes.join import for_few_rows
+from gpu_etl.runtime.passes import computed
 from gpu_etl.runtime.pieces import ALL_ROWS, Enough, Piece, Reading
-from gpu_etl.runtime.projection import Projection
-from gpu_etl.runtime.reporting import collected_warnings, report
+from gpu_etl.runtime.reporting import report
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.selected import selected
 from gpu_etl.runtime.stage import Context, Run
-from gpu_etl.runtime.tables import shipped
 
 HEAD_BYTES = 1 << 20
 
 
 def collect(view: View, runner: Runner, output: Output = ARROW, shape: Callable[[Columns], Columns] = dict) -> Any:
-    view = shipped(view, runner)
+    """Give all of a view's rows as one frame."""
 
-    def attempt(runner: Runner) -> Any:
+    def attempt(view: View, runner: Runner) -> Any:
         projection = Projection.of(view, None, shape)
         joins.check_matches(view, runner)
-        return gathered(projection, view, runner, output)
+        return execute(projection, FrameSink(output), view, runner)
 
-    return passes.restarting(view.source, runner, attempt)
-
-
-def gathered(projection: Projection, view: View, runner: Runner, output: Output = ARROW) -> Any:
-    projection, partitions, earlier = _prepared(projection, view, runner)
-    work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
-    weight = passes.total_weight(partitions)
-    results = runner.map(_collect, (projection, output), work, f"transform {view.name}", weight)
-    runner.clear()
-    with collected_warnings():
-        report(earlier)
-        report(*(found for _, found in results))
-    return output.concat([part for part, _ in results], projection.schema)
+    return with_restarts(view, runner, attempt)
 
 
-def _prepared(projection: Projection, view: View, runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
-    partitions, findings = projection.partitions(view, runner)
-    projection, partitions, more = projection.within_memory(view, partitions, runner)
-    findings.update(more)
-    return replace(projection, stages=()), partitions, findings
+@dataclass(frozen=True)
+class FrameSink:
+    """Brings the rows to the calling process, as one frame."""
+
+    output: Output = ARROW
+
+    is_durable = True
+
+    def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Any:
+        runs = passes.short_runs(partitions, execution.runner)
+        results = execution.map_runs(collect_rows, (projection, self.output), runs, "transform")
+        execution.add_diagnostics(*(found for _, found in results))
+        return self.output.concat([part for part, _ in results], projection.schema)
 
 
 def count_rows(view: View, runner: Runner) -> int:
-    view = shipped(view, runner)
+    def attempt(view: View, runner: Runner) -> int:
+        no_columns = Projection({}, scheduled(rows_of(view.columns()).stages, ()))
+        partitions = prepare(no_columns, view, runner, quiet=True).partitions
+        return sum(partition.rows or 0 for partition in passes.counted(partitions, runner, view.name))
 
-    def attempt(runner: Runner) -> int:
-        stages = scheduled(rows_of(view.columns()).stages, ())
-        partitions = passes.counted(row_stages.prepared(stages, {}, view, runner)[0], runner, view.name)
-        return sum(partition.rows or 0 for partition in partitions)
-
-    return passes.restarting(view.source, runner, attempt)
+    return with_restarts(view, runner, attempt)
 
 
 def head(view: View, rows: int) -> pa.Table:
@@ -76,10 +73,11 @@ def head(view: View, rows: int) -> pa.Table:
     def attempt(runner: Runner | None) -> pa.Table:
         projection, tables, missing = Projection.of(view), [], rows
         if runner:
-            partitions = (computed(partition) for partition in projection.partitions(view, runner)[0])
+            projection, prepared = prepare(projection, view, runner, quiet=True)
+            partitions = (computed(partition) for partition in prepared)
         else:
-            partitions = (selected(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
-        projection = projection.rewritten(lookups.for_few_rows(projection.expressions.values(), own_memory() // 4))
+            partitions = (filtered(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
+        projection = projection.rewritten(for_few_rows(projection.computed, own_memory() // 4))
         for partition in partitions:
             tables += _transformed(host_engine(), projection, ARROW, partition, Findings(), missing)
             if not (missing := rows - sum(map(len, tables))):
@@ -95,18 +93,17 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
     import dask.dataframe as dd
     import pandas as pd
 
-    def settle(runner: Runner) -> tuple[Projection, Sequence[Partition], Findings]:
+    def settle(runner: Runner) -> Prepared:
         """A lazy frame cannot start again, so text is checked to the end now."""
         projection = Projection.of(view)
         if view.source.format == "text":
             passes.measure(view, runner, passes.guessed(projection.source_reads))
         joins.check_matches(view, runner)
-        return _prepared(projection, view, runner)
+        return prepare(projection, view, runner)
 
     example = pd.DataFrame() if like is None else like._meta
     keeps_index = like is not None and not any(stage.changes_rows for stage in Projection.of(view).stages)
-    projection, partitions, findings = passes.restarting(view.source, runner, settle)
-    report(findings)
+    projection, partitions = passes.restarting(view.source, runner, settle)
     meta = as_kind_of(example, output_for(example).concat([], projection.schema))
     shared = dask.delayed(_Opaque((projection, example)), traverse=False)
     parts = [
@@ -146,7 +143,7 @@ def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: 
     return as_kind_of(example, output.concat(parts, projection.schema))
 
 
-def _collect(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Findings]:
+def collect_rows(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Findings]:
     parts, findings = [], Findings()
     for partition in run.partitions:
         new = _transformed(context.engine, projection, output, partition, findings)
@@ -175,5 +172,7 @@ def _transformed(
         if piece.stop == most:
             raise Enough
 
-    Reading(engine, partition, projection.reads, findings, wanted=range(most)).run(work)
+    Reading(engine, partition, projection.reads, findings, wanted=range(most), batch_rows=projection.batch_rows).run(
+        work
+    )
     return parts

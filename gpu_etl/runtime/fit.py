@@ -1,7 +1,7 @@
 """Fitting: as many passes as the statistics that depend on each other take."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 
 from gpu_etl.dtypes import in_memory
 from gpu_etl.graph import Node
@@ -10,17 +10,17 @@ from gpu_etl.names import abbreviate
 from gpu_etl.plan.application import gathering
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import rows_of
-from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types
-from gpu_etl.runtime import baseline, joins, passes, row_stages
-from gpu_etl.runtime.gather import Outcome, gather
-from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.reporting import report, warn
+from gpu_etl.plan.view import View
+from gpu_etl.runtime import baseline, joins, passes
+from gpu_etl.runtime.executor import execute, with_restarts
+from gpu_etl.runtime.gather import Gathered, StatisticsSink
+from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.tables import TableStore, shipped
+from gpu_etl.runtime.tables import TableStore
 from gpu_etl.schema import Schema
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.row_sample import SampledContent
@@ -40,13 +40,10 @@ def fit(
     graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
 ) -> FittedGraph:
     """A job profiles the fitted data as it writes it."""
-    view = shipped(view, runner)
-    return passes.restarting(
-        view.source, runner.within("fit"), lambda attempt: _fit(graph, view, attempt, store, profiled)
-    )
+    return with_restarts(view, runner.within("fit"), partial(_fit, graph, store, profiled))
 
 
-def _fit(graph: Node, view: View, runner: Runner, store: TableStore | None, profiled: bool) -> FittedGraph:
+def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
     results, types = dict[StatisticKey, Fitted](), Types()
     plan = plan_fit(graph, view, results, types)
     # The first pass reads every column in use: for the digests, and so that the fitted types hold for guessed ones.
@@ -93,28 +90,19 @@ def run_pass(
     also_read: Mapping[str, ReadType] | None = None,
     earlier: Mapping[int, Table] | None = None,
 ) -> dict[StatisticKey, Fitted]:
-    """The statistics are all of the same rows."""
-    whole, stages = passes.partitions_of(view, runner), gatherings[0].stages if gatherings else ()
-    runner = runner.within(view.source.part_size)
-
-    def gathered() -> Outcome:
-        wanted = reads(expression for item in gatherings for expression in item.inputs)
-        partitions, findings = row_stages.prepared(stages, wanted, view, runner)
-        outcome = gather(gatherings, partitions, view, runner, store, None if stages else also_read, earlier)
-        findings.update(outcome.findings)
-        return replace(outcome, findings=findings)
-
-    outcome = runner.remembered("outcome", gathered)
-    runner.clear()
-    if not stages:
-        record_rows(whole, outcome.rows)
-    report(outcome.findings)
+    """Gather statistics that are all of the same rows, in one pass."""
+    has_stages = bool(gatherings and gatherings[0].stages)
+    sink = StatisticsSink(gatherings, store, {} if has_stages else also_read or {}, earlier or {})
+    partitions = passes.partitions_of(view, runner)
+    outcome = execute(sink.projection, sink, view, runner)
+    if not has_stages:
+        record_rows(partitions, outcome.rows)
     if earlier is None:
         warn(*_empty_columns(gatherings, outcome))
     return {item.key: result for item, result in zip(gatherings, outcome.results(gatherings, runner), strict=True)}
 
 
-def _empty_columns(gatherings: Sequence[Gathering], outcome: Outcome) -> list[str]:
+def _empty_columns(gatherings: Sequence[Gathering], outcome: Gathered) -> list[str]:
     empty: dict[str, list[str]] = {}
     for item, totals in zip(gatherings, outcome.totals, strict=True):
         if totals.get("values") == 0:

@@ -13,9 +13,11 @@ from gpu_etl.errors import DataError
 from gpu_etl.io.partition import Partition
 from gpu_etl.plan.expressions import Call
 from gpu_etl.plan.stages import Gathering, Product, Stage
-from gpu_etl.runtime.gather import gather
+from gpu_etl.plan.view import View
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.gather import Gathered, StatisticsSink
 from gpu_etl.runtime.lineage import Selection
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.nodes.join import with_joins
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.content import files_of, find_among
@@ -49,7 +51,13 @@ class Resemblance(NamedTuple):
 def gather_results(
     items: Sequence[Gathering], partitions: Sequence[Partition], view: View, runner: Runner
 ) -> list[Fitted]:
-    return runner.remembered("outcome", lambda: gather(items, partitions, view, runner)).results(items, runner)
+    """Gather statistics of these partitions, on which the statistics' stages have been run already."""
+    sink, execution = StatisticsSink(items), Execution(view, runner)
+
+    def gather() -> Gathered:
+        return sink.consume(*with_joins(replace(sink.projection, stages=()), partitions, execution), execution)
+
+    return runner.remembered("gathered", gather).results(items, runner)
 
 
 def rows_by_file(partitions: Sequence[Partition]) -> dict[int, int]:

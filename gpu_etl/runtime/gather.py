@@ -1,89 +1,97 @@
-"""A pass that gathers statistics: a scan, and then a merge of those that have a row for each value."""
+"""The sink that gathers statistics: a scan, and then a merge of those that have a row for each value."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
-from gpu_etl.plan.expressions import reads
+from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Gathering
-from gpu_etl.runtime import lookups, passes
-from gpu_etl.runtime.merge import merge
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime import passes
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.merge import Merged, merge
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.scan import ScanSettings, scan
+from gpu_etl.runtime.scan import Scanned, ScanSettings, scan
 from gpu_etl.runtime.stage import Run
 from gpu_etl.runtime.tables import TableStore
+from gpu_etl.shuffle.writer import SpillPolicy
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
 from gpu_etl.stats.table import Chunk, Table
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """Once it is recorded, the pass's scratch files can go."""
+class Gathered(NamedTuple):
+    """What a pass has found, by the number of each statistic in it."""
 
-    rows: list[int]
+    rows: list[int]  # of each partition
     totals: list[Totals]
     chunks: dict[int, list[Chunk]]
-    findings: Findings
 
     def results(self, gatherings: Sequence[Gathering], runner: Runner) -> list[Fitted]:
         tables = {number: Table(chunks, runner.root.scratch) for number, chunks in self.chunks.items()}
         return [item.statistic.concluded(Fitted(self.totals[n], tables.get(n))) for n, item in enumerate(gatherings)]
 
 
-def gather(
-    gatherings: Sequence[Gathering],
-    partitions: Sequence[Partition],
-    view: View,
-    runner: Runner,
-    store: TableStore | None = None,
-    also_read: Mapping[str, ReadType] | None = None,
-    earlier: Mapping[int, Table] | None = None,
-    *,
-    verb: str = "fit",
-) -> Outcome:
-    """`earlier` has the tables that statistics continue, by their numbers in the pass. `verb` names the phase."""
-    starts = []
-    if any(item.statistic.needs_rows for item in gatherings):
-        starts = [0, *accumulate(p.rows or 0 for p in passes.counted(partitions, runner, view.name))]
-    inputs = [expression for item in gatherings for expression in item.inputs]
-    partitions, rewritten, _ = lookups.within_memory(inputs, view, partitions, runner)
-    gatherings = [replace(item, inputs=tuple(rewritten[e] for e in item.inputs), stages=()) for item in gatherings]
-    resources, weight = runner.resources, passes.total_weight(partitions)
-    runs = passes.long_runs(partitions, runner) or [Run(0, [])]
-    work: dict[Any, Sequence[Any]] = {run.key: (run,) for run in runs}
-    chunks = [(number, chunk) for number, table in (earlier or {}).items() for chunk in table.chunks]
-    tasks = min(len(chunks), runner.remembered("earlier", lambda: 4 * resources.threads)) if chunks else 0
-    work |= {("earlier", n): (Run(0, []), chunks[n::tasks]) for n in range(tasks)}
-    # A pass that is not small is worth resuming, and so leaves nothing in memory.
-    size = weight + sum(table.nbytes for table in (earlier or {}).values())
-    is_small = len(runs) <= resources.threads and size <= resources.process_memory // 4
-    hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
-    settings = ScanSettings(
-        gatherings,
-        {**(also_read or {}), **reads(rewritten.values())},
-        weight,
-        resources.counting_budget,
-        resources.shard_bytes(),
-        resources.exchange_allowance(len(work)) if hold else 0,
-        runner.scratch,
-        passes.batching_size(view, rewritten.values()),
-        starts,
-    )
-    parcels, scans = runner.produce(scan, (settings,), work, f"{verb} {view.name}", weight, hold=hold)
-    keyed = {n: item.statistic for n, item in enumerate(gatherings) if isinstance(item.statistic, KeyedStatistic)}
-    sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
-    merges = merge(keyed, sizes, parcels, runner, store, view.name, hold) if keyed else []
+@dataclass(frozen=True)
+class StatisticsSink:
+    """Gathers statistics that are all of the same rows."""
 
-    rows = [rows for scanned in scans for rows in scanned.rows]
-    outcome = Outcome(rows, [Totals() for _ in gatherings], {number: [] for number in keyed}, Findings())
-    for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
-        outcome.totals[number] = gatherings[number].statistic.merge(outcome.totals[number], more)
-    for number, chunk in (pair for merged in merges for pair in merged.chunks):
-        outcome.chunks[number].append(chunk)
-    for findings in [*(s.findings for s in scans), *(m.findings for m in merges)]:
-        outcome.findings.update(findings)
-    return outcome
+    gatherings: Sequence[Gathering]
+    store: TableStore | None = None
+    also_read: Mapping[str, ReadType] = field(default_factory=dict)  # only to see that they have their guessed types
+    earlier: Mapping[int, Table] = field(default_factory=dict)  # the tables that statistics continue, by their numbers
+    verb: str = "fit"  # names the phase
+
+    is_durable = True
+
+    @property
+    def projection(self) -> Projection:
+        """The statistics' inputs, in order."""
+        inputs = [expression for item in self.gatherings for expression in item.inputs]
+        stages = self.gatherings[0].stages if self.gatherings else ()
+        return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
+
+    def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
+        runner, name = execution.runner, execution.view.name
+        resources, weight = runner.resources, passes.total_weight(partitions)
+        starts = []
+        if any(item.statistic.needs_rows for item in self.gatherings):
+            starts = [0, *accumulate(own.rows or 0 for own in passes.counted(partitions, runner, name))]
+        runs = passes.long_runs(partitions, runner) or [Run(0, [])]
+        work: dict[Any, Sequence[Any]] = {run.key: (run,) for run in runs} | self._work_on_earlier(runner)
+        # A pass that is not small is worth resuming, and so leaves nothing in memory.
+        nbytes = weight + sum(table.nbytes for table in self.earlier.values())
+        is_small = len(runs) <= resources.threads and nbytes <= resources.process_memory // 4
+        hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
+        settings = ScanSettings(
+            [(item.statistic, len(item.inputs)) for item in self.gatherings],
+            projection,
+            {**self.also_read, **projection.reads},
+            weight,
+            resources.counting_budget,
+            resources.shard_bytes(),
+            SpillPolicy(runner.scratch, resources.exchange_allowance(len(work)) if hold else 0),
+            passes.batching_size(execution.view, projection.computed),
+            starts,
+        )
+        flushes, scans = runner.produce(scan, (settings,), work, f"{self.verb} {name}", weight, hold=hold)
+        statistics = enumerate(item.statistic for item in self.gatherings)
+        keyed = {number: statistic for number, statistic in statistics if isinstance(statistic, KeyedStatistic)}
+        sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
+        merges = merge(keyed, sizes, flushes, runner, self.store, name, hold) if keyed else []
+        execution.add_diagnostics(*(own.findings for own in scans), *(own.findings for own in merges))
+        return self._add_up(scans, merges)
+
+    def _work_on_earlier(self, runner: Runner) -> dict[Any, Any]:
+        """Share the chunks of the earlier tables out among scan tasks that have no partitions."""
+        chunks = [(number, chunk) for number, table in self.earlier.items() for chunk in table.chunks]
+        tasks = min(len(chunks), runner.remembered("earlier", lambda: 4 * runner.resources.threads)) if chunks else 0
+        return {("earlier", n): (Run(0, []), chunks[n::tasks]) for n in range(tasks)}
+
+    def _add_up(self, scans: Sequence[Scanned], merges: Sequence[Merged]) -> Gathered:
+        totals, chunks = [Totals() for _ in self.gatherings], dict[int, list[Chunk]]()
+        for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
+            totals[number] = self.gatherings[number].statistic.merge(totals[number], more)
+        for number, chunk in (pair for merged in merges for pair in merged.chunks):
+            chunks.setdefault(number, []).append(chunk)
+        return Gathered([rows for scanned in scans for rows in scanned.rows], totals, chunks)

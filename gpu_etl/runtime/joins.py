@@ -4,19 +4,17 @@ A joined table is saved with its workflow. Once the data has moved on, the join 
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from gpu_etl.errors import DataError
 from gpu_etl.io.frame_source import FrameSource
 from gpu_etl.names import abbreviate
 from gpu_etl.plan.binding import Plan
-from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import label_joins, refuse_unmatched_labels
 from gpu_etl.plan.stages import Gathering, StatisticKey
-from gpu_etl.runtime import passes, row_stages
-from gpu_etl.runtime.gather import Outcome, gather
-from gpu_etl.runtime.passes import View
+from gpu_etl.plan.view import View
+from gpu_etl.runtime.executor import execute
+from gpu_etl.runtime.gather import StatisticsSink
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.stats.base import Totals
 from gpu_etl.stats.chance import is_far_below
@@ -75,17 +73,10 @@ def count_matches(items: Sequence[Gathering], view: View, runner: Runner) -> dic
     counts: dict[StatisticKey, Totals] = {}
     for number, stages in enumerate(dict.fromkeys(item.stages for item in items)):
         together = [item for item in items if item.stages == stages]
-        inner = runner.within(number, passes.job_part_size(view, runner))
-        outcome = inner.remembered("outcome", partial(_gather, together, view, inner))
-        inner.clear()
+        sink = StatisticsSink(together, verb="match")
+        outcome = execute(sink.projection, sink, view, runner.within(number), quiet=True)
         counts |= {item.key: totals for item, totals in zip(together, outcome.totals, strict=True)}
     return counts
-
-
-def _gather(items: Sequence[Gathering], view: View, runner: Runner) -> Outcome:
-    wanted = reads(expression for item in items for expression in item.inputs)
-    partitions, _ = row_stages.prepared(items[0].stages, wanted, view, runner)
-    return gather(items, partitions, view, runner, verb="match")
 
 
 def _refuse_shortfall(key: StatisticKey, totals: Totals, fitted: FittedGraph, view: View) -> None:

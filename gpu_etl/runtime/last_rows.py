@@ -1,78 +1,90 @@
 """Finding each key's last rows, for a split.
 
-A row's place is its number among all the rows. Tasks keep each key's last few, which go through the exchange by the
-key's hash. Each shard then leaves the places that are held out, in buckets by place.
+Map tasks keep each key's last few rows, and send them through an exchange by the key's hash. Each shard's task then
+says which rows are held out, and that goes back by row id.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Frame, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.base import Engine, Frame, concat_frames, take_frame
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.groups import changes
 from gpu_etl.engines.host.text_order import TextOrder
-from gpu_etl.errors import ClusterError
+from gpu_etl.errors import RowFault
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import exchange, passes
-from gpu_etl.runtime.exchange import Stored
-from gpu_etl.runtime.pieces import Piece, Reading
+from gpu_etl.plan.expressions import Read
+from gpu_etl.plan.projection import Projection
+from gpu_etl.runtime import passes
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.nodes import row_order
+from gpu_etl.runtime.pieces import ComputedRows, compute_run
 from gpu_etl.runtime.resources import power_of_two
-from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.split_rules import SplitOptions, sort_keys
 from gpu_etl.runtime.stage import Context, Run
+from gpu_etl.shuffle.blocks import Blocks, MapOutput
+from gpu_etl.shuffle.partitioning import HASHED, ROW_ID, ByHash, ByRowId
+from gpu_etl.shuffle.reader import read_shard
+from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, written_to
 
-MOST_BUCKETS = 1024
-ROW_BYTES = 48  # of a key, an order and a place, with room for short strings
+ROW_BYTES = 48  # of a key, an order and a row id, with room for short strings
+_PART = {"part": ReadType("int64", "stored")}
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A rule that reads what the shards found."""
+    """The rule of a split that reads what the shards found."""
 
-    file_starts: Mapping[int, int]  # the place of each file's first row
-    bucket_rows: int
-    shards: Sequence[Stored]
-    scratch: Scratch  # holding it keeps their files on disk
+    inboxes: Mapping[tuple[int, int | None], row_order.Inbox]  # by each partition's file and first row
+    scratch: Scratch | None  # holding it keeps their files on disk
     columns: Sequence[str] = ()
 
     def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
-        first, parts = (
-            self.file_starts[partition.file_index] + (partition.first_row or 0) + start,
-            np.zeros(rows, np.int64),
-        )
-        buckets = first // self.bucket_rows, (first + rows - 1) // self.bucket_rows + 1
-        for run in exchange.read([(shard, *buckets) for shard in self.shards]) if rows else ():
-            for found in run:
-                places = found["place"].to_numpy() - first
-                inside = (places >= 0) & (places < rows)
-                parts[places[inside]] = found["part"].to_numpy()[inside]
-        return parts
+        results = self.inboxes[partition.file_index, partition.first_row].read(_PART)
+        return results.of_rows(start, start + rows)["part"].fill_null(0).to_numpy()
 
 
 @dataclass(frozen=True)
 class _Search:
+    """What all the tasks share."""
+
     options: SplitOptions
-    columns: Mapping[str, ReadType]
+    columns: Projection
     text_order: TextOrder | None
-    starts: Sequence[int]
     shards: int
+    back: ByRowId
+    policy: SpillPolicy
     budget: int
-    scratch: Scratch
 
     @property
     def held(self) -> int:
+        """How many rows of each key are held out."""
         return sum((self.options.last or {}).values())
 
-    @property
-    def bucket_rows(self) -> int:
-        return self.starts[-1] // min(len(self.starts), MOST_BUCKETS) + 1
+
+class _LastRows(NamedTuple):
+    frame: Frame
+    following: Array  # for each row, how many of its key's come after it
+    sizes: Array  # and how many rows its key has
+
+
+@dataclass(frozen=True)
+class _Combiner:
+    """Partitions by hash only the last few rows of each key."""
+
+    keep: int
+    shards: int
+
+    def partition(self, engine: Engine, frame: Frame) -> Blocks:
+        return ByHash(self.shards).partition(engine, _last_rows(frame, self.keep).frame)
 
 
 def find(
@@ -80,74 +92,60 @@ def find(
     columns: Mapping[str, ReadType],
     text_order: TextOrder | None,
     partitions: Sequence[Partition],
-    runner: Runner,
-    name: str,
+    execution: Execution,
 ) -> HeldOut:
-    """The partitions must have their rows counted."""
-    starts, budget = [0, *accumulate(p.rows or 0 for p in partitions)], runner.resources.largest_shard
-    shards = runner.shard_count("shards", power_of_two(starts[-1] * ROW_BYTES / budget))
-    if (runner := runner.within(shards)).scratch is None:
-        raise ClusterError(
-            "This split takes scratch space that all workers see. Name it with ge.cluster(work_dir=...)."
-        )
-    search = _Search(options, columns, text_order, starts, shards, budget, runner.scratch)
-    work = {run.key: (run,) for run in passes.long_runs(partitions, runner)}
-    dealt = runner.map(_deal_last_rows, (search,), work, f"find last rows of {name}", passes.total_weight(partitions))
-    bundles = [bundle for some in dealt for bundle in some]
-    numbers = {shard: (shard,) for shard in range(shards) if bundles}
-    found = runner.map(_hold_out, (search, bundles), numbers, f"hold out from {name}", shards)
-    file_starts = {p.file_index: start for p, start in zip(partitions, starts, strict=False) if not p.first_row}
-    return HeldOut(file_starts, search.bucket_rows, found, runner.scratch)
+    """Find the rows to hold out. The partitions must have their rows counted."""
+    rows, budget = sum(partition.rows or 0 for partition in partitions), execution.runner.resources.largest_shard
+    shards = execution.runner.shard_count("shards", power_of_two(rows * ROW_BYTES / budget))
+    execution = execution.within(shards)
+    runner, policy = execution.runner, execution.spill_to_disk("This split")
+    projection = Projection({name: Read(name, kind) for name, kind in columns.items()})
+    search = _Search(options, projection, text_order, shards, row_order.to_partitions(len(partitions)), policy, budget)
+    tasks = execution.map_runs(send_last_rows, (search,), passes.long_runs(partitions, runner), "find last rows of")
+    outputs = [written.output for written in written_to("rows", tasks)]
+    work = {shard: (shard,) for shard in range(shards) if outputs}
+    found = runner.map(hold_out, (search, outputs), work, f"hold out from {execution.view.name}", shards)
+    inboxes = row_order.deliver(["parts"], found, len(partitions), policy, execution)["parts"]
+    by_place = {(own.file_index, own.first_row): inbox for own, inbox in zip(partitions, inboxes, strict=True)}
+    return HeldOut(by_place, runner.scratch)
 
 
-def _from_the_end(frames: Sequence[Frame], keep: int) -> tuple[Frame, Array, Array]:
-    """Each key's last `keep` rows; and for each, how many follow it, and how many its key has."""
-    frame = concat_frames(host_engine(), frames)
+def _last_rows(frame: Frame, keep: int) -> _LastRows:
+    """Take each key's last `keep` rows. The frame's columns give the order: the key, any time, and the row id."""
     order = pc.sort_indices(pa.table(frame), [(name, "descending") for name in frame])
-    keys = frame["value"].take(order)
-    changes = np.flatnonzero(pc.not_equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)) + 1
-    edges = np.concatenate([[0], changes, [len(keys)]])
-    sizes = np.diff(edges)
-    following = np.arange(len(keys)) - np.repeat(edges[:-1], sizes)
+    starts = np.flatnonzero(changes(frame[HASHED].take(order)))
+    sizes = np.diff(starts, append=len(order))
+    following = np.arange(len(order)) - np.repeat(starts, sizes)
     kept = following < keep
-    return take_frame(host_engine(), frame, order.filter(kept)), following[kept], np.repeat(sizes, sizes)[kept]
+    return _LastRows(
+        take_frame(host_engine(), frame, order.filter(kept)), following[kept], np.repeat(sizes, sizes)[kept]
+    )
 
 
-def _deal_last_rows(context: Context, search: _Search, run: Run) -> list[Stored]:
-    bundles, waiting, options = list[Stored](), list[Frame](), search.options
+def send_last_rows(context: Context, search: _Search, run: Run) -> Streams:
+    combiner = _Combiner(search.held + 1, search.shards)  # one more row shows that the key has one to spare
+    writer, options = ShuffleWriter(search.policy, {"rows": combiner}, search.budget), search.options
 
-    def flush() -> None:
-        if waiting:
-            frame = _from_the_end(waiting, search.held + 1)[0]  # one more shows that the key has a row to spare
-            buckets = exchange.slices(exchange.by_hash(host_engine(), frame, search.shards))
-            bundles.append(exchange.store(search.scratch, [(0, buckets)])[0])
-            waiting.clear()
+    def send(batch: ComputedRows) -> None:
+        keys = batch.frame[str(options.key)]
+        try:
+            order = {"order": sort_keys(batch.frame, options.column, search.text_order)} if options.column else {}
+        except RowFault as fault:
+            raise fault.at(batch.partition.place(batch.start + fault.row)) from None
+        frame = {HASHED: keys, **order, ROW_ID: row_order.row_ids(batch.number, batch.start, batch.rows)}
+        writer.add("rows", {name: column.filter(keys.is_valid()) for name, column in frame.items()})
 
-    for number, partition in enumerate(run.partitions, run.first):
-
-        def take(piece: Piece, number: int = number, partition: Partition = partition) -> None:
-            with piece.locating(partition):
-                order = {"order": sort_keys(piece.frame, options.column, search.text_order)} if options.column else {}
-            keys = piece.frame[str(options.key)]
-            places = host_engine().sequence(search.starts[number] + piece.start, frame_rows(piece.frame))
-            waiting.append(
-                {name: c.filter(keys.is_valid()) for name, c in {"value": keys, **order, "place": places}.items()}
-            )
-            if sum(map(exchange.frame_bytes, waiting)) > search.budget:
-                flush()
-
-        Reading(host_engine(), partition, search.columns, Findings(), context.channel.advance).run(take)
-    flush()
-    return bundles
+    compute_run(replace(context, engine=host_engine()), run, search.columns, Findings(), send)
+    return writer.finish()
 
 
-def _hold_out(context: Context, search: _Search, bundles: Sequence[Stored], shard: int) -> Stored:
-    frame, following, sizes = _from_the_end(exchange.receive(host_engine(), bundles, shard, search.shards), search.held)
-    counts, enough = list((search.options.last or {}).values()), sizes > search.held
-    parts = len(counts) - np.searchsorted(np.cumsum(counts[::-1]), following[enough], side="right")
-    places = frame["place"].to_numpy()[enough]
-    order = np.argsort(places)
-    edges = np.searchsorted(places[order], np.arange(0, search.starts[-1] + search.bucket_rows + 1, search.bucket_rows))
-    found = {"place": pa.array(places[order]), "part": pa.array(parts[order])}
-    context.channel.advance(len(places), 1)
-    return exchange.store(search.scratch, [(0, exchange.slices((found, list(pairwise(edges.tolist())))))])[0]
+def hold_out(context: Context, search: _Search, outputs: Sequence[MapOutput], shard: int) -> Streams:
+    """Give the part of each held-out row of one shard's keys."""
+    engine, counts = host_engine(), list((search.options.last or {}).values())
+    last = _last_rows(concat_frames(engine, read_shard(engine, outputs, shard, search.shards)), search.held)
+    has_enough = last.sizes > search.held
+    parts = len(counts) - np.searchsorted(np.cumsum(counts[::-1]), last.following[has_enough], side="right")
+    writer = ShuffleWriter(search.policy, {"parts": search.back})
+    writer.add("parts", {ROW_ID: last.frame[ROW_ID].filter(has_enough), "part": pa.array(parts)})
+    context.channel.advance(len(parts), 1)
+    return writer.finish()

@@ -12,10 +12,11 @@ from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.ops.row_work import Selecting
 from gpu_etl.plan.expressions import Expression
 from gpu_etl.plan.stages import Stage, source_reads
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import passes
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.nodes.filter import filtered
+from gpu_etl.runtime.nodes.wrapper import Wrapper
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.selected import Wrapper, selected
 from gpu_etl.runtime.splits import SplitPart, SplitPartition
 
 _ROW = "\0row"
@@ -34,20 +35,20 @@ class Selection:
 
     def partitions(self, runner: Runner) -> list[Partition]:
         """Give a partition, with its rows counted, for each of the source's."""
-        filtered = [selected(partition, self.filters) for partition in self._unfiltered(runner)]
-        return passes.counted(filtered, runner.within("filtered"), self.view.name)
+        kept = [filtered(partition, self.filters) for partition in self._unfiltered(runner)]
+        return passes.counted(kept, runner.within("filtered"), self.view.name)
 
     def places_among(self, larger: "Selection", runner: Runner) -> list["Places"]:
         """For each partition, say where its rows lie in a selection that contains them."""
         theirs = {
-            _extent(unfiltered): (unfiltered, filtered.first_row or 0)
-            for unfiltered, filtered in zip(larger._unfiltered(runner), larger.partitions(runner), strict=True)
+            _extent(unfiltered): (unfiltered, kept.first_row or 0)
+            for unfiltered, kept in zip(larger._unfiltered(runner), larger.partitions(runner), strict=True)
         }
         places = []
         for own in self._unfiltered(runner.within("own")):
             other, first_row = theirs[_extent(own)]
             places.append(
-                Places(selected(_numbered(own), self.filters), selected(_numbered(other), larger.filters), first_row)
+                Places(filtered(_numbered(own), self.filters), filtered(_numbered(other), larger.filters), first_row)
             )
         return places
 

@@ -1,40 +1,37 @@
 """From the scans' keyed rows to fitted tables.
 
-A statistic whose rows fit one task is merged, sorted and numbered there. A larger one is merged in shards by hash, and
-each shard is left sorted, in blocks. The blocks' first rows show where to cut the table into ranges. A range's task
-reads the blocks that may reach into it, and knows from those it skipped how many rows come before its own.
+A statistic whose rows fit one task is merged, sorted and numbered there. A larger one is merged in shards by hash,
+each of which leaves a sorted run. Those go through an exchange by range, and each range's task numbers its own rows.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows, slice_frame, take_frame
 from gpu_etl.findings import Findings
-from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import exchange
-from gpu_etl.runtime.exchange import Outbox, Parcel
 from gpu_etl.runtime.pieces import on_device_or_host
 from gpu_etl.runtime.resources import shard_count
 from gpu_etl.runtime.runner import Runner
+from gpu_etl.runtime.scan import Flush
 from gpu_etl.runtime.stage import Context, Held
 from gpu_etl.runtime.tables import TableStore
+from gpu_etl.shuffle.blocks import BlockRange, MapOutput, frame_bytes, read_blocks
+from gpu_etl.shuffle.partitioning import ByRange
+from gpu_etl.shuffle.reader import KeyRange, choose_bounds, cut_ranges, read_shard
+from gpu_etl.shuffle.writer import BlockIndex, ShuffleWriter, SpillPolicy
 from gpu_etl.stats.base import KeyedStatistic, Totals
 from gpu_etl.stats.table import Chunk
 
-Produced = Sequence[Sequence[Parcel]]
+FlushesByTask = Sequence[Sequence[Flush]]
 
 
 @dataclass(frozen=True)
 class _Settings:
     statistics: Mapping[int, KeyedStatistic]
-    shard_bytes: int
-    allowance: int
-    scratch: Scratch | None
+    policy: SpillPolicy
     store: TableStore
 
 
@@ -42,145 +39,122 @@ class _Shard(NamedTuple):
     statistic: int
     number: int
     among: int
-    shard_bytes: int  # decides its blocks
-
-
-class _Sorted(NamedTuple):
-    """A merged shard."""
-
-    block_rows: int
-    block_bytes: int
-    heads: Frame  # the first row of each block
-
-
-class _Range(NamedTuple):
-    """The rows from `low` on, and before `high`. Each is a frame of one row, or of none at an end of the table."""
-
-    statistic: int
-    low: Frame
-    high: Frame
-    blocks: Sequence[tuple[int, int]]  # of each shard
-    skipped: int  # the rows in the blocks before those
+    shard_bytes: int  # decides the size of its run's blocks
 
 
 @dataclass
 class Merged:
+    """What one task gives. Statistics are known by their numbers in the pass."""
+
     totals: list[tuple[int, Totals]] = field(default_factory=list)
     chunks: list[tuple[int, Chunk]] = field(default_factory=list)  # each table's are in order
     findings: Findings = field(default_factory=Findings)
-    shards: dict[_Shard, _Sorted] = field(default_factory=dict)
+    runs: dict[_Shard, BlockIndex] = field(default_factory=dict)
 
 
 def merge(
     statistics: Mapping[int, KeyedStatistic],
     sizes: Mapping[int, int],
-    scanned: Produced | Held,
+    scanned: FlushesByTask | Held,
     runner: Runner,
     store: TableStore | None,
     name: str,
     hold: bool,
 ) -> list[Merged]:
+    """Merge what the scans sent, which is `sizes` bytes for each statistic. With `hold`, runs may stay in memory."""
     resources, total = runner.resources, sum(sizes.values())
-    limit = resources.shard_bytes(total)
     # An earlier run's shards are kept to, unless they no longer fit.
-    limit = min(runner.remembered("shard bytes", lambda: limit), resources.largest_shard)
+    limit = min(runner.remembered("shard bytes", lambda: resources.shard_bytes(total)), resources.largest_shard)
     whole = min(runner.remembered("unsharded bytes", lambda: resources.unsharded_bytes(total)), resources.largest_shard)
     counts = {n: shard_count(sizes[n], limit, whole) for n in sorted(sizes, key=lambda n: -sizes[n])}
     small = [_Shard(number, 0, 1, 0) for number, count in counts.items() if count == 1]
-    large = [_Shard(number, n, count, limit) for number, count in counts.items() if count > 1 for n in range(count)]
+    sharded = {
+        number: [_Shard(number, n, count, limit) for n in range(count)] for number, count in counts.items() if count > 1
+    }
+    large = [shard for shards in sharded.values() for shard in shards]
     bins = min(len(small), runner.remembered("merge tasks", lambda: 4 * resources.threads))
     groups = [*((shard,) for shard in large), *(tuple(small[n::bins]) for n in range(bins))]
-    allowance = resources.exchange_allowance(len(large)) if hold else 0
-    store = store or TableStore.of(runner, len(small) + len(large))
-    settings = _Settings(statistics, limit, allowance, runner.scratch, store)
+    policy = SpillPolicy(runner.scratch, resources.exchange_allowance(len(large)) if hold else 0)
+    settings = _Settings(statistics, policy, store or TableStore.of(runner, len(small) + len(large)))
 
     work = {group: (group,) for group in groups}
-    merged, reports = runner.produce(_merge, (settings, scanned), work, f"merge {name}", len(small + large), hold=hold)
-    found = {shard: described for report in reports for shard, described in report.shards.items()}
-    parts = {
-        (number, count, limit, n): (part,)
-        for number, count in counts.items()
-        if count > 1
-        for n, part in enumerate(
-            _ranges(number, settings, [found[_Shard(number, s, count, limit)] for s in range(count)])
-        )
+    runs, merged = runner.produce(
+        merge_shards, (settings, scanned), work, f"merge {name}", len(small + large), hold=hold
+    )
+    indexes = {shard: index for own in merged for shard, index in own.runs.items()}
+    ranges = {
+        (shards[0], place): (number, key_range)
+        for number, shards in sharded.items()
+        for place, key_range in enumerate(_cut_table(statistics[number], [indexes[shard] for shard in shards], limit))
     }
-    numbered = runner.map(_number, (settings, merged), parts, f"number {name}", len(parts), recorded=not hold)
-    return [Merged(report.totals, report.chunks, report.findings) for report in reports] + numbered
+    return merged + runner.map(number_range, (settings, runs), ranges, f"number {name}", len(ranges), recorded=not hold)
 
 
-def _merge(
-    context: Context, settings: _Settings, scanned: Produced, shards: Sequence[_Shard]
-) -> tuple[list[Parcel], Merged]:
-    result, outbox = Merged(), Outbox(settings.scratch, settings.allowance)
+def _outputs_of(stream: Hashable, tasks: Iterable[Iterable[Flush]]) -> list[MapOutput]:
+    return [flush[stream] for flushes in tasks for flush in flushes if stream in flush]
+
+
+def merge_shards(
+    context: Context, settings: _Settings, scanned: FlushesByTask, shards: Sequence[_Shard]
+) -> tuple[list[Flush], Merged]:
+    result, writer, runs = Merged(), ShuffleWriter(settings.policy), []
     for shard in shards:
-        work = partial(_merged_shard, settings, exchange.named(scanned, shard.statistic), shard)
-        frame, totals = on_device_or_host(context.engine, result.findings, work)
+        statistic = settings.statistics[shard.statistic]
+        work = partial(_merge_shard, statistic, _outputs_of(shard.statistic, scanned), shard)
+        frame, totals = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, work)
         result.totals.append((shard.statistic, totals))
         if shard.among == 1:
             result.chunks.append((shard.statistic, settings.store.keep(frame)))
         else:
-            frame = moved(frame, host_engine())
-            rows, size = frame_rows(frame), exchange.frame_bytes(frame)
-            # A range reads up to two blocks of each shard that it does not need: half its own size at the most.
-            block = max(1, rows * shard.shard_bytes // (4 * shard.among * max(1, size)))
-            heads = take_frame(host_engine(), frame, pa.array(range(0, rows, block), pa.int64()))
-            result.shards[shard] = _Sorted(block, size // max(1, frame_rows(heads)), heads)
-            outbox.send([((shard.statistic, shard.number), exchange.in_blocks(frame, block))], size)
+            # A range reads up to two blocks of each run that it does not need: half its own size at the most.
+            partitioner = ByRange(statistic.sort_keys, shard.shard_bytes // (4 * shard.among))
+            blocks = partitioner.cut(moved(frame, host_engine()))
+            result.runs[shard] = BlockIndex.of(blocks, partitioner)
+            runs.append(writer.keep([(shard.statistic, blocks)], frame_bytes(frame)))
         context.channel.advance(frame_rows(frame), 1)
-    return outbox.parcels, result
+    return runs, result
 
 
-def _merged_shard(
-    settings: _Settings, bundles: Sequence[exchange.Bundle], shard: _Shard, engine: Engine
+def _merge_shard(
+    statistic: KeyedStatistic, outputs: Sequence[MapOutput], shard: _Shard, engine: Engine
 ) -> tuple[Frame, Totals]:
-    statistic = settings.statistics[shard.statistic]
-    engine = host_engine() if statistic.on_host else engine
-    frame, totals = statistic.merge_rows(engine, exchange.receive(engine, bundles, shard.number, shard.among))
+    frame, totals = statistic.merge_rows(engine, read_shard(engine, outputs, shard.number, shard.among))
     return statistic.finish_rows(engine, frame, 0) if shard.among == 1 else frame, totals
 
 
-def _ranges(number: int, settings: _Settings, shards: Sequence[_Sorted]) -> Iterator[_Range]:
-    statistic, engine = settings.statistics[number], host_engine()
-    heads = concat_frames(engine, [shard.heads for shard in shards])
-    owners = [n for n, shard in enumerate(shards) for _ in range(frame_rows(shard.heads))]
-
-    def rows_at(*rows: int) -> Frame:
-        return take_frame(engine, heads, pa.array(rows, pa.int64()))
-
-    seen, size = [0] * len(shards), 0  # how many blocks of each shard start before this row
-    low, firsts, skipped = rows_at(), list(seen), 0
-    for row in statistic.order(engine, heads).to_pylist():
-        if size >= settings.shard_bytes:
-            yield _Range(number, low, rows_at(row), list(zip(firsts, seen, strict=True)), skipped)
-            low, firsts, size = rows_at(row), [max(0, blocks - 1) for blocks in seen], 0
-            skipped = sum(first * shard.block_rows for first, shard in zip(firsts, shards, strict=True))
-            if statistic.most_rows is not None and skipped >= statistic.most_rows:
-                return
-        seen[owners[row]] += 1
-        size += shards[owners[row]].block_bytes
-    yield _Range(number, low, rows_at(), list(zip(firsts, seen, strict=True)), skipped)
+def _cut_table(statistic: KeyedStatistic, runs: Sequence[BlockIndex], range_bytes: int) -> list[KeyRange]:
+    """Cut a table's sorted runs into ranges, leaving out those that lie wholly beyond its greatest length."""
+    first, *rest = cut_ranges(runs, statistic.sort_keys, choose_bounds(runs, statistic.sort_keys, range_bytes))
+    return [first, *(own for own in rest if statistic.most_rows is None or own.skipped_rows < statistic.most_rows)]
 
 
-def _number(context: Context, settings: _Settings, merged: Produced, part: _Range) -> Merged:
-    result, statistic = Merged(), settings.statistics[part.statistic]
-    parcels = {name: bundle for parcels in merged for parcel in parcels for name, bundle in parcel.items()}
-    runs = [(parcels[part.statistic, n], *blocks) for n, blocks in enumerate(part.blocks) if blocks[0] < blocks[1]]
+def number_range(
+    context: Context, settings: _Settings, merged: FlushesByTask, number: int, key_range: KeyRange
+) -> Merged:
+    """Sort one range of a table, and number its rows after those that come before it."""
+    result, statistic, runs = Merged(), settings.statistics[number], _outputs_of(number, merged)
 
-    def numbered(engine: Engine) -> Frame:
-        # The bounds go first, so that the stable sort puts each just before the row that it is a copy of.
-        blocks = [part.low, part.high, *(frame for run in exchange.read(runs) for frame in run)]
-        frame, blocks = moved(concat_frames(host_engine(), blocks), engine), []
-        order, has_low = statistic.order(engine, frame), frame_rows(part.low)
-        places = engine.to_arrow(order)
-        before = places.index(0).as_py() if has_low else 0
-        start, stop = before + has_low, places.index(has_low).as_py() if frame_rows(part.high) else len(places)
-        if statistic.most_rows is not None:
-            stop = min(stop, start + max(0, statistic.most_rows - part.skipped - before))
-        return statistic.finish_rows(engine, take_frame(engine, frame, order[start:stop]), part.skipped + before)
+    def sort_and_number(engine: Engine) -> Frame:
+        frame, rows_before = _read_range(key_range, runs)
+        frame = moved(frame, engine)
+        room = None if statistic.most_rows is None else max(0, statistic.most_rows - rows_before)
+        return statistic.finish_rows(
+            engine, take_frame(engine, frame, statistic.order(engine, frame)[:room]), rows_before
+        )
 
-    frame = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, numbered)
-    if frame_rows(frame) or not frame_rows(part.low):  # even an empty table has one chunk
-        result.chunks.append((part.statistic, settings.store.keep(frame)))
+    frame = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, sort_and_number)
+    is_first = not frame_rows(key_range.low)
+    if frame_rows(frame) or is_first:  # even an empty table has one chunk
+        result.chunks.append((number, settings.store.keep(frame)))
     context.channel.advance(frame_rows(frame), 1)
     return result
+
+
+def _read_range(key_range: KeyRange, runs: Sequence[MapOutput]) -> tuple[Frame, int]:
+    """Give a range's rows, and how many of the table's rows come before them."""
+    parts = list(key_range.read(runs))
+    if not parts:  # the table is empty, and any block tells its types
+        [[block]] = read_blocks([BlockRange(runs[0], 0, 1)])
+        return slice_frame(block, 0, 0), 0
+    frame = concat_frames(host_engine(), [block for part in parts for block in part.frames])
+    return frame, key_range.skipped_rows + sum(part.rows_below for part in parts)

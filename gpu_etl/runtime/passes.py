@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, count, groupby
 from typing import Any, TypeVar
@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.findings import Findings
-from gpu_etl.graph import Node, named_columns
 from gpu_etl.io.float_keys import GUESSED_FLOAT, Spellings, refuse_merging, spellings_in
 from gpu_etl.io.folder_columns import FilePartition
 from gpu_etl.io.location import storage_errors
@@ -20,9 +19,8 @@ from gpu_etl.io.scratch import Scratch
 from gpu_etl.io.source import Source
 from gpu_etl.io.text_partition import StagedText, TextChunk, TextPartition, WholeText
 from gpu_etl.io.text_source import TextSource
-from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.expressions import Expression, goes_by_row
-from gpu_etl.plan.fitted import NO_OVERRIDES, FittedGraph, Overrides, source_columns
+from gpu_etl.plan.view import View
 from gpu_etl.runtime.limits import check_part_size
 from gpu_etl.runtime.pieces import Reading
 from gpu_etl.runtime.quarantine import SetAside, set_aside
@@ -35,43 +33,6 @@ from gpu_etl.sizes import in_bytes
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Sequence[Partition])
-
-
-@dataclass(frozen=True)
-class View:
-    """A source seen through workflows. Its columns are derived anew each time, since the source's types may widen."""
-
-    source: Source
-    name: str = "data"
-    transforms: tuple[FittedGraph, ...] = ()
-    overrides: Overrides = NO_OVERRIDES  # for the workflow that a job or an export is about to apply
-    for_training: bool = True  # False for rows that are served or only described, where no target can leak
-
-    def through(self, fitted: FittedGraph) -> "View":
-        self.expect(fitted.graph)
-        is_first = fitted.input_schema is not None and not self.transforms
-        source = expecting_types(self.source, fitted) if is_first else self.source
-        return View(source, self.name, (*self.transforms, fitted))
-
-    def expect(self, graph: Node) -> None:
-        """Let the source know the columns that this graph is about to ask for."""
-        if not self.transforms:
-            self.source.expect_names(named_columns(graph))
-
-    def given(self) -> Given:
-        """To one more workflow."""
-        return Given(self.columns(), self.source, len(self.transforms))
-
-    def columns(self) -> Columns:
-        columns = source_columns(self.source)
-        for number, transform in enumerate(self.transforms):
-            columns = transform.apply(Given(columns, self.source, number))
-        return columns
-
-
-def expecting_types(source: Source, fitted: FittedGraph) -> Source:
-    """Give the source with any rows set aside that this workflow cannot take, if it sets bad rows aside at all."""
-    return source.expecting(fitted.widest_schema()) if source.options.on_bad_rows == "quarantine" else source
 
 
 class DerivedSource(Source):

@@ -6,7 +6,8 @@ The engines give the same values, so the host can always stand in for the part o
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from gpu_etl.engines import engine_of, host_engine, moved
 from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
@@ -15,6 +16,8 @@ from gpu_etl.errors import DataError, RowFault
 from gpu_etl.findings import Findings
 from gpu_etl.io.partition import Partition, ReadType
 from gpu_etl.names import counted
+from gpu_etl.plan.projection import Projection
+from gpu_etl.runtime.stage import Context, Run
 
 T = TypeVar("T")
 
@@ -59,6 +62,16 @@ class Piece:
         )
 
 
+class ComputedRows(NamedTuple):
+    """The host columns of `rows` rows of a partition, from its row `start` on."""
+
+    frame: Frame
+    number: int  # of the partition
+    partition: Partition
+    start: int
+    rows: int
+
+
 @dataclass(frozen=True)
 class _OutOfMemory:
     topic: str
@@ -91,7 +104,9 @@ class Reading:
     seed: int | None = None  # shuffles each batch
     wanted: range = ALL_ROWS
     takes_coded: bool = False  # the work reads its frames through an Evaluator alone
+    batch_rows: int = ALL_ROWS.stop  # the most that the work gets at a time
     rows: int = 0  # of the batches that are finished
+    _done: int = 0  # the row up to which the work has succeeded
     _weight: int = 0
 
     def run(self, work: Callable[[Piece], None], relieve: Callable[[], None] = lambda: None) -> int:
@@ -138,13 +153,7 @@ class Reading:
         batches = partition.coded_batches if self.takes_coded and engine is self.engine else partition.batches
         for batch in batches(engine, self.columns, found):
             stop = start + batch.rows
-            low, high = max(start, self.wanted.start), min(stop, self.wanted.stop)
-            if low < high and stop > self.rows:
-                if self.seed is None:
-                    yield Piece(start, stop, batch.frame, start).cut(low, high)
-                else:
-                    order = partition.random_order(engine, self.seed, start, stop)[low - start : high - start]
-                    yield Piece(low, high, take_frame(engine, batch.frame, order), start, order)
+            yield from self._cut(engine, Piece(start, stop, batch.frame, start))
             if stop >= self.rows:
                 weight = (
                     partition.weight * min(stop, partition.rows) // partition.rows
@@ -156,6 +165,47 @@ class Reading:
             start = stop
         if self.wanted.start == 0:  # of the tasks that share a partition, the first answers for reading it
             self.findings.update(found)
+
+    def _cut(self, engine: Engine, batch: Piece) -> Iterator[Piece]:
+        """Give the rows of a batch that are wanted and not done, in pieces of at most `batch_rows`."""
+        low, high = max(batch.start, self.wanted.start, self._done), min(batch.stop, self.wanted.stop)
+        order = None
+        if self.seed is not None and low < high:
+            order = self.partition.random_order(engine, self.seed, batch.start, batch.stop)
+        for start in range(low, high, self.batch_rows):
+            stop = min(high, start + self.batch_rows)
+            if order is None:
+                yield batch.cut(start, stop)
+            else:
+                rows = order[start - batch.start : stop - batch.start]
+                yield Piece(start, stop, take_frame(engine, batch.frame, rows), batch.start, rows)
+            self._done = stop
+
+
+def compute_run(
+    context: Context, run: Run, projection: Projection, findings: Findings, consume: Callable[[ComputedRows], None]
+) -> list[int]:
+    """Compute a projection over a run of partitions, for work on the host. Gives each partition's number of rows."""
+
+    def work(number: int, partition: Partition, piece: Piece) -> None:
+        found = Findings()
+        with piece.locating(partition):
+            frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
+        consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
+        findings.update(found)
+
+    counts = []
+    for number, partition in enumerate(run.partitions, run.first):
+        reading = Reading(
+            context.engine,
+            partition,
+            projection.reads,
+            findings,
+            context.channel.advance,
+            batch_rows=projection.batch_rows,
+        )
+        counts.append(reading.run(partial(work, number, partition)))
+    return counts
 
 
 def on_device_or_host(engine: Engine, findings: Findings, work: Callable[[Engine], T]) -> T:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 DEFAULT_PART_SIZE = 64_000_000
 DEVICE_PART_SIZE = 1_000_000_000
+LEAST_BATCH_BYTES = 4_000_000
 PROCESS_BYTES = 300_000_000  # before any data
 DASK_SHARE = 0.7  # of its limit at which a Dask worker spills. At 0.8 it pauses, and at 0.95 it is killed
 LEAST_THREAD_BYTES = 250_000_000
@@ -70,6 +71,11 @@ def threads_within(limit: int, cores: int) -> int:
 
 def power_of_two(least: float) -> int:
     return 1 << max(0, -int(-least // 1) - 1).bit_length()
+
+
+def batch_bytes(part_size: int) -> int:
+    """Give what may come out of one batch. It follows from the partitions' size alone, as the batches themselves do."""
+    return max(LEAST_BATCH_BYTES, 4 * part_size)
 
 
 def shard_count(size: float, shard_bytes: int, unsharded_bytes: int) -> int:
@@ -136,6 +142,11 @@ class Resources:
     def sorting_budget(self) -> int:
         """How many bytes of whole rows one task deals or sorts at a time. That needs about three times as much."""
         return max(1024, self.thread_memory // 8)
+
+    @property
+    def largest_group(self) -> int:
+        """How many bytes of one key's rows a task can hold and sort, where it cannot work on them in slices."""
+        return max(DEFAULT_PART_SIZE, self.thread_memory // 3)
 
     def table_shards(self, table_bytes: int) -> int:
         """For a look-up table that does not stay in memory."""

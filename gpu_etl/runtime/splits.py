@@ -17,8 +17,10 @@ from gpu_etl.io.partition import Batch, Partition, ReadType, record_rows
 from gpu_etl.names import suggest
 from gpu_etl.plan.columns import usable
 from gpu_etl.plan.fitted import source_columns
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import last_rows, passes
-from gpu_etl.runtime.passes import DerivedSource, View
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.passes import DerivedSource
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.split_rules import ByBoundary, ByHash, Rule, SplitOptions
@@ -109,7 +111,9 @@ class Split:
             passes.measure(self.whole, runner, {})
         partitions = passes.partitions_of(self.whole, runner)
         if self.options.last:
-            rule = last_rows.find(self.options, self._columns(), self._text_order(), partitions, runner, name)
+            rule = last_rows.find(
+                self.options, self._columns(), self._text_order(), partitions, Execution(self.whole, runner)
+            )
         shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))

@@ -1,17 +1,17 @@
 """Where fitted tables live: in memory while that is cheap, and otherwise as files that workers read for themselves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gpu_etl.engines.base import Frame
 from gpu_etl.io.scratch import Scratch
 from gpu_etl.io.table_file import TableFile, held_chunk, write_chunk
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import preflight
-from gpu_etl.runtime.exchange import frame_bytes
-from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.stats.table import Chunk, Table
+from gpu_etl.shuffle.blocks import frame_bytes
+from gpu_etl.stats.table import Chunk, Table, within_budget
 
 SMALL_BYTES = 80_000  # what may pass through the scheduler
 
@@ -37,20 +37,11 @@ class TableStore:
 
 def settled(fitted: FittedGraph, memory: int) -> FittedGraph:
     """With the smaller tables in memory, where they need neither their cluster nor their files."""
-    held = within_budget([result.table for result in fitted.results.values() if result.table], memory // 4)
+    held = within_budget({own.table: own.table.nbytes for own in fitted.results.values() if own.table}, memory // 4)
     return _with_tables(fitted, lambda table: _held(table) if table in held else table)
 
 
-def within_budget(tables: Sequence[Table], budget: int) -> set[Table]:
-    """As many as fit."""
-    fitting = set()
-    for table in sorted(dict.fromkeys(tables), key=lambda table: table.nbytes):
-        if (budget := budget - table.nbytes) >= 0:
-            fitting.add(table)
-    return fitting
-
-
-def shipped(view: View, runner: Runner) -> View:
+def broadcast_tables(view: View, runner: Runner) -> View:
     """The same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view

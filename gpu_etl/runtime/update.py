@@ -11,13 +11,13 @@ from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics
 from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import passes
 from gpu_etl.runtime.absorbed import NewRows, find_new_rows, only_rows, refuse_absorbed_rows, with_absorbed
 from gpu_etl.runtime.fit import absorbing, run_pass
-from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import reporter, warn
 from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.tables import TableStore, shipped
+from gpu_etl.runtime.tables import TableStore, broadcast_tables
 from gpu_etl.stats.base import Fitted, KeyedStatistic
 from gpu_etl.stats.content import Content, files_of
 from gpu_etl.stats.vocabulary import Vocabulary
@@ -69,7 +69,7 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
 
 
 def update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None = None) -> FittedGraph:
-    view = shipped(view.through(fitted), runner)
+    view = broadcast_tables(view.through(fitted), runner)
     fitted, view = view.transforms[-1], replace(view, transforms=view.transforms[:-1])
     return passes.restarting(view.source, runner.within("update"), lambda own: _update(fitted, view, own, mode, store))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from itertools import accumulate, groupby
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, frame_rows, frames_between
@@ -17,18 +17,22 @@ from gpu_etl.io.manifest import build_manifest
 from gpu_etl.io.part_writer import Part, PartWriter
 from gpu_etl.io.partition import Partition, record_rows
 from gpu_etl.plan.columns import Columns
+from gpu_etl.plan.lowering import RowOrder
+from gpu_etl.plan.physical import RowGrouping
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.view import View
 from gpu_etl.runtime import joins, passes
+from gpu_etl.runtime.context import Execution
+from gpu_etl.runtime.executor import execute, with_restarts
 from gpu_etl.runtime.limits import FileCount
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.nodes.sort import row_bytes
 from gpu_etl.runtime.pieces import ALL_ROWS, Piece, Reading
-from gpu_etl.runtime.projection import Projection
-from gpu_etl.runtime.reorder import Grouping, reordered, row_bytes
-from gpu_etl.runtime.reporting import collected_warnings, report
+from gpu_etl.runtime.reporting import collected_warnings
 from gpu_etl.runtime.runner import Runner
 from gpu_etl.runtime.stage import Context, Run
-from gpu_etl.runtime.tables import shipped
 from gpu_etl.runtime.watchers import Watcher
 from gpu_etl.schema import Schema
+from gpu_etl.stats.profile import Profile
 from gpu_etl.validation import DTypes, Options, Seed, checked_by, one_of
 
 EQUAL_FILE_BYTES = 64_000_000  # in memory, where files have to be equal and their number is not given
@@ -59,7 +63,7 @@ class Demands:
     """What a trainer's format adds to the user's options."""
 
     shape: Callable[[Columns], Columns] = dict
-    grouping: Grouping | None = None
+    grouping: RowGrouping | None = None
     least_files: int = 0  # of equal size
     file_for_file: bool = False  # one for each input file that has a partition
 
@@ -88,72 +92,78 @@ def write(
     watcher: Watcher | None = None,
 ) -> Contents:
     """Write the parts into the staging folder, and make their manifest."""
-    view = shipped(view, runner)
+    order, seed = None, None if options.shuffle == Shuffle.NONE else options.seed
+    if options.shuffle == Shuffle.FULL or demands.grouping:
+        order, seed = RowOrder(seed, demands.grouping), None
+    sink = _ParquetSink(staging, options.files, seed, demands, has_equal_files=bool(order or demands.least_files))
 
-    def attempt(runner: Runner) -> tuple[Schema, list[Part]]:
+    def attempt(view: View, runner: Runner) -> tuple[Schema, list[Part]]:
         projection = Projection.of(view, options.dtypes, demands.shape, watcher.earlier if watcher else None)
-        runner = runner.within(passes.job_part_size(view, runner))
         matches = joins.check_matches(view, runner, for_report=watcher is not None)
-        parts, findings, rows = runner.remembered(
-            "parts", lambda: _write_parts(view, projection, staging, options, demands, runner)
-        )
-        runner.clear()
-        if watcher and rows is None:  # text that was filtered as it was read
-            rows = sum(partition.rows or 0 for partition in passes.measure(view, runner, {}))
-        for found in findings:
-            report(found)
+        written = execute(projection, sink, view, runner, order=order)
         if watcher:
+            rows = written.source_rows
+            if rows is None:  # text that was filtered as it was read
+                rows = sum(partition.rows or 0 for partition in passes.measure(view, runner, {}))
+            watcher.rows[view.name], watcher.profiles[view.name] = rows, written.profiles
             watcher.joins[view.name] = matches
             watcher.set_aside[view.name] = passes.set_aside_of(view, runner)
-            watcher.rows[view.name], watcher.profiles[view.name] = (
-                rows or 0,
-                findings[-2].profiles | findings[-1].profiles,
-            )
-        return projection.schema, parts
+        return projection.schema, written.parts
 
     with collected_warnings() as warnings:
-        schema, parts = passes.restarting(view.source, runner.within("write", view.name), attempt)
+        schema, parts = with_restarts(view, runner.within("write", view.name), attempt)
     engine = {"engine": runner.engine.name, "engine_reason": runner.cluster.engine_reason}
     about = {"shuffle": options.shuffle, "seed": options.seed, **engine, "warnings": warnings}
     return Contents(build_manifest(schema, parts, about | dict(details)), [part.staged for part in parts])
 
 
-def _write_parts(
-    view: View, projection: Projection, staging: Location, options: WriteOptions, demands: Demands, runner: Runner
-) -> tuple[list[Part], list[Findings], int | None]:
-    """Also the source's rows."""
-    seed, files = None if options.shuffle == Shuffle.NONE else options.seed, options.files
-    is_reordered = options.shuffle == Shuffle.FULL or demands.grouping
-    needs_rows = files or seed is not None or is_reordered or demands.least_files
-    (given, staged), has_stages = projection.partitions(view, runner), bool(projection.stages)
-    if needs_rows:
-        passes.counted(given, runner, view.name)
-    projection, partitions, earlier = projection.within_memory(view, given, runner)
-    rows, dealt = sum(partition.rows or 0 for partition in partitions), Findings()
-    if not files and (is_reordered or demands.least_files):
-        step = max(1, demands.least_files)
-        files = max(1, min(rows, step * -(-rows * row_bytes(projection.schema) // (step * EQUAL_FILE_BYTES))))
-    if is_reordered:
-        projection, partitions, dealt = reordered(projection, partitions, seed, demands.grouping, runner, view.name)
-    part_size = passes.batching_size(view, projection.expressions.values())
-    job = (_Job(projection, staging, None if is_reordered else seed, part_size),)
-    title, weight = f"write {view.name}", passes.total_weight(partitions)
-    if files:
-        shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
-        results = runner.map(_write_files, job, shares, title, weight)
-    elif demands.file_for_file:
-        by_file = [list(own) for _, own in groupby(partitions, lambda partition: partition.file_index)]
-        results = runner.map(_write_one_file, job, {n: (Run(0, own),) for n, own in enumerate(by_file)}, title, weight)
-    else:
-        runs = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
-        results = runner.map(_write_partitions, job, runs, title, weight)
-        record_rows(given, [rows for _, counts, _ in results for rows in counts])
-    parts, findings = [part for written, _, _ in results for part in written], Findings()
-    findings.update(*(found for _, _, found in results))
-    read = [partition.rows for partition in (view.source.partitions if has_stages else given)]
-    # A folder with no file would have no schema for its readers.
-    parts = parts or [_empty_part(staging, projection.schema)]
-    return parts, [staged, earlier, dealt, findings], None if None in read else sum(filter(None, read))
+class WriteResult(NamedTuple):
+    """What writing one dataset produced."""
+
+    parts: list[Part]
+    profiles: dict[str, Profile]
+    source_rows: int | None  # None for text that no pass has counted
+
+
+@dataclass(frozen=True)
+class _ParquetSink:
+    staging: Location
+    files: int | None
+    seed: int | None  # shuffles each partition
+    demands: Demands
+    has_equal_files: bool  # even where their number is not given
+
+    is_durable = True
+
+    def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> WriteResult:
+        runner, view = execution.runner, execution.view
+        if self.files or self.seed is not None or self.has_equal_files:
+            passes.counted(partitions, runner, view.name)
+        job = (_Job(projection, self.staging, self.seed, passes.batching_size(view, projection.expressions.values())),)
+        title, weight = f"write {view.name}", passes.total_weight(partitions)
+        if files := self._count_files(projection.schema, partitions):
+            shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
+            results = runner.map(_write_files, job, shares, title, weight)
+        elif self.demands.file_for_file:
+            by_file = [Run(0, list(own)) for _, own in groupby(partitions, lambda partition: partition.file_index)]
+            results = runner.map(_write_one_file, job, {n: (run,) for n, run in enumerate(by_file)}, title, weight)
+        else:
+            results = execution.map_runs(_write_partitions, job, passes.short_runs(partitions, runner), "write")
+            record_rows(partitions, [rows for _, counts, _ in results for rows in counts])
+        execution.add_diagnostics(*(found for _, _, found in results))
+        # A folder with no file would have no schema for its readers.
+        parts = [part for written, _, _ in results for part in written] or [
+            _empty_part(self.staging, projection.schema)
+        ]
+        read = [partition.rows for partition in view.source.partitions]
+        return WriteResult(parts, execution.profiles, None if None in read else sum(filter(None, read)))
+
+    def _count_files(self, schema: Schema, partitions: Sequence[Partition]) -> int | None:
+        """Give the number of equal files to write, or None if the files follow the input."""
+        if self.files or not self.has_equal_files:
+            return self.files
+        rows, step = sum(partition.rows or 0 for partition in partitions), max(1, self.demands.least_files)
+        return max(1, min(rows, step * -(-rows * row_bytes(schema) // (step * EQUAL_FILE_BYTES))))
 
 
 def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:
@@ -203,7 +213,15 @@ class _Files:
 
         advance = channel.advance if wanted.start == 0 else lambda rows, weight: channel.check()
         reading = Reading(
-            engine, partition, projection.reads, self.findings, advance, self._job.seed, wanted, takes_coded=True
+            engine,
+            partition,
+            projection.reads,
+            self.findings,
+            advance,
+            self._job.seed,
+            wanted,
+            takes_coded=True,
+            batch_rows=projection.batch_rows,
         )
         return reading.run(work)
 

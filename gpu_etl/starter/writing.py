@@ -21,8 +21,8 @@ from gpu_etl.io.source import Source
 from gpu_etl.io.text_source import TextSource
 from gpu_etl.names import abbreviate, counted, expand, folded, range_size
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
 from gpu_etl.runtime.collect import head
-from gpu_etl.runtime.passes import View
 from gpu_etl.runtime.reporting import warn
 from gpu_etl.schema import type_label
 from gpu_etl.starter.layouts import DENSE, known_layout

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import ClassVar, NamedTuple, Protocol, Self
 
-from gpu_etl.engines.base import Column, Compute, Engine, Frame
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, SortKey, sort_order_of
 from gpu_etl.engines.steps import Step
 from gpu_etl.stats.table import Table
 
@@ -93,6 +93,7 @@ class KeyedStatistic(Statistic):
     """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
 
     on_host: ClassVar[bool] = False
+    sort_keys: ClassVar[tuple[SortKey, ...]]  # the table's order, in which no two rows tie
 
     def as_partial(self, earlier: Frame) -> Frame:
         """Host rows of the table that it continues."""
@@ -106,9 +107,9 @@ class KeyedStatistic(Statistic):
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         """From all the partial rows of one shard, those that may reach the table, in its order."""
 
-    @abstractmethod
     def order(self, engine: Engine, merged: Frame) -> Column:
-        """The row numbers in the table's order. The sort is stable, and rows with different values never tie."""
+        """Give the row numbers in the table's order."""
+        return sort_order_of(engine, merged, self.sort_keys)
 
     @property
     def most_rows(self) -> int | None:

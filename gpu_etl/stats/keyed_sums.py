@@ -4,19 +4,31 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpu_etl.engines.base import Column, Compute, Engine, Frame, frame_rows, take_frame
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import (
+    Column,
+    Compute,
+    Engine,
+    Frame,
+    SortKey,
+    concat_frames,
+    frame_rows,
+    sort_order_of,
+    take_frame,
+)
 from gpu_etl.engines.host import keyed_sums, on_host
 from gpu_etl.engines.host.keyed_sums import Figures
 from gpu_etl.engines.host.summing import Summer
 from gpu_etl.engines.host.tuples import key_of
 from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
-from gpu_etl.stats.table import Table
+from gpu_etl.stats.table import Table, held_table
 
 COMBINE_ROWS = 1 << 23
 MOST_CELLS = 1 << 23  # of keys times folds, before they are turned into rows
 STEP_ROWS = 1 << 18  # whose digits stay in the cache
 ROW_BYTES = 24
+_WORKING_FACTOR = 8  # exact figures are worked out in Python's integers
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class KeyedSums(KeyedStatistic):
 
     kind = "sums"
     on_host = True
+    sort_keys = SortKey("value"), SortKey("slot")
 
     keys: int
     measures: frozenset[int]
@@ -57,9 +70,6 @@ class KeyedSums(KeyedStatistic):
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = keyed_sums.combined(frames)
         return take_frame(engine, merged, self.order(engine, merged)), {}
-
-    def order(self, engine: Engine, merged: Frame) -> Column:
-        return engine.sort_order([merged["value"], merged["slot"]], descending=[False, False])
 
     def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
         return merged
@@ -128,6 +138,33 @@ class KeyFigures:
         return table.key_numbers(engine, "keys", lambda: self.figures().keys), table.column(engine, name, values)
 
     @property
+    def memory_bytes(self) -> int:
+        """Estimate the peak while the figures are worked out."""
+        return _WORKING_FACTOR * self.used.nbytes
+
+    def null_key_rows(self) -> Frame:
+        """Give the table's rows for the null key, which every shard of it needs."""
+        return self._summary().null_key
+
+    def overall(self) -> Figures:
+        """Give the figures of all rows, as those of one key."""
+        return Figures(self._summary().all_keys, self.folds)
+
+    def _summary(self) -> keyed_sums.Summary:
+        return self.used.derived("summary", lambda: keyed_sums.summarize(self.used.frames()))
+
+    @property
     def used(self) -> Table:
         assert self.table is not None, "the plan runs no column before its statistics are fitted"
         return self.table
+
+
+def with_null_key(shard: Table, null_key_rows: Frame) -> Table:
+    """Make a table of sums, in its order, from the rows of one shard and those of the null key."""
+
+    def build() -> Table:
+        engine = host_engine()
+        rows = concat_frames(engine, [shard.whole(), null_key_rows])
+        return held_table(take_frame(engine, rows, sort_order_of(engine, rows, KeyedSums.sort_keys)))
+
+    return shard.derived("with the null key", build)

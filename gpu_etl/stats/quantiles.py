@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from gpu_etl.engines.base import Column, Engine, Frame, take_frame
+from gpu_etl.engines.base import Engine, Frame, SortKey, take_frame
 from gpu_etl.engines.host.rows import values_at_ranks
 from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import Fitted, Totals
@@ -17,6 +17,7 @@ class Quantiles(ValueCounts):
     """Of n values, numbered from 0, `cut k` is number floor(n * k / `parts`), and `middle` is the lower middle one."""
 
     kind = "quantiles"
+    sort_keys = (SortKey("value"),)
 
     parts: int
     on_nonfinite: Literal["error", "null"]
@@ -30,9 +31,6 @@ class Quantiles(ValueCounts):
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = self.combine_rows(engine, frames)
         return take_frame(engine, merged, self.order(engine, merged)), {}
-
-    def order(self, engine: Engine, merged: Frame) -> Column:
-        return engine.sort_order([merged["value"]], descending=[False])
 
     def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
         return merged

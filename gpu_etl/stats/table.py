@@ -2,12 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Engine, Frame, IdRule, Lookup, concat_frames, frame_rows, slice_frame
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, Lookup, concat_frames, frame_rows, slice_frame
 
 T = TypeVar("T")
 
@@ -100,6 +102,16 @@ def lookup_bytes(rows: int, text_bytes: int) -> int:
     return 24 * slots + 2 * text_bytes if text_bytes else 16 * slots
 
 
+def within_budget(sizes: Mapping[Table, int], budget: int) -> set[Table]:
+    """Choose as many of these tables as fit, by their sizes in memory."""
+    rising = sorted(sizes, key=sizes.__getitem__)
+    return {
+        table
+        for table, total in zip(rising, accumulate(map(sizes.__getitem__, rising)), strict=True)
+        if total <= budget
+    }
+
+
 class TableUser(ABC):
     """A function of columns that first has to build something from a table, once in each process."""
 
@@ -111,9 +123,38 @@ class TableUser(ABC):
     def prepare(self, engine: Engine) -> object: ...
 
 
+class KeyedLookup(TableUser):
+    """A function that looks its first argument up in the column `value` of its table.
+
+    A join can therefore shard a table that does not fit in memory, and apply the function to one shard at a time.
+    """
+
+    @property
+    @abstractmethod
+    def result_dtype(self) -> str: ...
+
+    @property
+    def memory_bytes(self) -> int:
+        """Estimate what the whole table takes in memory while it is in use."""
+        return self.used.nbytes
+
+    @staticmethod
+    @abstractmethod
+    def rows_to_shard(frame: Frame) -> Frame:
+        """Choose, from a part of the table, what its shards need."""
+
+    @abstractmethod
+    def for_shards(self) -> "ShardLookup":
+        """Give the function for shards. It does not hold the table, but only what it has to know of all of it."""
+
+
+# From the rows of one shard, to the function that is applied to the keys of that shard.
+ShardLookup = Callable[[Table], Compute]
+
+
 @dataclass(frozen=True)
-class Probe(TableUser):
-    """A column's ids. If the table does not fit in memory, the runtime finds them another way."""
+class Probe(KeyedLookup):
+    """Gives the id of each value of a column, or of each element of its lists."""
 
     label = "look up"
 
@@ -132,7 +173,13 @@ class Probe(TableUser):
     def __call__(self, engine: Engine, column: Column) -> Column:
         return self.prepare(engine).probe(column, self.rule)
 
+    @property
+    def result_dtype(self) -> str:
+        return self.rule.dtype
 
-def lookup_of(frames: Sequence[Frame]) -> Lookup:
-    """On the host."""
-    return host_engine().build_lookup([(f["value"], f["id"]) for f in frames], sum(map(frame_rows, frames)))
+    @staticmethod
+    def rows_to_shard(frame: Frame) -> Frame:
+        return {"value": frame["value"], "id": frame["id"]}
+
+    def for_shards(self) -> ShardLookup:
+        return partial(Probe, rule=self.rule)

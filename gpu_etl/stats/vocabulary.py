@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from typing import ClassVar
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, concat_frames, frame_rows, take_frame
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, SortKey, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.host.tuples import JOINED_UNLESS_NULL
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Step
@@ -37,6 +38,7 @@ class Vocabulary(ValueCounts):
     """Its table has `value`, `id` and `count`, by falling count and then rising value."""
 
     kind = "vocabulary"
+    sort_keys: ClassVar[tuple[SortKey, ...]] = SortKey("count", descending=True), SortKey("value")
 
     first_id: int
     min_count: int = 0
@@ -75,9 +77,6 @@ class Vocabulary(ValueCounts):
         kept = self.order(engine, merged)[: engine.count_at_least(merged["count"], self.min_count)][: self.max_values]
         return take_frame(engine, merged, kept), {"distinct": frame_rows(merged)}
 
-    def order(self, engine: Engine, merged: Frame) -> Column:
-        return engine.sort_order([merged["count"], merged["value"]], descending=[True, False])
-
     @property
     def most_rows(self) -> int | None:
         return self.max_values
@@ -90,6 +89,8 @@ class Vocabulary(ValueCounts):
 @dataclass(frozen=True)
 class _Grown(Vocabulary):
     """The earlier table's rows come with their `id`, which they keep. New values follow them."""
+
+    sort_keys = SortKey("id"), *Vocabulary.sort_keys
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         known = [frame for frame in frames if "id" in frame]
@@ -107,9 +108,6 @@ class _Grown(Vocabulary):
     def as_partial(self, earlier: Frame) -> Frame:
         """A supplied vocabulary has counts of 0, which a counter cannot hold. So each value counts one more."""
         return {**earlier, "count": host_engine().from_words(host_engine().words(earlier["count"]) + 1, "int64")}
-
-    def order(self, engine: Engine, merged: Frame) -> Column:
-        return engine.sort_order([merged["id"], merged["count"], merged["value"]], descending=[False, True, False])
 
 
 class _Counts:

@@ -57,3 +57,23 @@ def test_the_forecast_is_near_what_a_job_takes(here, cli, stages, monkeypatch):
     assert 1 <= plan["tasks"] / sum(len(stage.tasks) for stage in stages) < 3
     assert 0.5 < plan["scratch_bytes"] / max(sizes) < 3  # the files' own framing counts, at this size
     assert "Scratch space: up to about" in cli("submit", "job.yaml", "--dry-run").stdout
+
+
+def test_a_dry_run_prints_the_exchanges_of_the_plan(here, cli):
+    Path("log.csv").write_text("user,ts,item\n" + "".join(f"{n % 9},{n},{n}\n" for n in range(5000)))
+    Path("job.yaml").write_text(
+        "inputs: {train: log.csv}\noutput: {path: out, shuffle: full}\nfeatures:\n"
+        "- {columns: ts, ops: [difference_lag: {partition_cols: user, shift: [1, 2], sort_cols: ts}]}\n"
+        "- {columns: item, ops: [categorify]}"
+    )
+    nodes = ge.submit("job.yaml", dry_run=True, workers=1, memory_limit="400kB")["plan"]["nodes"]
+    assert [node["node"].split()[0] for node in nodes] == [
+        "Scan",
+        "Exchange",
+        "Window",
+        "Exchange",
+        "Join",
+        "Exchange",
+        "Project",
+    ]
+    assert "Exchange by range of user" in cli("submit", "job.yaml", "--dry-run").stdout

@@ -10,8 +10,9 @@ from distributed import Client, get_task_stream
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import clusters, exchange, sharing
+from gpu_etl.runtime import clusters
 from gpu_etl.runtime.reporting import Reporter, reporting_to
+from gpu_etl.shuffle import sharing, writer
 from tests.shortcuts import written
 
 ROWS = 40_000
@@ -80,14 +81,14 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
 
 
 def test_counts_go_to_disk_only_when_memory_is_short(here, monkeypatch):
-    files, store = [], exchange.store
+    files, store = [], writer.spill
 
     def spy(*arguments):
         parcel = store(*arguments)
         files.extend(bundle.file for bundle in parcel.values())
         return parcel
 
-    monkeypatch.setattr(exchange, "store", spy)
+    monkeypatch.setattr(writer, "spill", spy)
     assert (categorified().to_arrow().to_pydict(), files) == (IDS, [])
     with ge.cluster(workers=2, memory_limit="2MB", work_dir="scratch"):
         assert categorified().to_arrow().to_pydict() == IDS

@@ -12,15 +12,18 @@ import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines import host_engine
 from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import exchange, resources
+from gpu_etl.runtime import resources
 from gpu_etl.runtime.resources import Resources
+from gpu_etl.shuffle.blocks import spill
+from gpu_etl.shuffle.partitioning import ByHash
+from gpu_etl.shuffle.reader import read_shard
 from tests import reference as ref
 from tests.shortcuts import written
 
 pytestmark = pytest.mark.usefixtures("here")
 
 TINY = {"workers": 2, "memory_limit": "100kB", "processes": False}
-DISK_PATHS = {"scan", "_merge", "_number", "_deal_table", "_deal_keys", "_reply", "_gather"}
+DISK_PATHS = {"scan", "merge_shards", "number_range", "partition_table", "partition_keys", "probe_shard"}
 
 
 def keys(seed, rows, dtype):
@@ -75,7 +78,7 @@ def test_a_whole_job_is_the_same(cli, here, stages, kind, files):
         """
     )
     roomy = ge.submit("job.yaml")["outputs"]["train"]
-    assert functions(stages) & DISK_PATHS == {"scan", "_merge"}
+    assert functions(stages) & DISK_PATHS == {"scan", "merge_shards"}
     tight = ge.submit("job.yaml", output="tight", workers=2, memory_limit="200kB")["outputs"]["train"]
     assert functions(stages) >= DISK_PATHS | ({"_stage_file"} if kind == "gzip" else set())
     assert (tight["order_digest"], written("tight/train")) == (roomy["order_digest"], written("roomy/train"))
@@ -127,18 +130,18 @@ def test_on_worker_processes(scheduler, monkeypatch, stages, shared_scratch):
             ge.Dataset(pa.table({"x": values}), part_size=4000)
         )
         assert result.to_arrow()["x"].to_pylist() == ref.categorify(values, values)
-    assert functions(stages) & DISK_PATHS == (DISK_PATHS if shared_scratch else {"scan", "_merge", "_number"})
+    assert functions(stages) & DISK_PATHS == (
+        DISK_PATHS if shared_scratch else {"scan", "merge_shards", "number_range"}
+    )
 
 
 @pytest.mark.parametrize("buckets", [1, 4, 16])
 def test_a_shard_gets_its_values_however_finely_they_were_cut(buckets):
     engine, scratch = host_engine(), Scratch.temporary(None)
-    bundle = exchange.by_hash(engine, {"value": pa.array(range(200))}, buckets)
-    stored = exchange.store(scratch, [("x", exchange.slices(bundle))])["x"]
+    bundle = ByHash(buckets).partition(engine, {"value": pa.array(range(200))})
+    stored = spill(scratch, [("x", bundle)])["x"]
     for shard in range(4):
-        found = [
-            v for frame in exchange.receive(engine, [bundle, stored], shard, 4) for v in frame["value"].to_pylist()
-        ]
+        found = [v for frame in read_shard(engine, [bundle, stored], shard, 4) for v in frame["value"].to_pylist()]
         assert sorted(found) == sorted([n for n in range(200) if ref.murmur(n) % 4 == shard] * 2)
 
 

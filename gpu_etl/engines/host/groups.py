@@ -22,6 +22,7 @@ from gpu_etl.errors import RowFault
 
 OF_NUMBERS = ("sum", "mean", "median", "std", "var")
 AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)
+LARGE_INTEGER = 2.0**52  # from here on, float64 has no room for a fraction
 _LOW_HALF = 2**32 - 1
 
 
@@ -58,6 +59,13 @@ class Groups:
         self.is_first = changes(_take(key, self.order))
         self.starts = np.flatnonzero(self.is_first)
         self.edges = np.append(self.starts, len(key))
+        self._last_sorted: tuple[pa.Array, pa.Array] | None = None
+
+    def in_order(self, column: pa.Array) -> pa.Array:
+        """Give a column's values in the groups' order. The last is kept, since functions often share a column."""
+        if self._last_sorted is None or self._last_sorted[0] is not column:
+            self._last_sorted = column, _take(column, self.order)
+        return self._last_sorted[1]
 
     @cached_property
     def numbers(self) -> Array:
@@ -97,7 +105,7 @@ class Aggregate:
         if self.label == "list":
             elements = _take(column, groups.order if self.ascending else groups.falling_order)
             return pa.ListArray.from_arrays(buffers.to_array(groups.edges, pa.int64()).cast(pa.int32()), elements)
-        values = _take(column, groups.order)
+        values = groups.in_order(column)
         counts = groups.sums(buffers.present(values)) if values.null_count else np.diff(groups.edges)
         if self.label == "count":
             return buffers.to_array(counts, pa.int32())
@@ -115,11 +123,11 @@ class Aggregate:
             return buffers.to_array(exact, pa.int64(), counts > 0)
         with np.errstate(all="ignore"):
             if self.label == "sum":
-                return _reals(groups.rounded_sums(numbers), counts > 0)
+                return reals(groups.rounded_sums(numbers), counts > 0)
             if self.label == "mean":
-                return _reals(groups.rounded_sums(numbers) / counts, counts > 0)
+                return reals(groups.rounded_sums(numbers) / counts, counts > 0)
             variance = _variances(groups, values, counts)
-            return _reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
+            return reals(np.sqrt(variance) if self.label == "std" else variance, counts > 1)
 
     def _sort_keys(self, groups: Groups, values: pa.Array) -> pa.Array:
         try:
@@ -146,23 +154,23 @@ class Aggregate:
             return at((counts - 1) * (self.label == "max"))
         low, high = (buffers.values(at(rank)) for rank in ((counts - 1) // 2, counts // 2))
         if low.dtype.kind != "f":  # halved first, so that the sum is exact and cannot overflow
-            return _reals(low // 2 + high // 2 + (low % 2 + high % 2) / 2, counts > 0)
+            return reals(low // 2 + high // 2 + (low % 2 + high % 2) / 2, counts > 0)
         with np.errstate(all="ignore"):
-            return _reals(low.astype(np.float64) / 2 + high.astype(np.float64) / 2, counts > 0)
+            return reals(low.astype(np.float64) / 2 + high.astype(np.float64) / 2, counts > 0)
 
 
 def _variances(groups: Groups, values: pa.Array, counts: Array) -> Array:
     """Give each group's sample variance. `values` are in the groups' order."""
     is_present = buffers.present(values)
-    reals = np.where(is_present, buffers.values(values), 0).astype(np.float64)
+    numbers = np.where(is_present, buffers.values(values), 0).astype(np.float64)
     if pa.types.is_integer(values.type):
         # Large integers are measured from one of their group, before float64 rounds their differences away.
         last_present = np.maximum.reduceat(np.where(is_present, np.arange(len(values)), 0), groups.starts)
         origin_rows = last_present[groups.numbers]
-        is_large = is_present & (np.abs(reals[origin_rows]) >= 2.0**52)
-        reals = np.where(is_large, _differences(values, _take(values, origin_rows)), reals)
-    means = groups.sums(reals) / counts
-    deviations = np.where(is_present, reals - means[groups.numbers], 0)
+        is_large = is_present & (np.abs(numbers[origin_rows]) >= LARGE_INTEGER)
+        numbers = np.where(is_large, differences(values, _take(values, origin_rows)), numbers)
+    means = groups.sums(numbers) / counts
+    deviations = np.where(is_present, numbers - means[groups.numbers], 0)
     return groups.sums(deviations * deviations) / (counts - 1)
 
 
@@ -173,12 +181,12 @@ def _has_no_twins(values: pa.Array) -> bool:
     return not pa.types.is_floating(values.type) or not (buffers.words(values) == -(2**63)).any()
 
 
-def _reals(values: Array, valid: Array) -> pa.Array:
+def reals(values: Array, valid: Array) -> pa.Array:
     """NaN comes only from infinities. It stays one, so that it is not taken for a null."""
     return buffers.to_array(np.where(np.isnan(values), np.inf, values), pa.float64(), valid)
 
 
-def _differences(later: pa.Array, earlier: pa.Array) -> Array:
+def differences(later: pa.Array, earlier: pa.Array) -> Array:
     """As float64. Integers are subtracted exactly, and then rounded; times give seconds."""
     if pa.types.is_floating(later.type):
         with np.errstate(all="ignore"):
@@ -197,12 +205,22 @@ class Lag:
     shift: int
     label = "lag"
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many rows before and after a row its result depends on."""
+        return max(0, self.shift), max(0, -self.shift)
+
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        values, rows = _take(column, groups.order), np.arange(len(column))
-        partners = np.clip(rows - self.shift, 0, max(0, len(column) - 1))
-        earlier = _take(values, partners)
-        valid = (partners == rows - self.shift) & (groups.numbers[partners] == groups.numbers)
-        return _reals(_differences(values, earlier), valid & buffers.present(values) & buffers.present(earlier))
+        values, rows = groups.in_order(column), len(column)
+        pairs = max(0, rows - abs(self.shift))
+        # The rows that have a row `shift` places before them, and those rows.
+        own, other = slice(rows - pairs, rows), slice(0, pairs)
+        own, other = (own, other) if self.shift >= 0 else (other, own)
+        is_present = buffers.present(values)
+        spans, valid = np.zeros(rows), np.zeros(rows, np.bool_)
+        spans[own] = differences(values[own], values[other])
+        valid[own] = (groups.numbers[own] == groups.numbers[other]) & is_present[own] & is_present[other]
+        return reals(spans, valid)
 
 
 @dataclass(frozen=True)
@@ -211,10 +229,11 @@ class Sessions:
 
     gap: float
     label = "sessions"
+    reach = 1, 0
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        times, begins = _take(column, groups.order), groups.is_first.copy()
-        begins[1:] |= _differences(times[1:], times[:-1]) > self.gap
+        times, begins = groups.in_order(column), groups.is_first.copy()
+        begins[1:] |= differences(times[1:], times[:-1]) > self.gap
         return buffers.to_array(np.cumsum(begins & buffers.present(times)) - 1, pa.int64(), buffers.present(times))
 
 
@@ -225,4 +244,4 @@ class InOrder:
     label = "sort"
 
     def __call__(self, groups: Groups, column: pa.Array) -> Column:
-        return _take(column, groups.order)
+        return groups.in_order(column)

@@ -4,8 +4,9 @@ A number is cut into digits of 24 bits on one fixed grid, and each place's digit
 of adding can change a sum, and later data can be added to it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +55,28 @@ def combined(frames: Sequence[Frame]) -> Frame:
     fold_pairs(keys, slots, amounts, is_extreme, np.full(2 * len(value) + 1, -1, np.int32), is_first)
     kept = buffers.to_array(np.flatnonzero(is_first & (is_extreme | (amounts != 0))), pa.int64())
     return take_frame(host, frame | {"amount": buffers.to_array(amounts, pa.int64())}, kept)
+
+
+def _with_flag(frame: Frame, flag: int) -> Frame:
+    return take_frame(host_engine(), frame, np.flatnonzero(buffers.values(frame["slot"]) & 1 == flag))
+
+
+def without_null_key(frame: Frame) -> Frame:
+    return _with_flag(frame, 0)
+
+
+class Summary(NamedTuple):
+    null_key: Frame  # its rows
+    all_keys: Frame  # the rows of one key that stands for them all
+
+
+def summarize(frames: Iterable[Frame]) -> Summary:
+    """Read through a table of sums, one frame at a time."""
+    null_key, all_keys = [], no_sums("int64")
+    for frame in frames:
+        null_key.append(_with_flag(frame, 1))
+        all_keys = combined([all_keys, frame | {"value": pa.repeat(0, len(frame["slot"]))}])
+    return Summary(concat_frames(host_engine(), null_key), all_keys)
 
 
 class Figures:
@@ -119,15 +142,24 @@ class Figures:
         variances = _ratio(spread, np.maximum(n * (n - 1), 1), low)
         return buffers.to_array(np.sqrt(variances) if name == "std" else variances, pa.float64(), counts > 1)
 
+    def mean(self, column: int) -> float:
+        """Give the mean of a column over all rows."""
+        (sums, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
+        return _overall_mean(sums, counts, power)
+
     def encodings(self, column: int, smoothing: float, mean: float | None) -> pa.Array:
         """For each fold, every key's without that fold; and then every key's with them all."""
         (sums, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
         if mean is None:
-            mean = int(sums.sum()) / (max(1, int(counts.sum())) << -power)
+            mean = _overall_mean(sums, counts, power)
         sums, counts = (np.vstack([each.sum(axis=0) - each, each.sum(axis=0)]).ravel() for each in (sums, counts))
         with np.errstate(all="ignore"):
             smoothed = (_ratio(sums, np.ones_like(counts), power) + smoothing * mean) / (counts + smoothing)
         return buffers.to_array(np.where(counts > 0, smoothed, mean), pa.float64())
+
+
+def _overall_mean(sums: Array, counts: Array, power: int) -> float:
+    return int(sums.sum()) / (max(1, int(counts.sum())) << -power)
 
 
 def _ratio(numerators: Array, denominators: Array, power: int) -> Array:

@@ -66,6 +66,9 @@ class TextOrder:
         keys = pc.binary_join_element_wise(in_utc, fractions.cast(pa.string()), ".")
         return pc.if_else(is_time, keys.cast(texts.type), texts)
 
+    def __call__(self, texts: pa.Array) -> pa.Array:
+        return self.sort_keys(texts)
+
     def _refuse_other_spellings(self, texts: pa.Array) -> None:
         if self.is_of_times and texts.null_count < len(texts):
             raise self._fault(texts, texts.is_valid().index(True).as_py(), "is not in ISO 8601", _USE_A_PATTERN)

@@ -33,8 +33,17 @@ def key_of(*members: pa.Array) -> pa.Array:
     return pc.add(members[0], pa.scalar(0, members[0].type)) if pa.types.is_floating(members[0].type) else members[0]
 
 
+def key_unless_null(*members: pa.Array) -> pa.Array:
+    """Give `key_of` the members, but null where any of them is."""
+    key = key_of(*members)
+    if not (members[1:] and any(member.null_count for member in members)):
+        return key
+    return pc.if_else(np.all([buffers.present(member) for member in members], axis=0), key, None)
+
+
 JOINED = OnHost("keys of several columns", joined)
 JOINED_UNLESS_NULL = OnHost(JOINED.label, joined_unless_null)
+KEY_UNLESS_NULL = OnHost("keys", key_unless_null)
 
 
 def words_of(array: pa.Array) -> Array:

@@ -1,10 +1,11 @@
 """Giving each row that a target encoding was fitted on its fold, so that no row sees its own target."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.host.keyed_sums import folds_of
@@ -13,16 +14,19 @@ from gpu_etl.findings import Findings
 from gpu_etl.io.frame_source import FrameSource
 from gpu_etl.io.partition import Batch, Partition, ReadType
 from gpu_etl.ops.row_work import Folding
-from gpu_etl.plan.expressions import Evaluator, reads
+from gpu_etl.plan import physical
+from gpu_etl.plan.expressions import Call, Read
+from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Product, Stage
 from gpu_etl.runtime import fitted_rows, lineage, passes
+from gpu_etl.runtime.context import Execution
 from gpu_etl.runtime.lineage import Places
-from gpu_etl.runtime.passes import View
+from gpu_etl.runtime.nodes.join import with_joins
+from gpu_etl.runtime.nodes.wrapper import Wrapper
 from gpu_etl.runtime.reporting import reporter
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.selected import Wrapper
 
 REQUEST_ROWS = 1000  # a frame with fewer, and no targets, is being scored
+_FOLDS = Read("\0folds", ReadType("int64", "stored"))  # null in a row that was not fitted
 
 
 @dataclass(frozen=True)
@@ -33,23 +37,23 @@ class _Position:
     places: Places | None = None
 
 
-def folded(
-    stage: Stage, wanted: Collection[str], partitions: Sequence[Partition], view: View, runner: Runner
-) -> list[Partition]:
+def run_fold(node: physical.Fold, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
     """Add the stage's encodings to the partitions: out of fold for fitted rows, and in full for any others."""
-    products = {name: product for name, product in stage.products.items() if name in wanted}
-    return _Folder(stage, products, passes.counted(partitions, runner, view.name), view, runner).run()
+    products = {name: product for name, product in node.stage.products.items() if name in node.schema}
+    passes.counted(partitions, execution.runner, execution.view.name)
+    return _Folder(node.stage, products, partitions, execution).run()
 
 
 class _Folder:
     """Decides on the folds of one dataset."""
 
     def __init__(
-        self, stage: Stage, products: Mapping[str, Product], partitions: Sequence[Partition], view: View, runner: Runner
+        self, stage: Stage, products: Mapping[str, Product], partitions: Sequence[Partition], execution: Execution
     ) -> None:
         assert isinstance(stage.work, Folding)
         self._stage, self._work, self._products = stage, stage.work, products
-        self._partitions, self._view, self._runner = partitions, view, runner
+        self._partitions, self._execution = partitions, execution
+        self._view, self._runner = execution.view, execution.runner
         self._sizes = fitted_rows.rows_by_file(partitions)
         self._rows = sum(self._sizes.values())
 
@@ -143,11 +147,13 @@ class _Folder:
         else:
             how = "out of fold"
         reporter().note(f"{self._work.label} encodes {self._view.name} {how}.")
-        light = {name: product._replace(gathering=None) for name, product in products.items()}
-        return [
-            _Folded.around(partition, self._work, light, positions.get(number))
+        numbered = [
+            _WithFolds.around(partition, self._work, positions.get(number))
             for number, partition in enumerate(self._partitions)
         ]
+        encodings = {name: Call(product.expression, product.gives, (_FOLDS,)) for name, product in products.items()}
+        projection, joined = with_joins(Projection(encodings), numbered, self._execution)
+        return [_WithColumns.around(partition, projection) for partition in joined]
 
     def _refusal(self, finding: str) -> DataError:
         if self._stage.content:
@@ -168,22 +174,38 @@ class _Folder:
 
 
 @dataclass
-class _Folded(Wrapper):
+class _WithColumns(Wrapper):
+    """Adds the columns of a projection."""
+
+    projection: Projection
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        added = Projection({name: own for name, own in self.projection.expressions.items() if name in columns})
+        kept, start = {name: kind for name, kind in columns.items() if name not in added.expressions}, 0
+        for frame, rows in self.inner.batches(engine, kept | self.projection.reads, findings):
+            with self.locating(start):
+                computed = added.compute(engine, frame, Findings())
+            yield Batch(frame | computed, rows)
+            start += rows
+
+
+@dataclass
+class _WithFolds(Wrapper):
+    """Adds each row's fold."""
+
     work: Folding
-    products: Mapping[str, Product]
     position: _Position | None  # None for rows that were not fitted
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
-        kept = {name: kind for name, kind in columns.items() if name not in self.products}
-        wanted = {name: product for name, product in self.products.items() if name in columns}
-        own = reads(product.expression for product in self.products.values())
+        kept, start = {name: kind for name, kind in columns.items() if name != _FOLDS.name}, 0
+        if _FOLDS.name not in columns:
+            yield from self.inner.batches(engine, kept, findings)
+            return
         places = self.position.places.read() if self.position and self.position.places else None
-        start = 0
-        for frame, rows in self.inner.batches(engine, kept | own, findings):
-            evaluator, folds = Evaluator(engine, frame), self._folds(places, start, rows)
-            with self.locating(start):
-                more = {name: p.gives(engine, evaluator.column(p.expression), folds) for name, p in wanted.items()}
-            yield Batch(frame | more, rows)
+        for frame, rows in self.inner.batches(engine, kept, findings):
+            folds = self._folds(places, start, rows)
+            column = pa.nulls(rows, pa.int64()) if folds is None else pa.array(folds)
+            yield Batch(frame | {_FOLDS.name: engine.from_arrow(column)}, rows)
             start += rows
 
     def _folds(self, places: np.ndarray | None, start: int, rows: int) -> np.ndarray | None:

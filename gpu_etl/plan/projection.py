@@ -1,5 +1,6 @@
-"""The columns that a pass gives out."""
+"""The columns that a pass computes from each batch of rows."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,26 +10,31 @@ from gpu_etl.dtypes import NUMBERS
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Partition, ReadType
+from gpu_etl.io.partition import ReadType
 from gpu_etl.names import suggest
 from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
-from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, guard, reads
+from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, count_uses, estimate_row_bytes, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
+from gpu_etl.plan.view import View
 from gpu_etl.plan.watching import Watch, profiles, watches
-from gpu_etl.runtime import lookups, row_stages
-from gpu_etl.runtime.passes import View
-from gpu_etl.runtime.runner import Runner
 from gpu_etl.schema import Schema
 from gpu_etl.stats.table import TableUser
+
+DEFAULT_BATCH_BYTES = 256_000_000
 
 
 @dataclass(frozen=True)
 class Projection:
-    schema: Schema
-    reads: Mapping[str, ReadType]
+    """Named expressions, and the work on whole rows that has to come before them.
+
+    With that work it is a logical plan. Once it is lowered, the work is in the nodes below it.
+    """
+
     expressions: Mapping[str, Expression]
     stages: Sequence[Stage] = ()
-    watched: Mapping[str, Watch] = field(default_factory=dict)
+    schema: Schema = field(default_factory=lambda: Schema([]))  # of an output; nodes within a plan need none
+    watched: Mapping[str, Watch] = field(default_factory=dict)  # the columns that it also profiles
+    batch_bytes: int = DEFAULT_BATCH_BYTES  # what may come out of one batch
 
     @classmethod
     def of(
@@ -38,7 +44,7 @@ class Projection:
         shape: Callable[[Columns], Columns] = dict,
         watching: Columns | None = None,
     ) -> "Projection":
-        """With `watching`, the columns before any update, it also profiles what it computes."""
+        """Give a view's output columns. With `watching`, the columns before any update, it also profiles them."""
         given = view.columns()
         columns = with_dtypes({name: usable(column) for name, column in shape(given).items()}, dtypes or {})
         expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
@@ -47,46 +53,53 @@ class Projection:
         for name, watch in watched.items():
             own = columns[name].schema.dtype if name in columns and shape is dict else None
             watched[name] = replace(watch, written=own if watch.written and own in NUMBERS else None)
-        projection = cls(schema_of(columns), reads(expressions.values()), expressions, stages, watched)
+        projection = cls(expressions, stages, schema_of(columns), watched)
         view.source.check(projection.source_reads)
         return projection
 
+    @cached_property
+    def computed(self) -> list[Expression]:
+        """All that it computes, which includes what it only profiles."""
+        return [*self.expressions.values(), *(own for watch in self.watched.values() for own in watch.expressions)]
+
+    @cached_property
+    def reads(self) -> dict[str, ReadType]:
+        """The columns that it takes from a batch."""
+        return reads(self.computed)
+
     @property
     def source_reads(self) -> dict[str, ReadType]:
+        """The columns that it and its stages take from the source."""
         return source_reads(self.stages, self.expressions.values())
 
-    def partitions(self, view: View, runner: Runner) -> tuple[Sequence[Partition], Findings]:
-        """Those that have the columns in `reads`."""
-        return row_stages.prepared(self.stages, self.reads, view, runner)
+    @cached_property
+    def batch_rows(self) -> int:
+        """The most rows to compute at a time."""
+        return max(1, self.batch_bytes // max(1, estimate_row_bytes(self.expressions.values())))
+
+    @cached_property
+    def uses(self) -> Counter[Expression]:
+        return count_uses(self.computed)
 
     def rewritten(self, changes: Mapping[Expression, Expression]) -> "Projection":
+        """Give the projection with each expression that it computes replaced."""
         expressions = {name: changes[expression] for name, expression in self.expressions.items()}
         watched = {name: watch.rewritten(changes) for name, watch in self.watched.items()}
-        return Projection(self.schema, reads(changes.values()), expressions, self.stages, watched)
-
-    def within_memory(
-        self, view: View, partitions: Sequence[Partition], runner: Runner
-    ) -> tuple["Projection", Sequence[Partition], Findings]:
-        wanted = [*self.expressions.values(), *(own for watch in self.watched.values() for own in watch.expressions)]
-        partitions, changes, findings = lookups.within_memory(wanted, view, partitions, runner)
-        return self.rewritten(changes), partitions, findings
+        return replace(self, expressions=expressions, watched=watched)
 
     @cached_property
     def _unprepared(self) -> list[TableUser]:
-        """One for each table that no thread of this process has begun to build, the largest last."""
-        functions: list[object] = [
-            part.function for part in bases(*self.expressions.values()) if isinstance(part, Call)
-        ]
+        """One function for each table that no thread of this process has begun to build, the largest last."""
+        functions: list[object] = [part.function for part in bases(*self.computed) if isinstance(part, Call)]
         users = {own.used: own for own in functions if isinstance(own, TableUser)}
         return sorted(users.values(), key=lambda own: own.used.rows)
 
     def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
+        """Compute the columns of one batch. Raises RowFault."""
         while self._unprepared:  # threads would otherwise queue for each table in turn
             with suppress(IndexError):
                 self._unprepared.pop().prepare(engine)
-        evaluator = Evaluator(engine, frame)
-        for watch in self.watched.values():
-            evaluator.keep(watch.expressions)
+        evaluator = Evaluator(engine, frame, self.uses)
         computed = evaluator.frame(self.expressions, findings)
         findings.add_profiles(profiles(self.watched, engine, evaluator, computed))
         return computed

@@ -1,0 +1,183 @@
+"""Lowering: from a projection and its stages, to a physical plan.
+
+It adds an exchange only where the rows do not lie as they are needed, and a join only for a table that does not fit.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gpu_etl.io.partition import ReadType
+from gpu_etl.ops.row_work import Folding, Grouping, Selecting
+from gpu_etl.plan import physical
+from gpu_etl.plan.expressions import Call, Expression, Read, arguments, bases, estimate_row_bytes, reads, substituted
+from gpu_etl.plan.keyed import KeyedWork, gather_keyed_work
+from gpu_etl.plan.physical import Node, RowGrouping
+from gpu_etl.plan.projection import DEFAULT_BATCH_BYTES, Projection
+from gpu_etl.plan.stages import Stage, wanted_columns
+from gpu_etl.stats.table import KeyedLookup, Table, within_budget
+
+Columns = Mapping[str, ReadType]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What lowering has to know of the source and the cluster."""
+
+    batch_bytes: int = DEFAULT_BATCH_BYTES  # what may come out of one batch
+    table_bytes: int | None = None  # what broadcast tables may take together; with None, every table is broadcast
+    is_repeatable: bool = True  # the source gives its rows in the same order each time
+
+
+class RowOrder(NamedTuple):
+    """A new order for all the rows of an output."""
+
+    seed: int | None
+    grouping: RowGrouping | None
+
+
+def lower(projection: Projection, limits: Limits, order: RowOrder | None = None) -> physical.Project:
+    """Give the physical plan that computes this projection."""
+    return _Lowering(projection, limits).plan(order)
+
+
+class _Lowering:
+    """Builds a plan from the bottom up. `_top` is the node that has been added last."""
+
+    def __init__(self, projection: Projection, limits: Limits) -> None:
+        self._projection, self._limits = replace(projection, stages=(), batch_bytes=limits.batch_bytes), limits
+        self._steps = gather_keyed_work(projection.stages)
+        stages = [stage for step in self._steps for stage in (step.stages if isinstance(step, KeyedWork) else [step])]
+        source_columns, *later_columns = wanted_columns(stages, projection.reads)
+        self._wanted_after = dict(zip(stages, later_columns, strict=True))
+        self._top: Node = physical.Scan(schema=source_columns)
+        self._is_repeatable = limits.is_repeatable
+
+    def plan(self, order: RowOrder | None) -> physical.Project:
+        for number, step in enumerate(self._steps):
+            if isinstance(step, KeyedWork):
+                self._add_keyed(step, number)
+            elif isinstance(step.work, Selecting):
+                self._add_filter(step, number)
+            else:
+                self._add_fold(step, number)
+        columns = self._projection.rewritten(self._add_joins(self._projection.computed, "output"))
+        schema = {column.name: ReadType(column.dtype, "stored") for column in columns.schema}
+        if order:
+            seed, grouping = order
+            self._top = physical.Sort(
+                child=self._top, name="sort", schema=schema, columns=columns, seed=seed, grouping=grouping
+            )
+            passed_on = {name: Read(name, kind) for name, kind in schema.items()}
+            columns = Projection(passed_on, schema=columns.schema, batch_bytes=columns.batch_bytes)
+        return physical.Project(**self._above("output", schema), columns=columns)
+
+    def _above(self, name: Hashable, schema: Columns, **changes: Any) -> dict[str, Any]:
+        """Give the fields of a node on top of the plan so far, which leaves its rows where they are."""
+        top = self._top
+        return {
+            "child": top,
+            "name": name,
+            "schema": schema,
+            "partitioning": top.partitioning,
+            "ordering": top.ordering,
+            **changes,
+        }
+
+    def _add_filter(self, stage: Stage, number: int) -> None:
+        changes = self._add_joins(stage.inputs.values(), number)
+        inputs = {name: changes[expression] for name, expression in stage.inputs.items()}
+        fields = self._above(("filter", number), self._wanted_after[stage])
+        row_bytes = estimate_row_bytes(self._projection.computed) + self._top.row_bytes
+        batch_rows = max(1, self._limits.batch_bytes // max(1, 2 * row_bytes))
+        self._top = physical.Filter(**fields, stage=replace(stage, inputs=inputs, before=()), batch_rows=batch_rows)
+
+    def _add_fold(self, stage: Stage, number: int) -> None:
+        assert isinstance(stage.work, Folding)
+        self._make_repeatable(stage.work.label, number)
+        self._top = physical.Fold(**self._above(("fold", number), self._wanted_after[stage]), stage=stage)
+
+    def _add_keyed(self, work: KeyedWork, number: int) -> None:
+        wanted = self._wanted_after[work.stages[-1]]
+        is_grouping = isinstance(work.stages[-1].work, Grouping)
+        if not is_grouping:
+            self._make_repeatable(work.label, number)
+        layout = work.lay_out(self._wanted_after)
+        changes = self._add_joins(layout.columns.values(), number)
+        below = self._top
+        columns = {name: changes[expression] for name, expression in layout.columns.items()}
+        self._top = physical.Exchange(
+            child=below,
+            name=("exchange", number),
+            schema=reads(layout.columns.values()),
+            partitioning=work.key_names,
+            label=work.label,
+            columns=Projection(columns, batch_bytes=self._limits.batch_bytes),
+            key=layout.key,
+            key_members=layout.key_members,
+            returns_rows=not is_grouping,
+        )
+        for sorted_work in layout.sorts:
+            kind = physical.Aggregate if sorted_work.is_grouping else physical.Window
+            schema = {name: own for name, own in wanted.items() if name in sorted_work.functions}
+            fields = self._above(("groups", number), schema, ordering=sorted_work.sort_names)
+            self._top = kind(
+                **fields, label=sorted_work.label, sort_columns=sorted_work.columns, functions=sorted_work.functions
+            )
+        if is_grouping:
+            self._is_repeatable = True
+        else:
+            as_before = {"partitioning": below.partitioning, "ordering": below.ordering}
+            self._top = physical.Restore(**self._above(("restore", number), wanted, **as_before))
+
+    def _make_repeatable(self, label: str, number: int) -> None:
+        if not self._is_repeatable:
+            self._top = physical.Materialize(**self._above(("copy", number), self._top.schema), label=label)
+            self._is_repeatable = True
+
+    def _add_joins(self, expressions: Iterable[Expression], site: Hashable) -> dict[Expression, Expression]:
+        """Join the tables that these expressions cannot keep in memory. Gives each expression's replacement."""
+        rewritten = {expression: expression for expression in expressions}
+        if self._limits.table_bytes is None or not self._is_repeatable:
+            return rewritten
+        large, joined = tables_beyond(rewritten, self._limits.table_bytes), 0
+        while calls := innermost_lookups(rewritten.values(), large):
+            lookups = {f"\0join {site} {joined + n}": call for n, call in enumerate(calls)}
+            results = {
+                call: Read(name, ReadType(_function(call).result_dtype, "stored")) for name, call in lookups.items()
+            }
+            # Where each look-up lies among the expressions tells this join from any other.
+            places = {part: place for place, part in enumerate(bases(*rewritten.values()))}
+            name = "join", site, joined, *(places[call] for call in calls)
+            fields = self._above(name, {**self._top.schema, **reads(results.values())})
+            wanted = {name: physical.Lookup(_function(call), arguments(call)) for name, call in lookups.items()}
+            self._top = physical.Join(**fields, lookups=wanted)
+            rewritten = dict(zip(rewritten, substituted(rewritten.values(), results), strict=True))
+            joined += len(calls)
+        return rewritten
+
+
+def _function(call: Call) -> KeyedLookup:
+    assert isinstance(call.function, KeyedLookup)
+    return call.function
+
+
+def _lookups_in(expressions: Iterable[Expression]) -> list[Call]:
+    calls = [part for part in bases(*expressions) if isinstance(part, Call)]
+    return [call for call in calls if isinstance(call.function, KeyedLookup)]
+
+
+def tables_beyond(expressions: Iterable[Expression], budget: int) -> set[Table]:
+    """Give the tables of these expressions that the budget has no room for, once the smaller ones have theirs."""
+    sizes = {function.used: function.memory_bytes for function in map(_function, _lookups_in(expressions))}
+    return sizes.keys() - within_budget(sizes, budget)
+
+
+def innermost_lookups(expressions: Iterable[Expression], tables: set[Table]) -> Sequence[Call]:
+    """Give the look-ups in these tables whose arguments need no such look-up themselves."""
+
+    def is_wanted(call: Call) -> bool:
+        return _function(call).used in tables
+
+    calls = filter(is_wanted, _lookups_in(expressions)) if tables else ()
+    return [call for call in calls if not any(map(is_wanted, _lookups_in(arguments(call))))]

@@ -1,0 +1,45 @@
+"""A source as it is seen through fitted workflows."""
+
+from dataclasses import dataclass
+
+from gpu_etl.graph import Node, named_columns
+from gpu_etl.io.source import Source
+from gpu_etl.plan.columns import Columns, Given
+from gpu_etl.plan.fitted import NO_OVERRIDES, FittedGraph, Overrides, source_columns
+
+
+@dataclass(frozen=True)
+class View:
+    """A source seen through workflows. Its columns are derived anew each time, since the source's types may widen."""
+
+    source: Source
+    name: str = "data"
+    transforms: tuple[FittedGraph, ...] = ()
+    overrides: Overrides = NO_OVERRIDES  # for the workflow that a job or an export is about to apply
+    for_training: bool = True  # False for rows that are served or only described, where no target can leak
+
+    def through(self, fitted: FittedGraph) -> "View":
+        self.expect(fitted.graph)
+        is_first = fitted.input_schema is not None and not self.transforms
+        source = expecting_types(self.source, fitted) if is_first else self.source
+        return View(source, self.name, (*self.transforms, fitted))
+
+    def expect(self, graph: Node) -> None:
+        """Let the source know the columns that this graph is about to ask for."""
+        if not self.transforms:
+            self.source.expect_names(named_columns(graph))
+
+    def given(self) -> Given:
+        """To one more workflow."""
+        return Given(self.columns(), self.source, len(self.transforms))
+
+    def columns(self) -> Columns:
+        columns = source_columns(self.source)
+        for number, transform in enumerate(self.transforms):
+            columns = transform.apply(Given(columns, self.source, number))
+        return columns
+
+
+def expecting_types(source: Source, fitted: FittedGraph) -> Source:
+    """Give the source with any rows set aside that this workflow cannot take, if it sets bad rows aside at all."""
+    return source.expecting(fitted.widest_schema()) if source.options.on_bad_rows == "quarantine" else source

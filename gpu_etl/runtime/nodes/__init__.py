@@ -1,0 +1,1 @@
+"""What each kind of node of the physical plan does when it is run."""

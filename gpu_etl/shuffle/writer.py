@@ -1,0 +1,112 @@
+"""The map side of an exchange: buffering rows, cutting them into blocks, and spilling those that memory cannot hold."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Frame, frame_rows, take_frame
+from gpu_etl.io.scratch import Scratch
+from gpu_etl.shuffle.blocks import Blocks, MapOutput, frame_bytes, spill
+from gpu_etl.shuffle.partitioning import ByRange, Partitioner
+
+
+@dataclass(frozen=True)
+class SpillPolicy:
+    """Map outputs stay in memory up to `allowance` bytes, and then go to scratch space.
+
+    With no scratch space they all stay in memory, for Dask to spill.
+    """
+
+    scratch: Scratch | None
+    allowance: int = 0
+
+    @property
+    def is_durable(self) -> bool:
+        """Whether every map output is in a file, where a later run of the job can find it."""
+        return self.scratch is not None and not self.allowance
+
+    def shared_by(self, tasks: int) -> "SpillPolicy":
+        return replace(self, allowance=self.allowance // max(1, tasks))
+
+
+class BlockIndex(NamedTuple):
+    """What the client needs to know of a map output, to plan the tasks that read it."""
+
+    rows: pa.Array  # of each block
+    nbytes: int
+    first_keys: Frame  # of each block of a sorted run; with no columns for any other output
+
+    @classmethod
+    def of(cls, blocks: Blocks, partitioner: Partitioner) -> "BlockIndex":
+        frame, bounds = blocks
+        keys = {key.column: frame[key.column] for key in partitioner.keys} if isinstance(partitioner, ByRange) else {}
+        starts = pa.array([start for start, stop in bounds if start < stop], pa.int64())
+        first_keys = take_frame(host_engine(), moved(keys, host_engine()), starts)
+        return cls(pa.array([stop - start for start, stop in bounds], pa.int64()), frame_bytes(frame), first_keys)
+
+
+class Written(NamedTuple):
+    output: MapOutput
+    summary: BlockIndex
+
+
+Streams = Mapping[Hashable, Sequence[Written]]
+
+
+class ShuffleWriter:
+    """One map task's side of an exchange. It may write several named streams, each of which has its own partitioner."""
+
+    def __init__(
+        self, policy: SpillPolicy, partitioners: Mapping[Any, Partitioner] | None = None, budget: int = 0
+    ) -> None:
+        self._scratch, self._allowance = policy.scratch, policy.allowance
+        self._partitioners, self._budget = partitioners or {}, budget
+        self._buffered: dict[Hashable, list[Frame]] = defaultdict(list)
+        self._buffered_bytes = 0
+        self._written: dict[Hashable, list[Written]] = {stream: [] for stream in self._partitioners}
+
+    def add(self, stream: Hashable, frame: Frame) -> None:
+        """Buffer a frame of host columns. The buffer is flushed once it holds more than the budget."""
+        if frame_rows(frame):
+            self._buffered[stream].append(frame)
+            self._buffered_bytes += frame_bytes(frame)
+        if self._buffered_bytes > self._budget:
+            self.flush()
+
+    def flush(self) -> None:
+        """Make a map output of each stream's buffered rows."""
+        indexes: dict[Hashable, BlockIndex] = {}
+
+        def partition(stream: Hashable) -> tuple[Hashable, Blocks]:
+            partitioner, frames = self._partitioners[stream], self._buffered.pop(stream)
+            frame = {name: host_engine().concat([own.pop(name) for own in frames]) for name in list(frames[0])}
+            blocks = partitioner.partition(host_engine(), frame)
+            indexes[stream] = BlockIndex.of(blocks, partitioner)
+            return stream, blocks
+
+        if self._buffered:
+            for stream, output in self.keep(map(partition, list(self._buffered)), self._buffered_bytes).items():
+                self._written[stream].append(Written(output, indexes[stream]))
+        self._buffered_bytes = 0
+
+    def finish(self) -> Streams:
+        """Flush, and give every stream's map outputs in the order of their rows."""
+        self.flush()
+        return self._written
+
+    def keep(self, outputs: Iterable[tuple[Hashable, Blocks]], nbytes: int) -> Mapping[Hashable, MapOutput]:
+        """Hold or spill blocks that are cut already, as a combiner's are. If it fails, it has kept none of them."""
+        if self._scratch is not None and not 0 < nbytes <= self._allowance:
+            return spill(self._scratch, outputs)
+        held = dict(outputs)
+        self._allowance -= nbytes
+        return held
+
+
+def written_to(stream: Hashable, tasks: Iterable[Streams]) -> list[Written]:
+    """Collect one stream's map outputs from all the map tasks."""
+    return [written for streams in tasks for written in streams.get(stream, ())]

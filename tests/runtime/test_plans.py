@@ -1,0 +1,116 @@
+"""The physical plan has the exchanges that it needs, and no budget changes what it gives."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import gpu_etl as ge
+from gpu_etl import ops
+from gpu_etl.plan.lowering import Limits, lower
+from gpu_etl.plan.physical import nodes_of
+from gpu_etl.plan.projection import Projection
+from gpu_etl.runtime import resources
+from gpu_etl.runtime.nodes import ranges, row_order
+
+pytestmark = pytest.mark.usefixtures("here")
+
+TINY = {"workers": 1, "memory_limit": "400kB", "processes": False}
+AGGREGATES = ["first", "last", "min", "max", "count", "nunique", "sum", "mean", "median", "std", "var"]
+
+
+def events(rows=3000):
+    """Half of them have one key."""
+    chance = random.Random(0)
+
+    def sometimes(value):
+        return None if chance.random() < 0.05 else value
+
+    columns = {
+        "user": [sometimes(40 if chance.random() < 0.5 else chance.randrange(80)) for _ in range(rows)],
+        "item": [sometimes(chance.randrange(2000)) for _ in range(rows)],
+        "ts": [sometimes(chance.randrange(9000)) for _ in range(rows)],
+        "price": [sometimes(chance.gauss(0, 1e6)) for _ in range(rows)],
+        "large": [sometimes(2**61 + chance.randrange(99)) for _ in range(rows)],
+    }
+    return pa.table(columns)
+
+
+def lag(column, key="user", sort="ts", shift=1):
+    return [column] >> ops.DifferenceLag(key, shift, sort_cols=sort)
+
+
+def kinds_of_nodes(graph, **limits):
+    view = ge.Workflow(graph).fit_transform(ge.Dataset(events(50)))._view
+    return [type(node).__name__ for node in nodes_of(lower(Projection.of(view), Limits(**limits)))][::-1]
+
+
+ONE_SORT = ["Exchange", "Window", "Restore"]
+PLANS = {
+    "four lags": (lag("price") + lag("item") + lag("ts") + lag("large"), ONE_SORT),
+    "a lag and sessions": (lag("price") + (["item"] >> ops.Sessionize("user", "ts", 60)), ONE_SORT),
+    "a lag of a lag": (lag("price") >> ops.DifferenceLag("user", sort_cols="ts"), ONE_SORT),
+    "two orders": (lag("price") + lag("ts", sort="item"), ["Exchange", "Window", "Window", "Restore"]),
+    "two keys, in turns": (lag("price") + lag("ts", "item") + lag("large"), ONE_SORT * 2),
+    "a lag in groups": (lag("price") >> ops.Groupby("user", "ts", "max"), ["Exchange", "Window", "Aggregate"]),
+    "a filter between": (
+        lag("price") >> ops.Dropna() >> ops.DifferenceLag("user", sort_cols="ts"),
+        [*ONE_SORT, "Filter", *ONE_SORT],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PLANS)
+def test_operators_on_one_key_share_an_exchange_and_a_sort(case):
+    graph, expected = PLANS[case]
+    assert kinds_of_nodes(graph) == ["Scan", *expected, "Project"]
+
+
+def test_only_a_table_that_does_not_fit_is_joined_through_an_exchange():
+    graph = ["item"] >> ops.Categorify()
+    assert kinds_of_nodes(graph, table_bytes=10**6) == ["Scan", "Project"]
+    assert kinds_of_nodes(graph, table_bytes=100) == ["Scan", "Join", "Project"]
+
+
+def test_a_lag_of_a_lag_is_the_second_difference():
+    squares = pa.table({"user": [1, 2] * 4, "ts": [3, 0, 1, 1, 0, 2, 2, 3], "price": [9, 0, 1, 1, 0, 8, 4, 27]})
+    found = ge.Workflow(PLANS["a lag of a lag"][0]).transform(squares)
+    assert found[0].to_pylist() == [2, None, None, None, None, 6, 2, 12]
+
+
+HOT = {
+    "lags": lag("price", shift=[1, -2, 700]) + lag("large", sort=None),
+    "sessions": (["item"] >> ops.Sessionize("user", "ts", 9)) + lag("price", shift=[3, -3]),
+    "aggregates": ["user", "price", "item"] >> ops.Groupby("user", "ts", AGGREGATES),
+    "large integers": ["large"] >> ops.Groupby("user", aggs=["mean", "median", "std"]),
+}
+OTHERS = {
+    **{case: graph for case, (graph, _) in PLANS.items()},
+    "lists": ["item"] >> ops.Groupby("user", "ts") >> ops.Categorify() >> ops.ListSlice(-50, pad=True),
+    "figures": ["item"] >> ops.JoinGroupby("price", ["count", "sum", "std", "min"]),
+    "encodings": [["item"], ["user", "item"]] >> ops.TargetEncoding("price", drop_folds=False),
+    "encodings of ids": ["item"] >> ops.Categorify() >> ops.TargetEncoding("ts", kfold=1),
+    "repeated keys": ["item"] >> ops.JoinExternal({"user": [40] * 9 + [1], "n": list(range(10))}, on="user"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Groupby dropped")
+@pytest.mark.parametrize("case", [*HOT, *OTHERS])
+def test_a_tiny_budget_changes_nothing(case, monkeypatch):
+    workflow, table = ge.Workflow((HOT | OTHERS)[case]), events()
+    expected = workflow.fit_transform(table)
+    sliced, sort = [], ranges.SortedSlices
+    monkeypatch.setattr(ranges, "SortedSlices", lambda *arguments: sliced.append(1) or sort(*arguments))
+    monkeypatch.setattr(row_order, "MOST_BLOCKS", 4)
+    monkeypatch.setattr(resources, "LEAST_BATCH_BYTES", 0)
+    with ge.cluster(**TINY):
+        result = workflow.fit_transform(ge.Dataset(table, part_size=12_000))
+        assert result.to_arrow() == expected
+        assert result.head(3).shape == (3, expected.num_columns)
+    assert sliced or case not in HOT
+
+
+def test_a_list_that_cannot_fit_is_refused_by_its_key(monkeypatch):
+    monkeypatch.setattr(resources.Resources, "largest_group", 10_000)
+    with ge.cluster(**TINY), pytest.raises(ge.DataError, match="the key 40 at once, to make a list"):
+        ge.Workflow(["item"] >> ops.Groupby("user")).transform(ge.Dataset(events())).to_arrow()
