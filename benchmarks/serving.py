@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardS
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.selftest.click_logs import make_tables
+from gpu_etl.tools.selftest.click_logs import make_tables
 
 CATS, CONTS = [f"C{n}" for n in range(1, 27)], [f"I{n}" for n in range(1, 14)]
 NAMES = [*CATS, *CONTS, "label"]

@@ -6,7 +6,7 @@ The public API is `__all__` here and in `gpu_etl.ops`. Every other module is pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpu_etl.errors import (
+from gpu_etl.core.errors import (
     CheckFailed,
     ClusterError,
     DataError,
@@ -20,15 +20,15 @@ from gpu_etl.version import __version__
 
 if TYPE_CHECKING:
     from gpu_etl import ops
-    from gpu_etl.dataset import Dataset
+    from gpu_etl.api.dataset import Dataset
+    from gpu_etl.api.workflow import Workflow
+    from gpu_etl.clusters.cluster import cluster
+    from gpu_etl.core.schema import ColumnSchema, Schema, Tags
     from gpu_etl.engines.gpu.hardware import device_mem_size, pynvml_mem_size
+    from gpu_etl.execution.sinks.parquet import Shuffle
     from gpu_etl.exports import export
-    from gpu_etl.graph import ColumnSelector
     from gpu_etl.job import cancel, status, submit
-    from gpu_etl.runtime.clusters import cluster
-    from gpu_etl.runtime.write import Shuffle
-    from gpu_etl.schema import ColumnSchema, Schema, Tags
-    from gpu_etl.workflow import Workflow
+    from gpu_etl.ops.graph import ColumnSelector
 
 __all__ = [
     "CheckFailed",
@@ -59,15 +59,15 @@ __all__ = [
 
 # Imported on first use, so that `gpu-etl --help` loads neither pandas, Dask nor numba.
 _HOMES = {
-    "ColumnSchema": "schema",
-    "ColumnSelector": "graph",
-    "Dataset": "dataset",
-    "Schema": "schema",
-    "Shuffle": "runtime.write",
-    "Tags": "schema",
-    "Workflow": "workflow",
+    "ColumnSchema": "core.schema",
+    "ColumnSelector": "ops.graph",
+    "Dataset": "api.dataset",
+    "Schema": "core.schema",
+    "Shuffle": "execution.sinks.parquet",
+    "Tags": "core.schema",
+    "Workflow": "api.workflow",
     "cancel": "job",
-    "cluster": "runtime.clusters",
+    "cluster": "clusters.cluster",
     "device_mem_size": "engines.gpu.hardware",
     "export": "exports",
     "pynvml_mem_size": "engines.gpu.hardware",

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpu_etl.batches import MATRICES, Batch, Batches, BatchOptions
-from gpu_etl.errors import WorkflowError
-from gpu_etl.validation import Count, Positive, validate
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.validation import Count, Positive, validate
+from gpu_etl.exports.batches import MATRICES, Batch, Batches, BatchOptions
 
 try:
     import torch

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import gpu_etl as ge
 from gpu_etl.engines.gpu.trial import verdict_here
-from gpu_etl.runtime.stage import Stage
+from gpu_etl.execution.tasks import Stage
 from tests import stand_in
 
 pytest.register_assert_rewrite("tests.storage_contract")

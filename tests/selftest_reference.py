@@ -4,8 +4,8 @@ import json
 from fractions import Fraction
 from pathlib import Path
 
-from gpu_etl import selftest
-from gpu_etl.selftest.jobs import generated
+from gpu_etl.tools import selftest
+from gpu_etl.tools.selftest.jobs import generated
 from tests import reference as ref
 from tests.ops.cases import CASES
 

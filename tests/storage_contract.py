@@ -16,9 +16,9 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.io.location import Location
 from gpu_etl.job import lease
-from gpu_etl.verification import verify_path
+from gpu_etl.storage.location import Location
+from gpu_etl.tools.verification import verify_path
 from tests import reference
 
 

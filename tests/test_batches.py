@@ -6,7 +6,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.batches import Batches, BatchOptions
+from gpu_etl.exports.batches import Batches, BatchOptions
 
 ROWS = 1001
 

@@ -10,7 +10,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import live_progress
+from gpu_etl.core import live_progress
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.dtypes import is_supported
+from gpu_etl.core.dtypes import is_supported
 
 DATA = Path(os.environ.get("GPU_ETL_SAMPLES", "absent")).resolve()
 FILES = [file for file in sorted(DATA.glob("*/**/*.*")) if "README" not in file.name and "LICENSE" not in file.name]

@@ -10,7 +10,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.saved import FORMAT_VERSION
+from gpu_etl.saved.folder import FORMAT_VERSION
 from tests import reference
 from tests.shortcuts import snapshot
 

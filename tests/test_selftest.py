@@ -14,9 +14,9 @@ import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines.gpu import trial
 from gpu_etl.ops.base import Operator
-from gpu_etl.selftest import criteo, jobs, kernels, on_cluster, operators, run
-from gpu_etl.selftest.checks import Check, attempt, require
-from gpu_etl.selftest.isolation import Isolation
+from gpu_etl.tools.selftest import criteo, jobs, kernels, on_cluster, operators, run
+from gpu_etl.tools.selftest.checks import Check, attempt, require
+from gpu_etl.tools.selftest.isolation import Isolation
 from tests import stand_in
 from tests.gpu.test_workers import LOOPBACK
 from tests.selftest_reference import OPERATORS_FILE, expected_digests, operator_cases
@@ -24,7 +24,7 @@ from tests.stand_in.cuda import launched
 
 JOBS = jobs.cases()
 
-pytestmark = pytest.mark.filterwarnings("ignore::gpu_etl.errors.GpuEtlWarning")  # as in the selftest's own process
+pytestmark = pytest.mark.filterwarnings("ignore::gpu_etl.core.errors.GpuEtlWarning")  # as in the selftest's own process
 
 
 class InThisProcess:

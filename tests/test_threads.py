@@ -9,7 +9,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import clusters
+from gpu_etl.clusters import cluster as clusters
 
 GRAPH = ["k"] >> ops.Categorify()
 

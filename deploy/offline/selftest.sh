@@ -31,7 +31,7 @@ install "$wheels"/pinned/*.whl
 # numba-cuda and RAPIDS hook into imports with .pth files, which Python reads only in a site folder.
 echo 'import os, site; site.addsitedir(os.path.dirname(__file__))' >"$site/sitecustomize.py"
 
-"$python" -c 'import gpu_etl.cli.commands, gpu_etl.selftest.run' ||
+"$python" -c 'import gpu_etl.cli.commands, gpu_etl.tools.selftest.run' ||
   fail "A package is missing here, or is too old. Copy $wheels/common to this machine too."
 
 # UNDER may name a command to run it under, such as compute-sanitizer with its options.

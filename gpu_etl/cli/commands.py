@@ -14,8 +14,8 @@ from typer.core import TyperGroup
 
 from gpu_etl.cli import flags, job_commands
 from gpu_etl.cli.flags import Debug, Json, running
-from gpu_etl.errors import WorkflowError
-from gpu_etl.runtime.termination import interrupt_on_sigterm
+from gpu_etl.clusters.termination import interrupt_on_sigterm
+from gpu_etl.core.errors import WorkflowError
 from gpu_etl.version import __version__
 
 
@@ -76,7 +76,7 @@ def init(
 ) -> None:
     """Write a commented workflow file that suits the data."""
     with running(debug or context.obj):
-        from gpu_etl.starter.writing import starter
+        from gpu_etl.tools.init.writing import starter
 
         storage = {"storage_options": flags.storage_options(storage_option)} if storage_option else {}
         text = starter(data, flags.read_options(read) | storage, output, overwrite)
@@ -100,8 +100,8 @@ def inspect(
     """Describe raw data, an output, a saved workflow, or .npy and .npz files."""
     with running(debug or context.obj, as_json):
         from gpu_etl.cli import render
-        from gpu_etl.inspection import inspect_path
-        from gpu_etl.io.location import Location
+        from gpu_etl.storage.location import Location
+        from gpu_etl.tools.inspection import inspect_path
 
         found = inspect_path(Location.of(path, flags.storage_options(storage_option)))
     print(json.dumps(found, indent=1) if as_json else "\n\n".join(map(render.description, found)))
@@ -119,8 +119,8 @@ def verify(
     """Check an output's files, rows, checksums, values and ids against its manifest."""
     with running(debug or context.obj, as_json):
         from gpu_etl.cli import render
-        from gpu_etl.io.location import Location
-        from gpu_etl.verification import verify_path
+        from gpu_etl.storage.location import Location
+        from gpu_etl.tools.verification import verify_path
 
         sizes = flags.numbers("--table-sizes", table_sizes)
         verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)), sizes)
@@ -141,7 +141,7 @@ def doctor(
     """Say which engine will run here and why, and how to fix what is missing."""
     with running(debug or context.obj, as_json):
         from gpu_etl.cli import render_machine
-        from gpu_etl.doctor import diagnose
+        from gpu_etl.tools.doctor import diagnose
 
         found = diagnose(scheduler, tls_ca_file=tls_ca_file, tls_cert=tls_cert, tls_key=tls_key)
     print(json.dumps(found, indent=1) if as_json else render_machine.diagnosis(found))
@@ -166,8 +166,8 @@ def selftest(
     """Check every engine on this machine against stored results."""
     with running(debug or context.obj, as_json):
         from gpu_etl.cli import render_machine
-        from gpu_etl.io.location import storage_errors
-        from gpu_etl.selftest import run
+        from gpu_etl.storage.location import storage_errors
+        from gpu_etl.tools.selftest import run
 
         for found in run.selftest(full, rows, only or (), timeout):
             if report:

@@ -12,8 +12,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from gpu_etl.cli import logs
-from gpu_etl.errors import Cancelled, GpuEtlError, InputNotReady, WorkflowError
-from gpu_etl.redaction import redacted
+from gpu_etl.core.errors import Cancelled, GpuEtlError, InputNotReady, WorkflowError
+from gpu_etl.core.redaction import redacted
 
 INTERRUPTED = 130
 

@@ -136,8 +136,8 @@ def cluster(
         print(json.dumps(found) if as_json or log_format == "json" else render.node(found), flush=True)
 
     with running(debug or context.obj, as_json, log_format, logging.WARNING):
-        from gpu_etl.runtime.cluster_options import ClusterOptions
-        from gpu_etl.runtime.node import Node, serve
+        from gpu_etl.clusters.node import Node, serve
+        from gpu_etl.clusters.options import ClusterOptions
 
         given: dict[str, Any] = {
             name: value for name, value in context.params.items() if name in ClusterOptions.__dataclass_fields__

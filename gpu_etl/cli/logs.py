@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_etl.redaction import redacted
+from gpu_etl.core.redaction import redacted
 
 VARIABLE = "GPU_ETL_LOG_FORMAT"
 _LOGGERS = "distributed", "distributed.client", "tornado", "tornado.application", "asyncio", "py.warnings", "gpu_etl"

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from gpu_etl.cli.logs import json_line
+from gpu_etl.core.reporting import Advance, Reporter, reporting_to
 from gpu_etl.engines.jit import on_compile
-from gpu_etl.runtime.reporting import Advance, Reporter, reporting_to
 
 LINE_SECONDS = 30
 

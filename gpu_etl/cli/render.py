@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gpu_etl.names import abbreviate, counted
-from gpu_etl.sizes import format_size
+from gpu_etl.core.names import abbreviate, counted
+from gpu_etl.core.sizes import format_size
 
 Document = Mapping[str, Any]
 

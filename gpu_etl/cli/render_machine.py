@@ -1,7 +1,7 @@
 """What `doctor` and `selftest` found, as text that can be pasted into a bug ticket."""
 
 from gpu_etl.cli.render import Document, table
-from gpu_etl.sizes import format_size
+from gpu_etl.core.sizes import format_size
 
 
 def diagnosis(found: Document) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from gpu_etl.errors import InputNotReady, OptionError, WorkflowError
-from gpu_etl.io.location import Location
-from gpu_etl.io.recoding import encoding_of
-from gpu_etl.names import expand, range_size, suggest
+from gpu_etl.core.errors import InputNotReady, OptionError, WorkflowError
+from gpu_etl.core.names import expand, range_size, suggest
+from gpu_etl.sources.text.recoding import encoding_of
+from gpu_etl.storage.location import Location
 
 Path = tuple[str | int, ...]
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_etl.config.document import Document, Path
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.graph import Groups, Node, as_groups, in_order, join
-from gpu_etl.io.location import Location
-from gpu_etl.io.whole import is_path
-from gpu_etl.names import suggest
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.validation import Words, as_words, refuse_unknown, validate
 from gpu_etl.ops import AddMetadata, Dropna, Filter, JoinExternal
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.code import imported
+from gpu_etl.ops.graph import Groups, Node, as_groups, in_order, join
 from gpu_etl.ops.registry import OPERATORS, operator_named, option_mapping
-from gpu_etl.validation import Words, as_words, refuse_unknown, validate
+from gpu_etl.sources.whole import is_path
+from gpu_etl.storage.location import Location
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 BRANCH_KEYS = ("name", "from", "columns", "tagged", "ops", "tags", "keep")

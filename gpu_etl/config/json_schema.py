@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BeforeValidator
 
+from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.config.workflow_file import VERSION, OutputOptions, Sections
+from gpu_etl.execution.splits.rules import SplitOptions
 from gpu_etl.exports.formats import TRAINERS
-from gpu_etl.io.read_options import ALIASES, ReadOptions
 from gpu_etl.ops.registry import OPERATORS
 from gpu_etl.report.checks import Checks
-from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.runtime.split_rules import SplitOptions
+from gpu_etl.sources.read_options import ALIASES, ReadOptions
 
 SCHEMA_FILE = Path(__file__).with_name("workflow.schema.json")
 Json = dict[str, Any]

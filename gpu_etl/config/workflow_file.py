@@ -5,25 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
-from gpu_etl import saved
+from gpu_etl.clusters.options import PATHS, ClusterOptions
 from gpu_etl.config.document import Document
 from gpu_etl.config.features import Surroundings, build_graph
 from gpu_etl.config.input_names import training_input
-from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import repeated, suggest
+from gpu_etl.core.reporting import warn
+from gpu_etl.core.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
+from gpu_etl.execution.splits.rules import SplitOptions
+from gpu_etl.execution.update import UPDATES
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.exports.marius import Marius
 from gpu_etl.exports.output import check_folder_name
-from gpu_etl.graph import Node
-from gpu_etl.io.location import Location
-from gpu_etl.io.read_options import ReadOptions
-from gpu_etl.names import repeated, suggest
+from gpu_etl.ops.graph import Node
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.report.checks import Checks
-from gpu_etl.runtime.cluster_options import PATHS, ClusterOptions
-from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.split_rules import SplitOptions
-from gpu_etl.runtime.update import UPDATES
-from gpu_etl.validation import Options, StorageOptions, Words, as_words, checked_by, one_of
+from gpu_etl.saved import folder as saved
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.storage.location import Location
 
 VERSION = 1
 _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int else value)]

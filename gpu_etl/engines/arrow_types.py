@@ -6,8 +6,8 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl import dtypes
-from gpu_etl.schema import ColumnSchema, Schema
+from gpu_etl.core import dtypes
+from gpu_etl.core.schema import ColumnSchema, Schema
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 _NARROW_BYTES = 2**31

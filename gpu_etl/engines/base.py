@@ -6,11 +6,11 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines.digest import Digest
 from gpu_etl.engines.histogram import Histogram
 from gpu_etl.engines.steps import Step
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
-from gpu_etl.schema import Schema
 
 # A column is the engine's own array, with validity and optional list offsets. It never holds NaN.
 # Other code may take its `len` and slice it, and does nothing else with it.

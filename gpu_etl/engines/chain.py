@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_etl.dtypes import FLOATS, in_memory, integer_range
+from gpu_etl.core.dtypes import FLOATS, in_memory, integer_range
 from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, Step, dtype_after
 
 (

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from gpu_etl.schema import Schema, type_label
+from gpu_etl.core.schema import Schema, type_label
 
 MODULUS = 2**64
 ORDER_BASE = 0x9E3779B97F4A7C15

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_etl import dtypes
+from gpu_etl.core import dtypes
 from gpu_etl.engines.scalars import fields
 from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect, TextColumn
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.dtypes import FLOATS, integer_range
+from gpu_etl.core.dtypes import FLOATS, integer_range
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, Engine, Integers
 

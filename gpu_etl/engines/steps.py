@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpu_etl.dtypes import NUMBERS, in_memory
+from gpu_etl.core.dtypes import NUMBERS, in_memory
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,22 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from gpu_etl.dataset import Dataset
-from gpu_etl.errors import OutputError, WorkflowError
+from gpu_etl.api.dataset import Dataset
+from gpu_etl.core.errors import OutputError, WorkflowError
+from gpu_etl.core.reporting import collected_warnings
+from gpu_etl.execution.fit import fit
+from gpu_etl.execution.runner import Runner
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.exports.output import check_folder_name, check_layout, check_names, destination, summary_of
 from gpu_etl.exports.writing import WORKFLOW_FOLDER, check_export, folders_of, write_outputs
-from gpu_etl.graph import Node
-from gpu_etl.io.commit import MANIFEST, commit, read_marker
-from gpu_etl.io.files import refuse_reading_back
-from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.ops.graph import Node
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.projection import with_dtypes
 from gpu_etl.plan.view import View
-from gpu_etl.runtime.fit import fit
-from gpu_etl.runtime.reporting import collected_warnings
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.saved import warn_of_unsaved_code
+from gpu_etl.saved.folder import warn_of_unsaved_code
+from gpu_etl.storage.commit import MANIFEST, commit, read_marker
+from gpu_etl.storage.files import refuse_reading_back
+from gpu_etl.storage.location import Location, storage_errors
 
 
 def export(

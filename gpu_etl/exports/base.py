@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
-from gpu_etl.errors import WorkflowError
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.schema import Schema
+from gpu_etl.core.validation import Options
 from gpu_etl.exports.columns import Field
 from gpu_etl.exports.rows import Rows
-from gpu_etl.io.location import Location
 from gpu_etl.ops.base import Operator
 from gpu_etl.plan.columns import Columns
 from gpu_etl.plan.physical import RowGrouping
-from gpu_etl.schema import Schema
-from gpu_etl.validation import Options
+from gpu_etl.storage.location import Location
 
 TRAIN, VALID, TEST = "train", "valid", "test"
 Document = Mapping[str, Any]

@@ -6,17 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import counted
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines.digest import Digest
-from gpu_etl.errors import DataError
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tasks import Context
 from gpu_etl.exports.base import Document
 from gpu_etl.exports.formats import TRAINERS
-from gpu_etl.io.arrays import read_array
-from gpu_etl.io.checks import Examination, file_problem, parquet_batches
-from gpu_etl.io.location import Location
-from gpu_etl.names import counted
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.stage import Context
-from gpu_etl.schema import Schema
+from gpu_etl.storage.arrays import read_array
+from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
+from gpu_etl.storage.location import Location
 
 
 def export_problems(folder: Location, manifest: Document, schema: Schema, runner: Runner) -> list[str]:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gpu_etl.errors import DataError
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import counted
+from gpu_etl.core.validation import Names
 from gpu_etl.exports.base import Trainer, Written
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, Roles, roles_of
 from gpu_etl.exports.rows import Rows
-from gpu_etl.names import counted
 from gpu_etl.plan.columns import Columns
-from gpu_etl.validation import Names
 
 CRITEO_DENSE, CRITEO_SPARSE = 13, 26
 CLICK = 0.0, 1.0

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, BinaryIO, NamedTuple
 
+from gpu_etl.core.validation import one_of
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
 from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, LastDayTrainer, click_fields
 from gpu_etl.exports.columns import DENSE, LABEL, SPARSE, Field, require_counts, require_raw
 from gpu_etl.exports.rows import Matrix, Rows
-from gpu_etl.io.arrays import Streamed, write_npz
 from gpu_etl.plan.columns import Columns
-from gpu_etl.validation import one_of
+from gpu_etl.storage.arrays import Streamed, write_npz
 
 
 class _DataSet(NamedTuple):

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.validation import one_of
+from gpu_etl.execution.sinks.parquet import WriteOptions
 from gpu_etl.exports.base import Trainer
 from gpu_etl.exports.dlrm import Dlrm
 from gpu_etl.exports.hugectr import HugeCtr
 from gpu_etl.exports.marius import Marius
 from gpu_etl.exports.oneflow import OneFlow
 from gpu_etl.exports.torchrec import TorchRec
-from gpu_etl.runtime.write import WriteOptions
-from gpu_etl.validation import one_of
 
 PARQUET = "parquet"
 TRAINERS: dict[str, type[Trainer]] = {kind.name: kind for kind in (TorchRec, Dlrm, OneFlow, HugeCtr, Marius)}

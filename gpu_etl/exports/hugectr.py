@@ -3,12 +3,12 @@
 import json
 from dataclasses import dataclass
 
+from gpu_etl.execution.limits import FileCount
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written
 from gpu_etl.exports.clicks import ClickTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field
-from gpu_etl.io.location import Location
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime.limits import FileCount
+from gpu_etl.storage.location import Location
 
 FILE_LIST = "_file_list.txt"
 

@@ -11,23 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import abbreviate
 from gpu_etl.engines.arrow_types import normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.renumbering import dealt, partition_size
-from gpu_etl.errors import DataError
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Trainer, Written
 from gpu_etl.exports.columns import Field, picked, probe_of, require_ids
 from gpu_etl.exports.rows import Matrix
-from gpu_etl.io.arrays import write_raw
-from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import SpreadIds
 from gpu_etl.plan.columns import Columns
 from gpu_etl.plan.expressions import Call
 from gpu_etl.plan.physical import RowGrouping
 from gpu_etl.stats.table import Probe, Table
+from gpu_etl.storage.arrays import write_raw
 
 NODE, RELATION = "node", "relation"
 MAX_PARTITIONS = 10_000  # there is a bucket of edges for each pair of them

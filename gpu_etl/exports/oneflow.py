@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from gpu_etl.errors import DataError
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import counted, expand
+from gpu_etl.execution.limits import FileCount
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
 from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
 from gpu_etl.exports.columns import DENSE, SPARSE, Field, require_counts, require_raw
-from gpu_etl.names import counted, expand
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import OFFSET, OffsetIds
 from gpu_etl.plan.columns import Columns
-from gpu_etl.runtime.limits import FileCount
 
 _FEATURES = expand([f"I1..I{CRITEO_DENSE}", f"C1..C{CRITEO_SPARSE}"])
 _FOLDERS = {TRAIN: "train", VALID: "val", TEST: "test"}

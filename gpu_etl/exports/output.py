@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpu_etl.errors import OutputError, WorkflowError
+from gpu_etl.core.errors import OutputError, WorkflowError
 from gpu_etl.exports.base import Trainer
 from gpu_etl.exports.writing import ROOT, WORKFLOW_FOLDER
-from gpu_etl.io.commit import JOURNAL, MANIFEST, REPORT, REPORT_PAGE, WORKFLOW, Destination, read_marker
-from gpu_etl.io.location import Location
-from gpu_etl.io.manifest import EXPORT_FORMAT
+from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT, REPORT_PAGE, WORKFLOW, Destination, read_marker
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.manifest import EXPORT_FORMAT
 
 _NAME = re.compile(r"[^\W_][\w.-]*")
 

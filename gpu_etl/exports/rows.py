@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import counted
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.parquet import open_parquet
-from gpu_etl.errors import DataError
-from gpu_etl.io.arrays import BLOCK_ROWS, Streamed
-from gpu_etl.io.location import Location
-from gpu_etl.names import counted
-from gpu_etl.runtime import signals
+from gpu_etl.execution import signals
+from gpu_etl.storage.arrays import BLOCK_ROWS, Streamed
+from gpu_etl.storage.location import Location
 
 
 class Span(NamedTuple):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, BinaryIO
 
+from gpu_etl.core.validation import one_of
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
 from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, LastDayTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field, require_counts
 from gpu_etl.exports.rows import Matrix
-from gpu_etl.io.arrays import write_npy
 from gpu_etl.plan.columns import Columns
-from gpu_etl.validation import one_of
+from gpu_etl.storage.arrays import write_npy
 
 DAYS = 24
 _FILES = {"dense": DENSE, "sparse": SPARSE, "labels": LABEL}

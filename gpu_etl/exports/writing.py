@@ -5,29 +5,29 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
-from gpu_etl import saved
-from gpu_etl.errors import DataError, WorkflowError
+from gpu_etl.core.errors import DataError, WorkflowError
+from gpu_etl.core.reporting import collected_warnings
+from gpu_etl.core.schema import schema_from_json
+from gpu_etl.execution.passes import DerivedSource
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.frames import count_rows
+from gpu_etl.execution.sinks.parquet import Demands, write
+from gpu_etl.execution.tables import broadcast_tables
+from gpu_etl.execution.tasks import Context
+from gpu_etl.execution.watchers import Watcher
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Trainer, Written
 from gpu_etl.exports.columns import Field, shaped, warn_of_unused
 from gpu_etl.exports.formats import ExportOptions
 from gpu_etl.exports.rows import Rows, Span
-from gpu_etl.graph import Node
-from gpu_etl.io.commit import Contents
-from gpu_etl.io.location import Location
-from gpu_etl.io.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
-from gpu_etl.io.part_writer import Part, write_file
-from gpu_etl.io.source import Source
+from gpu_etl.ops.graph import Node
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.view import View
-from gpu_etl.runtime.collect import count_rows
-from gpu_etl.runtime.passes import DerivedSource
-from gpu_etl.runtime.reporting import collected_warnings
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.stage import Context
-from gpu_etl.runtime.tables import broadcast_tables
-from gpu_etl.runtime.watchers import Watcher
-from gpu_etl.runtime.write import Demands, write
-from gpu_etl.schema import schema_from_json
+from gpu_etl.saved import folder as saved
+from gpu_etl.sources.source import Source
+from gpu_etl.storage.commit import Contents
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
+from gpu_etl.storage.part_writer import Part, write_file
 
 WORKFLOW_FOLDER = "workflow"
 ROOT = "."  # the name of the output folder itself, among the folders in it

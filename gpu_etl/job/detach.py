@@ -14,17 +14,17 @@ from typing import Any
 
 import cloudpickle
 
+from gpu_etl.clusters import cluster as clusters
+from gpu_etl.clusters.engine_choice import wanted_engine
+from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.clusters.stalls import StallWatch
+from gpu_etl.clusters.termination import interrupt_on_sigterm
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.errors import ClusterError, DataError, GpuEtlError
-from gpu_etl.io.location import storage_errors
+from gpu_etl.core.errors import ClusterError, DataError, GpuEtlError
+from gpu_etl.core.reporting import collected_warnings, reporter
 from gpu_etl.job import lease
 from gpu_etl.job.execution import Job
-from gpu_etl.runtime import clusters
-from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.runtime.engine_choice import wanted_engine
-from gpu_etl.runtime.reporting import collected_warnings, reporter
-from gpu_etl.runtime.stalls import StallWatch
-from gpu_etl.runtime.termination import interrupt_on_sigterm
+from gpu_etl.storage.location import storage_errors
 
 PATIENCE_SECONDS = 10
 

@@ -4,14 +4,14 @@ from dataclasses import astuple
 from itertools import groupby
 from typing import Any
 
+from gpu_etl.clusters.cluster import planned
 from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.core.names import abbreviate
 from gpu_etl.job.forecast import Extent, extent_of, forecast
 from gpu_etl.job.inputs import Inputs
 from gpu_etl.job.lease import WORK_FOLDER
-from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import describe
 from gpu_etl.plan.projection import with_dtypes
-from gpu_etl.runtime.clusters import planned
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:

@@ -5,30 +5,31 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpu_etl.clusters import preflight
+from gpu_etl.clusters.cluster import Cluster
+from gpu_etl.clusters.termination import signals_deferred
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.errors import ClusterError, DataError, OutputError
+from gpu_etl.core.errors import ClusterError, DataError, OutputError
+from gpu_etl.core.reporting import collected_warnings, reporter, reporting_to, warn
+from gpu_etl.execution import passes
+from gpu_etl.execution.checkpoints import MISSING
+from gpu_etl.execution.fit import fit
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tables import TableStore
+from gpu_etl.execution.update import update
+from gpu_etl.execution.watchers import Watcher
 from gpu_etl.exports import output
 from gpu_etl.exports.writing import WORKFLOW_FOLDER, folders_of, write_outputs
-from gpu_etl.io.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
-from gpu_etl.io.files import refuse_changed
-from gpu_etl.io.location import Sizes
-from gpu_etl.io.records import MISSING
-from gpu_etl.io.scratch import Scratch
 from gpu_etl.job import reports
 from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
 from gpu_etl.job.workspace import Workspace, unfinished_job
 from gpu_etl.plan.leaks import refuse_unmatched_labels
-from gpu_etl.runtime import passes, preflight
-from gpu_etl.runtime.clusters import Cluster
-from gpu_etl.runtime.fit import fit
-from gpu_etl.runtime.reporting import collected_warnings, reporter, reporting_to, warn
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.tables import TableStore
-from gpu_etl.runtime.termination import signals_deferred
-from gpu_etl.runtime.update import update
-from gpu_etl.runtime.watchers import Watcher
+from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
+from gpu_etl.storage.files import refuse_changed
+from gpu_etl.storage.location import Sizes
+from gpu_etl.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.core.errors import ClusterError, WorkflowError
+from gpu_etl.core.reporting import Advance, Reporter
 from gpu_etl.exports.output import folder_of
 from gpu_etl.exports.writing import WORKFLOW_FOLDER
-from gpu_etl.io.commit import MANIFEST, WORKFLOW, read_marker
-from gpu_etl.io.location import Location, storage_errors
 from gpu_etl.job import lease
-from gpu_etl.runtime.reporting import Advance, Reporter
+from gpu_etl.storage.commit import MANIFEST, WORKFLOW, read_marker
+from gpu_etl.storage.location import Location, storage_errors
 
 CANCEL_SECONDS = 120
 MOST_WARNINGS = 5

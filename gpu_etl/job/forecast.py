@@ -12,14 +12,16 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gpu_etl.clusters.resources import Resources, shard_count
 from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu.text import count_lines
-from gpu_etl.errors import DataError, RowFault
-from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Restart
-from gpu_etl.io.text_partition import CHUNK_CODEC, WholeText
+from gpu_etl.execution.nodes.row_order import MOST_BLOCKS
+from gpu_etl.execution.nodes.sort import ID_BYTES
+from gpu_etl.execution.passes import part_size_of
 from gpu_etl.job.inputs import Inputs
 from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Evaluator, reads
@@ -27,11 +29,9 @@ from gpu_etl.plan.lowering import Limits, RowOrder, lower
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Gathering, StatisticKey
 from gpu_etl.plan.view import View
-from gpu_etl.runtime.nodes.row_order import MOST_BLOCKS
-from gpu_etl.runtime.nodes.sort import ID_BYTES
-from gpu_etl.runtime.passes import part_size_of
-from gpu_etl.runtime.resources import Resources, shard_count
 from gpu_etl.shuffle.blocks import frame_bytes
+from gpu_etl.sources.partition import Restart
+from gpu_etl.sources.text.partition import CHUNK_CODEC, WholeText
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place
 from gpu_etl.stats.quantiles import Quantiles
 from gpu_etl.stats.table import Table

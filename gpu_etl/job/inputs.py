@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.errors import OptionError, WorkflowError
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.reporting import warn
+from gpu_etl.execution.fit import plan_fit
+from gpu_etl.execution.splits.parts import Split
+from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
 from gpu_etl.exports.writing import check_export
-from gpu_etl.graph import named_columns
-from gpu_etl.io.commit import WORKFLOW
-from gpu_etl.io.files import InputFile
-from gpu_etl.io.joined_source import JoinedSource
-from gpu_etl.io.opening import open_source
-from gpu_etl.names import suggest
+from gpu_etl.ops.graph import named_columns
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
@@ -22,11 +22,11 @@ from gpu_etl.plan.projection import Projection, with_dtypes
 from gpu_etl.plan.stages import Gathering
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View, expecting_types
-from gpu_etl.runtime.fit import plan_fit
-from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.splits import Split
-from gpu_etl.runtime.update import to_update
-from gpu_etl.saved_graph import GraphWriter
+from gpu_etl.saved.graph import GraphWriter
+from gpu_etl.sources.joined_source import JoinedSource
+from gpu_etl.sources.opening import open_source
+from gpu_etl.storage.commit import WORKFLOW
+from gpu_etl.storage.files import InputFile
 
 END_BYTES = 1 << 16
 

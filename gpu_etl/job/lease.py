@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from gpu_etl.errors import Cancelled, DataError, GpuEtlError, OutputError
-from gpu_etl.io.location import DRAFT, Location, storage_errors
-from gpu_etl.redaction import redacted
+from gpu_etl.core.errors import Cancelled, DataError, GpuEtlError, OutputError
+from gpu_etl.core.redaction import redacted
+from gpu_etl.storage.location import DRAFT, Location, storage_errors
 
 WORK_FOLDER = "_work"
 BEAT_SECONDS = 2.0

@@ -4,20 +4,20 @@ import json
 from collections.abc import Mapping, Sequence
 
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.dtypes import HEX
-from gpu_etl.errors import CheckFailed, DataError, OutputError
-from gpu_etl.io.commit import QUARANTINE, REPORT, REPORT_PAGE, is_own_marker, read_marker
-from gpu_etl.io.location import Location
+from gpu_etl.core.dtypes import HEX
+from gpu_etl.core.errors import CheckFailed, DataError, OutputError
+from gpu_etl.core.reporting import warn
+from gpu_etl.execution.quarantine import SetAside
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.watchers import Watcher
 from gpu_etl.job.inputs import Inputs
 from gpu_etl.job.lease import WORK_FOLDER
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.report.checks import failures
 from gpu_etl.report.figures import figures
 from gpu_etl.report.page import START, page
-from gpu_etl.runtime.quarantine import SetAside
-from gpu_etl.runtime.reporting import warn
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.watchers import Watcher
+from gpu_etl.storage.commit import QUARANTINE, REPORT, REPORT_PAGE, is_own_marker, read_marker
+from gpu_etl.storage.location import Location
 
 MOST_FAILURES = 10
 _QUARANTINE_START = '{"input": '

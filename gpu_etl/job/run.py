@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from gpu_etl.clusters import cluster as clusters
 from gpu_etl.config.workflow_file import read_workflow_file
-from gpu_etl.errors import OutputError
-from gpu_etl.io.location import storage_errors
+from gpu_etl.core.errors import OutputError
+from gpu_etl.core.reporting import collected_warnings, warn
 from gpu_etl.job import detach as detaching
 from gpu_etl.job.dry_run import describe_plan
 from gpu_etl.job.execution import Job
-from gpu_etl.runtime import clusters
-from gpu_etl.runtime.reporting import collected_warnings, warn
+from gpu_etl.storage.location import storage_errors
 
 
 def submit(

@@ -10,13 +10,13 @@ Each fresh start has a new token, so that nothing a stray task of an older run w
 import uuid
 from collections.abc import Sequence
 
-from gpu_etl.io.commit import read_marker
-from gpu_etl.io.files import InputFile
-from gpu_etl.io.location import Location
-from gpu_etl.io.records import Records, digest_of
-from gpu_etl.io.scratch import SCRATCH_FOLDER, Scratch
+from gpu_etl.core.reporting import reporter, warn
+from gpu_etl.execution.checkpoints import Records, digest_of
 from gpu_etl.job.lease import WORK_FOLDER
-from gpu_etl.runtime.reporting import reporter, warn
+from gpu_etl.storage.commit import read_marker
+from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.scratch import SCRATCH_FOLDER, Scratch
 from gpu_etl.version import __version__
 
 

@@ -1,13 +1,13 @@
 """NVTabular's names and arguments: `import gpu_etl.nvtabular as nvt`. docs/migrating.md lists what differs."""
 
-from gpu_etl.graph import ColumnSelector, Node
+from gpu_etl.core.schema import Tags
 from gpu_etl.nvtabular import io, ops, utils
 from gpu_etl.nvtabular.dataset import Dataset, Shuffle
 from gpu_etl.nvtabular.schema import ColumnSchema, Schema
 from gpu_etl.nvtabular.unsupported import refusing
 from gpu_etl.nvtabular.utils import Distributed, Serial
 from gpu_etl.nvtabular.workflow import Subgraph, Workflow
-from gpu_etl.schema import Tags
+from gpu_etl.ops.graph import ColumnSelector, Node
 from gpu_etl.version import __version__
 
 ColumnGroup = ColumnSelector

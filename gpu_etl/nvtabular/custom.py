@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gpu_etl.dtypes import parse_dtype
-from gpu_etl.graph import Node
+from gpu_etl.core.dtypes import parse_dtype
 from gpu_etl.ops import base
 from gpu_etl.ops.base import Further, Inputs, Output, Results, flatten
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.ops.functions import frame_outputs
+from gpu_etl.ops.graph import Node
 
 
 class Selector(list[str]):

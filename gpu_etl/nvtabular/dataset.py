@@ -9,28 +9,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpu_etl import dataset
-from gpu_etl import schema as core
-from gpu_etl.dtypes import NUMBERS
+from gpu_etl.api import dataset
+from gpu_etl.core import schema as core
+from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.errors import DataError, WorkflowError
+from gpu_etl.core.validation import Names, Positive, validate
 from gpu_etl.engines.host.groups import InOrder
-from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.graph import as_node
-from gpu_etl.io.frame_source import FrameSource
-from gpu_etl.io.location import Location, storage_errors
-from gpu_etl.io.manifest import schema_beside as own_schema_beside
+from gpu_etl.execution import passes
+from gpu_etl.execution.executor import prepare
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.parquet import Demands, WriteOptions
 from gpu_etl.nvtabular import folder, hive
 from gpu_etl.nvtabular.schema import Schema, as_core
 from gpu_etl.nvtabular.schema_files import schema_beside
 from gpu_etl.nvtabular.utils import set_dask_client
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
+from gpu_etl.ops.graph import as_node
 from gpu_etl.ops.row_work import Grouping
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.projection import Projection
-from gpu_etl.runtime import passes
-from gpu_etl.runtime.executor import prepare
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.write import Demands, WriteOptions
-from gpu_etl.validation import Names, Positive, validate
+from gpu_etl.sources.frame_source import FrameSource
+from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.manifest import schema_beside as own_schema_beside
 
 _READER_TUNING = ("row_groups_per_part", "batch_size", "gather_statistics", "split_row_groups", "legacy")
 

@@ -9,17 +9,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from gpu_etl import schema
-from gpu_etl.errors import WorkflowError
-from gpu_etl.io.commit import Contents
-from gpu_etl.io.location import Location
-from gpu_etl.io.part_writer import write_file
-from gpu_etl.names import repeated, suggest
+from gpu_etl.core import schema
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import repeated, suggest
+from gpu_etl.execution import passes
+from gpu_etl.execution.runner import Runner
 from gpu_etl.nvtabular.schema_files import schema_texts
 from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.view import View
-from gpu_etl.runtime import passes
-from gpu_etl.runtime.runner import Runner
+from gpu_etl.storage.commit import Contents
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.part_writer import write_file
 
 KEYSET_STEP = 1 << 22
 

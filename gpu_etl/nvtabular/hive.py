@@ -8,23 +8,23 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.dataset import Dataset
+from gpu_etl.api.dataset import Dataset
+from gpu_etl.api.workflow import Workflow
+from gpu_etl.core.errors import ClusterError, OutputError, WorkflowError
+from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.host import on_host
 from gpu_etl.engines.host.functions import true_rows
 from gpu_etl.engines.host.tuples import JOINED, joined, members_of
-from gpu_etl.errors import ClusterError, OutputError, WorkflowError
-from gpu_etl.graph import as_node
-from gpu_etl.io.files import HIVE_NULL
-from gpu_etl.io.location import Location, storage_errors
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.parquet import WriteOptions
 from gpu_etl.ops import Categorify
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
+from gpu_etl.ops.graph import as_node
 from gpu_etl.ops.row_work import Selecting
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.runtime.runner import Runner
-from gpu_etl.runtime.write import WriteOptions
-from gpu_etl.schema import ColumnSchema
-from gpu_etl.workflow import Workflow
+from gpu_etl.storage.files import HIVE_NULL
+from gpu_etl.storage.location import Location, storage_errors
 
 MOST_FOLDERS = 1000
 

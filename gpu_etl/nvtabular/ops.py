@@ -1,7 +1,7 @@
 """What scripts take from `nvtabular.ops`: the operators of `gpu_etl.ops`, and the bases of their own."""
 
 from gpu_etl import ops as _ops
-from gpu_etl.errors import WorkflowError
+from gpu_etl.core.errors import WorkflowError
 from gpu_etl.nvtabular.custom import Operator, StatOperator
 from gpu_etl.ops import *  # noqa: F403
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_etl import schema as core
-from gpu_etl.dtypes import parse_dtype
-from gpu_etl.errors import WorkflowError
+from gpu_etl.core import schema as core
+from gpu_etl.core.dtypes import parse_dtype
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.schema import Tags
 from gpu_etl.ops.categorify import embedding_width
-from gpu_etl.schema import Tags
 
 __all__ = ["ColumnSchema", "Schema", "Tags"]
 

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpu_etl import schema as core
-from gpu_etl.dtypes import FLOATS, INTEGERS, width
-from gpu_etl.errors import DataError
-from gpu_etl.io.location import Location
-from gpu_etl.io.manifest import damage_in
+from gpu_etl.core import schema as core
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, width
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import Tags
 from gpu_etl.nvtabular.schema import UNKNOWN, ColumnSchema, Schema
-from gpu_etl.schema import Tags
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.manifest import damage_in
 
 JSON_FILE, TEXT_FILE = ".merlin/schema.json", "schema.pbtxt"
 _STRUCT = "[type.googleapis.com/google.protobuf.Struct]"

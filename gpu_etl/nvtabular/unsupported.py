@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpu_etl.errors import WorkflowError
+from gpu_etl.core.errors import WorkflowError
 
 
 class Unsupported(WorkflowError, AttributeError):

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from gpu_etl.clusters import cluster as clusters
+from gpu_etl.clusters.cluster import Cluster
+from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.core.errors import ClusterError, WorkflowError
 from gpu_etl.engines.gpu import hardware
-from gpu_etl.errors import ClusterError, WorkflowError
-from gpu_etl.runtime import clusters
-from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.runtime.clusters import Cluster
 
 __all__ = ["Distributed", "Serial", "device_mem_size", "get_lib", "get_rmm_size", "pynvml_mem_size", "set_dask_client"]
 

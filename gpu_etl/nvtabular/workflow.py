@@ -6,21 +6,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from gpu_etl import workflow
-from gpu_etl.errors import WorkflowError
-from gpu_etl.graph import Node, as_groups, as_node, in_order, join
-from gpu_etl.io.frames import frame_kind, rereadable
-from gpu_etl.io.location import Location, storage_errors
-from gpu_etl.names import suggest
+from gpu_etl.api import workflow
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import suggest
 from gpu_etl.nvtabular.custom import Adapted, Selector, StatOperator
 from gpu_etl.nvtabular.dataset import Dataset
 from gpu_etl.nvtabular.schema import UNKNOWN, Schema, as_core
 from gpu_etl.nvtabular.utils import set_dask_client
 from gpu_etl.ops.base import Inputs, Operator, Output, Parent, Results, flatten, passed_on
+from gpu_etl.ops.graph import Node, as_groups, as_node, in_order, join
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import FittedGraph, placeholder
 from gpu_etl.plan.trials import Types
+from gpu_etl.sources.frames import frame_kind, rereadable
+from gpu_etl.storage.location import Location, storage_errors
 
 
 @dataclass(frozen=True)

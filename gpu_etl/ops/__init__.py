@@ -1,12 +1,12 @@
 """The operators. docs/operators.md defines each."""
 
-from gpu_etl.graph import ColumnSelector
 from gpu_etl.ops.buckets import Bucketize, HashBucket, HashedCross
 from gpu_etl.ops.by_key import JoinGroupby, TargetEncoding
 from gpu_etl.ops.categorify import Categorify, get_embedding_sizes
 from gpu_etl.ops.convert import Cast, ReduceDtypeSize, Split
 from gpu_etl.ops.dates import DateParts
 from gpu_etl.ops.functions import Expression, LambdaOp, UserOperator
+from gpu_etl.ops.graph import ColumnSelector
 from gpu_etl.ops.ids import OffsetIds, SpreadIds
 from gpu_etl.ops.join import ColumnSimilarity, JoinExternal
 from gpu_etl.ops.lists import ListSlice, ValueCount

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
-from gpu_etl.dtypes import NUMBERS
+from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import expand, suggest
+from gpu_etl.core.schema import ColumnSchema, type_label
+from gpu_etl.core.validation import Options, as_words, checked_by, one_of, refuse_unknown
 from gpu_etl.engines.base import Compute
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.steps import Step, dtype_after
-from gpu_etl.errors import WorkflowError
-from gpu_etl.graph import Node, as_node
-from gpu_etl.names import expand, suggest
+from gpu_etl.ops.graph import Node, as_node
 from gpu_etl.ops.row_work import RowWork
-from gpu_etl.schema import ColumnSchema, type_label
 from gpu_etl.stats.base import Fitted, Statistic
 from gpu_etl.stats.decoding import Decoder
-from gpu_etl.validation import Options, as_words, checked_by, one_of, refuse_unknown
 
 # YAML reads a bare `null` as None.
 OnNonfinite = Annotated[

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import expand_keys
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import by_column, checked_by, validate
 from gpu_etl.engines import portable
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Finite
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.names import expand_keys
 from gpu_etl.ops.base import (
     Inputs,
     OnNonfinite,
@@ -25,9 +27,7 @@ from gpu_etl.ops.base import (
     require_single,
 )
 from gpu_etl.ops.constants import Number
-from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.quantiles import Quantiles, cuts_of
-from gpu_etl.validation import by_column, checked_by, validate
 
 BucketCount = Annotated[int, Field(ge=1, le=2**31)]
 _Edges = tuple[Number, ...]

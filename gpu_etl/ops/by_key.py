@@ -8,13 +8,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
+from gpu_etl.core.errors import DataError, OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import Seed, Words, checked_by
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.host import keyed_sums
 from gpu_etl.engines.host.tuples import JOINED
 from gpu_etl.engines.steps import Cast, Finite, Round, Step
-from gpu_etl.errors import DataError, OptionError, WorkflowError
-from gpu_etl.names import suggest
 from gpu_etl.ops.base import (
     TUNING,
     Further,
@@ -31,11 +33,9 @@ from gpu_etl.ops.base import (
 )
 from gpu_etl.ops.constants import Float32, Number
 from gpu_etl.ops.row_work import Folding
-from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.content import OrderedContent
 from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures, with_null_key
 from gpu_etl.stats.table import KeyedLookup, ShardLookup, Table
-from gpu_etl.validation import Seed, Words, checked_by
 
 _LATER = "split_out", "split_every", "cat_cache", "out_path", "on_host", "name_sep", "tree_width"
 _MEASURES = {

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import HEX, INTEGERS, common_type, integer_range, parse_dtype
+from gpu_etl.core.dtypes import HEX, INTEGERS, common_type, integer_range, parse_dtype
+from gpu_etl.core.errors import DataError, OptionError, WorkflowError
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import Count, by_column, checked_by, one_of
 from gpu_etl.engines.base import Compute, IdRule
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.errors import DataError, OptionError, WorkflowError
-from gpu_etl.io.given_vocabulary import read_vocabulary, typed_vocabulary
-from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import TUNING, Inputs, Operator, Output, Results, flatten, refuse_strangers, require_single
 from gpu_etl.ops.ids import moved_up
-from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.sources.given_vocabulary import read_vocabulary, typed_vocabulary
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.decoding import Decoder
 from gpu_etl.stats.table import Probe, Table, held_table
 from gpu_etl.stats.vocabulary import Vocabulary
-from gpu_etl.validation import Count, by_column, checked_by, one_of
 
 NULL_ID, UNKNOWN_ID = 1, 2  # 0 is left for padding
 PerColumn = Annotated[Count | dict[str, Count] | None, by_column]

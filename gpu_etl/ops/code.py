@@ -8,7 +8,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
-from gpu_etl.errors import WorkflowError
+from gpu_etl.core.errors import WorkflowError
 
 
 def import_path(code: Any) -> str | None:

@@ -3,10 +3,10 @@
 import math
 from typing import Annotated
 
-from gpu_etl.dtypes import FLOATS, parse_dtype
+from gpu_etl.core.dtypes import FLOATS, parse_dtype
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.validation import checked_by, one_of
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.errors import WorkflowError
-from gpu_etl.validation import checked_by, one_of
 
 
 def _finite(value: object) -> object:

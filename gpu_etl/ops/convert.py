@@ -4,15 +4,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated
 
-from gpu_etl.dtypes import FLOATS, INTEGERS, SIGNED, can_cast, in_memory, integer_range, is_time, parse_dtype
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, SIGNED, can_cast, in_memory, integer_range, is_time, parse_dtype
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.schema import ColumnSchema
+from gpu_etl.core.validation import DType, checked_by, one_of
 from gpu_etl.engines import steps
 from gpu_etl.engines.host import OnHost, text_and_times
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.io.read_options import TimeFormat
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, require_single
-from gpu_etl.schema import ColumnSchema
+from gpu_etl.sources.read_options import TimeFormat
 from gpu_etl.stats.extremes import Extremes
-from gpu_etl.validation import DType, checked_by, one_of
 
 
 def cast_steps(column: ColumnSchema, dtype: str) -> tuple[ColumnSchema, list[steps.Step]]:

@@ -6,17 +6,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated
 
-from gpu_etl.dtypes import NUMBERS, TIMESTAMP
+from gpu_etl.core.dtypes import NUMBERS, TIMESTAMP
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema
+from gpu_etl.core.validation import Words, one_of
 from gpu_etl.engines import steps, times
 from gpu_etl.engines.base import Column
 from gpu_etl.engines.host import OnHost, text_and_times
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.io.read_options import TimeFormat
-from gpu_etl.names import suggest
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, new_column
 from gpu_etl.ops.convert import parsing_by
-from gpu_etl.schema import ColumnSchema
-from gpu_etl.validation import Words, one_of
+from gpu_etl.sources.read_options import TimeFormat
 
 Unit = Annotated[str, one_of(*times.PER_SECOND)]
 

@@ -7,18 +7,18 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import ColumnSchema
+from gpu_etl.core.validation import DType, Words
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.host import OnHost, formulas
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Finite
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import Further, Inputs, OnNonfinite, Operator, Output, Results, flatten
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.ops.metadata import check_properties
-from gpu_etl.schema import ColumnSchema
-from gpu_etl.validation import DType, Words
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from functools import partial
 from operator import add
 from typing import Any
 
-from gpu_etl.dtypes import FLOATS, INTEGERS
+from gpu_etl.core.dtypes import FLOATS, INTEGERS
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import Count, Positive
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Cast
-from gpu_etl.errors import WorkflowError
-from gpu_etl.names import abbreviate
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
-from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.decoding import Decoder
-from gpu_etl.validation import Count, Positive
 
 OFFSET = "id_offset"
 

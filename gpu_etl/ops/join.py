@@ -4,7 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import HEX, INTEGERS, can_cast
+from gpu_etl.core.dtypes import HEX, INTEGERS, can_cast
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import Names, checked_by, one_of
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.host import OnHost, on_host, similarity
@@ -12,16 +16,12 @@ from gpu_etl.engines.host.rows import KeyRows, with_null_row, without_repeats
 from gpu_etl.engines.host.tuples import JOINED, key_of
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Finite, StepFault
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.io.whole import is_path, read_whole, schema_of_frame
-from gpu_etl.names import suggest
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
 from gpu_etl.ops.row_work import Selecting
-from gpu_etl.schema import ColumnSchema, Tags
+from gpu_etl.sources.whole import is_path, read_whole, schema_of_frame
 from gpu_etl.stats.base import Statistic
 from gpu_etl.stats.matches import Matches
 from gpu_etl.stats.table import Table, held_table
-from gpu_etl.validation import Names, checked_by, one_of
 
 
 @dataclass(frozen=True)

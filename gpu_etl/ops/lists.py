@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gpu_etl.dtypes import FLOATS, NUMBERS, value_range
+from gpu_etl.core.dtypes import FLOATS, NUMBERS, value_range
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import one_of
 from gpu_etl.engines import portable
 from gpu_etl.engines.base import Column, Engine
-from gpu_etl.errors import OptionError, WorkflowError
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
 from gpu_etl.ops.constants import finite
-from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.extremes import Lengths
-from gpu_etl.validation import one_of
 
 VALUE_COUNT = "value_count"
 _PADDING_BYTES = 64

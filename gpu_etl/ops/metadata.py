@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.names import abbreviate, suggest
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import abbreviate, suggest
+from gpu_etl.core.schema import Tags
+from gpu_etl.core.validation import Count, Words
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on
-from gpu_etl.schema import Tags
-from gpu_etl.validation import Count, Words
 
 
 @dataclass(frozen=True)

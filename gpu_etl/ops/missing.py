@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, cast
 
-from gpu_etl.dtypes import FLOATS, NUMBERS, value_range
+from gpu_etl.core.dtypes import FLOATS, NUMBERS, value_range
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Fill, Finite, Step, dtype_after
-from gpu_etl.errors import WorkflowError
 from gpu_etl.ops.base import WHOLE_OPTIONS, Inputs, OnNonfinite, Operator, Output, Results, flatten, require_numbers
 from gpu_etl.ops.constants import finite, room_for
-from gpu_etl.schema import ColumnSchema
 from gpu_etl.stats.base import Statistic
 from gpu_etl.stats.quantiles import Quantiles
 

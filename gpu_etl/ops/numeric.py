@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from typing import Any
 
-from gpu_etl.dtypes import INTEGERS, value_range
+from gpu_etl.core.dtypes import INTEGERS, value_range
+from gpu_etl.core.errors import DataError, OptionError, WorkflowError
+from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.engines.steps import Clamp, Finite, Log, Round, Scale, Step, dtype_after
-from gpu_etl.errors import DataError, OptionError, WorkflowError
 from gpu_etl.ops.base import ElementwiseOp, OnNonfinite
 from gpu_etl.ops.constants import Float64, Number, room_for
-from gpu_etl.schema import ColumnSchema, Tags
 from gpu_etl.stats.base import Fitted, Statistic
 from gpu_etl.stats.extremes import Extremes
 from gpu_etl.stats.moments import Moments, exact_mean, mean_and_std

@@ -6,8 +6,8 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from gpu_etl import ops
-from gpu_etl.errors import OptionError
-from gpu_etl.names import suggest
+from gpu_etl.core.errors import OptionError
+from gpu_etl.core.names import suggest
 from gpu_etl.ops.base import Operator
 
 

@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.schema import type_label
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.host import formulas, on_host
 from gpu_etl.engines.host.functions import Applied, passing_mask, passing_rows, true_rows
 from gpu_etl.engines.portable import complete_rows
-from gpu_etl.errors import WorkflowError
 from gpu_etl.ops.base import Inputs, OnNonfinite, Operator, Output, Results, flatten, passed_on
 from gpu_etl.ops.row_work import Selecting
-from gpu_etl.schema import type_label
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
-from gpu_etl.dtypes import FLOATS, NUMBERS, TIMESTAMP
+from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import expand_keys, suggest
+from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.validation import checked_by
 from gpu_etl.engines.host.groups import AGGREGATES, OF_NUMBERS, Aggregate, Lag, Sessions
 from gpu_etl.engines.steps import Cast, Finite, Round, Step
 from gpu_etl.engines.times import PER_SECOND
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.names import expand_keys, suggest
 from gpu_etl.ops.base import (
     Further,
     Inputs,
@@ -27,8 +29,6 @@ from gpu_etl.ops.base import (
 from gpu_etl.ops.constants import Float32
 from gpu_etl.ops.dates import Unit, refuse_spelt_dates, seconds_check
 from gpu_etl.ops.row_work import Grouping, Windowing
-from gpu_etl.schema import ColumnSchema, Tags
-from gpu_etl.validation import checked_by
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.dtypes import FLOATS, HEX, INTEGERS, NUMBERS
+from gpu_etl.core.dtypes import FLOATS, HEX, INTEGERS, NUMBERS
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema, type_label
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.host.tuples import JOINED, KEY_UNLESS_NULL
-from gpu_etl.errors import WorkflowError
-from gpu_etl.io.partition import ReadType
-from gpu_etl.names import suggest
 from gpu_etl.ops.base import Operator, Output, Parent
 from gpu_etl.ops.row_work import Folding, Grouping, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
@@ -19,7 +19,7 @@ from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import GROUP_KEY, Gathering, Product, Rows, Stage, StatisticKey, scheduled
-from gpu_etl.schema import ColumnSchema, type_label
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Fitted, Statistic
 
 Groups = list[list[Bound]]

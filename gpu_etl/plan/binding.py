@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from gpu_etl.dtypes import INTEGERS
-from gpu_etl.errors import WorkflowError
-from gpu_etl.graph import Node, in_order
-from gpu_etl.names import repeated, suggest
+from gpu_etl.core.dtypes import INTEGERS
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import repeated, suggest
+from gpu_etl.core.schema import Schema, Tags
+from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.plan.application import Application, Setting
 from gpu_etl.plan.columns import ALL_ROWS, Bound, Columns, Given, Origin, rows_of, schema_of, usable
 from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, scheduled
 from gpu_etl.plan.trials import Types
-from gpu_etl.schema import Schema, Tags
 from gpu_etl.stats.base import Fitted
 
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpu_etl.dtypes import in_memory, is_supported
-from gpu_etl.errors import DataError
-from gpu_etl.io.source import Source
+from gpu_etl.core.dtypes import in_memory, is_supported
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import ColumnSchema, Schema, type_label
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.plan.expressions import Expression, extend
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Rows, StatisticKey
-from gpu_etl.schema import ColumnSchema, Schema, type_label
+from gpu_etl.sources.source import Source
 from gpu_etl.stats.decoding import Decoder
 
 ALL_ROWS = Rows()

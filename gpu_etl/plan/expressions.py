@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Compute, Counted, Engine, Frame
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Cast, Fill, Finite, Step, StepFault, dtype_after
-from gpu_etl.findings import Findings
-from gpu_etl.io.partition import ReadType
 from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import together
 from gpu_etl.stats.table import Probe
 

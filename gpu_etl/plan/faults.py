@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpu_etl.core.errors import RowFault
+from gpu_etl.core.names import counted
 from gpu_etl.engines.steps import Cast, Step, StepFault
 from gpu_etl.engines.trace import value_after
-from gpu_etl.errors import RowFault
-from gpu_etl.names import counted
 from gpu_etl.ops.base import Operator
 
 

@@ -4,12 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gpu_etl.dtypes import INTEGERS
-from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.graph import Node, in_order
-from gpu_etl.io.partition import ReadType
-from gpu_etl.io.source import Source
-from gpu_etl.names import suggest
+from gpu_etl.core.dtypes import INTEGERS
+from gpu_etl.core.errors import DataError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema, Schema, Tags, type_label
+from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.ops.join import JoinExternal
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
@@ -17,7 +16,8 @@ from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.widening import Widening
-from gpu_etl.schema import ColumnSchema, Schema, Tags, type_label
+from gpu_etl.sources.partition import ReadType
+from gpu_etl.sources.source import Source
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.profile import Profile
 

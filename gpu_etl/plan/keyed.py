@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpu_etl.engines.host.groups import Sessions
-from gpu_etl.io.partition import ReadType
 from gpu_etl.ops.row_work import Grouping, Keyed
 from gpu_etl.plan.expressions import Call, Expression, Read, are_same, arguments, bases, goes_by_row, reads, substituted
 from gpu_etl.plan.physical import GroupFunction
 from gpu_etl.plan.stages import GROUP_KEY, Stage
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import TableUser
 
 

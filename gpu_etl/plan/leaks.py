@@ -7,10 +7,10 @@ import math
 from collections.abc import Collection, Mapping
 
 from gpu_etl import ops
-from gpu_etl.errors import DataError, WorkflowError
-from gpu_etl.graph import Node
-from gpu_etl.names import abbreviate
+from gpu_etl.core.errors import DataError, WorkflowError
+from gpu_etl.core.names import abbreviate
 from gpu_etl.ops.base import Operator
+from gpu_etl.ops.graph import Node
 from gpu_etl.ops.lists import PAD_VALUE
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound

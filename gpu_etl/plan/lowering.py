@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gpu_etl.io.partition import ReadType
 from gpu_etl.ops.row_work import Folding, Grouping, Selecting
 from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Call, Expression, Read, arguments, bases, estimate_row_bytes, reads, substituted
@@ -15,6 +14,7 @@ from gpu_etl.plan.keyed import KeyedWork, gather_keyed_work
 from gpu_etl.plan.physical import Node, RowGrouping
 from gpu_etl.plan.projection import DEFAULT_BATCH_BYTES, Projection
 from gpu_etl.plan.stages import Stage, wanted_columns
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import KeyedLookup, Table, within_budget
 
 Columns = Mapping[str, ReadType]

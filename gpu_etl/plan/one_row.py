@@ -9,13 +9,13 @@ import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gpu_etl.dtypes import FLOATS, HEX, INTEGERS, NUMBERS, in_memory, integer_range
+from gpu_etl.core.dtypes import FLOATS, HEX, INTEGERS, NUMBERS, in_memory, integer_range
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines import chain, host_engine
 from gpu_etl.engines.chain import Instruction
 from gpu_etl.engines.host.functions import one_value
 from gpu_etl.engines.steps import Fill, dtype_after
 from gpu_etl.plan.expressions import Call, Chain, Expression, Read
-from gpu_etl.schema import Schema
 from gpu_etl.stats.table import Probe
 
 COMMONEST = 1 << 17  # of a vocabulary's values go into a dict

@@ -7,13 +7,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gpu_etl.dtypes import width
+from gpu_etl.core.dtypes import width
+from gpu_etl.core.names import abbreviate
 from gpu_etl.engines.base import Frame
-from gpu_etl.io.partition import ReadType
-from gpu_etl.names import abbreviate
 from gpu_etl.plan.expressions import Expression
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Stage
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import KeyedLookup
 
 TEXT_BYTES = 24  # a guess at one string

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gpu_etl.dtypes import NUMBERS
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines.base import Engine, Frame
-from gpu_etl.errors import OptionError, WorkflowError
-from gpu_etl.findings import Findings
-from gpu_etl.io.partition import ReadType
-from gpu_etl.names import suggest
 from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
 from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, count_uses, estimate_row_bytes, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
 from gpu_etl.plan.view import View
 from gpu_etl.plan.watching import Watch, profiles, watches
-from gpu_etl.schema import Schema
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import TableUser
 
 DEFAULT_BATCH_BYTES = 256_000_000

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import WorkflowError
 from gpu_etl.engines.base import Column, Engine, Frame, take_frame
-from gpu_etl.errors import WorkflowError
-from gpu_etl.findings import Findings
-from gpu_etl.io.partition import ReadType
 from gpu_etl.ops.row_work import Grouping, RowWork, Selecting
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Statistic, Totals
 
 GROUP_KEY = "\0key"  # among the inputs of keyed work

@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpu_etl.dtypes import NULL, in_memory
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import NULL, in_memory
+from gpu_etl.core.errors import DataError, RowFault, WorkflowError
+from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, frame_rows, slice_frame
 from gpu_etl.engines.host.functions import Applied, made_up
 from gpu_etl.engines.host.row_by_row import first_change, looks_at_other_rows
-from gpu_etl.errors import DataError, RowFault, WorkflowError
-from gpu_etl.findings import Findings
-from gpu_etl.io.partition import Restart
-from gpu_etl.io.source import Source
-from gpu_etl.io.whole import schema_of_frame
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import Evaluator, Expression
 from gpu_etl.plan.stages import Rows, StatisticKey, scheduled, source_reads
-from gpu_etl.schema import ColumnSchema
+from gpu_etl.sources.partition import Restart
+from gpu_etl.sources.source import Source
+from gpu_etl.sources.whole import schema_of_frame
 
 SAMPLE_ROWS = 2000
 MADE_UP_ROWS = 6

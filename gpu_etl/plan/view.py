@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from gpu_etl.graph import Node, named_columns
-from gpu_etl.io.source import Source
+from gpu_etl.ops.graph import Node, named_columns
 from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.fitted import NO_OVERRIDES, FittedGraph, Overrides, source_columns
+from gpu_etl.sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.dtypes import NUMBERS, in_memory
+from gpu_etl.core.dtypes import NUMBERS, in_memory
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.ops.categorify import UNKNOWN_ID
 from gpu_etl.plan.columns import Bound, Columns

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gpu_etl.dtypes import FLOATS, INTEGERS, common_type, is_supported
-from gpu_etl.io.partition import ReadType
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, common_type, is_supported
+from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.expressions import read_behind
-from gpu_etl.schema import ColumnSchema
+from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.vocabulary import Vocabulary
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_etl.dtypes import INTEGERS, timestamp_parts
+from gpu_etl.core.dtypes import INTEGERS, timestamp_parts
 from gpu_etl.report.markup import Markup, joined, tag
 
 BARS, WIDTH, HEIGHT = 32, 224, 38

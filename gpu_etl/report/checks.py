@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gpu_etl.names import abbreviate
-from gpu_etl.validation import Count, Names, Options, Share, one_of
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.validation import Count, Names, Options, Share, one_of
 
 _FIGURES = {"max_unknown_share": "unknown_share", "max_null_increase": "null_increase", "max_psi": "psi"}
 _WORDS = {

@@ -2,8 +2,8 @@
 
 from dataclasses import fields, is_dataclass
 
-from gpu_etl.graph import Node, in_order
-from gpu_etl.names import abbreviate
+from gpu_etl.core.names import abbreviate
+from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.report.markup import Markup, tag
 
 WIDTH, HEIGHT, ACROSS, DOWN = 168, 44, 200, 58

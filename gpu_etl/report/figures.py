@@ -3,20 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from gpu_etl.dtypes import HEX, NUMBERS
+from gpu_etl.core.dtypes import HEX, NUMBERS
+from gpu_etl.core.schema import Tags, type_label
 from gpu_etl.engines.histogram import Histogram
-from gpu_etl.io.manifest import header
+from gpu_etl.execution.match_rates import JoinCounts
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.watching import watch_of
 from gpu_etl.report.drift import psi
-from gpu_etl.runtime.joins import JoinCounts
-from gpu_etl.schema import Tags, type_label
 from gpu_etl.stats.base import Totals
 from gpu_etl.stats.matches import match_rate
 from gpu_etl.stats.profile import TOP_IDS, WORD_LENGTH, Profile
+from gpu_etl.storage.manifest import header
 
 FORMAT = "gpu-etl report"
 FORMAT_VERSION = 1

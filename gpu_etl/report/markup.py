@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from gpu_etl.schema import ColumnSchema, type_label
+from gpu_etl.core.schema import ColumnSchema, type_label
 
 MOST_ROWS = 200
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpu_etl.graph import Node
-from gpu_etl.io.location import Location, storage_errors
-from gpu_etl.names import counted
+from gpu_etl.core.names import counted
+from gpu_etl.ops.graph import Node
 from gpu_etl.report import charts
 from gpu_etl.report.checks import failures
 from gpu_etl.report.diagram import diagram
 from gpu_etl.report.markup import Markup, joined, table, tag
+from gpu_etl.storage.location import Location, storage_errors
 
 START = '<!doctype html><meta charset="utf-8"><meta name="generator" content="gpu-etl">'
 _POLICY = "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from gpu_etl.engines import engine_of, host_engine, moved
 from gpu_etl.engines.base import Frame, frame_rows, slice_frame
-from gpu_etl.io.location import Location, at_once
-from gpu_etl.io.scratch import Scratch
+from gpu_etl.storage.location import Location, at_once
+from gpu_etl.storage.scratch import Scratch
 
 _OFFSET_BYTES = 8
 

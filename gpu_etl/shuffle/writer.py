@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Frame, frame_rows, take_frame
-from gpu_etl.io.scratch import Scratch
 from gpu_etl.shuffle.blocks import Blocks, MapOutput, frame_bytes, spill
 from gpu_etl.shuffle.partitioning import ByRange, Partitioner
+from gpu_etl.storage.scratch import Scratch
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple, Self
 
+from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, Integers
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.rows import squeezed_into
-from gpu_etl.schema import ColumnSchema, Schema
 from gpu_etl.stats.base import Fitted, Place, Statistic, Totals, together
 
 

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.io.location import Location
-from gpu_etl.runtime.termination import interrupt_on_sigterm
+from gpu_etl.clusters.termination import interrupt_on_sigterm
+from gpu_etl.storage.location import Location
 from tests.jobs import WORKFLOW, digests, make_job
 
 FITTED = "inputs: {train: data}\nfitted: yesterday/workflow\noutput: out\n"

@@ -8,8 +8,8 @@ import pytest
 
 from gpu_etl.engines.arrow_types import normalize
 from gpu_etl.engines.host.tuples import members_of
-from gpu_etl.io.location import Location
-from gpu_etl.io.table_file import held_chunk, write_chunk
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.table_file import held_chunk, write_chunk
 
 
 def past_two_gibibytes(*words, kind=None):

@@ -10,7 +10,7 @@ from dask.sizeof import sizeof
 
 from gpu_etl.engines import gpu_engine
 from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
-from gpu_etl.selftest.samples import COLLIDING
+from gpu_etl.tools.selftest.samples import COLLIDING
 from tests import reference, stand_in
 
 ROWS = 1000

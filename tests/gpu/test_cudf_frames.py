@@ -12,7 +12,7 @@ import pytest
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines import gpu_engine
-from gpu_etl.io.frames import input_frame
+from gpu_etl.sources.frames import input_frame
 from tests import stand_in
 from tests.stand_in.cudf import frame_of, index_of, table_of
 
@@ -113,6 +113,6 @@ def test_a_partition_goes_to_another_process_with_only_its_own_rows(device):
 
 
 def test_workers_that_have_no_cudf_transform_a_frame_by_way_of_the_host(scheduler, monkeypatch):
-    monkeypatch.setattr("gpu_etl.dataset.SMALL_BYTES", 0)
+    monkeypatch.setattr("gpu_etl.api.dataset.SMALL_BYTES", 0)
     with stand_in.installed(), ge.cluster(scheduler=scheduler, engine="cpu"):
         assert table_of(ge.Workflow(GRAPH).fit_transform(frame_of(TABLE))).to_pydict() == EXPECTED

@@ -14,11 +14,11 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.core.reporting import Reporter, reporting_to
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines import gpu_engine
 from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
-from gpu_etl.runtime.reporting import Reporter, reporting_to
-from gpu_etl.schema import Schema
 from tests import stand_in
 from tests.shortcuts import parts, read_text, written
 

@@ -11,7 +11,7 @@ from gpu_etl.engines import gpu_engine, host_engine
 from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.engines.steps import Finite, Log
 from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
-from gpu_etl.selftest import kernels
+from gpu_etl.tools.selftest import kernels
 from tests import reference, stand_in
 from tests.conftest import GPU
 

@@ -9,7 +9,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime.reporting import Reporter, collected_warnings, reporting_to
+from gpu_etl.core.reporting import Reporter, collected_warnings, reporting_to
 from tests.shortcuts import parts
 
 GRAPH = (["word"] >> ops.Categorify()) + (["x"] >> ops.LogOp(on_nonfinite="null") >> ops.Normalize())

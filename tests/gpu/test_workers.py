@@ -14,13 +14,13 @@ from distributed import Client, LocalCluster
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.clusters import local_workers
+from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.engines import gpu_engine
 from gpu_etl.engines.gpu import hardware, trial
 from gpu_etl.engines.gpu.survey import survey
-from gpu_etl.runtime import local_workers
-from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.runtime.passes import part_size_of
-from gpu_etl.runtime.runner import Runner
+from gpu_etl.execution.passes import part_size_of
+from gpu_etl.execution.runner import Runner
 from tests import stand_in
 from tests.shortcuts import written
 from tests.stand_in.nvml import card

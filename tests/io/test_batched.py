@@ -6,8 +6,9 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.io.batched import Batched
-from gpu_etl.runtime import scan, write
+from gpu_etl.execution.sinks import parquet as write
+from gpu_etl.execution.sinks import scan
+from gpu_etl.sources.batched import Batched
 from tests import reference as ref
 from tests.shortcuts import parts
 

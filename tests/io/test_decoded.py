@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.io import decoded
-from gpu_etl.io.text_partition import TextPartition
-from gpu_etl.runtime.resources import Resources
+from gpu_etl.clusters.resources import Resources
+from gpu_etl.sources import decoded
+from gpu_etl.sources.text.partition import TextPartition
 from tests import reference as ref
 from tests.shortcuts import written
 

@@ -8,7 +8,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.verification import verify_path
+from gpu_etl.tools.verification import verify_path
 from tests.jobs import digests, make_job
 from tests.shortcuts import snapshot, written
 

@@ -13,7 +13,7 @@ from pyarrow import feather, orc
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.io import text_source
+from gpu_etl.sources.text import source as text_source
 from tests.shortcuts import figures, read_text, written
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -10,8 +10,8 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.io import part_writer
-from gpu_etl.io.location import Location
+from gpu_etl.storage import part_writer
+from gpu_etl.storage.location import Location
 from tests import reference
 from tests.shortcuts import parts, snapshot, written
 

@@ -12,9 +12,9 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import column_schema, normalize
-from gpu_etl.schema import ColumnSchema, Schema
 
 
 def by_fastparquet(path):

@@ -18,8 +18,8 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
 
 import gpu_etl as ge
-from gpu_etl.io import location
-from gpu_etl.io.location import Location
+from gpu_etl.storage import location
+from gpu_etl.storage.location import Location
 from tests.storage_contract import ReadingContract, StorageContract, Store, csv_of, parquet_of
 
 pytestmark = pytest.mark.usefixtures("here")

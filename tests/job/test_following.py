@@ -13,10 +13,10 @@ from contextlib import contextmanager
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.io.commit import Destination
-from gpu_etl.io.location import Location
+from gpu_etl.execution.signals import Channel
 from gpu_etl.job import lease
-from gpu_etl.runtime.signals import Channel
+from gpu_etl.storage.commit import Destination
+from gpu_etl.storage.location import Location
 from tests.jobs import TIGHT, WORKFLOW, digests, make_job
 from tests.shortcuts import committed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.runtime.stage import Stage
+from gpu_etl.execution.tasks import Stage
 from tests.jobs import TIGHT, make_job
 
 ROOT = Path(__file__).parents[2]

@@ -7,8 +7,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gpu_etl as ge
-from gpu_etl.io.location import Location
-from gpu_etl.runtime import preflight
+from gpu_etl.clusters import preflight
+from gpu_etl.storage.location import Location
 from tests.jobs import WORKFLOW, make_job
 
 

@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.io import part_writer
-from gpu_etl.io.location import Location
-from gpu_etl.io.records import MISSING, Records
+from gpu_etl.execution import tasks as stage
+from gpu_etl.execution.checkpoints import MISSING, Records
 from gpu_etl.job.execution import Job
-from gpu_etl.runtime import stage
-from gpu_etl.verification import verify_path
+from gpu_etl.storage import part_writer
+from gpu_etl.storage.location import Location
+from gpu_etl.tools.verification import verify_path
 from tests.jobs import WORKFLOW, digests, make_job
 from tests.shortcuts import committed, figures, snapshot, written
 
@@ -119,7 +119,7 @@ def test_partitions_stay_as_they_were_first_cut(here, tasks, scheduler):
 
 
 def test_a_widened_column_is_not_found_out_again(here, tasks, monkeypatch):
-    monkeypatch.setattr("gpu_etl.io.text_source.SAMPLE_BYTES", 128)
+    monkeypatch.setattr("gpu_etl.sources.text.source.SAMPLE_BYTES", 128)
     (here / "data").write_text("key,n\n" + "1,1\n" * 3000 + "x,3\n")
     (here / "job.yaml").write_text(WORKFLOW.replace(", valid: data/day_1", ""))
     with pytest.warns(ge.GpuEtlWarning, match="Starting again with it as string"):

@@ -4,7 +4,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gpu_etl as ge
-from gpu_etl.runtime import stalls
+from gpu_etl.clusters import stalls
 from tests.jobs import digests, make_job
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

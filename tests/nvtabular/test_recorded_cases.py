@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_etl.nvtabular as nvt
-from gpu_etl.schema import type_label
+from gpu_etl.core.schema import type_label
 
 FILE = Path(os.environ.get("GPU_ETL_SAMPLES", "absent"), "../reference/nvtabular-cases.json")
 CASES = json.loads(FILE.read_text()) if FILE.exists() else []

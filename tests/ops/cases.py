@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.selftest.operators import Plus, doubled, is_large
+from gpu_etl.tools.selftest.operators import Plus, doubled, is_large
 from tests import reference as ref
 
 INTS = [3, None, 0, 7, 3, 12, None, 3, 7, 1]

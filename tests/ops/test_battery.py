@@ -9,7 +9,7 @@ import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.ops.registry import OPERATORS, key_of
-from gpu_etl.verification import verify_path
+from gpu_etl.tools.verification import verify_path
 from tests.ops.cases import CASES, TABLE
 from tests.shortcuts import written
 

@@ -10,7 +10,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.io import text_source
+from gpu_etl.sources.text import source as text_source
 from tests.shortcuts import run, written
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from distributed import LocalCluster
 
+from gpu_etl.clusters import local_workers
+from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.engines.gpu.hardware import Card
-from gpu_etl.runtime import local_workers
-from gpu_etl.runtime.cluster_options import ClusterOptions
 from tests.stand_in import binding
 from tests.stand_in.unbound import UNBOUND
 

@@ -14,7 +14,7 @@ import pytest
 
 import gpu_etl.engines.gpu.kernels as package
 from gpu_etl.engines.scalars import arithmetic
-from gpu_etl.selftest import kernels as selftest_kernels
+from gpu_etl.tools.selftest import kernels as selftest_kernels
 from tests import stand_in
 from tests.stand_in.cuda import launched
 

@@ -17,11 +17,11 @@ from distributed import Client, LocalCluster
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.clusters import local_workers, node
+from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines.gpu import hardware, survey, trial
-from gpu_etl.runtime import local_workers, node
-from gpu_etl.runtime.cluster_options import ClusterOptions
-from gpu_etl.schema import Schema
-from gpu_etl.selftest import on_cluster
+from gpu_etl.tools.selftest import on_cluster
 from tests import stand_in
 from tests.gpu.test_workers import LOOPBACK, categorified
 from tests.stand_in.nvml import card

@@ -94,9 +94,7 @@ def test_a_notebook_runs(name, here):
     shutil.copytree(ROOT / "benchmarks", here / "benchmarks")
     (here / "examples").mkdir()
     notebook = nbformat.read(ROOT / f"examples/{name}.ipynb", 4)
-    notebook.cells.insert(
-        0, nbformat.v4.new_code_cell("import gpu_etl.runtime.live_progress as n; n.PAUSE_SECONDS = 0")
-    )
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import gpu_etl.core.live_progress as n; n.PAUSE_SECONDS = 0"))
     NotebookClient(notebook, resources={"metadata": {"path": here / "examples"}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert Page("".join(own.get("data", {}).get("text/html", "") for own in outputs)).tags >= {

@@ -10,8 +10,8 @@ from distributed import Client, get_task_stream
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.runtime import clusters
-from gpu_etl.runtime.reporting import Reporter, reporting_to
+from gpu_etl.clusters import cluster as clusters
+from gpu_etl.core.reporting import Reporter, reporting_to
 from gpu_etl.shuffle import sharing, writer
 from tests.shortcuts import written
 

@@ -10,13 +10,13 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.clusters import resources
+from gpu_etl.clusters.resources import Resources
 from gpu_etl.engines import host_engine
-from gpu_etl.io.scratch import Scratch
-from gpu_etl.runtime import resources
-from gpu_etl.runtime.resources import Resources
 from gpu_etl.shuffle.blocks import spill
 from gpu_etl.shuffle.partitioning import ByHash
 from gpu_etl.shuffle.reader import read_shard
+from gpu_etl.storage.scratch import Scratch
 from tests import reference as ref
 from tests.shortcuts import written
 

@@ -7,11 +7,11 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.clusters import resources
+from gpu_etl.execution.nodes import ranges, row_order
 from gpu_etl.plan.lowering import Limits, lower
 from gpu_etl.plan.physical import nodes_of
 from gpu_etl.plan.projection import Projection
-from gpu_etl.runtime import resources
-from gpu_etl.runtime.nodes import ranges, row_order
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -1,8 +1,8 @@
 import pytest
 
+from gpu_etl.clusters.resources import Resources, shard_count
 from gpu_etl.engines import host_engine
-from gpu_etl.runtime.resources import Resources, shard_count
-from gpu_etl.runtime.stage import Stage
+from gpu_etl.execution.tasks import Stage
 
 GB = 10**9
 

@@ -31,7 +31,7 @@ def jobs_held(address):
     """Until the block ends, a job on that cluster gets no further than its first rows, however fast the machine."""
 
     def hold(flag):
-        from gpu_etl.runtime.signals import Channel
+        from gpu_etl.execution.signals import Channel
 
         def advance(channel, *done, plain=Channel.advance):
             plain(channel, *done)

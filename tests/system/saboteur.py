@@ -12,9 +12,9 @@ import time
 from contextlib import contextmanager
 
 from gpu_etl.cli import main, progress
-from gpu_etl.io.location import Location
+from gpu_etl.clusters import resources
 from gpu_etl.job import execution
-from gpu_etl.runtime import resources
+from gpu_etl.storage.location import Location
 
 steps = itertools.count()
 

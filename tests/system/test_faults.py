@@ -29,7 +29,7 @@ def slow_down():
     """So that work is still under way when a fault comes."""
     import time
 
-    from gpu_etl.runtime.signals import Channel
+    from gpu_etl.execution.signals import Channel
 
     Channel.advance = lambda channel, *done: (channel.send(done), time.sleep(0.01), channel.check())
 

@@ -9,7 +9,7 @@ import fsspec
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.runtime import sharing
+from gpu_etl.execution import sharing
 from tests.jobs import TIGHT, WORKFLOW, make_job
 from tests.storage_contract import StorageContract, Store
 from tests.system.processes import CREDENTIALS, Processes, free_ports, s3_server, wait_for

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numba import uint64
 
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines.arrow_types import elements, list_offsets
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu import buffers, codes
@@ -15,7 +16,6 @@ from gpu_etl.engines.cpu.intrinsics import load_word, wide_vectors
 from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE, Digest, row_seed
 from gpu_etl.engines.jit import kernel, scalar
 from gpu_etl.engines.scalars import hashing
-from gpu_etl.schema import Schema
 
 _FLOAT32 = pa.float32()
 

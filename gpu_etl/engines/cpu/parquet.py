@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
+from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers, codes
-from gpu_etl.schema import ColumnSchema, Schema
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
 # The property of an integer column whose values are known to differ by less than NARROW_RANGE.

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numba import uint64
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import wide_vectors

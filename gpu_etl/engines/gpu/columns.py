@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from dask.sizeof import sizeof
 
-from gpu_etl import dtypes
+from gpu_etl.core import dtypes
 from gpu_etl.engines import arrow_types
 from gpu_etl.engines.cpu import buffers
 

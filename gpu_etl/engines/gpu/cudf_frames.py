@@ -14,14 +14,14 @@ import cupy as cp
 import pyarrow as pa
 import pylibcudf as plc
 
-from gpu_etl import dtypes
+from gpu_etl.core import dtypes
+from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import gpu_engine, moved
 from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.engines.base import Column, Engine, Frame, frame_rows
 from gpu_etl.engines.gpu import columns
 from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, ListColumn, array_type, nothing
 from gpu_etl.engines.gpu.selection import take, take_or_default
-from gpu_etl.schema import ColumnSchema, Schema
 
 _TYPE_IDS = {
     **{dtype: plc.TypeId[dtype.upper()] for dtype in (*dtypes.INTEGERS, *dtypes.FLOATS, "string")},

@@ -13,15 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pylibcudf as plc
 
-from gpu_etl import dtypes
+from gpu_etl.core import dtypes
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Frame, ParquetWriter, frame_rows
 from gpu_etl.engines.gpu import cudf_frames, host_parquet
 from gpu_etl.engines.gpu.columns import from_arrow
 from gpu_etl.engines.notes import note
-from gpu_etl.names import abbreviate
-from gpu_etl.schema import ColumnSchema, Schema
 
 _PLAIN = (*dtypes.NUMBERS, "string")
 _NOT_PLAIN = pa.float16(), pa.binary(), pa.large_binary(), pa.binary_view()

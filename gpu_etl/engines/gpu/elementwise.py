@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from gpu_etl.dtypes import in_memory
+from gpu_etl.core.dtypes import in_memory
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, from_arrow, null_column

@@ -9,6 +9,8 @@ from typing import Any
 import cupy as cp
 import pyarrow as pa
 
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame, Integers, frame_rows, frames_between
 from gpu_etl.engines.digest import Digest, row_seed
@@ -28,8 +30,6 @@ from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, sums, text
 from gpu_etl.engines.gpu.kernels.hashes import RowHashes
 from gpu_etl.engines.notes import note
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
-from gpu_etl.names import abbreviate
-from gpu_etl.schema import Schema
 
 
 class GpuEngine:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import psutil
 import pynvml
 
-from gpu_etl.errors import ClusterError, WorkflowError
+from gpu_etl.core.errors import ClusterError, WorkflowError
 
 UNIFIED_SHARE = 0.5  # of the host's memory, for a GPU that has none of its own
 

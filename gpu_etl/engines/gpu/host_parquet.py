@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
+from gpu_etl.core.schema import Schema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.gpu.columns import from_arrow
-from gpu_etl.schema import Schema
 
 
 def read_parquet(

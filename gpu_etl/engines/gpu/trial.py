@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpu_etl.core.errors import ClusterError
 from gpu_etl.engines.gpu.survey import Problem, Verdict, install_command, survey
-from gpu_etl.errors import ClusterError
 
 TRIAL_SECONDS = 300
 

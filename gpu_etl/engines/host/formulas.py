@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Counted
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.text_order import TextOrder, is_iso_time
 from gpu_etl.engines.times import PER_SECOND, from_clock
-from gpu_etl.errors import RowFault, WorkflowError
-from gpu_etl.names import suggest
-from gpu_etl.schema import ColumnSchema
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 100

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.dtypes import FLOATS, INTEGERS, NULL, can_cast, is_supported
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, NULL, can_cast, is_supported
+from gpu_etl.core.errors import DataError, RowFault
+from gpu_etl.core.schema import ColumnSchema, type_label
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, column_schema, elements, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.steps import Cast, StepFault
-from gpu_etl.errors import DataError, RowFault
-from gpu_etl.schema import ColumnSchema, type_label
 
 
 def to_pandas(table: pa.Table) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column
 from gpu_etl.engines.cpu import buffers
@@ -18,7 +19,6 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.text_and_times import ticks_per_second
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.host.tuples import words_of
-from gpu_etl.errors import RowFault
 
 OF_NUMBERS = ("sum", "mean", "median", "std", "var")
 AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpu_etl.core.errors import DataError
 from gpu_etl.engines.host.functions import Applied
-from gpu_etl.errors import DataError
 
 _NEIGHBOURS = 3  # on each side of the null row
 _COPIES = 1000  # of one row, to pass any usual threshold on the size of a group

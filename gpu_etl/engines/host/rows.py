@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, elements, row_of_element, with_elements
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.tuples import key_of
-from gpu_etl.errors import RowFault
 
 
 def with_null_row(array: pa.Array) -> pa.Array:

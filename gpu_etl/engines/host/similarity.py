@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpu_etl.core.errors import RowFault, WorkflowError
 from gpu_etl.engines.arrow_types import list_offsets
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
-from gpu_etl.errors import RowFault, WorkflowError
 
 STEP_ENTRIES = 1 << 20
 

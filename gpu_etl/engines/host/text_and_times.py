@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault, WorkflowError
 from gpu_etl.engines import times
 from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.times import PER_SECOND
-from gpu_etl.errors import RowFault, WorkflowError
 
 PARTS = {
     "year": pc.year,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault
 from gpu_etl.engines import times
 from gpu_etl.engines.arrow_types import first_refused
-from gpu_etl.errors import RowFault
 
 # ISO 8601, and the same with slashes or points in its date, which can mean nothing else.
 _YEAR_FIRST = (

@@ -7,7 +7,7 @@ import cupy as cp
 import numpy as np
 from numba import float64, int32, int64
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines import chain
 from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
 from gpu_etl.engines.gpu.kernels import NeedsHost

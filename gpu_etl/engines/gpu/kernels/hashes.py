@@ -4,7 +4,7 @@ import cupy as cp
 import numpy as np
 from numba import int64, uint64
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.digest import ORDER_BASE, Digest
 from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, ListColumn
 from gpu_etl.engines.gpu.kernels import fused

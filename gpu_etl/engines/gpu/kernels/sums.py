@@ -5,7 +5,7 @@ from fractions import Fraction
 import cupy as cp
 from numba import uint64
 
-from gpu_etl.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.gpu.columns import Array, FlatColumn
 from gpu_etl.engines.gpu.kernels.fused import words
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda

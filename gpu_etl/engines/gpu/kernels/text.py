@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cupy as cp
 import numpy as np
 
-from gpu_etl.dtypes import in_memory
+from gpu_etl.core.dtypes import in_memory
 from gpu_etl.engines import field_rules
 from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing, upload
 from gpu_etl.engines.gpu.kernels import NeedsHost

@@ -1,0 +1,226 @@
+"""Dataset: rows that are read, and transformed, only when they are needed."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from gpu_etl.clusters.cluster import engine_here, own_memory
+from gpu_etl.core.dtypes import is_supported
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import abbreviate, counted
+from gpu_etl.core.reporting import warn
+from gpu_etl.core.schema import ColumnSchema, Schema
+from gpu_etl.core.validation import Count, validate
+from gpu_etl.engines.host.functions import to_pandas
+from gpu_etl.execution import passes
+from gpu_etl.execution.inline import InlineRunner
+from gpu_etl.execution.quarantine import FIELDS
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks import frames
+from gpu_etl.execution.sinks.parquet import NO_DEMANDS, Demands, Shuffle, WriteOptions, write
+from gpu_etl.execution.splits.parts import Split
+from gpu_etl.execution.splits.rules import SplitOptions
+from gpu_etl.plan.columns import Bound, rows_of, schema_of
+from gpu_etl.plan.expressions import Read
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.leaks import refuse_padding_as_data
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.view import View
+from gpu_etl.report.markup import Markup, schema_table, tag
+from gpu_etl.sources.frame_source import FrameSource
+from gpu_etl.sources.frames import ARROW, as_kind_of, frame_kind, output_for, stays_on_device
+from gpu_etl.sources.opening import open_source
+from gpu_etl.sources.partition import ReadType
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.storage.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
+from gpu_etl.storage.files import refuse_reading_back
+from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.part_writer import write_file
+
+SMALL_BYTES = 1 << 22  # a frame of up to this size is transformed in the calling thread
+_ROW = "__gpu_etl_row__"
+
+
+class Dataset:
+    """Paths, globs, folders or URLs of Parquet, ORC, Arrow, JSON Lines or delimited text; or a frame.
+
+    `engine` is the file format, which is otherwise told from the content.
+    docs/input.md lists the read options.
+
+    >>> import pyarrow as pa
+    >>> Dataset(pa.table({"C1": ["ff", None]}), dtypes={"C1": "hex"}).to_arrow().to_pydict()
+    {'C1': [255, None]}
+    """
+
+    def __init__(
+        self, source: Any, engine: str | None = None, *, part_size: int | float | str | None = None, **read_options: Any
+    ) -> None:
+        options = ReadOptions.from_mapping({"format": engine, "part_size": part_size, **read_options}, "Dataset")
+        if isinstance(source, Dataset) and options == ReadOptions():
+            self._view: View = source._view
+        else:
+            self._view = View(open_source(source, options))
+            warn(*self._view.source.warnings)
+
+    def _through(self, transform: FittedGraph) -> Self:
+        dataset = self._of(self._view.through(transform))
+        dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
+        if transform.input_schema is None:
+            refuse_padding_as_data(transform.plan_on(self._view.given())[0])
+        return dataset
+
+    def _of(self, view: View) -> Self:
+        dataset = copy.copy(self)
+        dataset._view = view
+        return dataset
+
+    @property
+    def schema(self) -> Schema:
+        """The columns. A type that was guessed from a sample of text may still widen when the rest is read."""
+        return schema_of(self._view.columns())
+
+    @property
+    def num_rows(self) -> int:
+        """It takes a pass if rows are filtered or grouped; and for text, unless one has already been made."""
+        return frames.count_rows(self._view, Runner())
+
+    def head(self, n: int = 5) -> Any:
+        """The first rows as a pandas frame."""
+        return to_pandas(frames.head(self._view, validate(Count, n, "n")))
+
+    def bad_rows(self) -> Any:
+        """The rows that `on_bad_rows="quarantine"` sets aside, as a pandas frame with their places and reasons."""
+        import pandas as pd
+
+        passes.restarting(self._view.source, Runner(), lambda runner: passes.partitions_of(self._view, runner))
+        return pd.DataFrame(found.rows() if (found := passes.set_aside_of(self._view)) else [], columns=list(FIELDS))
+
+    def to_arrow(self) -> Any:
+        return frames.collect(self._view, Runner())
+
+    def to_pandas(self) -> Any:
+        """All rows, with Arrow-backed dtypes: integers with nulls stay integers."""
+        return to_pandas(self.to_arrow())
+
+    def to_ddf(self) -> Any:
+        """A lazy Dask DataFrame."""
+        return frames.to_dask_frame(self._view, Runner())
+
+    def split(
+        self,
+        fractions: Mapping[str, float] | None = None,
+        *,
+        seed: int = 0,
+        key: str | None = None,
+        column: str | None = None,
+        boundaries: Mapping[str, Any] | None = None,
+        last: Mapping[str, int] | None = None,
+    ) -> dict[str, "Dataset"]:
+        """Lazy parts by name, which share no row. `key` and `column` name raw columns. See docs/splits.md.
+
+        >>> import pyarrow as pa
+        >>> parts = Dataset(pa.table({"day": [1, 2, 3]})).split(column="day", boundaries={"valid": 3})
+        >>> {name: part.num_rows for name, part in parts.items()}
+        {'train': 2, 'valid': 1}
+        """
+        given: list[Any] = [fractions, seed, key, column, boundaries, last]
+        if late := [stage.work.label for stage in rows_of(self._view.columns()).stages if stage.needs_all_rows]:
+            raise WorkflowError(
+                f"A split cuts the raw rows, which would change what {late[0]} gives. Split first, and then transform."
+            )
+        split = Split(self._view, SplitOptions(*given))
+        return {name: self._of(split.part(name)) for name in split.options.parts}
+
+    def to_parquet(
+        self,
+        output_path: str | os.PathLike[str],
+        shuffle: Shuffle | str | None = None,
+        *,
+        output_files: int | None = None,
+        dtypes: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Write a folder of Parquet files, and return its manifest.
+
+        With `output_files`, row counts differ by at most one; without it, each partition is a file (after a full
+        shuffle, files are always equal).
+        An earlier output is replaced only under `overwrite`, and only once the new one is complete.
+        """
+        given: dict[str, Any] = {
+            "files": output_files or None,
+            "shuffle": shuffle,
+            "seed": seed,
+            "dtypes": dtypes or {},
+        }
+        return self._write(Location.of(output_path, storage_options), WriteOptions(**given), overwrite)
+
+    def _write(
+        self,
+        folder: Location,
+        options: WriteOptions,
+        overwrite: bool,
+        demands: Demands = NO_DEMANDS,
+        finish: Callable[[Contents, Location], Contents] = lambda contents, staging: contents,
+    ) -> dict[str, Any]:
+        Projection.of(self._view, options.dtypes)
+        destination = Destination(folder, MANIFEST)
+        with storage_errors():
+            destination.check(overwrite)
+            refuse_reading_back(self._view.source.files, destination.folder)
+            with destination:
+                written = write(self._view, destination.staging, options, Runner(), {}, demands)
+                contents = finish(written, destination.staging)
+                if (bad := passes.set_aside_of(self._view)) and bad.count:
+                    contents = contents.with_sidecars({QUARANTINE: write_file(destination.staging, bad.write)})
+                commit({destination: contents})
+        return dict(contents.document)
+
+    def _repr_html_(self) -> str:
+        """It shows rows only where that takes no pass over the data."""
+        parts = [tag("p", tag("code", repr(self))), schema_table(self.schema)]
+        stages, source = rows_of(self._view.columns()).stages, self._view.source
+        if (
+            not stages
+            and not isinstance(source, passes.DerivedSource)
+            and all(is_supported(c.dtype) for c in self.schema)
+        ):
+            parts.insert(1, Markup(self.head().to_html(max_cols=50, index=False)))
+        return str(tag("div", *parts))
+
+    def __repr__(self) -> str:
+        source = self._view.source
+        origin = counted(len(source.files), f"{source.format} file") if source.files else "a frame"
+        state = ", transformed" if self._view.transforms else ""
+        return f"Dataset({origin}{state}: {abbreviate(self.schema.column_names)})"
+
+
+def applied(fitted: FittedGraph, data: Any) -> Any:
+    """Transform `data` into the same kind of thing. Rows keep their index, unless they are grouped."""
+    kind = frame_kind(data)
+    dataset = (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
+    view = dataset._view
+    if kind is None:
+        return dataset
+    if not isinstance(view.source, FrameSource):
+        return frames.to_dask_frame(view, Runner(), like=data)
+
+    tables = [result.table for result in fitted.results.values() if result.table]
+    is_small = view.source.nbytes <= SMALL_BYTES and sum(table.nbytes for table in tables) <= own_memory() // 4
+    runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
+    output = output_for(data) if runner.cluster._has_cudf else ARROW
+    rows = rows_of(view.columns())
+    if kind not in ("pandas", "cudf") or rows.grouping:
+        return as_kind_of(data, frames.collect(view, runner, output))
+    if not any(stage.changes_rows for stage in rows.stages):
+        result = as_kind_of(data, frames.collect(view, runner, output))
+        result.index = data.index
+        return result
+
+    view.source.number_rows(_ROW)
+    numbers = Bound(ColumnSchema(_ROW, "int64"), Read(_ROW, ReadType("int64", "stored")))
+    result = as_kind_of(data, frames.collect(view, runner, output, lambda columns: columns | {_ROW: numbers}))
+    result.index = data.index.take(result.pop(_ROW))
+    return result

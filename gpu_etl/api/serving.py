@@ -1,0 +1,143 @@
+"""A fitted workflow applied to a row or a few, given as dicts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.core.dtypes import HEX, NULL
+from gpu_etl.core.errors import DataError, WorkflowError
+from gpu_etl.core.schema import ColumnSchema, Schema
+from gpu_etl.engines.arrow_types import arrow_type, column_schema
+from gpu_etl.engines.host.functions import from_series
+from gpu_etl.execution.executor import execute
+from gpu_etl.execution.inline import InlineRunner
+from gpu_etl.execution.sinks.frames import FrameSink
+from gpu_etl.plan import one_row
+from gpu_etl.plan.columns import Columns, Given, schema_of
+from gpu_etl.plan.expressions import guard
+from gpu_etl.plan.fitted import FittedGraph, Overrides, placeholder
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.stages import scheduled
+from gpu_etl.plan.view import View
+from gpu_etl.sources.frame_source import FrameSource
+from gpu_etl.sources.read_options import ReadOptions
+
+Row = Mapping[str, Any]
+_Types = frozenset[tuple[str, str]]  # of the columns that rows have in other types than the fitted ones
+_NO_OPTIONS = ReadOptions()
+
+
+class Serving:
+    """It changes nothing but its caches, and two threads that fill one at once put in the same."""
+
+    def __init__(self, fitted: FittedGraph) -> None:
+        self.fitted, self._inputs = fitted, fitted.schema()
+        self._names = frozenset(self._inputs.column_names)
+        self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
+
+    def row(self, row: Row) -> dict[str, Any] | None:
+        keys = _checked(row).keys()
+        try:
+            rows = self._route(keys, True).quickly(row)
+        except DataError:  # the fitted types refuse a value, which the operators may yet take
+            rows = self._route(keys, True, self._other_types([row])).quickly(row)
+        if len(rows) > 1:
+            raise WorkflowError(
+                f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
+            )
+        return rows[0] if rows else None
+
+    def rows(self, given: Iterable[Row]) -> list[dict[str, Any]]:
+        if isinstance(given, Mapping) or not isinstance(given, Iterable):
+            raise WorkflowError("transform_rows takes a list of dicts. For one, use transform_row.")
+        rows = list(map(_checked, given))
+        present = self._names.intersection(set().union(*rows))
+        for number, row in enumerate(rows, 1):
+            if missing := sorted(present - row.keys()):
+                raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
+        try:
+            return self._route(present, False).batch(rows) if rows else []
+        except DataError:
+            return self._route(present, False, self._other_types(rows)).batch(rows)
+
+    def _other_types(self, rows: Sequence[Row]) -> _Types:
+        columns = {c.name: _column(c, [row[c.name] for row in rows]) for c in self._inputs if c.name in rows[0]}
+        dtypes = {name: column_schema(name, column.type).dtype for name, column in columns.items()}
+        return frozenset(item for item in dtypes.items() if item[1] not in (NULL, self._inputs[item[0]].dtype))
+
+    def _route(self, keys: Iterable[str], is_alone: bool, other_types: _Types = frozenset()) -> "_Route":
+        name = self._names.difference(keys), is_alone, other_types
+        if (route := self._routes.get(name)) is None:
+            given = {c.name: placeholder(c) for c in self._inputs if c.name not in name[0]}
+            given |= {key: placeholder(replace(self._inputs[key], dtype=dtype)) for key, dtype in other_types}
+            given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
+            # One row is never the fitted data, and nor are rows that lack its target.
+            fitted = (
+                replace(self.fitted, overrides=Overrides(out_of_fold=False)) if is_alone or name[0] else self.fitted
+            )
+            route = self._routes[name] = _Route(fitted.apply(Given(given)), self._inputs)
+        return route
+
+
+def _checked(row: Any) -> Row:
+    if type(row) is dict or isinstance(row, Mapping):
+        return row
+    raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
+
+
+def _projection(columns: Columns, names: Sequence[str]) -> Projection:
+    expressions = {name: guard(columns[name].expression, columns[name].schema.dtype, name) for name in names}
+    stages = scheduled(columns[names[0]].rows.stages, expressions.values())
+    return Projection(expressions, stages, schema_of(columns).select_by_name(names))
+
+
+class _Route:
+    """For rows that have certain keys. Plain Python computes what it can, and a batch of one row the rest."""
+
+    def __init__(self, columns: Columns, inputs: Schema) -> None:
+        self._inputs, self._whole = inputs, _projection(columns, list(columns))
+        compiled = {name: one_row.compiled(given, inputs) for name, given in self._whole.expressions.items()}
+        self._quick = [(name, function) for name, function in compiled.items() if function]
+        rest = [name for name, function in compiled.items() if not function] or list(columns)[: len(self._whole.stages)]
+        self._rest = _projection(columns, rest) if rest else None
+
+    def quickly(self, row: Row) -> list[dict[str, Any]]:
+        try:
+            values = {name: function(row) for name, function in self._quick}
+        except one_row.UNUSUAL:
+            return self.batch([row])
+        if self._rest is None:
+            return [values]
+        merged = [values | more for more in self._through(self._rest, [row])]
+        return [{name: both[name] for name in self._whole.expressions} for both in merged]
+
+    def batch(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        if self._rest is None and rows[1:]:
+            try:
+                return [{name: function(row) for name, function in self._quick} for row in rows]
+            except one_row.UNUSUAL:
+                pass
+        return self._through(self._whole, rows)
+
+    def _through(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        columns = {name: _column(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
+        source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
+        return execute(projection, FrameSink(), View(source, "rows", for_training=False), InlineRunner()).to_pylist()
+
+
+def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
+    try:
+        array = from_series(values)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise DataError(f"Column {fitted.name} of the given rows does not have one type ({error}).") from None
+    found = column_schema("", array.type)
+    if found.dtype == NULL and not found.is_list:
+        return pa.nulls(len(values), arrow_type(fitted.dtype, fitted.is_list))
+    if found.is_list != fitted.is_list or (fitted.dtype == HEX and found.dtype not in ("string", NULL)):
+        wanted = (
+            "a list" if fitted.is_list and not found.is_list else "hex text" if fitted.dtype == HEX else "one value"
+        )
+        raise DataError(f"Column {fitted.name} holds {array.drop_null()[0].as_py()!r:.80}, and was fitted on {wanted}.")
+    return array

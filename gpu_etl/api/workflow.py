@@ -1,0 +1,230 @@
+"""Workflow: a graph of operators, and what fitting it has learnt."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import pyarrow as pa
+
+from gpu_etl.api.dataset import Dataset, applied
+from gpu_etl.api.serving import Serving
+from gpu_etl.clusters.cluster import Cluster, own_memory
+from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.core.errors import UnknownName, WorkflowError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.reporting import collected_warnings
+from gpu_etl.core.schema import Schema
+from gpu_etl.core.validation import Share, one_of, validate
+from gpu_etl.engines.host.functions import to_pandas
+from gpu_etl.execution.fit import fit
+from gpu_etl.execution.match_rates import JoinCounts
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.profiles import survey
+from gpu_etl.execution.tables import settled
+from gpu_etl.execution.update import UPDATES
+from gpu_etl.execution.update import update as updated
+from gpu_etl.ops.graph import as_node
+from gpu_etl.ops.ids import Decode
+from gpu_etl.plan.columns import schema_of
+from gpu_etl.plan.fitted import FittedGraph, Overrides
+from gpu_etl.report.diagram import diagram
+from gpu_etl.report.figures import figures
+from gpu_etl.report.markup import schema_table, tag
+from gpu_etl.report.page import Report
+from gpu_etl.saved import folder as saved
+from gpu_etl.sources.frames import frame_kind, rereadable
+from gpu_etl.storage.commit import WORKFLOW, Destination, commit
+from gpu_etl.storage.location import Location, storage_errors
+
+FITTED = "fit"
+
+
+class Workflow:
+    """Fit a graph's statistics on one dataset, and apply it to any.
+
+    >>> import pandas as pd
+    >>> from gpu_etl import ops
+    >>> frame = pd.DataFrame({"item": ["b", "a", "b"], "clicks": [1, 2, 3]})
+    >>> workflow = Workflow((["item"] >> ops.Categorify()) + (["clicks"] >> ops.Normalize()))
+    >>> workflow.fit_transform(frame)
+       item  clicks
+    0     3    -1.0
+    1     4     0.0
+    2     3     1.0
+    >>> workflow.output_schema.table_sizes
+    {'item': 5}
+    """
+
+    def __init__(self, output_node: Any) -> None:
+        self._state = FittedGraph(as_node(output_node))
+        self._served: Serving | None = None
+        self._warnings: list[str] = []
+        self._phases: list[dict[str, Any]] = []
+        self._learning = threading.RLock()  # held from reading the state to replacing it, so that no update is lost
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_served": None, "_learning": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _learning=threading.RLock())
+
+    def fit(self, dataset: Any) -> Self:
+        """Learn the statistics afresh. If it fails, the workflow stays as it was."""
+        return self._learn(lambda runner: fit(self._state.graph, Dataset(dataset)._view, runner))
+
+    def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
+        with self._learning, collected_warnings() as warnings:
+            runner = Runner()
+            self._state = settled(learn(runner), own_memory())
+            self._warnings, self._phases = warnings, runner.phases
+        return self
+
+    def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
+        """Add new data. Every id stays as it is, and data that was added before is skipped.
+
+        `update="all"` also moves scaling and the figures by key. An unfitted workflow is simply fitted.
+        Calls from several threads take turns.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> workflow.partial_fit(pa.table({"item": ["a", "a", "b"]})).vocabulary("item").values.tolist()
+        [['b', 3, 2], ['a', 4, 2]]
+        """
+        mode = validate(Annotated[str, one_of(*UPDATES)], update, "update")
+        with self._learning:
+            if self._state.input_schema is None or self._state.plan().passes():
+                return self.fit(dataset)
+            return self._learn(lambda runner: updated(self._state, Dataset(dataset)._view, runner, mode))
+
+    def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
+        """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
+
+        `out_of_fold` overrides TargetEncoding's own test of whether this is the fitted data.
+        `min_match_rate` is the share of the rows that each join must match, in place of about what it did in the fit.
+        """
+        overrides = Overrides(
+            validate(bool | None, out_of_fold, "out_of_fold"), validate(Share | None, min_match_rate, "min_match_rate")
+        )
+        return applied(replace(self._state, overrides=overrides), data)
+
+    def transform_row(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The values that `transform` gives, or None if the row is filtered out. It is safe across threads.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]})).transform_row({"item": "b"})
+        {'item': 3}
+        """
+        return self._serving().row(row)
+
+    def transform_rows(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """The rows that `transform` gives for these rows together, such as one user's history."""
+        return self._serving().rows(rows)
+
+    def _serving(self) -> Serving:
+        if (serving := self._served) is None or serving.fitted is not self._state:
+            serving = self._served = Serving(self._state)
+        return serving
+
+    def vocabulary(self, column: str) -> Any:
+        """For an output column of ids: a pandas frame of `value`, `id` and `count`. A combo has its members' values."""
+        outputs = self._state.plan().outputs
+        decoders = {name: bound.decoder for name, bound in outputs.items() if bound.decoder}
+        if column not in decoders:
+            raise UnknownName(f"No output column '{column}' holds Categorify's ids. {suggest(str(column), decoders)}")
+        return to_pandas(pa.table(decoders[column].vocabulary()))
+
+    def inverse_transform(self, data: Any) -> Any:
+        """Turn ids back into their values. Padding, null and unknown ids give null, and other columns pass through.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> workflow.inverse_transform(pa.table({"item": [3, 2]})).to_pydict()
+        {'item': ['b', None]}
+        """
+        outputs = self._state.plan().outputs
+        decoders = {name: (bound.schema, bound.decoder) for name, bound in outputs.items() if bound.decoder}
+        return applied(FittedGraph(as_node("*") >> Decode(decoders)), data)
+
+    def report(self, data: Any = None, /, **named: Any) -> Report:
+        """On the fitted data, at no cost; and on any other, with its drift, for a pass over each.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> report = workflow.report(valid=pa.table({"item": ["a", "b"]}))
+        >>> report.to_dict()["columns"]["item"]["inputs"]["valid"]["unknown_share"]
+        0.5
+        """
+        state, runner = self._state, Runner()
+        state.schema()
+        if FITTED in named:
+            raise WorkflowError(f"'{FITTED}' is the report's name for the fitted data. Choose another.")
+        profiles = {FITTED: state.profile} if state.profile else {}
+        joins: dict[str, JoinCounts] = {FITTED: {key: result.totals for key, result in state.results.items()}}
+        # The report describes whatever data it is given, so nothing about that data stops it.
+        lenient = replace(state, overrides=Overrides(min_match_rate=0))
+        with collected_warnings() as warnings:
+            for name, own in (named if data is None else {"data": data} | named).items():
+                view = replace(Dataset(own)._through(lenient)._view, name=name, for_training=False)
+                profiles[name], joins[name] = survey(view, runner)
+        found = figures(state, profiles, joins, [FITTED], self._warnings + warnings, self._phases + runner.phases)
+        return Report(found, state.graph)
+
+    def fit_transform(self, data: Any) -> Any:
+        data = rereadable(data) if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
+        return self.fit(data).transform(data)
+
+    @property
+    def input_schema(self) -> Schema:
+        """The columns that the graph uses, with the types that later data is read as."""
+        return self._state.schema()
+
+    @property
+    def output_schema(self) -> Schema:
+        """The output columns, with their tags and table sizes."""
+        return schema_of(self._state.plan().outputs)
+
+    def save(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write a folder of JSON and Parquet, which can be moved, and which every later release opens."""
+        if self._state.input_schema is not None and (passes := self._state.plan().passes()):
+            raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before save().")
+        destination = Destination(Location.of(path, storage_options), WORKFLOW)
+        with storage_errors():
+            destination.check(overwrite)
+            with destination:
+                runner = Runner(Cluster(ClusterOptions(engine="cpu")))
+                commit({destination: (contents := saved.save(self._state, destination.staging, runner, {}))})
+        saved.warn_of_unsaved_code(contents)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        functions: Mapping[str, Any] | None = None,
+        trust_code: bool = False,
+    ) -> Self:
+        """Open a saved workflow. It runs no code, but for the import paths in it under `trust_code`.
+
+        `functions` gives functions and classes by the names that they were saved under.
+        """
+        with storage_errors():
+            state = settled(saved.load(Location.of(path, storage_options), functions, trust_code), own_memory())
+        workflow = cls(state.graph)
+        workflow._state = state
+        return workflow
+
+    def _repr_html_(self) -> str:
+        fitted = [] if self._state.input_schema is None else [schema_table(self.output_schema)]
+        return str(tag("div", diagram(self._state.graph), *fitted))
+
+    def __repr__(self) -> str:
+        return f"Workflow({self._state.graph}{'' if self._state.input_schema is None else ', fitted'})"

@@ -1,0 +1,1 @@
+"""Starting, joining and checking Dask, and the memory policy."""

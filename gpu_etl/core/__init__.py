@@ -1,0 +1,1 @@
+"""What every layer uses: errors, types, schemas, names, options, and how progress and warnings are reported."""

@@ -1,0 +1,104 @@
+"""Where progress, notes and warnings go. The command replaces the default with its own display."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from inspect import currentframe
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import GpuEtlWarning
+from gpu_etl.core.live_progress import progress_bar
+
+# Called with the rows and the weight of each piece of work that is finished, from any thread.
+Advance = Callable[[int, int], None]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.notified: set[str] = set()
+
+    @contextmanager
+    def phase(self, title: str, weight: int) -> Iterator[Advance]:
+        self.note(title)
+        with progress_bar(title, weight) as advance:
+            yield advance
+
+    def note(self, message: str) -> None:
+        logging.getLogger("gpu_etl").info(message)
+
+    def notify(self, message: str) -> None:
+        """At a level that Python shows even where logging was never set up."""
+        logging.getLogger("gpu_etl").warning(message)
+
+    def warn(self, message: str) -> None:
+        level, frame = 1, currentframe()
+        while frame and frame.f_code.co_filename.startswith(_PACKAGE):  # point at the user's line
+            level, frame = level + 1, frame.f_back
+        warnings.warn(message, GpuEtlWarning, stacklevel=level)
+
+    def check(self) -> None:
+        """Called during a long wait. It raises if the job is to stop."""
+
+    def compiling(self) -> None:
+        """A kernel was not in the cache."""
+
+
+_default = Reporter()
+_current: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
+_collected: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=())
+
+
+def reporter() -> Reporter:
+    return _current.get() or _default
+
+
+@contextmanager
+def reporting_to(target: Reporter) -> Iterator[None]:
+    token = _current.set(target)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather the warnings given inside the block, each of which is reported only once."""
+    messages: list[str] = []
+    token = _collected.set((*_collected.get(), messages))
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
+def notify(*messages: str) -> None:
+    """Say where the work runs, if that is not where the user may think: once a command, or once a Python process."""
+    target = reporter()
+    for message in messages:
+        if message not in target.notified:
+            target.notified.add(message)
+            target.notify(message)
+
+
+def report(*found: Findings) -> None:
+    total = Findings()
+    for findings in found:
+        total.update(findings)
+    notify(*sorted(total.notes))
+    warn(*total.messages())
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        is_new = not any(message in seen for seen in _collected.get())
+        for seen in _collected.get():
+            if message not in seen:
+                seen.append(message)
+        if is_new:
+            reporter().warn(message)

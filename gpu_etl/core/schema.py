@@ -1,0 +1,176 @@
+"""Columns, their types and their tags."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from gpu_etl.core.errors import UnknownName
+from gpu_etl.core.names import suggest
+
+
+class Tags(StrEnum):
+    """What a column means to a model. Each tag equals its lower-case name, and any other string is a tag too.
+
+    >>> Tags.TARGET == "target"
+    True
+    """
+
+    CATEGORICAL = auto()
+    CONTINUOUS = auto()
+    LIST = auto()
+    SEQUENCE = auto()
+    TEXT = auto()
+    TOKENIZED = auto()
+    TIME = auto()
+    EMBEDDING = auto()
+    ID = auto()
+    USER = auto()
+    ITEM = auto()
+    SESSION = auto()
+    CONTEXT = auto()
+    TARGET = auto()
+    WEIGHT = auto()
+    REGRESSION = auto()
+    CLASSIFICATION = auto()
+    BINARY = auto()
+    MULTI_CLASS = auto()
+    BINARY_CLASSIFICATION = auto()
+    MULTI_CLASS_CLASSIFICATION = auto()
+    USER_ID = auto()
+    ITEM_ID = auto()
+    SESSION_ID = auto()
+    TEXT_TOKENIZED = auto()
+
+
+_COMPOUND = {Tags.USER_ID, Tags.ITEM_ID, Tags.SESSION_ID, Tags.TEXT_TOKENIZED}
+_CLASHES = {
+    "continuous": {"categorical", "id", "embedding"},
+    "categorical": {"continuous", "embedding"},
+    "id": {"continuous", "embedding"},
+    "embedding": {"continuous", "categorical", "id"},
+}
+
+
+def _tag_set(tags: str | Iterable[str]) -> frozenset[str]:
+    return _parts_of(frozenset([tags] if isinstance(tags, str) else tags))
+
+
+@lru_cache(maxsize=1024)
+def _parts_of(tags: frozenset[str]) -> frozenset[str]:
+    names = map(str, tags)
+    return frozenset(part for name in names for part in (name.split("_") if name in _COMPOUND else [name]))
+
+
+@dataclass(frozen=True)
+class ColumnSchema:
+    """One column. For a list column, `dtype` is the type of its elements.
+
+    `table_size` is set on fitted ids: every id is below it, so it is the row count of the embedding table.
+
+    >>> ColumnSchema("user", "int64").with_tags([Tags.USER_ID]).tags == {"user", "id"}
+    True
+    """
+
+    name: str
+    dtype: str
+    tags: frozenset[str] = field(default=frozenset(), kw_only=True)
+    is_list: bool = field(default=False, kw_only=True)
+    table_size: int | None = field(default=None, kw_only=True)
+    properties: Mapping[str, Any] = field(default_factory=dict, hash=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tags", _tag_set(self.tags))
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether it holds lists that are not known to have one length."""
+        lengths = self.properties.get("value_count") or {}
+        return self.is_list and (not lengths.get("max") or lengths.get("min") != lengths["max"])
+
+    def with_tags(self, tags: str | Iterable[str]) -> "ColumnSchema":
+        """A copy with these tags added, and those that contradict them removed."""
+        added = _tag_set(tags)
+        evicted = {clash for tag in added for clash in _CLASHES.get(tag, ())}
+        return replace(self, tags=self.tags - evicted | added)
+
+
+class Schema:
+    """Columns in order.
+
+    >>> schema = Schema([ColumnSchema("C1", "int32", table_size=7), ColumnSchema("y", "int8", tags={"target"})])
+    >>> schema.select_by_tag(Tags.TARGET).column_names, schema.table_sizes
+    (['y'], {'C1': 7})
+    """
+
+    def __init__(self, columns: Iterable[ColumnSchema] = ()) -> None:
+        self._columns = {column.name: column for column in columns}
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._columns)
+
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        """The embedding table size of each column of ids."""
+        return {column.name: column.table_size for column in self if column.table_size is not None}
+
+    def select_by_tag(self, tags: str | Iterable[str]) -> "Schema":
+        """The columns that have any of these tags."""
+        wanted = [_tag_set(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
+        return type(self)(column for column in self if any(parts <= column.tags for parts in wanted))
+
+    def select_by_name(self, names: str | Iterable[str]) -> "Schema":
+        return type(self)(self[name] for name in ([names] if isinstance(names, str) else names))
+
+    def __getitem__(self, name: str) -> ColumnSchema:
+        if name not in self._columns:
+            raise UnknownName(f"There is no column '{name}'. {suggest(str(name), self._columns)}")
+        return self._columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[ColumnSchema]:
+        return iter(self._columns.values())
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and list(self) == list(other)
+
+    def _repr_html_(self) -> str:
+        return str(import_module("gpu_etl.report.markup").schema_table(self))
+
+    def __repr__(self) -> str:
+        return "Schema(" + ", ".join(f"{column.name}: {type_label(column)}" for column in self) + ")"
+
+
+def described(columns: Iterable[ColumnSchema], others: Mapping[str, ColumnSchema]) -> list[ColumnSchema]:
+    """With their own types, and the tags, properties and table sizes of the others."""
+    return [replace(others.get(own.name, own), dtype=own.dtype, is_list=own.is_list) for own in columns]
+
+
+def type_label(column: ColumnSchema) -> str:
+    return f"list<{column.dtype}>" if column.is_list else column.dtype
+
+
+def schema_to_json(schema: Iterable[ColumnSchema]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": column.name,
+            "dtype": column.dtype,
+            "is_list": column.is_list,
+            "tags": sorted(column.tags),
+            "table_size": column.table_size,
+            "properties": dict(column.properties),
+        }
+        for column in schema
+    ]
+
+
+def schema_from_json(columns: Iterable[Mapping[str, Any]]) -> Schema:
+    return Schema(ColumnSchema(**column) for column in columns)

@@ -1,0 +1,151 @@
+"""Checking options with pydantic, and saying what is wrong in the user's words."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from typing import Annotated, Any, Self, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from gpu_etl.core.dtypes import parse_dtype
+from gpu_etl.core.errors import OptionError, WorkflowError
+from gpu_etl.core.names import expand, expand_keys, suggest
+from gpu_etl.core.sizes import parse_size
+
+
+def checked_by(parse: Callable[[Any], Any]) -> BeforeValidator:
+    """Use one of our parsers on a field."""
+
+    def validate(value: Any) -> Any:
+        try:
+            return parse(value)
+        except WorkflowError as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(validate)
+
+
+def one_of(*choices: str) -> BeforeValidator:
+    def choose(value: Any) -> Any:
+        if value not in choices:
+            raise WorkflowError(f"'{value}' is not a valid choice. {suggest(str(value), choices)}")
+        return value
+
+    validator = checked_by(choose)
+    validator.func.choices = choices  # type: ignore[union-attr]  # for the JSON Schema
+    return validator
+
+
+def as_words(value: Any) -> list[str]:
+    """A list of text, for which a lone word may stand. YAML reads some names as numbers."""
+    words = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+    if not all(isinstance(word, str | int | os.PathLike) and not isinstance(word, bool) for word in words):
+        raise WorkflowError(f"expected text or a list of text, but got {value!r:.80}.")
+    return [str(word) for word in words]
+
+
+def _by_column(value: Any) -> Any:
+    return expand_keys({str(key): item for key, item in value.items()}) if isinstance(value, Mapping) else value
+
+
+def _dtypes(value: Any) -> Any:
+    """Checked before ranges are spelt out, so that an error names the key as it was written."""
+    if isinstance(value, Mapping):
+        for key, spec in value.items():
+            try:
+                parse_dtype(spec)
+            except WorkflowError as error:
+                raise WorkflowError(f"{key}: {error}") from None
+    return _by_column(value)
+
+
+def as_storage_options(value: Any) -> Any:
+    """The message quotes nothing, since a slip of the pen may have put a secret anywhere."""
+    if value is not None and not (isinstance(value, Mapping) and all(str(key).isidentifier() for key in value)):
+        raise WorkflowError("expected a mapping from plain names to values. In YAML, put a space after each colon.")
+    return value
+
+
+by_column = checked_by(_by_column)
+Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+Size = Annotated[int | float, checked_by(parse_size)]
+DType = Annotated[str, checked_by(parse_dtype)]
+DTypes = Annotated[dict[str, DType], checked_by(_dtypes)]
+StorageOptions = Annotated[dict[str, Any] | None, checked_by(as_storage_options)]
+Words = Annotated[tuple[str, ...], checked_by(as_words)]
+Names = Annotated[tuple[str, ...], checked_by(lambda value: expand(as_words(value)))]
+
+
+@dataclass(frozen=True)
+class Options:
+    """A frozen dataclass whose fields are checked against their annotations, from Python and from YAML alike."""
+
+    def __post_init__(self) -> None:
+        for name, kind in _annotations(type(self)).items():
+            object.__setattr__(self, name, validate(kind, getattr(self, name), name))
+        self.check()
+
+    def check(self) -> None:
+        """Refuse options that are valid one by one but not together."""
+
+    @classmethod
+    def from_mapping(cls, given: object, owner: str) -> Self:
+        if not isinstance(given, Mapping):
+            raise OptionError(
+                f"{owner} takes a mapping with the keys {', '.join(_annotations(cls))}; got {given!r:.80}."
+            )
+        refuse_unknown(given, _annotations(cls), owner)
+        for field in fields(cls):
+            if field.name not in given and field.default is MISSING and field.default_factory is MISSING:
+                raise OptionError(f"{owner} needs the key '{field.name}'.")
+        return cls(**given)
+
+
+def _annotations(cls: Any) -> dict[str, Any]:
+    hints = _type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(cls)}
+
+
+_type_hints = cache(get_type_hints)
+
+
+def refuse_unknown(given: Iterable[Any], valid: Iterable[str], owner: str) -> None:
+    valid = list(valid)
+    for key in given:
+        if key not in valid:
+            raise OptionError(f"{owner} has no option '{key}'. {suggest(str(key), valid)}", (key,))
+
+
+def validate(kind: Any, value: Any, name: str) -> Any:
+    """`value` as the type `kind`, or an OptionError that names the option."""
+    try:
+        return _adapter(kind).validate_python(_plain(value))
+    except ValidationError as error:
+        problem = max(error.errors(), key=lambda e: (e["type"] == "value_error", len(e["loc"]), "float" in e["type"]))
+        raise OptionError(f"{name}: {_wording(problem)}", (name, *problem["loc"])) from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _plain(value: Any) -> Any:
+    """Give NumPy's scalars as Python's, in a list too. Pydantic would take a NumPy integer for a float."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(item) for key, item in value.items()}
+    return value.item() if getattr(value, "shape", None) == () and hasattr(type(value), "item") else value
+
+
+def _wording(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    expected = problem["msg"].replace("Input should be", "expected").split(", unable to")[0].split(", got")[0]
+    expected = expected.replace("a valid tuple", "a list").replace("dictionary", "mapping").replace("a valid ", "a ")
+    return f"{expected.replace('a integer', 'a whole number')}, but got {problem['input']!r:.80}."

@@ -1,0 +1,143 @@
+"""Finished work, kept as small files so that a job can resume.
+
+A record is a pickle that may hold only plain values and our own data classes, so loading one runs no foreign code.
+Files are named from the job's own folders, and inputs by a hash, so it holds no credentials and cannot lead elsewhere.
+"""
+
+import hashlib
+import io
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
+from fractions import Fraction
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.validation import Options
+from gpu_etl.sources.partition import Restart
+from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.location import Location, Sizes, at_once
+
+MISSING: Any = object()
+
+
+def digest_of(value: object) -> str:
+    """Of numbers, text and tuples of them."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def _is_plain(kind: Any) -> bool:
+    if not isinstance(kind, type) or issubclass(kind, Options | Location):
+        return False
+    is_data = is_dataclass(kind) or issubclass(kind, tuple | Enum | Restart | Findings)
+    return kind is Fraction or (is_data and kind.__module__.startswith("gpu_etl."))
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A record as a worker found it. Only the client knows the inputs that it may name."""
+
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one result is to be recorded."""
+
+    file: Location
+    roots: tuple[Location, ...]
+
+    def write(self, value: object) -> None:
+        buffer = io.BytesIO()
+        _Writer(buffer, self.roots).dump(value)
+        self.file.write(buffer.getvalue(), durable=False)  # a torn record only has its work done again
+
+    def read(self) -> Encoded | None:
+        try:
+            return Encoded(self.file.read())
+        except FileNotFoundError:
+            return None
+
+
+class Records:
+    """One job's. `roots` are the folders that its files lie in."""
+
+    def __init__(self, folder: Location, roots: Sequence[Location], inputs: Sequence[InputFile]) -> None:
+        folder.make_folder()
+        self._folder, self._roots = folder, tuple(roots)
+        self._inputs = {_input_name(file): file for file in inputs}
+        self._names = {child.name for child in folder.children()}  # of the records that may exist
+        self._sizes = Sizes()
+
+    def slot(self, name: object) -> Slot:
+        self._names.add(digest_of(name))
+        return Slot(self._folder / digest_of(name), self._roots)
+
+    def recall(self, names: Sequence[object], *, with_files: bool = True) -> list[Any]:
+        """What has been recorded, or MISSING. A record is dropped if a file that it names is gone or cut short."""
+        slots = [Slot(self._folder / digest_of(name), self._roots) for name in names]
+        earlier = [slot for slot in slots if slot.file.name in self._names]
+        values = {}
+        for slot, found in zip(earlier, at_once(Slot.read, earlier, self._folder), strict=True):
+            try:
+                values[slot] = self.decode(found, with_files=with_files) if found else MISSING
+            except Exception:  # a machine that lost power may have left any rubbish
+                slot.file.remove()
+        return [values.get(slot, MISSING) for slot in slots]
+
+    def decode(self, found: Encoded, *, with_files: bool = False) -> Any:
+        def resolve(kind: str, *parts: Any) -> Any:
+            if kind == "input":
+                return self._inputs[parts[0]]
+            if kind == "array":
+                return pa.ipc.open_stream(parts[0]).read_next_batch()[0]
+            root, path, size = parts
+            file = self._roots[root] / path
+            if ".." in path or not self._roots[root].holds(file) or (with_files and self._sizes.of(file) != size):
+                raise pickle.UnpicklingError(f"{file} is not as it was")
+            return file
+
+        reader = _Reader(io.BytesIO(found.data))
+        reader.resolve = resolve
+        return reader.load()
+
+
+def _input_name(file: InputFile) -> str:
+    return digest_of((file.location.path, file.index))
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, buffer: io.BytesIO, roots: Sequence[Location]) -> None:
+        super().__init__(buffer, protocol=5)
+        self._roots, self._sizes = roots, Sizes()
+
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        if isinstance(value, InputFile):
+            return "input", _input_name(value)
+        if isinstance(value, Location):
+            root = next(number for number, root in enumerate(self._roots) if root.holds(value))
+            return "file", root, value.path[len(self._roots[root].path) :].lstrip("/"), self._sizes.of(value)
+        if isinstance(value, pa.Array):
+            sink, batch = io.BytesIO(), pa.record_batch({"": value})
+            with pa.ipc.new_stream(sink, batch.schema) as stream:
+                stream.write_batch(batch)
+            return "array", sink.getvalue()
+        assert not isinstance(value, type) or _is_plain(value), value
+        return None
+
+
+class _Reader(pickle.Unpickler):
+    resolve: Any
+
+    def persistent_load(self, name: Any) -> Any:
+        return self.resolve(*name)
+
+    def find_class(self, module: str, name: str) -> Any:
+        kind = getattr(sys.modules.get(module), name, None)
+        if not _is_plain(kind):
+            raise pickle.UnpicklingError(f"{module}.{name} has no place in a record")
+        return kind

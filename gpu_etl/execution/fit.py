@@ -1,0 +1,114 @@
+"""Fitting: as many passes as the statistics that depend on each other take."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from gpu_etl.core.dtypes import in_memory
+from gpu_etl.core.names import abbreviate
+from gpu_etl.core.reporting import warn
+from gpu_etl.core.schema import Schema
+from gpu_etl.execution import baseline, match_rates, passes
+from gpu_etl.execution.executor import execute, with_restarts
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.statistics import Gathered, StatisticsSink
+from gpu_etl.execution.tables import TableStore
+from gpu_etl.ops.graph import Node
+from gpu_etl.plan.application import gathering
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import rows_of
+from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
+from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
+from gpu_etl.plan.trials import Types
+from gpu_etl.plan.view import View
+from gpu_etl.sources.partition import ReadType, record_rows
+from gpu_etl.stats.base import Fitted
+from gpu_etl.stats.row_sample import SampledContent
+from gpu_etl.stats.table import Table
+
+
+def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
+    view.expect(graph)
+    plan = Plan(graph, view.given(), results, types)
+    refuse_padding_as_data(plan)
+    refuse_label_statistics(plan)
+    view.source.check(_all_reads(plan))
+    return plan
+
+
+def fit(
+    graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
+) -> FittedGraph:
+    """A job profiles the fitted data as it writes it."""
+    return with_restarts(view, runner.within("fit"), partial(_fit, graph, store, profiled))
+
+
+def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
+    results, types = dict[StatisticKey, Fitted](), Types()
+    plan = plan_fit(graph, view, results, types)
+    # The first pass reads every column in use: for the digests, and so that the fitted types hold for guessed ones.
+    unsettled, first = passes.guessed(_all_reads(plan)), []
+    if plan.needed():
+        used = plan.rows.sources.union(*(c.sources for c in plan.outputs.values()), *(i.sources for i in plan.needed()))
+        first = [absorbing(plan, used, plan.input_schema)]
+        first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
+        first += [item for item in match_rates.countable(plan) if item.stages == first[0].stages]
+    more = baseline.with_profiles if profiled else lambda gatherings, plan: list(gatherings)
+    if first or unsettled:
+        results |= run_pass(more(first, plan), view, runner.within(0, bool(unsettled)), store, unsettled)
+    while waiting := (plan := plan_fit(graph, view, results, types)).passes():
+        results |= run_pass(more(waiting[0], plan), view, runner.within(len(results)), store)
+    uncounted = [item for item in match_rates.countable(plan) if item.key not in results]
+    results |= {
+        key: Fitted(totals)
+        for key, totals in match_rates.count_matches(uncounted, view, runner.within("joins")).items()
+    }
+    profile = baseline.taken_from(results, plan)
+    return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
+
+
+def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Gathering:
+    """The digests by which an update knows this data again."""
+    columns = {name: plan.inputs[name] for name in sorted(names)}
+    content = SampledContent.of([column.schema for column in columns.values()])
+    content = content.as_fitted(lambda name: in_memory(fitted[name].dtype))
+    key = StatisticKey(WHOLE_GRAPH, content.kind, content.columns)
+    return gathering(key, content, list(columns.values()), Rows(rows_of(columns).stages), None)
+
+
+def _all_reads(plan: Plan) -> dict[str, ReadType]:
+    found = source_reads(plan.stages, (column.expression for column in plan.outputs.values()))
+    for item in (item for items in plan.passes() for item in items):
+        found |= source_reads(item.stages, item.inputs)
+    return found
+
+
+def run_pass(
+    gatherings: Sequence[Gathering],
+    view: View,
+    runner: Runner,
+    store: TableStore | None,
+    also_read: Mapping[str, ReadType] | None = None,
+    earlier: Mapping[int, Table] | None = None,
+) -> dict[StatisticKey, Fitted]:
+    """Gather statistics that are all of the same rows, in one pass."""
+    has_stages = bool(gatherings and gatherings[0].stages)
+    sink = StatisticsSink(gatherings, store, {} if has_stages else also_read or {}, earlier or {})
+    partitions = passes.partitions_of(view, runner)
+    outcome = execute(sink.projection, sink, view, runner)
+    if not has_stages:
+        record_rows(partitions, outcome.rows)
+    if earlier is None:
+        warn(*_empty_columns(gatherings, outcome))
+    return {item.key: result for item, result in zip(gatherings, outcome.results(gatherings, runner), strict=True)}
+
+
+def _empty_columns(gatherings: Sequence[Gathering], outcome: Gathered) -> list[str]:
+    empty: dict[str, list[str]] = {}
+    for item, totals in zip(gatherings, outcome.totals, strict=True):
+        if totals.get("values") == 0:
+            empty.setdefault(item.operator, []).extend(item.statistic.columns)
+    return [
+        f"{operator} found only nulls in {abbreviate(names)}, and learnt nothing there."
+        for operator, names in empty.items()
+    ]

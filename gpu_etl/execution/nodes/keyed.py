@@ -1,0 +1,183 @@
+"""The nodes that work on groups: an Exchange by range of keys, Windows and an Aggregate above it, and a Restore.
+
+Each map task writes sorted runs. The first key of each block serves as a sample, from which the key ranges are chosen.
+One task then takes each range through all the nodes above the exchange.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.names import counted
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Column, SortKey, frame_rows, take_frame
+from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.host.groups import Sessions
+from gpu_etl.engines.portable import complete_rows
+from gpu_etl.execution import passes
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.nodes import row_order
+from gpu_etl.execution.nodes.ranges import RANGE_BITS, RangeResult, RangeWork, SortedFunctions, work_on_range
+from gpu_etl.execution.nodes.stored import as_partitions
+from gpu_etl.execution.reading import ComputedRows, compute_run
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan import physical
+from gpu_etl.plan.projection import Projection
+from gpu_etl.shuffle.blocks import MapOutput
+from gpu_etl.shuffle.partitioning import ROW_ID, ByRange
+from gpu_etl.shuffle.reader import KeyRange, choose_bounds, cut_ranges
+from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, written_to
+from gpu_etl.sources.partition import Partition, record_rows
+
+BLOCK_BYTES = 1 << 16
+MOST_BLOCKS = 1024  # of one run
+LEAST_RUN_BYTES = 1 << 22  # small runs are sorted in the cache, but each range reads from every run
+MANY_RUNS = 64
+LEAST_RANGE_BYTES = 1 << 24
+MANY_RANGES = 1024
+
+
+@dataclass(frozen=True)
+class KeyRanges:
+    """Rows that have been exchanged, and the work that is waiting to be done on each range of them."""
+
+    exchange: physical.Exchange
+    partitions: Sequence[Partition]  # that the rows came from
+    policy: SpillPolicy
+    runs: Sequence[MapOutput]
+    ranges: Sequence[KeyRange]
+    waiting: tuple[physical.OverGroups, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Sorting:
+    """What the map tasks share."""
+
+    label: str
+    columns: Projection
+    key: str
+    returns_rows: bool
+    partitioner: ByRange
+    policy: SpillPolicy
+    run_bytes: int
+
+
+class _SortedRuns(NamedTuple):
+    streams: Streams
+    rows: list[int]
+    findings: Findings
+
+
+@dataclass(frozen=True)
+class _NullKeys:
+    label: str
+    position = ()
+
+    @property
+    def topic(self) -> "_NullKeys":
+        return self
+
+    def message(self, count: int) -> str:
+        return f"{self.label} dropped {counted(count, 'row')} with a null key."
+
+
+def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execution: Execution) -> KeyRanges:
+    runner, keys = execution.runner, [SortKey(node.key)]
+    budget, policy = runner.resources.sorting_budget, execution.spill_policy(partitions, node.label)
+    run_bytes = min(budget, max(LEAST_RUN_BYTES, passes.total_weight(partitions) // MANY_RUNS))
+    partitioner = ByRange(keys, max(run_bytes // MOST_BLOCKS, min(BLOCK_BYTES, run_bytes // 8)))
+    runs = passes.long_runs(partitions, runner)
+    sorting = _Sorting(
+        node.label, node.columns, node.key, node.returns_rows, partitioner, policy.shared_by(len(runs)), run_bytes
+    )
+    tasks = execution.map_runs(write_sorted_runs, (sorting,), runs, "sort", recorded=policy.is_durable)
+    record_rows(partitions, [rows for task in tasks for rows in task.rows])
+    execution.add_diagnostics(*(task.findings for task in tasks))
+
+    written = written_to("rows", (task.streams for task in tasks))
+    if not written:
+        return KeyRanges(node, partitions, policy, [], [])
+    indexes = [own.summary for own in written]
+    range_bytes = min(budget, max(LEAST_RANGE_BYTES, sum(index.nbytes for index in indexes) // MANY_RANGES))
+    # The ranges' results are checkpointed by number, so a run that resumes has to cut at the same keys.
+    bounds = runner.remembered("bounds", lambda: choose_bounds(indexes, keys, range_bytes))
+    return KeyRanges(node, partitions, policy, [own.output for own in written], cut_ranges(indexes, keys, bounds))
+
+
+def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedRuns:
+    writer, findings = ShuffleWriter(sorting.policy, {"rows": sorting.partitioner}, sorting.run_bytes), Findings()
+    if context.engine.name != "cpu":
+        findings.notes.add(f"The host sorts and groups the rows for {sorting.label}.")
+
+    def send(batch: ComputedRows) -> None:
+        frame = dict(batch.frame)
+        if sorting.returns_rows:
+            frame[ROW_ID] = row_order.row_ids(batch.number, batch.start, batch.rows)
+        if frame[sorting.key].null_count:
+            frame = take_frame(host_engine(), frame, complete_rows(host_engine(), [frame[sorting.key]]))
+        if not sorting.returns_rows:
+            findings.add(_NullKeys(sorting.label), batch.rows - frame_rows(frame))
+        writer.add("rows", frame)
+
+    rows = compute_run(context, run, sorting.columns, findings, send)
+    return _SortedRuns(writer.finish(), rows, findings)
+
+
+def run_window(node: physical.Window, rows: KeyRanges, execution: Execution) -> KeyRanges:
+    """A window runs in the tasks of the Aggregate or the Restore above it."""
+    return replace(rows, waiting=(*rows.waiting, node))
+
+
+def run_aggregate(node: physical.Aggregate, rows: KeyRanges, execution: Execution) -> list[Partition]:
+    results = _work_on_ranges(replace(rows, waiting=(*rows.waiting, node)), execution)
+    groups = [result.groups for result in results]
+    return as_partitions(groups, [0] * len(groups), f"{node.label}'s result", execution.runner.scratch)
+
+
+def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -> list[Partition]:
+    results = _work_on_ranges(rows, execution)
+    attachments: dict[Hashable, row_order.Attachment] = {}
+    for number, window in enumerate(rows.waiting):
+        numbered = [name for name in window.schema if isinstance(window.functions[name].function, Sessions)]
+        earlier = {name: [0, *accumulate(result.sessions.get(name, 0) for result in results)] for name in numbered}
+        finishing = {name: partial(_number_sessions, counts) for name, counts in earlier.items()}
+        attachments[number] = row_order.Attachment(list(window.schema), finishing=finishing)
+    streams = [result.streams for result in results]
+    inboxes = row_order.deliver(list(attachments), streams, len(rows.partitions), rows.policy, execution)
+    return row_order.attach(
+        rows.partitions, attachments, inboxes, rows.exchange.columns.reads, execution.runner.scratch
+    )
+
+
+def _number_sessions(earlier: Sequence[int], sessions: Column) -> Column:
+    """Give sessions their final numbers, from their range's number and their own in it, and the counts before each."""
+    is_present = buffers.present(sessions)
+    words = np.where(is_present, buffers.values(sessions), 0)
+    numbers = np.array(earlier)[words >> RANGE_BITS] + (words & (1 << RANGE_BITS) - 1)
+    return buffers.to_array(numbers, pa.int64(), is_present)
+
+
+def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:
+    exchange, runner = rows.exchange, execution.runner
+    work = RangeWork(
+        exchange.label,
+        rows.runs,
+        exchange.key,
+        exchange.key_members,
+        [SortedFunctions.of(node) for node in rows.waiting],
+        row_order.to_partitions(len(rows.partitions)) if exchange.returns_rows else None,
+        rows.policy.shared_by(len(rows.ranges)),
+        runner.resources.sorting_budget,
+        runner.resources.largest_group,
+    )
+    ranges = {number: (number, own) for number, own in enumerate(rows.ranges)}
+    title = f"group {execution.view.name}"
+    results = runner.map(work_on_range, (work,), ranges, title, len(ranges), recorded=rows.policy.is_durable)
+    execution.add_diagnostics(*(result.findings for result in results))
+    return results

@@ -1,0 +1,144 @@
+"""Tracing rows back through splits and filters, to their places among the rows that they were taken from."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Engine
+from gpu_etl.execution import passes
+from gpu_etl.execution.nodes.filter import filtered
+from gpu_etl.execution.nodes.wrapper import Wrapper
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.splits.parts import SplitPart, SplitPartition
+from gpu_etl.ops.row_work import Selecting
+from gpu_etl.plan.expressions import Expression
+from gpu_etl.plan.stages import Stage, source_reads
+from gpu_etl.plan.view import View
+from gpu_etl.sources.partition import Batch, Partition, ReadType
+
+_ROW = "\0row"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows of a view's source that pass some filters."""
+
+    view: View
+    filters: tuple[Stage, ...]
+
+    def can_compute(self, expressions: Iterable[Expression]) -> bool:
+        """Tell whether the filters and these expressions need nothing that only a pass over all the rows gives."""
+        return all(name in self.view.source.schema for name in source_reads(self.filters, expressions))
+
+    def partitions(self, runner: Runner) -> list[Partition]:
+        """Give a partition, with its rows counted, for each of the source's."""
+        kept = [filtered(partition, self.filters) for partition in self._unfiltered(runner)]
+        return passes.counted(kept, runner.within("filtered"), self.view.name)
+
+    def places_among(self, larger: "Selection", runner: Runner) -> list["Places"]:
+        """For each partition, say where its rows lie in a selection that contains them."""
+        theirs = {
+            _extent(unfiltered): (unfiltered, kept.first_row or 0)
+            for unfiltered, kept in zip(larger._unfiltered(runner), larger.partitions(runner), strict=True)
+        }
+        places = []
+        for own in self._unfiltered(runner.within("own")):
+            other, first_row = theirs[_extent(own)]
+            places.append(
+                Places(filtered(_numbered(own), self.filters), filtered(_numbered(other), larger.filters), first_row)
+            )
+        return places
+
+    def _unfiltered(self, runner: Runner) -> list[Partition]:
+        return passes.measure(self.view, runner, {})
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where the rows of one partition lie among those of a larger one, which starts at `first_row` of its file."""
+
+    own: Partition
+    larger: Partition
+    first_row: int
+
+    def read(self) -> np.ndarray:
+        """Give each row's number in the larger partition."""
+        own, larger = _row_numbers(self.own), _row_numbers(self.larger)
+        # A join on a repeated key copies a row, and each copy has a place of its own.
+        copy = np.arange(len(own)) - np.searchsorted(own, own)
+        return np.minimum(np.searchsorted(larger, own) + copy, np.searchsorted(larger, own, "right") - 1)
+
+
+def selection_at(stage: Stage, view: View, runner: Runner) -> Selection | None:
+    """Describe the rows that reach a stage, or give None if they cannot be traced to rows of the source."""
+    filters = tuple(earlier for earlier in stage.before if earlier.changes_rows)
+    if not all(isinstance(earlier.work, Selecting) for earlier in filters):
+        return None
+    # A Dask frame need not give its rows in the same order twice.
+    if any(partition.dependency is not None for partition in passes.partitions_of(view, runner)):
+        return None
+    selection = Selection(view, filters)
+    return selection if selection.can_compute(()) else None
+
+
+def ancestors(selection: Selection, inherited: Sequence[Stage]) -> Iterator[Selection]:
+    """Give the selections that contain this one: before a split, or before other workflows' `inherited` filters."""
+    undoable = [stage for stage in selection.filters if stage in inherited]
+    own = [stage for stage in selection.filters if stage not in inherited]
+    for view in [selection.view, *_containing_views(selection.view)]:
+        for count in range(len(undoable), -1, -1):
+            kept, undone = undoable[:count], undoable[count:]
+            # Once a filter has dropped some copies of a row, the others cannot be told apart.
+            if undone and any(stage.products for stage in kept):
+                continue
+            if view is not selection.view or undone:
+                yield Selection(view, (*kept, *own))
+
+
+def siblings(selection: Selection) -> Iterator[Selection]:
+    """Give the other parts of each split that led to this selection, which share no row with it."""
+    source = selection.view.source
+    while isinstance(source, SplitPart):
+        for view, part in source.split.made:
+            if set(part.numbers).isdisjoint(source.numbers):
+                yield Selection(view, selection.filters)
+        source = source.split.whole.source
+
+
+def _containing_views(view: View) -> Iterator[View]:
+    source = view.source
+    while isinstance(source, SplitPart):
+        yield from (other for other, part in source.split.made if set(part.numbers) > set(source.numbers))
+        yield source.split.whole
+        source = source.split.whole.source
+
+
+def _extent(partition: Partition) -> tuple[int, int | None, int | None]:
+    """Identify the partition of the unsplit source that this one is a part of."""
+    while isinstance(partition, SplitPartition):
+        partition = partition.whole
+    return partition.file_index, partition.first_row, partition.rows
+
+
+def _numbered(partition: Partition) -> Partition:
+    """Add a column with each row's number in its partition of the unsplit source."""
+    if isinstance(partition, SplitPartition):
+        return replace(partition, whole=_numbered(partition.whole))
+    return _Numbered.around(partition)
+
+
+@dataclass
+class _Numbered(Wrapper):
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        stored, start = {name: kind for name, kind in columns.items() if name != _ROW}, 0
+        for frame, rows in self.inner.batches(engine, stored, findings):
+            yield Batch(frame | {_ROW: engine.sequence(start, rows)}, rows)
+            start += rows
+
+
+def _row_numbers(partition: Partition) -> np.ndarray:
+    batches = partition.batches(host_engine(), {_ROW: ReadType("int64", "stored")}, Findings())
+    return np.concatenate([np.zeros(0, np.int64), *(frame[_ROW].to_numpy() for frame, _ in batches)])

@@ -1,0 +1,178 @@
+"""The one way back to input order: results go through an exchange by row id, and each partition fetches its own.
+
+A row's id has its partition's number in the high bits, and its row in that partition in the low ones.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.clusters.resources import power_of_two
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
+from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, take_frame
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.nodes.wrapper import Wrapper
+from gpu_etl.execution.tasks import Context
+from gpu_etl.plan.expressions import Evaluator, Expression, reads
+from gpu_etl.shuffle.blocks import BlockRange, MapOutput, read_blocks
+from gpu_etl.shuffle.partitioning import ROW_ID, ByRowId
+from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, written_to
+from gpu_etl.sources.partition import Batch, Partition, ReadType
+from gpu_etl.storage.scratch import Scratch
+
+ROW_BITS = 40
+MOST_BLOCKS = 256  # of one map output. With more partitions, results take a second hop
+OUTPUTS_AT_ONCE = 32
+
+
+def row_ids(partition_number: int, start: int, count: int) -> Column:
+    """Give the ids of some neighbouring rows of a partition."""
+    return host_engine().sequence((partition_number << ROW_BITS) + start, count)
+
+
+def to_partitions(count: int) -> ByRowId:
+    """Give the partitioner for results that go back to this many partitions."""
+    in_a_block = power_of_two(count / MOST_BLOCKS)
+    return ByRowId(-(-count // in_a_block), ROW_BITS + in_a_block.bit_length() - 1)
+
+
+class Inbox(NamedTuple):
+    """Where one partition's results lie: in the same block of each of some map outputs."""
+
+    outputs: Sequence[MapOutput]
+    block: int
+
+    def read(self, columns: Mapping[str, ReadType]) -> "RowResults":
+        runs = read_blocks([BlockRange(output, self.block, self.block + 1) for output in self.outputs])
+        nulls = {name: pa.nulls(1, arrow_type(kind.dtype)) for name, kind in columns.items()}
+        frame = concat_frames(host_engine(), [nulls, *(block for [block] in runs)])
+        ids = np.concatenate([np.zeros(0, np.int64), *(block[ROW_ID].to_numpy() for [block] in runs)])
+        rows = ids & (1 << ROW_BITS) - 1
+        places = np.zeros(rows.max(initial=0) + 2, np.int64)
+        places[rows] = np.arange(1, len(rows) + 1)
+        return RowResults(frame, places)
+
+
+class RowResults(NamedTuple):
+    """One partition's results. A row that has none gets the frame's first row, which is all null."""
+
+    frame: Frame
+    places: np.ndarray  # of each row's result in the frame. The last stands for all later rows too
+
+    def of_rows(self, start: int, stop: int) -> Frame:
+        places = self.places[start:stop]
+        return take_frame(host_engine(), self.frame, np.pad(places, (0, stop - start - len(places))))
+
+
+def deliver(
+    streams: Sequence[Hashable], tasks: Sequence[Streams], partitions: int, policy: SpillPolicy, execution: Execution
+) -> dict[Hashable, list[Inbox]]:
+    """Give each stream's inbox for each partition, from what tasks have written with `to_partitions`."""
+    partitioner, outputs = to_partitions(partitions), _outputs_by_stream(streams, tasks)
+    in_a_block = 1 << partitioner.shift - ROW_BITS
+    if in_a_block == 1:
+        return {stream: [Inbox(outputs[stream], number) for number in range(partitions)] for stream in streams}
+    runner, work = execution.runner, {block: (block,) for block in range(partitioner.blocks)}
+    shared = outputs, in_a_block, policy.shared_by(len(work)), runner.resources.sorting_budget
+    title = f"return results to {execution.view.name}"
+    split = runner.map(split_block, shared, work, title, len(work), recorded=policy.is_durable)
+    by_block = [_outputs_by_stream(streams, [own]) for own in split]
+    return {
+        stream: [Inbox(by_block[number // in_a_block][stream], number % in_a_block) for number in range(partitions)]
+        for stream in streams
+    }
+
+
+def _outputs_by_stream(streams: Sequence[Hashable], tasks: Sequence[Streams]) -> dict[Hashable, list[MapOutput]]:
+    return {stream: [written.output for written in written_to(stream, tasks)] for stream in streams}
+
+
+def split_block(
+    context: Context,
+    outputs: Mapping[Hashable, Sequence[MapOutput]],
+    partitions: int,
+    policy: SpillPolicy,
+    budget: int,
+    block: int,
+) -> Streams:
+    """Cut one block of every map output, which holds the results of several partitions, into a block for each."""
+    partitioner = ByRowId(partitions, ROW_BITS, first=block * partitions << ROW_BITS)
+    writer = ShuffleWriter(policy, dict.fromkeys(outputs, partitioner), budget)
+    for stream, own in outputs.items():
+        for start in range(0, len(own), OUTPUTS_AT_ONCE):
+            ranges = [BlockRange(output, block, block + 1) for output in own[start : start + OUTPUTS_AT_ONCE]]
+            for [frame] in read_blocks(ranges):
+                writer.add(stream, frame)
+            context.channel.check()
+    context.channel.advance(0, 1)
+    return writer.finish()
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """The columns that one stream of results adds to the partitions."""
+
+    columns: Sequence[str]
+    # If the results are for the elements of lists, and are numbered as those are: the expression that gives the lists.
+    lists: Expression | None = None
+    finishing: Mapping[str, Callable[[Column], Column]] = field(default_factory=dict)  # what a column still needs
+
+
+def attach(
+    partitions: Sequence[Partition],
+    attachments: Mapping[Hashable, Attachment],
+    inboxes: Mapping[Hashable, Sequence[Inbox]],
+    read_before: Mapping[str, ReadType],
+    scratch: Scratch | None,
+) -> list[Partition]:
+    """Give the partitions with their results as further columns. `read_before` has the columns that were sent."""
+    any_column = dict(list(read_before.items())[:1])
+    return [
+        _WithResults.around(
+            partition, [(own, inboxes[stream][number]) for stream, own in attachments.items()], any_column, scratch
+        )
+        for number, partition in enumerate(partitions)
+    ]
+
+
+@dataclass
+class _WithResults(Wrapper):
+    results: Sequence[tuple[Attachment, Inbox]]
+    any_column: Mapping[str, ReadType]  # to read if no other is wanted, so that the batches stay the same
+    scratch: Scratch | None  # holding it keeps the files on disk
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        wanted = [(own, inbox) for own, inbox in self.results if not columns.keys().isdisjoint(own.columns)]
+        readers = [_ResultReader(attachment, inbox, columns) for attachment, inbox in wanted]
+        added = {name for attachment, _ in wanted for name in attachment.columns}
+        stored = {name: kind for name, kind in columns.items() if name not in added}
+        stored |= reads(attachment.lists for attachment, _ in wanted if attachment.lists)
+        for frame, rows in self.inner.batches(engine, stored or self.any_column, findings):
+            results = {name: own for reader in readers for name, own in reader.next_batch(engine, frame, rows).items()}
+            yield Batch(frame | moved(results, engine), rows)
+
+
+class _ResultReader:
+    """Gives one attachment's wanted columns for a partition's batches, in turn."""
+
+    def __init__(self, attachment: Attachment, inbox: Inbox, wanted: Mapping[str, ReadType]) -> None:
+        self._attachment, self._position = attachment, 0
+        self._results = inbox.read({name: wanted[name] for name in attachment.columns if name in wanted})
+
+    def next_batch(self, engine: Engine, batch: Frame, rows: int) -> Frame:
+        if self._attachment.lists is None:
+            return self._take(rows)
+        lists = engine.to_arrow(Evaluator(engine, batch).column(self._attachment.lists))
+        return {name: with_elements(lists, column) for name, column in self._take(len(elements(lists))).items()}
+
+    def _take(self, count: int) -> Frame:
+        frame = self._results.of_rows(self._position, self._position + count)
+        self._position += count
+        return frame | {
+            name: finish(frame[name]) for name, finish in self._attachment.finishing.items() if name in frame
+        }

@@ -1,0 +1,167 @@
+"""The Sort node, which puts a whole output in a new order: the full shuffle, and the orders that trainers want.
+
+Each computed row gets a new id of 64 bits, and goes through an exchange by that id. Each run of blocks that fits a task
+then stands as a partition, which sorts its rows. They keep their input order until that stable sort, so it breaks ties.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.clusters.resources import power_of_two, release_freed
+from gpu_etl.core import dtypes
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.schema import Schema
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Engine, concat_frames, take_frame
+from gpu_etl.engines.cpu import buffers, hashes, sorting
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.execution import passes
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.reading import ComputedRows, compute_run
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan import physical
+from gpu_etl.plan.expressions import estimate_extra_bytes
+from gpu_etl.plan.projection import Projection
+from gpu_etl.shuffle.blocks import BlockRange, SpilledBlocks, read_blocks
+from gpu_etl.shuffle.partitioning import ROW_ID, ByRowId
+from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, Written, written_to
+from gpu_etl.sources.partition import Batch, Partition, ReadType, record_rows
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.scratch import Scratch
+
+LEAST_BLOCK_BYTES = 1 << 22  # over all map outputs. Below it, more blocks for the threads' sake would not pay
+ID_BYTES = 8
+_LAST_ID = 2**64 - 1
+
+
+def row_bytes(schema: Schema) -> int:
+    """Estimate the size of a row, without the text of its strings and the elements of its lists."""
+    return sum(dtypes.width(column.dtype) for column in schema)
+
+
+@dataclass(frozen=True)
+class _Numbering:
+    """How rows get their new ids."""
+
+    seed: int | None
+    grouping: physical.RowGrouping | None
+    starts: Sequence[int]  # of each partition among all the rows, and their end
+
+    def new_ids(self, batch: ComputedRows) -> Array:
+        """Give ids that are spread evenly over 64 bits."""
+        if self.seed is None:
+            places = np.arange(batch.rows, dtype=np.uint64) + np.uint64(self.starts[batch.number] + batch.start)
+            ids = places * np.uint64(_LAST_ID // self.starts[-1])
+        else:
+            first_row = (batch.partition.first_row or 0) + batch.start
+            ids = hashes.random_words(self.seed, batch.partition.file_index, first_row, batch.rows)
+        if self.grouping is None:
+            return ids
+        share = np.uint64(_LAST_ID // self.grouping.groups)
+        within_group = np.minimum(ids // np.uint64(self.grouping.groups), share - 1)
+        return self.grouping.of(batch.frame).astype(np.uint64) * share + within_group
+
+
+class _Shuffled(NamedTuple):
+    streams: Streams
+    findings: Findings
+
+
+def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
+    runner, schema = execution.runner, node.columns.schema
+    resources = runner.resources
+    passes.counted(partitions, runner, execution.view.name)
+    starts = [0, *accumulate(partition.rows or 0 for partition in partitions)]
+    nbytes = starts[-1] * (row_bytes(schema) + ID_BYTES + estimate_extra_bytes(node.columns.computed))
+    if any(column.is_list or column.dtype == "string" for column in schema):
+        nbytes += 2 * passes.total_weight(partitions)
+    spare = runner.remembered("blocks", lambda: min(4 * resources.threads, nbytes // LEAST_BLOCK_BYTES))
+    needed = max(nbytes / resources.sorting_budget, spare) * (node.grouping.skew if node.grouping else 1)
+    blocks = runner.shard_count("all blocks", power_of_two(needed))
+
+    execution = execution.within(blocks)
+    policy = execution.spill_to_disk("Reordering all rows")
+    partitioner = ByRowId(blocks, shift=65 - blocks.bit_length())
+    shared = node.columns, _Numbering(node.seed, node.grouping, starts), partitioner, policy, resources.sorting_budget
+    tasks = execution.map_runs(shuffle_rows, shared, passes.long_runs(partitions, execution.runner), "shuffle")
+    execution.add_diagnostics(*(task.findings for task in tasks))
+
+    written = written_to("rows", (task.streams for task in tasks))
+    width = max(1, sum(own.summary.nbytes for own in written) // max(1, starts[-1]))
+    most_rows = min(resources.sorting_budget // width, starts[-1] // max(1, spare))
+    assert policy.scratch is not None
+    return _as_partitions(written, most_rows, width, max(1, resources.part_size // width), policy.scratch)
+
+
+def shuffle_rows(
+    context: Context,
+    columns: Projection,
+    numbering: _Numbering,
+    partitioner: ByRowId,
+    policy: SpillPolicy,
+    budget: int,
+    run: Run,
+) -> _Shuffled:
+    writer, findings = ShuffleWriter(policy, {"rows": partitioner}, budget), Findings()
+
+    def send(batch: ComputedRows) -> None:
+        batch.frame[ROW_ID] = pa.array(numbering.new_ids(batch))
+        writer.add("rows", batch.frame)
+        release_freed()
+
+    compute_run(context, run, columns, findings, send)
+    return _Shuffled(writer.finish(), findings)
+
+
+def _as_partitions(
+    written: Sequence[Written], most_rows: int, width: int, batch_rows: int, scratch: Scratch
+) -> list[Partition]:
+    """Put neighbouring blocks together, into partitions of up to `most_rows`."""
+    outputs = [own.output for own in written if isinstance(own.output, SpilledBlocks)]
+    listing = scratch.new_file("outputs")
+    listing.write(json.dumps([[own.file.name, own.start, own.index, own.count] for own in outputs]).encode())
+    counts = sum((own.summary.rows.to_numpy() for own in written), np.zeros(1, np.int64)).tolist()
+    runs = list(_coalesce(counts, most_rows))
+    sizes = [sum(counts[run.start : run.stop]) for run in runs]
+    partitions: list[Partition] = [
+        _SortedPartition(listing, run, batch_rows, file_index=0, weight=rows * width)
+        for run, rows in zip(runs, sizes, strict=True)
+    ]
+    record_rows(partitions, sizes)
+    return partitions
+
+
+def _coalesce(counts: Sequence[int], most: int) -> Iterator[range]:
+    start, rows = 0, 0
+    for block, count in enumerate(counts):
+        if rows and rows + count > most:
+            yield range(start, block)
+            start, rows = block, 0
+        rows += count
+    if rows:
+        yield range(start, len(counts))
+
+
+@dataclass
+class _SortedPartition(Partition):
+    listing: Location  # of the map outputs, which would otherwise go with every task
+    blocks: range
+    batch_rows: int
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        outputs = [SpilledBlocks(self.listing.parent / name, *place) for name, *place in self.listing.read_json()]
+        ranges = [BlockRange(output, self.blocks.start, self.blocks.stop) for output in outputs]
+        frame = concat_frames(host_engine(), [block for run in read_blocks(ranges) for block in run])
+        order = pa.array(sorting.radix_order(buffers.values(frame.pop(ROW_ID))))
+        for start in range(0, len(order), self.batch_rows):
+            rows = order[start : start + self.batch_rows]
+            yield Batch(moved(take_frame(host_engine(), frame, rows), engine), len(rows))
+
+    def place(self, row: int) -> str:
+        return f"row {(self.first_row or 0) + row + 1:,} of the output"

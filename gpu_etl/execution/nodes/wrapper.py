@@ -1,0 +1,36 @@
+"""Nodes that work batch by batch run as wrappers around partitions, inside whichever task reads those."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from gpu_etl.core.errors import RowFault
+from gpu_etl.sources.partition import Partition
+
+
+@dataclass
+class Wrapper(Partition):
+    """A partition that stands for another, with other rows or further columns."""
+
+    wrapped: Partition
+
+    @classmethod
+    def around(cls, inner: Partition, *own: Any) -> Self:
+        place = {name: getattr(inner, name) for name in ("file_index", "weight", "rows", "first_row", "dependency")}
+        return cls(replace(inner, dependency=None), *own, **place)
+
+    @property
+    def inner(self) -> Partition:
+        return self.wrapped if self.dependency is None else replace(self.wrapped, dependency=self.dependency)
+
+    def place(self, row: int) -> str:
+        return self.inner.place(row)
+
+    @contextmanager
+    def locating(self, start: int) -> Iterator[None]:
+        """For work on the inner batch that starts at this row."""
+        try:
+            yield
+        except RowFault as fault:
+            raise fault.at(self.inner.place(start + fault.row)) from None

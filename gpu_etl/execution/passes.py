@@ -1,0 +1,266 @@
+"""What every pass over a source shares: its partitions, and its restarts."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, count, groupby
+from typing import Any, TypeVar
+
+from gpu_etl.clusters.resources import Resources
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import ClusterError, DataError, WorkflowError
+from gpu_etl.core.reporting import warn
+from gpu_etl.core.schema import Schema
+from gpu_etl.core.sizes import in_bytes
+from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.execution.checkpoints import MISSING, digest_of
+from gpu_etl.execution.limits import check_part_size
+from gpu_etl.execution.quarantine import SetAside, set_aside
+from gpu_etl.execution.reading import Reading
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan.expressions import Expression, goes_by_row
+from gpu_etl.plan.view import View
+from gpu_etl.sources.folder_columns import FilePartition
+from gpu_etl.sources.partition import Partition, ReadType, Restart, record_rows
+from gpu_etl.sources.source import Source
+from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, Spellings, refuse_merging, spellings_in
+from gpu_etl.sources.text.partition import StagedText, TextChunk, TextPartition, WholeText
+from gpu_etl.sources.text.source import TextSource
+from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.scratch import Scratch
+
+T = TypeVar("T")
+P = TypeVar("P", bound=Sequence[Partition])
+
+
+class DerivedSource(Source):
+    """Some of another source's rows, which it takes a pass to find. Its columns are that source's."""
+
+    def __init__(self, whole: Source) -> None:
+        self._whole, self.format, self.files, self.options = whole, whole.format, whole.files, whole.options
+        self.missing_hint, self.partitions, self.partitioned_for, self.part_size = whole.missing_hint, [], None, 0
+
+    @abstractmethod
+    def derive(self, runner: Runner) -> list[Partition]: ...
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self._whole.schema
+
+    def read_type(self, name: str) -> ReadType:
+        return self._whole.read_type(name)
+
+    def check(self, names: Iterable[str]) -> None:
+        self._whole.check(names)
+
+    def spelling(self, name: str) -> str:
+        return self._whole.spelling(name)
+
+    def expect_names(self, names: Collection[str]) -> None:
+        self._whole.expect_names(names)
+
+    def use_as_key(self, name: str, read_as: ReadType) -> None:
+        self._whole.use_as_key(name, read_as)
+
+    def text_order(self, name: str, read_as: ReadType) -> TextOrder:
+        return self._whole.text_order(name, read_as)
+
+    def sample(self) -> Partition | None:
+        return self._whole.sample()
+
+    def learn(self, restart: Restart) -> list[str]:
+        self.partitioned_for = None
+        return self._whole.learn(restart)
+
+    def cut(self, part_size: int) -> list[Partition]:
+        return self.derive(Runner())
+
+    def stream(self, part_size: int) -> Iterator[Partition]:
+        return map(computed, self.cut(part_size))
+
+
+def computed(partition: Partition) -> Partition:
+    """For reading in this process."""
+    return partition if partition.dependency is None else replace(partition, dependency=partition.dependency.compute())
+
+
+def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T]) -> T:
+    """Call `attempt`, with a runner of its own, until no task finds the source to be other than it seemed."""
+    reasons: list[str] = []
+    for number in count():
+        inner = runner and runner.within(number)
+        earlier = inner.recall("restart") if inner else MISSING
+        try:
+            with storage_errors():
+                if earlier is MISSING:
+                    return attempt(inner)
+                raise earlier[0](*earlier[1])
+        except Restart as found:
+            restart = found
+        except WorkflowError as error:
+            if not reasons:
+                raise
+            raise DataError(f"{error}\n{reasons[-1].partition(' Starting again')[0]}") from None
+        if inner:
+            inner.record("restart", (type(restart), restart.args))
+            inner.clear()
+        reasons += (learnt := source.learn(restart))
+        warn(*learnt)
+    raise AssertionError
+
+
+def part_size_of(source: Source, resources: Resources) -> int:
+    given = source.options.part_size
+    if not given:
+        return resources.part_size
+    size = in_bytes(given, resources.device_memory or resources.thread_memory)
+    check_part_size(source, size)
+    return size
+
+
+def job_part_size(view: View, runner: Runner) -> int:
+    """A job that resumes keeps the partitions of its first start, whatever its cluster is now."""
+    return runner.root.remembered(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
+
+
+def batching_size(view: View, expressions: Iterable[Expression]) -> int:
+    """Within which small partitions may be worked on together."""
+    return view.source.part_size if goes_by_row(expressions) else 0
+
+
+def partitions_of(view: View, runner: Runner) -> list[Partition]:
+    """Cut the source, and stage the large files that cannot be cut. The source keeps the result for later passes."""
+    source, part_size = view.source, job_part_size(view, runner)
+    settings = part_size, runner.cluster.client and runner.cluster.client.id
+    if source.partitioned_for != settings:
+        partitions = source.derive(runner) if isinstance(source, DerivedSource) else source.cut(part_size)
+        whole = [p for p in partitions if isinstance(p, WholeText) and p.weight > part_size]
+        staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
+        source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]
+        for partition in source.partitions:
+            if isinstance(partition, FilePartition):
+                partition.decoded = runner.root.decoded
+        if isinstance(source, TextSource) and source.options.on_bad_rows == "quarantine":
+            cut = [
+                (p.file.recoding, p.file.checked, p.start) for p in source.partitions if isinstance(p, TextPartition)
+            ]
+            inner = runner.root.within("quarantine", view.name, digest_of(cut))
+            runs = short_runs(source.partitions, inner)
+            source.set_aside = set_aside(source.partitions, runs, inner, view.name, source.options.max_bad_share)
+        source.partitioned_for, source.part_size = settings, part_size
+    _check_float_keys(view, runner)
+    return source.partitions
+
+
+def _original(source: Source) -> Source:
+    while isinstance(source, DerivedSource):
+        source = source._whole
+    return source
+
+
+def _check_float_keys(view: View, runner: Runner) -> None:
+    """Make a pass over any keys that were guessed to be floats, and raise Widen if that would merge some of them."""
+    source = _original(view.source)
+    names = sorted(name for name in source.float_keys - source.checked_keys if source.read_type(name) == GUESSED_FLOAT)
+    if not names:
+        return
+    runner = runner.root.within("float keys", view.name, source.part_size, digest_of(names))
+    work = {run.key: (run,) for run in short_runs(source.partitions, runner)}
+    found = runner.map(_spellings, (names,), work, f"check keys of {view.name}", total_weight(source.partitions))
+    refuse_merging({name: reduce(Spellings.merged, (own[name] for own in found), Spellings()) for name in names})
+    source.checked_keys |= set(names)
+
+
+def _spellings(context: Context, names: Sequence[str], run: Run) -> dict[str, Spellings]:
+    found = spellings_in(run.partitions, names)
+    context.channel.advance(0, total_weight(run.partitions))
+    return found
+
+
+def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
+    """With a runner, they are found if a resumed job has skipped the pass that would have."""
+    source = _original(view.source)
+    if runner and source.options.on_bad_rows == "quarantine" and source.partitioned_for is None:
+        partitions_of(View(source, view.name), runner)
+    return source.set_aside if isinstance(source, TextSource) else None
+
+
+def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[StagedText]]:
+    if not files:
+        return []
+    runner = runner.root.within("unpack")
+    if (scratch := runner.scratch) is None:
+        raise ClusterError(
+            f"{files[0].file.input.name} has to be cut into chunks in scratch space that all workers see. "
+            "Name a shared folder or bucket with ge.cluster(work_dir=...)."
+        )
+    # A file's chunks serve every input that reads it the same way.
+    keys = [(f.file.input.location.path, f.file.dialect, f.file.recoding, f.start, f.part_size) for f in files]
+    work = {key: (file,) for key, file in zip(keys, files, strict=True)}
+    staged = dict(
+        zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_weight(files)), strict=True)
+    )
+    return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
+
+
+def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:
+    chunks, left = [], file.weight
+    for chunk in file.stage(scratch):
+        chunks.append(chunk)
+        context.channel.advance(chunk.rows, done := min(chunk.stop - chunk.start, left))
+        left -= done
+    context.channel.advance(0, left)
+    return chunks
+
+
+def total_weight(partitions: Sequence[Partition]) -> int:
+    return sum(partition.weight for partition in partitions)
+
+
+def long_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
+    """For tasks that gather something over their partitions."""
+    return _runs(
+        partitions, runner.remembered("long runs", lambda: runner.resources.scan_tasks(total_weight(partitions)))
+    )
+
+
+def short_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
+    return _runs(
+        partitions, runner.remembered("short runs", lambda: runner.resources.short_tasks(total_weight(partitions)))
+    )
+
+
+def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
+    """Neighbouring partitions, gathered into tasks of about equal weight."""
+    if any(partition.dependency is not None for partition in partitions):  # a task holds all that it depends on
+        return [Run(number, [partition]) for number, partition in enumerate(partitions)]
+    total, ends = total_weight(partitions), accumulate(partition.weight for partition in partitions)
+    owners = [(2 * end - p.weight) * tasks // (2 * total + 1) for p, end in zip(partitions, ends, strict=True)]
+    groups = (list(numbers) for _, numbers in groupby(range(len(partitions)), owners.__getitem__))
+    return [Run(numbers[0], partitions[numbers[0] : numbers[-1] + 1]) for numbers in groups]
+
+
+def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list[Partition]:
+    """The partitions with their rows counted. If that takes a pass, `columns` are checked in it."""
+    return counted(partitions_of(view, runner), runner, view.name, columns)
+
+
+def counted(partitions: P, runner: Runner, name: str, columns: Mapping[str, ReadType] | None = None) -> P:
+    if columns or any(partition.rows is None for partition in partitions):
+        work = {run.key: (run,) for run in short_runs(partitions, runner)}
+        counts = runner.map(_count_rows, (dict(columns or {}),), work, f"count {name}", total_weight(partitions))
+        record_rows(partitions, [rows for run in counts for rows in run])
+    return partitions
+
+
+def _count_rows(context: Context, columns: Mapping[str, ReadType], run: Run) -> list[int]:
+    return [
+        Reading(context.engine, p, columns, Findings(), context.channel.advance).run(lambda piece: None)
+        for p in run.partitions
+    ]
+
+
+def guessed(columns: Mapping[str, ReadType]) -> dict[str, ReadType]:
+    return {name: kind for name, kind in columns.items() if kind.origin == "guessed"}

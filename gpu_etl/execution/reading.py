@@ -1,0 +1,216 @@
+"""Working through a partition inside a task, in smaller pieces if the device runs out of memory.
+
+The engines give the same values, so the host can always stand in for the part of the work that did not fit.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import DataError, RowFault
+from gpu_etl.core.names import counted
+from gpu_etl.engines import engine_of, host_engine, moved
+from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
+from gpu_etl.engines.notes import noting
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan.projection import Projection
+from gpu_etl.sources.partition import Partition, ReadType
+
+T = TypeVar("T")
+
+FLOOR_ROWS = 1024
+ALL_ROWS = range(2**63 - 1)
+
+
+class Enough(Exception):
+    """Raised by the work, to leave the rest of the partition unread."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows `start` to `stop` of a partition, counted in the order in which they come out."""
+
+    start: int
+    stop: int
+    frame: Frame
+    batch_start: int
+    order: Column | None = None  # if they are shuffled: the row of its batch that each one was
+
+    def cut(self, start: int, stop: int) -> "Piece":
+        if (start, stop) == (self.start, self.stop):
+            return self
+        low, high = start - self.start, stop - self.start
+        order = None if self.order is None else self.order[low:high]
+        return Piece(start, stop, slice_frame(self.frame, low, high), self.batch_start, order)
+
+    @contextmanager
+    def locating(self, partition: Partition) -> Iterator[None]:
+        """A fault at one of these rows becomes an error that names its place."""
+        try:
+            yield
+        except RowFault as fault:
+            raise self._locate(fault, partition) from None
+
+    def _locate(self, fault: RowFault, partition: Partition) -> DataError:
+        if self.order is None:
+            return fault.at(partition.place(self.start + fault.row))
+        return fault.at(
+            partition.place(self.batch_start + engine_of(self.order).to_arrow(self.order)[fault.row].as_py())
+        )
+
+
+class ComputedRows(NamedTuple):
+    """The host columns of `rows` rows of a partition, from its row `start` on."""
+
+    frame: Frame
+    number: int  # of the partition
+    partition: Partition
+    start: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class _OutOfMemory:
+    topic: str
+    noun: str
+    position = ()
+
+    def message(self, count: int) -> str:
+        return f"{counted(count, self.noun)} did not fit in GPU memory, and {self.topic}."
+
+
+_SPLIT = _OutOfMemory(
+    "went through it in pieces. The result is the same; a lower part_size would be faster", "partition"
+)
+_ON_HOST = _OutOfMemory("ran on the host. The result is the same", "merge")
+
+
+@dataclass
+class Reading:
+    """One task's way through one partition.
+
+    `work` gets each wanted row once if it succeeds. After it has failed to allocate, it gets the same rows again
+    in smaller pieces, so it must know what it has already done with them.
+    """
+
+    engine: Engine
+    partition: Partition
+    columns: Mapping[str, ReadType]
+    findings: Findings
+    advance: Callable[[int, int], None] = lambda rows, weight: None
+    seed: int | None = None  # shuffles each batch
+    wanted: range = ALL_ROWS
+    takes_coded: bool = False  # the work reads its frames through an Evaluator alone
+    batch_rows: int = ALL_ROWS.stop  # the most that the work gets at a time
+    rows: int = 0  # of the batches that are finished
+    _done: int = 0  # the row up to which the work has succeeded
+    _weight: int = 0
+
+    def run(self, work: Callable[[Piece], None], relieve: Callable[[], None] = lambda: None) -> int:
+        """Returns the partition's rows. `relieve` frees what device memory it can."""
+        with suppress(Enough), noting(self.findings.notes):
+            if not self._ran_whole(work):
+                self.findings.add(_SPLIT, 1)
+                relieve()
+                for piece in self._pieces(host_engine()):
+                    self._run_split(piece, work)
+            self.partition.check_rows(self.rows)
+        return self.rows
+
+    def _ran_whole(self, work: Callable[[Piece], None]) -> bool:
+        """A function of its own, so that a failure lets go of all that the attempt held."""
+        try:
+            for piece in self._pieces(self.engine):
+                work(piece)
+        except self.engine.out_of_memory:
+            return False
+        return True
+
+    def _run_split(self, piece: Piece, work: Callable[[Piece], None]) -> None:
+        start, size = piece.start, -(-(piece.stop - piece.start) // 2)
+        fences = [piece.stop]  # where pieces that failed ended, since the work may have done some of them whole
+        while start < piece.stop:
+            part = piece.cut(start, min(start + size, *(fence for fence in fences if fence > start)))
+            try:
+                work(replace(part, frame=moved(part.frame, self.engine)))
+                start = part.stop
+            except self.engine.out_of_memory as error:
+                if size <= FLOOR_ROWS:
+                    raise DataError(
+                        f"The GPU has no room for even {counted(size, 'row')} ({self.partition.place(start)}).\n"
+                        "Bound the vocabularies with max_size or freq_threshold, lower device_memory_limit, stop what "
+                        "else uses the card, or set the engine to cpu."
+                    ) from error
+                fences.append(part.stop)
+                size = max(FLOOR_ROWS, size // 2)
+
+    def _pieces(self, engine: Engine) -> Iterator[Piece]:
+        """The wanted rows of each batch that is not finished yet."""
+        partition, start, found = self.partition, 0, Findings()
+        batches = partition.coded_batches if self.takes_coded and engine is self.engine else partition.batches
+        for batch in batches(engine, self.columns, found):
+            stop = start + batch.rows
+            yield from self._cut(engine, Piece(start, stop, batch.frame, start))
+            if stop >= self.rows:
+                weight = (
+                    partition.weight * min(stop, partition.rows) // partition.rows
+                    if partition.rows
+                    else partition.weight
+                )
+                self.advance(stop - self.rows, weight - self._weight)
+                self.rows, self._weight = stop, weight
+            start = stop
+        if self.wanted.start == 0:  # of the tasks that share a partition, the first answers for reading it
+            self.findings.update(found)
+
+    def _cut(self, engine: Engine, batch: Piece) -> Iterator[Piece]:
+        """Give the rows of a batch that are wanted and not done, in pieces of at most `batch_rows`."""
+        low, high = max(batch.start, self.wanted.start, self._done), min(batch.stop, self.wanted.stop)
+        order = None
+        if self.seed is not None and low < high:
+            order = self.partition.random_order(engine, self.seed, batch.start, batch.stop)
+        for start in range(low, high, self.batch_rows):
+            stop = min(high, start + self.batch_rows)
+            if order is None:
+                yield batch.cut(start, stop)
+            else:
+                rows = order[start - batch.start : stop - batch.start]
+                yield Piece(start, stop, take_frame(engine, batch.frame, rows), batch.start, rows)
+            self._done = stop
+
+
+def compute_run(
+    context: Context, run: Run, projection: Projection, findings: Findings, consume: Callable[[ComputedRows], None]
+) -> list[int]:
+    """Compute a projection over a run of partitions, for work on the host. Gives each partition's number of rows."""
+
+    def work(number: int, partition: Partition, piece: Piece) -> None:
+        found = Findings()
+        with piece.locating(partition):
+            frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
+        consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
+        findings.update(found)
+
+    counts = []
+    for number, partition in enumerate(run.partitions, run.first):
+        reading = Reading(
+            context.engine,
+            partition,
+            projection.reads,
+            findings,
+            context.channel.advance,
+            batch_rows=projection.batch_rows,
+        )
+        counts.append(reading.run(partial(work, number, partition)))
+    return counts
+
+
+def on_device_or_host(engine: Engine, findings: Findings, work: Callable[[Engine], T]) -> T:
+    """For work on whole tables, which cannot be split by rows."""
+    with suppress(*engine.out_of_memory):
+        return work(engine)
+    findings.add(_ON_HOST, 1)
+    return work(host_engine())

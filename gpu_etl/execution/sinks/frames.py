@@ -1,0 +1,178 @@
+"""Bringing transformed rows to the caller, as one frame or as a lazy Dask frame."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.clusters.cluster import own_memory
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.reporting import report
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Engine
+from gpu_etl.engines.gpu.trial import verdict_here
+from gpu_etl.execution import match_rates, passes
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.executor import Prepared, execute, prepare, with_restarts
+from gpu_etl.execution.nodes.filter import filtered
+from gpu_etl.execution.nodes.join import for_few_rows
+from gpu_etl.execution.passes import computed
+from gpu_etl.execution.reading import ALL_ROWS, Enough, Piece, Reading
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan.columns import Columns, rows_of
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.stages import scheduled
+from gpu_etl.plan.view import View
+from gpu_etl.sources.frames import ARROW, Output, as_kind_of, output_for
+from gpu_etl.sources.partition import Partition
+
+HEAD_BYTES = 1 << 20
+
+
+def collect(view: View, runner: Runner, output: Output = ARROW, shape: Callable[[Columns], Columns] = dict) -> Any:
+    """Give all of a view's rows as one frame."""
+
+    def attempt(view: View, runner: Runner) -> Any:
+        projection = Projection.of(view, None, shape)
+        match_rates.check_matches(view, runner)
+        return execute(projection, FrameSink(output), view, runner)
+
+    return with_restarts(view, runner, attempt)
+
+
+@dataclass(frozen=True)
+class FrameSink:
+    """Brings the rows to the calling process, as one frame."""
+
+    output: Output = ARROW
+
+    is_durable = True
+
+    def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Any:
+        runs = passes.short_runs(partitions, execution.runner)
+        results = execution.map_runs(collect_rows, (projection, self.output), runs, "transform")
+        execution.add_diagnostics(*(found for _, found in results))
+        return self.output.concat([part for part, _ in results], projection.schema)
+
+
+def count_rows(view: View, runner: Runner) -> int:
+    def attempt(view: View, runner: Runner) -> int:
+        no_columns = Projection({}, scheduled(rows_of(view.columns()).stages, ()))
+        partitions = prepare(no_columns, view, runner, quiet=True).partitions
+        return sum(partition.rows or 0 for partition in passes.counted(partitions, runner, view.name))
+
+    return with_restarts(view, runner, attempt)
+
+
+def head(view: View, rows: int) -> pa.Table:
+    """Read in this process, and no further than it takes; but what needs the whole dataset comes first."""
+    needs_all = any(stage.needs_all_rows for stage in Projection.of(view).stages)
+
+    def attempt(runner: Runner | None) -> pa.Table:
+        projection, tables, missing = Projection.of(view), [], rows
+        if runner:
+            projection, prepared = prepare(projection, view, runner, quiet=True)
+            partitions = (computed(partition) for partition in prepared)
+        else:
+            partitions = (filtered(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
+        projection = projection.rewritten(for_few_rows(projection.computed, own_memory() // 4))
+        for partition in partitions:
+            tables += _transformed(host_engine(), projection, ARROW, partition, Findings(), missing)
+            if not (missing := rows - sum(map(len, tables))):
+                break
+        return ARROW.concat(tables, projection.schema)
+
+    return passes.restarting(view.source, Runner() if needs_all else None, attempt)
+
+
+def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
+    """Give the rows as a lazy frame. `like` is the Dask frame that the view reads, whose kind and index it keeps."""
+    import dask
+    import dask.dataframe as dd
+    import pandas as pd
+
+    def settle(runner: Runner) -> Prepared:
+        """A lazy frame cannot start again, so text is checked to the end now."""
+        projection = Projection.of(view)
+        if view.source.format == "text":
+            passes.measure(view, runner, passes.guessed(projection.source_reads))
+        match_rates.check_matches(view, runner)
+        return prepare(projection, view, runner)
+
+    example = pd.DataFrame() if like is None else like._meta
+    keeps_index = like is not None and not any(stage.changes_rows for stage in Projection.of(view).stages)
+    projection, partitions = passes.restarting(view.source, runner, settle)
+    meta = as_kind_of(example, output_for(example).concat([], projection.schema))
+    shared = dask.delayed(_Opaque((projection, example)), traverse=False)
+    parts = [
+        dask.delayed(_dask_part)(runner.engine, shared, _Opaque(replace(p, dependency=None)), p.dependency)
+        for p in partitions
+    ]
+    if keeps_index:
+        meta = _with_index(meta, example)
+        pairs = zip(parts, view.source.partitions, strict=True)
+        parts = [dask.delayed(_with_index)(part, given.dependency) for part, given in pairs]
+    divisions = like.divisions if keeps_index and like.known_divisions else None
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta, divisions, verify_meta=False) if parts else dd.from_pandas(meta, 1)
+
+
+def _with_index(result: Any, given: Any) -> Any:
+    result = result.copy(deep=False)
+    result.index = given.index
+    return result
+
+
+class _Opaque:
+    """Keeps `dask.delayed` from taking a dataclass apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: Any) -> Any:
+    """Compute one partition of a lazy frame. By now its cluster may have gone, and this process may have no GPU."""
+    projection, example = shared.value
+    output, findings = output_for(example), Findings()
+    if engine.name == "gpu" and verdict_here().problem:
+        engine = host_engine()
+    parts = _transformed(engine, projection, output, replace(partition.value, dependency=dependency), findings)
+    report(findings)
+    return as_kind_of(example, output.concat(parts, projection.schema))
+
+
+def collect_rows(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Findings]:
+    parts, findings = [], Findings()
+    for partition in run.partitions:
+        new = _transformed(context.engine, projection, output, partition, findings)
+        context.channel.advance(sum(map(len, new)), partition.weight)
+        parts += new
+    return output.concat(parts, projection.schema), findings
+
+
+def _transformed(
+    engine: Engine,
+    projection: Projection,
+    output: Output,
+    partition: Partition,
+    findings: Findings,
+    most: int = ALL_ROWS.stop,
+) -> list[Any]:
+    """Transform the partition's first `most` rows, and give them as parts of the output."""
+    parts = []
+
+    def work(piece: Piece) -> None:
+        found = Findings()
+        with piece.locating(partition):
+            frame = projection.compute(engine, piece.frame, found)
+        parts.append(output.build(engine, frame, projection.schema))
+        findings.update(found)
+        if piece.stop == most:
+            raise Enough
+
+    Reading(engine, partition, projection.reads, findings, wanted=range(most), batch_rows=projection.batch_rows).run(
+        work
+    )
+    return parts

@@ -1,0 +1,97 @@
+"""The sink that gathers statistics: a scan, and then a merge of those that have a row for each value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from gpu_etl.execution import passes
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.merge import Merged, merge
+from gpu_etl.execution.sinks.scan import Scanned, ScanSettings, scan
+from gpu_etl.execution.tables import TableStore
+from gpu_etl.execution.tasks import Run
+from gpu_etl.plan.projection import Projection
+from gpu_etl.plan.stages import Gathering
+from gpu_etl.shuffle.writer import SpillPolicy
+from gpu_etl.sources.partition import Partition, ReadType
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
+from gpu_etl.stats.table import Chunk, Table
+
+
+class Gathered(NamedTuple):
+    """What a pass has found, by the number of each statistic in it."""
+
+    rows: list[int]  # of each partition
+    totals: list[Totals]
+    chunks: dict[int, list[Chunk]]
+
+    def results(self, gatherings: Sequence[Gathering], runner: Runner) -> list[Fitted]:
+        tables = {number: Table(chunks, runner.root.scratch) for number, chunks in self.chunks.items()}
+        return [item.statistic.concluded(Fitted(self.totals[n], tables.get(n))) for n, item in enumerate(gatherings)]
+
+
+@dataclass(frozen=True)
+class StatisticsSink:
+    """Gathers statistics that are all of the same rows."""
+
+    gatherings: Sequence[Gathering]
+    store: TableStore | None = None
+    also_read: Mapping[str, ReadType] = field(default_factory=dict)  # only to see that they have their guessed types
+    earlier: Mapping[int, Table] = field(default_factory=dict)  # the tables that statistics continue, by their numbers
+    verb: str = "fit"  # names the phase
+
+    is_durable = True
+
+    @property
+    def projection(self) -> Projection:
+        """The statistics' inputs, in order."""
+        inputs = [expression for item in self.gatherings for expression in item.inputs]
+        stages = self.gatherings[0].stages if self.gatherings else ()
+        return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
+
+    def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
+        runner, name = execution.runner, execution.view.name
+        resources, weight = runner.resources, passes.total_weight(partitions)
+        starts = []
+        if any(item.statistic.needs_rows for item in self.gatherings):
+            starts = [0, *accumulate(own.rows or 0 for own in passes.counted(partitions, runner, name))]
+        runs = passes.long_runs(partitions, runner) or [Run(0, [])]
+        work: dict[Any, Sequence[Any]] = {run.key: (run,) for run in runs} | self._work_on_earlier(runner)
+        # A pass that is not small is worth resuming, and so leaves nothing in memory.
+        nbytes = weight + sum(table.nbytes for table in self.earlier.values())
+        is_small = len(runs) <= resources.threads and nbytes <= resources.process_memory // 4
+        hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
+        settings = ScanSettings(
+            [(item.statistic, len(item.inputs)) for item in self.gatherings],
+            projection,
+            {**self.also_read, **projection.reads},
+            weight,
+            resources.counting_budget,
+            resources.shard_bytes(),
+            SpillPolicy(runner.scratch, resources.exchange_allowance(len(work)) if hold else 0),
+            passes.batching_size(execution.view, projection.computed),
+            starts,
+        )
+        flushes, scans = runner.produce(scan, (settings,), work, f"{self.verb} {name}", weight, hold=hold)
+        statistics = enumerate(item.statistic for item in self.gatherings)
+        keyed = {number: statistic for number, statistic in statistics if isinstance(statistic, KeyedStatistic)}
+        sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
+        merges = merge(keyed, sizes, flushes, runner, self.store, name, hold) if keyed else []
+        execution.add_diagnostics(*(own.findings for own in scans), *(own.findings for own in merges))
+        return self._add_up(scans, merges)
+
+    def _work_on_earlier(self, runner: Runner) -> dict[Any, Any]:
+        """Share the chunks of the earlier tables out among scan tasks that have no partitions."""
+        chunks = [(number, chunk) for number, table in self.earlier.items() for chunk in table.chunks]
+        tasks = min(len(chunks), runner.remembered("earlier", lambda: 4 * runner.resources.threads)) if chunks else 0
+        return {("earlier", n): (Run(0, []), chunks[n::tasks]) for n in range(tasks)}
+
+    def _add_up(self, scans: Sequence[Scanned], merges: Sequence[Merged]) -> Gathered:
+        totals, chunks = [Totals() for _ in self.gatherings], dict[int, list[Chunk]]()
+        for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
+            totals[number] = self.gatherings[number].statistic.merge(totals[number], more)
+        for number, chunk in (pair for merged in merges for pair in merged.chunks):
+            chunks.setdefault(number, []).append(chunk)
+        return Gathered([rows for scanned in scans for rows in scanned.rows], totals, chunks)

@@ -1,0 +1,1 @@
+"""Cutting a dataset into parts that share no row."""

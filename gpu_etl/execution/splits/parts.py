@@ -1,0 +1,185 @@
+"""The parts of a split, as sources. Each reads the whole's partitions, and keeps its own rows."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import OptionError, RowFault
+from gpu_etl.core.names import suggest
+from gpu_etl.core.reporting import warn
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import Engine, Frame, take_frame
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.execution import passes
+from gpu_etl.execution.context import Execution
+from gpu_etl.execution.passes import DerivedSource
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.splits import last_rows
+from gpu_etl.execution.splits.rules import ByBoundary, ByHash, Rule, SplitOptions
+from gpu_etl.execution.tasks import Context, Run
+from gpu_etl.plan.columns import usable
+from gpu_etl.plan.fitted import source_columns
+from gpu_etl.plan.view import View
+from gpu_etl.sources.partition import Batch, Partition, ReadType, record_rows
+
+BLOCK_ROWS = 1 << 20
+
+
+class Split:
+    """What its parts share: one pass counts the rows that each gets from each partition."""
+
+    def __init__(self, whole: View, options: SplitOptions) -> None:
+        whole.source.expect_names([name for name in (options.key, options.column) if name])
+        spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
+        self.whole, self.options = View(whole.source, whole.name), (options := replace(options, **spelt))
+        self._transforms, columns = whole.transforms, source_columns(whole.source)
+        self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, SplitPart) else 0
+        for option in ("key", "column"):
+            name = getattr(options, option)
+            if name and name not in columns:
+                hint = whole.source.missing_hint or suggest(name, columns)
+                raise OptionError(f"The split's {option} is '{name}', which the input lacks. {hint}", (option,))
+            if name and usable(columns[name]).schema.is_list:
+                raise OptionError(f"The split's {option}, {name}, is a list. It needs one value a row.", (option,))
+        whole.source.check(self._columns())
+        self._rule()
+        self._tallied: tuple[object, Rule, list[list[int]]] | None = None
+        self.made: list[tuple[View, SplitPart]] = []  # any of these may be what a workflow was fitted on
+
+    def part(self, *names: str) -> View:
+        numbers = [self.options.parts.index(name) for name in names]
+        part = SplitPart(self, numbers)
+        self.made.append((View(part, " + ".join(names)), part))
+        return View(part, " + ".join(names), self._transforms)
+
+    def _columns(self) -> dict[str, ReadType]:
+        return {name: self.whole.source.read_type(name) for name in (self.options.key, self.options.column) if name}
+
+    def _text_order(self) -> TextOrder | None:
+        name = self.options.column
+        is_text = name and self._columns()[name].dtype == "string"
+        return self.whole.source.text_order(name, self._columns()[name]) if name and is_text else None
+
+    def _rule(self) -> Rule:
+        options, text_order = self.options, self._text_order()
+        if options.last and options.key:
+            self.whole.source.use_as_key(options.key, self._columns()[options.key])
+        if options.boundaries and options.column:
+            return ByBoundary.of(options.column, self._columns()[options.column].dtype, text_order, options.boundaries)
+        seed = (options.seed + (self.depth << 40)) % 2**64  # or a part of a part would go by the same hashes again
+        return ByHash(list(self._columns()), list((options.fractions or {}).values()), seed)
+
+    def partitions(self, parts: Collection[int], runner: Runner) -> list[Partition]:
+        source = self.whole.source
+        passes.partitions_of(self.whole, runner)
+        if self._tallied is None or self._tallied[0] is not source.partitions:
+            rule, tallies = passes.restarting(source, runner.root.within("split", source.part_size), self._tally)
+            self._tallied = source.partitions, rule, tallies
+            totals = zip(self.options.parts, map(sum, zip(*tallies, strict=True)), strict=False)
+            warn(*(f"The split leaves no rows for {name}." for name, rows in totals if not rows))
+        (_, rule, tallies), kept, next_row = self._tallied, list[Partition](), dict[int, int]()
+        types = {name: source.read_type(name) for name in rule.columns}
+        for partition, tally in zip(source.partitions, tallies, strict=True):
+            if rows := sum(tally[part] for part in parts):
+                first = next_row.get(partition.file_index, 0)
+                next_row[partition.file_index] = first + rows
+                place: dict[str, Any] = {
+                    "file_index": partition.file_index,
+                    "weight": partition.weight,
+                    "rows": rows,
+                    "first_row": first,
+                }
+                kept.append(
+                    SplitPartition(
+                        replace(partition, dependency=None),
+                        rule,
+                        types,
+                        parts,
+                        dependency=partition.dependency,
+                        **place,
+                    )
+                )
+        return kept
+
+    def _tally(self, runner: Runner) -> tuple[Rule, list[list[int]]]:
+        rule, name = self._rule(), self.whole.name
+        if self.options.last or not rule.columns:
+            passes.measure(self.whole, runner, {})
+        partitions = passes.partitions_of(self.whole, runner)
+        if self.options.last:
+            rule = last_rows.find(
+                self.options, self._columns(), self._text_order(), partitions, Execution(self.whole, runner)
+            )
+        shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
+        work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
+        found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))
+        tallies = [tally for run in found for tally in run]
+        record_rows(partitions, list(map(sum, tallies)))
+        return rule, tallies
+
+
+def _assigned(rule: Rule, types: Mapping[str, ReadType], partition: Partition) -> Iterator[Array]:
+    """The part of each row, batch by batch. A rule with no columns reads nothing."""
+    total, start = partition.rows or 0, 0
+    unread = (Batch({}, min(BLOCK_ROWS, total - first)) for first in range(0, total, BLOCK_ROWS))
+    for frame, rows in partition.batches(host_engine(), types, Findings()) if types else unread:
+        yield _parts_of(rule, partition, start, rows, frame)
+        start += rows
+
+
+def _parts_of(rule: Rule, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+    try:
+        return rule.parts_of(partition, start, rows, frame)
+    except RowFault as fault:
+        raise fault.at(partition.place(start + fault.row)) from None
+
+
+def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> list[list[int]]:
+    tallies = []
+    for partition in run.partitions:
+        counts = (np.bincount(found, minlength=parts) for found in _assigned(rule, types, partition))
+        tallies.append(sum(counts, np.zeros(parts, np.int64)).tolist())
+        context.channel.advance(sum(tallies[-1]), partition.weight)
+    return tallies
+
+
+@dataclass
+class SplitPartition(Partition):
+    """Its rows are numbered among those that their part keeps of their file."""
+
+    whole: Partition
+    rule: Rule
+    types: Mapping[str, ReadType]  # of the rule's columns
+    parts: Collection[int]
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        whole, start = replace(self.whole, dependency=self.dependency), 0
+        # A workflow that was fitted elsewhere may read the rule's column as another type.
+        clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
+        apart = _assigned(self.rule, self.types, whole) if clashes else None
+        for frame, rows in whole.batches(engine, {**self.types, **columns}, findings):
+            own = {} if apart else moved({name: frame[name] for name in self.types}, host_engine())
+            parts = next(apart) if apart else _parts_of(self.rule, whole, start, rows, own)
+            if len(kept := np.flatnonzero(np.isin(parts, list(self.parts)))):
+                wanted = {name: frame[name] for name in columns}
+                yield Batch(take_frame(engine, wanted, engine.from_arrow(pa.array(kept))), len(kept))
+            start += rows
+
+    def place(self, row: int) -> str:
+        whole = replace(self.whole, dependency=self.dependency)
+        parts = np.concatenate(list(_assigned(self.rule, self.types, whole)))
+        return whole.place(int(np.flatnonzero(np.isin(parts, list(self.parts)))[row]))
+
+
+class SplitPart(DerivedSource):
+    def __init__(self, split: Split, parts: Sequence[int]) -> None:
+        super().__init__(split.whole.source)
+        self.split, self.numbers = split, parts
+
+    def derive(self, runner: Runner) -> list[Partition]:
+        return self.split.partitions(self.numbers, runner)

@@ -1,0 +1,71 @@
+"""Where fitted tables live: in memory while that is cheap, and otherwise as files that workers read for themselves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from gpu_etl.clusters import preflight
+from gpu_etl.engines.base import Frame
+from gpu_etl.execution.runner import Runner
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
+from gpu_etl.shuffle.blocks import frame_bytes
+from gpu_etl.stats.table import Chunk, Table, within_budget
+from gpu_etl.storage.scratch import Scratch
+from gpu_etl.storage.table_file import TableFile, held_chunk, write_chunk
+
+SMALL_BYTES = 80_000  # what may pass through the scheduler
+
+
+@dataclass(frozen=True)
+class TableStore:
+    """Where tasks leave finished chunks. One of up to `held_bytes` goes back to the client in memory."""
+
+    folder: Scratch | None
+    held_bytes: int
+
+    @classmethod
+    def of(cls, runner: Runner, chunks: int) -> "TableStore":
+        scratch = runner.root.scratch and runner.root.scratch.part("tables")
+        return cls(scratch, runner.resources.exchange_allowance(chunks) if runner.in_process else SMALL_BYTES)
+
+    def keep(self, frame: Frame) -> Chunk:
+        chunk = held_chunk(frame)
+        if self.folder is None or frame_bytes(frame) <= self.held_bytes:
+            return chunk
+        return write_chunk(chunk, self.folder.made())
+
+
+def settled(fitted: FittedGraph, memory: int) -> FittedGraph:
+    """With the smaller tables in memory, where they need neither their cluster nor their files."""
+    held = within_budget({own.table: own.table.nbytes for own in fitted.results.values() if own.table}, memory // 4)
+    return _with_tables(fitted, lambda table: _held(table) if table in held else table)
+
+
+def broadcast_tables(view: View, runner: Runner) -> View:
+    """The same view, with tables that are cheap to send to the workers, and that they can read."""
+    if runner.in_process:
+        return view
+    scratch = runner.root.scratch
+
+    def ship(table: Table) -> Table:
+        files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
+        if table.nbytes <= 16 * SMALL_BYTES and not files:
+            return table
+        if files and (runner.records or preflight.all_see(runner.cluster.client, files[0])):
+            return table
+        if scratch is None:
+            return _held(table)
+        return Table([write_chunk(chunk, scratch.part("tables").made()) for chunk in table.chunks], scratch)
+
+    return replace(view, transforms=tuple(_with_tables(transform, ship) for transform in view.transforms))
+
+
+def _held(table: Table) -> Table:
+    if not any(isinstance(chunk, TableFile) for chunk in table.chunks):
+        return Table(table.chunks)
+    return Table([held_chunk(frame) for chunk in table.chunks for frame in chunk.frames(chunk.rows or 1)])
+
+
+def _with_tables(fitted: FittedGraph, move: Callable[[Table], Table]) -> FittedGraph:
+    results = {key: replace(r, table=move(r.table)) if r.table else r for key, r in fitted.results.items()}
+    return replace(fitted, results=results)

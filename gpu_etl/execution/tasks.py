@@ -1,0 +1,215 @@
+"""A stage: independent tasks that call one function, as a Dask graph that runs on threads or on a cluster.
+
+Dask is imported only when a stage is made, so that a process that serves rows never loads it.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpu_etl.clusters import preflight
+from gpu_etl.clusters.stalls import StallWatch
+from gpu_etl.core.errors import ClusterError, DataError
+from gpu_etl.engines.base import Engine
+from gpu_etl.execution import sharing, signals
+from gpu_etl.execution.checkpoints import Slot
+from gpu_etl.execution.signals import Channel, Message
+from gpu_etl.sources.partition import Partition
+from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.scratch import Scratch
+
+STOP_SECONDS = 60
+WATCH_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Context:
+    """The first argument of every task."""
+
+    engine: Engine
+    channel: Channel
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring partitions, from the source's `first`."""
+
+    first: int
+    partitions: Sequence[Partition]
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.first, len(self.partitions)
+
+
+@dataclass(frozen=True)
+class Held:
+    """The bulky halves of a stage's results, left on the workers that made them."""
+
+    futures: Sequence[Any]
+
+
+class Stage:
+    """Each task calls `function(context, *shared, *its own arguments)`. A Held among the shared arrives as a list."""
+
+    def __init__(
+        self, engine: Engine, client: Any, scratch: Scratch | None, function: Callable[..., Any], shared: Sequence[Any]
+    ) -> None:
+        self.channel, self.tasks = Channel(), dict[Any, Any]()
+        self._context, self._client, self._function = Context(engine, self.channel), client, function
+        self._keys: list[Any] = []
+        self._interrupted = False
+        self._held = [future for value in shared if isinstance(value, Held) for future in value.futures]
+        self._shared: Any = [Held(()) if isinstance(value, Held) else value for value in shared]
+        if client is not None:
+            self._shared = sharing.Shared(self._shared, self.channel, scratch)
+
+    def add(self, arguments: Sequence[Any], slot: Slot | None) -> None:
+        from dask.task_spec import Task
+
+        key = self._key(self._function.__name__)
+        own = [self._supplied(value) if isinstance(value, Run) else value for value in arguments]
+        held = Task(None, _bulky_halves, *self._held)
+        self.tasks[key] = Task(key, _run_task, self._context, slot, self._function, self._shared, held, *own)
+        self._keys.append(key)
+
+    def _key(self, name: str) -> tuple[str, int]:
+        """Dask starts independent tasks in falling order of their keys as text, and the first added should go first."""
+        return f"{name.strip('_').replace('_', '-')}-{self.channel.topic[-32:]}", 10**9 - 1 - len(self.tasks)
+
+    def _supplied(self, run: Run) -> Any:
+        """A run of a Dask frame's partitions gets them computed."""
+        from dask.task_spec import Task, TaskRef
+
+        waiting = [partition.dependency for partition in run.partitions if partition.dependency is not None]
+        if not waiting:
+            return run
+        for dependency in waiting:
+            if dependency.key not in self.tasks:
+                self.tasks.update(dependency.__dask_graph__())
+        bare = replace(run, partitions=[replace(partition, dependency=None) for partition in run.partitions])
+        return Task(None, _with_results, bare, *(TaskRef(dependency.key) for dependency in waiting))
+
+    def interrupt(self) -> None:
+        """From any thread."""
+        self._interrupted = True
+        self.channel.stop()
+
+    def on_threads(self, threads: int, listen: Callable[[Message], None]) -> list[Any]:
+        """If this raises, no task is still running."""
+        import dask.threaded
+
+        signals.listeners[self.channel] = listen
+        pool = ThreadPoolExecutor(threads, "gpu-etl")
+        try:
+            return list(dask.threaded.get(self.tasks, self._keys, pool=pool))
+        except BaseException:
+            self.channel.stop()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            del signals.listeners[self.channel]
+
+    def on_cluster(self, listen: Callable[[Message], None], hold: bool) -> tuple[list[Any], Held]:
+        """With `hold`, results are pairs, of which only the second halves come back."""
+        from distributed import KilledWorker
+
+        client, over, futures = self._client, threading.Event(), list[Any]()
+        wanted = [self._second_half(key) for key in self._keys] if hold else self._keys
+        try:
+            client.subscribe_topic(self.channel.topic, lambda event: None if over.is_set() else listen(event[1]))
+            futures = client.get(self.tasks, [*wanted, *(self._keys if hold else ())], sync=False)
+            while unfinished := [future for future in futures[: len(wanted)] if future.status != "finished"]:
+                self._wait(unfinished)  # a result is unfinished again if its worker is lost
+            return client.gather(futures[: len(wanted)]), Held(futures[len(wanted) :])
+        except BaseException as error:
+            if client.status != "running" or preflight.is_lost_connection(error):
+                raise ClusterError(
+                    "The scheduler stopped answering. Once the cluster is back, the same command resumes the job."
+                ) from error
+            with suppress(Exception):
+                self._stop_tasks(futures)
+            if isinstance(error, KilledWorker):
+                raise ClusterError(
+                    "Workers kept dying on one task, most likely out of memory. Lower part_size."
+                ) from error
+            if isinstance(error, CancelledError):
+                raise ClusterError(f"The scheduler cancelled the job's tasks: {error}") from error
+            raise
+        finally:
+            over.set()
+            if client.status == "running":
+                with suppress(Exception):
+                    client.unsubscribe_topic(self.channel.topic)
+                    preflight.ask(client, sharing.forget, self.channel, seconds=2 * WATCH_SECONDS)
+
+    def _second_half(self, key: Any) -> Any:
+        from dask.task_spec import Task, TaskRef
+
+        report = self._key("report")
+        self.tasks[report] = Task(report, _second, TaskRef(key))
+        return report
+
+    def _wait(self, futures: Sequence[Any]) -> None:
+        """Until all have finished, or one has failed."""
+        from distributed import as_completed
+
+        ended, left = as_completed(futures, loop=self._client.loop), len(futures)
+        watch = StallWatch(self._client)
+        while left:
+            if self._interrupted:
+                raise signals.Stopped
+            with ended.thread_condition:
+                ended.thread_condition.wait_for(ended.has_ready, WATCH_SECONDS)
+            batch = ended.next_batch(block=False)
+            left -= len(batch)
+            for future in batch:
+                if future.status in ("error", "cancelled"):
+                    future.result()
+            if self._client.status != "running":
+                raise ConnectionError
+            if batch:
+                watch.note_progress()
+            else:
+                watch.check()
+
+    def _stop_tasks(self, futures: Sequence[Any]) -> None:
+        preflight.bounded(self._client, lambda: self._client.cancel(futures))
+        deadline = time.monotonic() + STOP_SECONDS
+        while any(preflight.ask(self._client, self.channel.stop).values()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+def _with_results(run: Run, *results: Any) -> Run:
+    pairs = zip(run.partitions, results, strict=True)
+    return replace(run, partitions=[replace(partition, dependency=result) for partition, result in pairs])
+
+
+def _bulky_halves(*results: tuple[Any, Any]) -> list[Any]:
+    return [bulky for bulky, _ in results]
+
+
+def _second(result: tuple[Any, Any]) -> Any:
+    return result[1]
+
+
+def _run_task(
+    context: Context, slot: Slot | None, function: Callable[..., Any], shared: Any, held: list[Any], *own: Any
+) -> Any:
+    with context.channel.task(), storage_errors():
+        if isinstance(shared, sharing.Shared):
+            # Dask runs a finished task again if its worker is lost before the result is fetched.
+            if found := slot and slot.read():
+                return found
+            shared = shared.value()
+        try:
+            result = function(context, *(held if isinstance(value, Held) else value for value in shared), *own)
+        except MemoryError as error:
+            raise DataError("A worker ran out of memory. Lower part_size, or use fewer workers.") from error
+        if slot:
+            slot.write(result)
+        return result

@@ -1,0 +1,135 @@
+"""Adding new data to a fitted workflow. No id ever moves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import abbreviate, counted
+from gpu_etl.core.reporting import reporter, warn
+from gpu_etl.execution import passes
+from gpu_etl.execution.absorbed import NewRows, find_new_rows, only_rows, refuse_absorbed_rows, with_absorbed
+from gpu_etl.execution.fit import absorbing, run_pass
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tables import TableStore, broadcast_tables
+from gpu_etl.ops.graph import in_order
+from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import Given
+from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.leaks import refuse_label_statistics
+from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.view import View
+from gpu_etl.stats.base import Fitted, KeyedStatistic
+from gpu_etl.stats.content import Content, files_of
+from gpu_etl.stats.vocabulary import Vocabulary
+
+BEYOND_VOCABULARIES = "content in all"
+UPDATES = "none", "vocabulary", "all"
+
+
+def _is_updated(item: Gathering, mode: str) -> bool:
+    return mode == "all" or (mode == "vocabulary" and isinstance(item.statistic, Vocabulary))
+
+
+def _plan_on(fitted: FittedGraph, given: Given, mode: str) -> tuple[Plan, frozenset[str]]:
+    """Bind the workflow to new data. A table that is added to keeps its types, so its columns are read as fitted."""
+    tables = [item for item in fitted.plan().needed() if isinstance(item.statistic, KeyedStatistic)]
+    return fitted.plan_on(given, {name for item in tables if _is_updated(item, mode) for name in item.sources})
+
+
+def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Gathering]]:
+    """It refuses what cannot be updated."""
+    fitted.apply(given := view.given())
+    plan, absent = _plan_on(fitted, given, mode)
+    items = [i for i in plan.needed() if _is_updated(i, mode)]
+    if mode == "all":
+        refuse_label_statistics(plan)
+    vocabularies = {item.key for item in items if isinstance(item.statistic, Vocabulary)}
+    # These gave every fitted value an id. Under any other, a value's earlier rows lie with the unknown ones.
+    complete = {i.key for i in items if isinstance(i.statistic, Vocabulary) and i.statistic.is_complete}
+    items = [item for item in items if mode == "all" or item.sources.isdisjoint(absent)]
+    for node in in_order(fitted.graph) if vocabularies else ():
+        if node.op and node.op.fixes_table_sizes:
+            raise WorkflowError(
+                f"This workflow's {type(node.op).__name__} numbers ids by the sizes of their tables, so a new value "
+                "would move the ids of others. Fit afresh; or update a workflow that does not renumber."
+            )
+    for item in items:
+        about, instead = (
+            f"{item.operator} of {abbreviate(item.key.columns)}",
+            "Update the vocabulary alone, or fit afresh.",
+        )
+        if lacking := sorted(item.sources & absent):
+            raise WorkflowError(f"{about} cannot be updated from data that has no column '{lacking[0]}'.")
+        if item.statistic.continuing(plan.results[item.key]) is None:
+            raise WorkflowError(f"{about} cannot be updated: exact medians and quantiles take all the data. {instead}")
+        if mode == "all" and (moving := sorted(item.needs - complete)):
+            earlier = plan.gatherings[moving[0]].operator
+            raise WorkflowError(f"{about} was fitted on what {earlier} gave, which the update would change. {instead}")
+    return plan, items
+
+
+def update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None = None) -> FittedGraph:
+    view = broadcast_tables(view.through(fitted), runner)
+    fitted, view = view.transforms[-1], replace(view, transforms=view.transforms[:-1])
+    return passes.restarting(view.source, runner.within("update"), lambda own: _update(fitted, view, own, mode, store))
+
+
+def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None) -> FittedGraph:
+    plan, items = to_update(fitted, view, mode)
+    if not items:
+        return fitted
+    first = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
+    digests = absorbing(plan, list(filter(view.given().find, first.columns if first else plan.inputs)), fitted.schema())
+    found = run_pass([digests], view, runner.within("digests"), None)[digests.key].totals
+    # Data may have reached the vocabularies and not the other statistics, so each kind has its own record.
+    keys = {True: (first := first or digests.key), False: first._replace(kind=BEYOND_VOCABULARIES)}
+    results, is_changed = dict(plan.results), False
+    results.setdefault(keys[False], results.setdefault(first, Fitted({})))
+    new_by_record: dict[object, dict[int, NewRows]] = {}  # the two records are mostly the same
+    for are_vocabularies, key in keys.items():
+        waiting = {item.key for item in items if isinstance(item.statistic, Vocabulary) == are_vocabularies}
+        if not waiting:
+            continue
+        known = results[key].totals
+        if (record := frozenset(known.items())) not in new_by_record:
+            new_by_record[record] = find_new_rows(known, found, digests, view, runner.within("grown", are_vocabularies))
+        if not (new := new_by_record[record]):
+            continue
+        is_all_new = sum(len(own.rows) for own in new.values()) == sum(file.rows for file in files_of(found).values())
+        own = view if is_all_new else only_rows(view, new)
+        added = (
+            found
+            if is_all_new
+            else run_pass([digests], own, runner.within("added", are_vocabularies), None)[digests.key].totals
+        )
+        if not are_vocabularies:  # a row that comes again moves no id
+            refuse_absorbed_rows(known, added, digests, own, runner.within("overlap"))
+        while todo := _plan_on(replace(fitted, results=results), own.given(), mode)[0].passes(again=waiting):
+            results |= _continued(todo[0], results, own, runner.within(are_vocabularies, len(waiting)), store)
+            waiting -= {item.key for item in todo[0]}
+        results[key], is_changed = Fitted(with_absorbed(known, new, added)), True
+    supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
+    return replace(fitted, results={k: r for k, r in results.items() if k not in supplied}) if is_changed else fitted
+
+
+def _continued(
+    items: Sequence[Gathering],
+    results: Mapping[StatisticKey, Fitted],
+    view: View,
+    runner: Runner,
+    store: TableStore | None,
+) -> dict[StatisticKey, Fitted]:
+    going = [replace(item, statistic=item.statistic.continuing(results[item.key]) or item.statistic) for item in items]
+    tables = {number: table for number, item in enumerate(items) if (table := results[item.key].table)}
+    found, left_out = run_pass(going, view, runner, store, earlier=tables), dict[str, int]()
+    for number, item in enumerate(items):
+        new = found[item.key]
+        found[item.key] = replace(new, totals=item.statistic.merge(results[item.key].totals, new.totals))
+        if isinstance(item.statistic, Vocabulary) and new.table:
+            name, added = " + ".join(item.key.columns), new.table.rows - tables[number].rows
+            reporter().note(f"The vocabulary of {name} gains {counted(added, 'value')}.")
+            left_out |= {name: rest} if (rest := int(new.totals["distinct"]) - added) else {}
+    if left_out:
+        counts = abbreviate(f"{rest:,} in {name}" for name, rest in left_out.items())
+        warn(f"Some new values stay unknown, being below freq_threshold or beyond max_size: {counts}.")
+    return found

@@ -1,0 +1,28 @@
+"""What a job learns of its inputs while it writes them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.execution.match_rates import JoinCounts
+from gpu_etl.execution.quarantine import SetAside
+from gpu_etl.plan.columns import Columns
+from gpu_etl.stats.profile import Profile
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """By the name of the view."""
+
+    earlier: Columns = field(default_factory=dict)  # the workflow's outputs, before any update
+    fitted_on: tuple[str, ...] = ()
+    profiles: dict[str, dict[str, Profile]] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)  # before any are filtered or grouped
+    joins: dict[str, JoinCounts] = field(default_factory=dict)
+    set_aside: dict[str, SetAside | None] = field(default_factory=dict)
+
+    @cached_property
+    def baseline(self) -> dict[str, Profile]:
+        """Once the fitted inputs are written."""
+        (total := Findings()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
+        return total.profiles

@@ -1,1 +1,0 @@
-"""Sources and their partitions; output folders and their manifests."""

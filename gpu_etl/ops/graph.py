@@ -1,0 +1,148 @@
+"""The user's graph, built with `>>`, `+`, `-` and `[...]`. It names columns and operators, and knows no data."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Literal
+
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import MAX_COLUMNS, abbreviate, expand
+
+# Columns in order. Each stands alone or in a group, which an operator may treat as one.
+Groups = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A set of columns at some point of a workflow.
+
+    >>> from gpu_etl import ops
+    >>> (["a", "b", "c"] >> ops.Clip(min_value=0)) - "b" + "label"
+    ((([a, b, c] >> Clip) - [b]) + [label])
+    """
+
+    kind: Literal["columns", "apply", "join", "pick", "drop"]
+    parents: tuple["Node", ...] = ()
+    groups: Groups = ()
+    op: Any = None
+    tags: tuple[str, ...] = field(default=(), kw_only=True)  # it also takes the columns that have any of these
+    origin: str = field(default="", kw_only=True)  # the place in a workflow file, for messages
+
+    def __rshift__(self, op: Any) -> "Node":
+        if hasattr(type(op), "__rrshift__") and (callable(op) or hasattr(op, "transform") or hasattr(op, "outputs")):
+            return type(op).__rrshift__(op, self)
+        if not callable(op):
+            raise WorkflowError(f"The right of >> must be an operator or a function, not {op!r:.80}.")
+        return import_module("gpu_etl.ops").LambdaOp(op).__rrshift__(self)  # operators are built on this module
+
+    def __add__(self, other: object) -> "Node":
+        return join([self, as_node(other)])
+
+    def __radd__(self, other: object) -> "Node":
+        return self if other in (0, []) else join([as_node(other), self])  # so that sum() works
+
+    def __sub__(self, other: object) -> "Node":
+        if isinstance(other, Node) and other.kind == "columns" and other.tags:
+            return Node("drop", (self,), other.groups, tags=other.tags)
+        return Node("drop", (self, other)) if isinstance(other, Node) else Node("drop", (self,), as_groups(other))
+
+    def __rsub__(self, other: object) -> "Node":
+        return as_node(other) - self
+
+    def __getitem__(self, columns: object) -> "Node":
+        if isinstance(columns, Node) and columns.kind == "columns":
+            return Node("pick", (self,), columns.groups, tags=columns.tags)
+        return Node("pick", (self,), as_groups(columns))
+
+    @property
+    def graph(self) -> "Node":
+        """NVTabular's scripts show this."""
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        if self.kind != "columns" or self.tags:
+            raise WorkflowError("A node's columns depend on the data. Use Workflow(node).fit(data).output_schema.")
+        return [name for group in self.groups for name in group]
+
+    @property
+    def output_columns(self) -> "Node":
+        return as_node(self.names)
+
+    def _repr_html_(self) -> str:
+        return str(import_module("gpu_etl.report.diagram").diagram(self))
+
+    def __repr__(self) -> str:
+        named = [group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups]
+        names = abbreviate([*named, *(f"#{tag}" for tag in self.tags)])
+        match self.kind:
+            case "columns":
+                return f"[{names}]"
+            case "apply":
+                return f"({self.parents[0]} >> {type(self.op).__name__})"
+            case "join":
+                return f"({' + '.join(map(repr, self.parents))})"
+            case "pick":
+                return f"{self.parents[0]}[{names}]"
+            case "drop":
+                return f"({self.parents[0]} - {self.parents[1] if self.parents[1:] else f'[{names}]'})"
+
+
+def ColumnSelector(names: object = (), *, tags: str | Iterable[str] | None = None) -> Node:
+    """The columns with these names ("*" is all of them), and then those that have any of these tags.
+
+    Left of `>>`, it chooses among the dataset's columns; in `node[...]` and `node - ...`, among the node's.
+
+    >>> ColumnSelector(["price"], tags=["user"])
+    [price, #user]
+    """
+    return Node("columns", groups=as_groups(names or ()), tags=tuple(map(str, _items(tags or ()))))
+
+
+def as_groups(columns: object) -> Groups:
+    groups, count = list[tuple[str, ...]](), 0
+    for item in _items(columns):
+        members = _items(item)
+        if not members or not all(isinstance(member, str) for member in members):
+            raise WorkflowError(f"{item!r:.80} is not a column name or a group of names. Write names as text.")
+        names = expand(map(str, members))
+        groups += [(name,) for name in names] if isinstance(item, str) else [tuple(names)]
+        if (count := count + len(names)) > MAX_COLUMNS:
+            raise WorkflowError(f"One list names more than {MAX_COLUMNS:,} columns.")
+    return tuple(groups)
+
+
+def _items(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | dict) else [value]
+
+
+def as_node(value: object) -> Node:
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, Node) for item in value):
+        return join(item if isinstance(item, Node) else as_node([item]) for item in value)
+    return Node("columns", groups=as_groups(value))
+
+
+def join(nodes: Iterable[Node], origin: str = "") -> Node:
+    """Joins are kept flat, so that a sum of a thousand branches is not a thousand deep."""
+    parents = [part for node in nodes for part in (node.parents if node.kind == "join" else [node])]
+    return Node("join", tuple(parents), origin=origin)
+
+
+def named_columns(output: Node) -> list[str]:
+    """Give the names by which a graph takes columns from the dataset."""
+    return [name for node in in_order(output) if node.kind == "columns" for group in node.groups for name in group]
+
+
+def in_order(output: Node) -> list[Node]:
+    """Every node, parents first. A node's place in this list is its number in a saved workflow."""
+    ordered: dict[Node, None] = {}
+    stack: list[tuple[Node, Iterator[Node]]] = [(output, iter(output.parents))]
+    while stack:
+        parent = next((parent for parent in stack[-1][1] if parent not in ordered), None)
+        if parent is None:
+            ordered[stack.pop()[0]] = None
+        else:
+            stack.append((parent, iter(parent.parents)))
+    return list(ordered)

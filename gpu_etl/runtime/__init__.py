@@ -1,1 +1,0 @@
-"""Running plans on Dask: clusters, task graphs, the exchange and progress."""

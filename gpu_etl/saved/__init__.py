@@ -1,0 +1,1 @@
+"""The saved workflow: a folder of JSON and Parquet."""

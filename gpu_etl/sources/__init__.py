@@ -1,0 +1,1 @@
+"""Where rows come from: files of each format and frames, cut into partitions."""

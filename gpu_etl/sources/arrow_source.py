@@ -1,0 +1,129 @@
+"""ORC and Arrow files as a source. Partitions are runs of stripes or record batches, and the host reads them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import Schema
+from gpu_etl.engines.base import Engine
+from gpu_etl.engines.notes import note
+from gpu_etl.sources.folder_columns import FilePartition
+from gpu_etl.sources.partition import Batch, Partition, ReadType
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.source import Source
+from gpu_etl.sources.stored_columns import refuse_unreadable, stored_schema, unified
+from gpu_etl.storage.files import ARROW_STREAM, InputFile
+
+INFLATION = {"orc": 6, "arrow": 2}  # about
+_END_OF_STREAM = ARROW_STREAM + bytes(4)
+
+
+class _Reader(NamedTuple):
+    schema: pa.Schema
+    units: int
+    read: Callable[[int, list[str]], Iterable[pa.RecordBatch]]
+
+
+@contextmanager
+def _opened(file: InputFile, kind: str) -> Iterator[_Reader]:
+    with pa.memory_map(file.location.path) if file.location.is_local else file.location.open() as stream:
+        try:
+            if kind == "orc":
+                from pyarrow import orc
+
+                stripes = orc.ORCFile(stream)
+                yield _Reader(stripes.schema, stripes.nstripes, lambda n, names: [stripes.read_stripe(n, names)])
+            elif not file.head().startswith(ARROW_STREAM):
+                batches = pa.ipc.open_file(stream)
+                yield _Reader(batches.schema, batches.num_record_batches, lambda n, names: [batches.get_batch(n)])
+            elif file.location.read(max(0, file.size - 8)) == _END_OF_STREAM:
+                whole = pa.ipc.open_stream(stream)
+                yield _Reader(whole.schema, 1, lambda n, names: whole)
+            else:
+                raise OSError("it has no end mark")
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise DataError(f"{file.name} is not readable {kind}; it may be damaged or cut short ({error}).") from None
+
+
+class ArrowSource(Source):
+    def __init__(self, files: Sequence[InputFile], kind: str, options: ReadOptions) -> None:
+        self.files, self.format, self._units, schemas = files, kind, [], []
+        for file in files:
+            with _opened(file, kind) as reader:
+                self._units.append(reader.units)
+                schemas.append((file, stored_schema(file, reader.schema), reader.units > 0))
+        columns, self._problems = unified(schemas, options)
+        super().__init__(Schema(columns), options)
+
+    def check(self, names: Iterable[str]) -> None:
+        for name in self._problems.keys() & names:
+            raise DataError(self._problems[name])
+
+    def cut(self, part_size: int) -> list[Partition]:
+        partitions: list[Partition] = []
+        for file, units in zip(self.files, self._units, strict=True):
+            each = max(1, file.size * INFLATION[self.format] // max(1, units))
+            for first in range(0, units, step := max(1, part_size // each)):
+                own = range(first, min(units, first + step))
+                partitions.append(
+                    _Units(file, self.format, own, part_size, file_index=file.index, weight=each * len(own))
+                )
+        return partitions
+
+
+@dataclass
+class _Units(FilePartition):
+    file: InputFile
+    kind: str
+    units: range
+    batch_bytes: int
+
+    @property
+    def input(self) -> InputFile:
+        return self.file
+
+    def has(self, name: str) -> bool:
+        with _opened(self.file, self.kind) as reader:
+            return name in reader.schema.names
+
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        self.file.check_unchanged()
+        if engine.name != "cpu":
+            note(f"The host reads {self.kind} files.")
+        with _opened(self.file, self.kind) as reader:
+            refuse_unreadable(self.file, stored := stored_schema(self.file, reader.schema), columns)
+            start, names = 0, list(columns) or reader.schema.names[:1]
+            for table in self._tables(reader, self.units, names):
+                frame = {
+                    name: self.convert(engine, engine.from_arrow(table[name]), name, stored[name].dtype, kind, start)
+                    for name, kind in columns.items()
+                }
+                yield Batch(frame, len(table))
+                start += len(table)
+
+    def _tables(self, reader: _Reader, units: range, names: list[str]) -> Iterator[pa.Table]:
+        """Small batches are joined, and large ones cut."""
+        waiting: list[pa.RecordBatch] = []
+        size = 0
+        for batch in (batch.select(names) for unit in units for batch in reader.read(unit, names)):
+            batch.validate(full=True)
+            step = max(1, len(batch) * self.batch_bytes // max(1, batch.nbytes))
+            for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
+                if waiting and size + part.nbytes > self.batch_bytes:
+                    yield pa.Table.from_batches(waiting)
+                    waiting, size = [], 0
+                waiting, size = [*waiting, part], size + part.nbytes
+        if waiting:
+            yield pa.Table.from_batches(waiting)
+
+    def place(self, row: int) -> str:
+        with _opened(self.file, self.kind) as reader:
+            before = sum(map(len, self._tables(reader, range(self.units.start), reader.schema.names[:1])))
+        return f"{self.file.name}, row {before + row + 1:,}"

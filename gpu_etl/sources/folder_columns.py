@@ -1,0 +1,63 @@
+"""Columns that are in the names of folders, as Hive and Spark write them: `day=2026-03-02/`."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.schema import ColumnSchema
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.sources.decoded import Decoded
+from gpu_etl.sources.partition import Batch, Partition, ReadType
+from gpu_etl.storage.files import InputFile
+
+_WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
+
+
+def folder_columns(files: Sequence[InputFile]) -> list[ColumnSchema]:
+    """Those that every file has. They are whole numbers if all their values plainly are, and else text."""
+    labels = [dict(file.labels) for file in files]
+    names = [name for name in (labels[0] if labels else ()) if all(name in own for own in labels)]
+    is_whole = {name: all(own[name] is None or _WHOLE.fullmatch(own[name] or "") for own in labels) for name in names}
+    return [ColumnSchema(name, "int64" if is_whole[name] else "string") for name in names]
+
+
+@dataclass
+class FilePartition(Partition):
+    """Where its file has no column of some name, a folder has."""
+
+    decoded: Decoded | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    @property
+    def piece(self) -> Hashable:
+        return None
+
+    def costly(self, frame: Frame) -> Iterable[str]:
+        return frame
+
+    @property
+    @abstractmethod
+    def input(self) -> InputFile: ...
+
+    @abstractmethod
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def has(self, name: str) -> bool: ...
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        for frame, rows in self.coded_batches(engine, columns, findings):
+            yield Batch({name: engine.decoded(column) for name, column in frame.items()}, rows)
+
+    def coded_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        labels = {name: value for name, value in self.input.labels if name in columns and not self.has(name)}
+        own = engine, {name: kind for name, kind in columns.items() if name not in labels}, findings
+        for frame, rows in self.decoded.batches(self, *own) if self.decoded else self.own_batches(*own):
+            for name, value in labels.items():
+                one = self.convert(host_engine(), pa.array([value], pa.string()), name, "string", columns[name], 0)
+                frame[name] = engine.from_arrow(pa.repeat(one[0], rows))
+            yield Batch(frame, rows)

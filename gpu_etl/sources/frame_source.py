@@ -1,0 +1,119 @@
+"""Frames in memory, and Dask frames, as a source."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import NULL, is_supported
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import ColumnSchema, Schema, type_label
+from gpu_etl.engines.base import Engine
+from gpu_etl.sources.frames import ArrowInput, InputFrame, input_frame
+from gpu_etl.sources.partition import Batch, Partition, ReadType
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.source import Source
+
+
+def _typed(columns: Iterable[ColumnSchema]) -> Schema:
+    """Give a type to the columns that have none, since they have no values."""
+    return Schema(replace(column, dtype="int64") if column.dtype == NULL else column for column in columns)
+
+
+class FrameSource(Source):
+    format = "frame"
+    count = 0  # of partitions, if the user has named it
+
+    def __init__(self, frame: Any, options: ReadOptions, label: str = "the frame") -> None:
+        self._frame = input_frame(frame)
+        self._label = label
+        super().__init__(_typed(self._frame.schema), options)
+
+    def check(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._frame.problems:
+                raise DataError(self._frame.problems[name])
+
+    def number_rows(self, name: str) -> None:
+        """Add a column that can be read, and that the schema does not show."""
+        self._frame = self._frame.with_row_numbers(name)
+
+    @property
+    def rows(self) -> int:
+        return len(self._frame)
+
+    @property
+    def nbytes(self) -> int:
+        return self._frame.nbytes
+
+    def cut(self, part_size: int) -> list[Partition]:
+        rows, size = len(self._frame), max(1, self.nbytes)
+        step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)
+        parts = {start: self._frame.slice(start, start + step) for start in range(0, rows, step)}
+        return [
+            FramePartition(
+                part, self._label, file_index=0, weight=size * len(part) // rows, rows=len(part), first_row=start
+            )
+            for start, part in parts.items()
+        ]
+
+
+class DaskSource(Source):
+    """A Dask frame keeps its own partitions, which the workers compute."""
+
+    format = "dask"
+
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        self._parts = frame.to_delayed()
+        columns = {column.name: column for column in input_frame(frame._meta).schema}
+        for part in self._parts:  # an empty column of Python objects does not tell their type
+            unknown = [name for name, column in columns.items() if column.dtype == NULL and not column.is_list]
+            if not unknown:
+                break
+            sample = input_frame(part.compute()).schema
+            columns |= {name: sample[name] for name in unknown}
+        super().__init__(_typed(columns.values()), options)
+
+    def check(self, names: Iterable[str]) -> None:
+        """Each partition is checked as it is computed."""
+
+    def cut(self, part_size: int) -> list[Partition]:
+        return [
+            FramePartition(None, f"partition {number} of the frame", file_index=0, weight=part_size, dependency=part)
+            for number, part in enumerate(self._parts)
+        ]
+
+    def stream(self, part_size: int) -> Iterator[Partition]:
+        return (replace(part, dependency=part.dependency.compute()) for part in self.cut(part_size))
+
+
+@dataclass
+class FramePartition(Partition):
+    frame: InputFrame | None  # None for a partition of a Dask frame, which arrives as `dependency`
+    label: str = "the frame"
+
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        given = input_frame(self.dependency) if self.frame is None else self.frame
+        schema, frame = given.schema, {}
+        for name, wanted in columns.items():
+            stored = schema[name].dtype
+            if name in given.problems or not (is_supported(stored) or stored == NULL):
+                unreadable = f"Column {name} is {type_label(schema[name])}, which gpu-etl cannot read."
+                raise DataError(given.problems.get(name, unreadable))
+            try:
+                column = given.column(engine, name)
+            except pa.ArrowInvalid as error:
+                raise DataError(f"Column {name} of {self.label} cannot be read as {stored}: {error}.") from None
+            frame[name] = self.convert(engine, column, name, stored, wanted, 0)
+        yield Batch(frame, len(given))
+
+    def place(self, row: int) -> str:
+        return f"{self.label}, row {(0 if self.frame is None else self.first_row or 0) + row + 1:,}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled slice would take the whole frame's buffers with it, and the worker may have no GPU."""
+        if self.frame is None:
+            return self.__dict__
+        return self.__dict__ | {"frame": ArrowInput(self.frame.copy_to_host())}

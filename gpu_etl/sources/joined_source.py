@@ -1,0 +1,81 @@
+"""Several sources as one, for a fit on more than one input. Each keeps its own format and read options."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from gpu_etl.core.dtypes import common_type
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import Schema, type_label
+from gpu_etl.sources.partition import Partition, ReadType, Restart, Widen
+from gpu_etl.sources.source import Source
+from gpu_etl.sources.text.blocks import GUESSES
+
+
+class JoinedSource(Source):
+    format = "mixed"
+
+    def __init__(self, members: Mapping[str, Source]) -> None:
+        self._members = members
+        first = next(iter(members.values()))
+        self.files = [file for member in members.values() for file in member.files]
+        self.missing_hint = first.missing_hint
+        super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None, time_format={}))
+        self._unify()
+
+    def _unify(self) -> None:
+        self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
+        self.stray_words = {name: word for own in self._members.values() for name, word in own.stray_words.items()}
+
+    def spelling(self, name: str) -> str:
+        return next(iter(self._members.values())).spelling(name)
+
+    def expect_names(self, names: Collection[str]) -> None:
+        for member in self._members.values():
+            member.expect_names(names)
+        self.schema = next(iter(self._members.values())).schema
+        self._unify()
+
+    def _types(self, name: str) -> list[ReadType]:
+        return [member.read_type(name) for member in self._members.values() if name in member.schema]
+
+    def read_type(self, name: str) -> ReadType:
+        """A stored or declared type decides for the guessed ones. Among guesses, the widest does."""
+        known = [kind for kind in self._types(name) if kind.origin != "guessed"]
+        if not known:
+            return max(self._types(name), key=lambda kind: GUESSES.index(kind.dtype))
+        dtype = known[0].dtype
+        for kind in known:
+            dtype = common_type(dtype, kind.dtype) or dtype
+        return known[0]._replace(dtype=dtype)
+
+    def check(self, names: Iterable[str]) -> None:
+        wanted, first = list(names), next(iter(self._members))
+        for label, member in self._members.items():
+            for name in wanted:
+                if name not in member.schema:
+                    raise DataError(f"The input {label} has no column {name}, so the workflow cannot be fitted on it.")
+                column, (dtype, origin, _) = self.schema[name], member.read_type(name)
+                fits = origin == "guessed" or common_type(dtype, column.dtype)
+                if not fits or member.schema[name].is_list != column.is_list:
+                    raise DataError(
+                        f"Column {name} is {type_label(column)} in the input {first} but "
+                        f"{type_label(member.schema[name])} in {label}. Declare one type for it in `dtypes`."
+                    )
+            member.check(wanted)
+
+    def cut(self, part_size: int) -> list[Partition]:
+        partitions, files = [], 0
+        for member in self._members.values():
+            partitions += [replace(part, file_index=files + part.file_index) for part in member.cut(part_size)]
+            files += len(member.files)
+        return partitions
+
+    def learn(self, restart: Restart) -> list[str]:
+        warnings = []
+        for member in self._members.values():
+            if member.format == "text":
+                warnings += member.learn(restart)
+        self._unify()
+        if not isinstance(restart, Widen):
+            self.partitioned_for = None
+        return warnings[:1]

@@ -1,0 +1,140 @@
+"""A source: rows with one schema, cut into partitions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.errors import DataError, OptionError
+from gpu_etl.core.names import suggest
+from gpu_etl.core.schema import ColumnSchema, Schema, described
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.arrow_types import arrow_type, elements
+from gpu_etl.engines.base import Column
+from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.sources.folder_columns import folder_columns
+from gpu_etl.sources.partition import Partition, ReadType, Restart
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.text.float_keys import GUESSED_FLOAT
+from gpu_etl.sources.text.number_marks import misordered_numbers, stray_word
+from gpu_etl.storage.files import InputFile
+
+SAMPLE_BYTES = 1 << 20
+SAMPLE_ROWS = 2000
+
+
+class Source(ABC):
+    format: str
+    files: Sequence[InputFile] = ()
+    warnings: Sequence[str] = ()  # about how it was opened
+    missing_hint = ""  # what to say, in place of a suggestion, about a column that is not there
+
+    # Columns that were guessed to be floats and are used as keys. A pass checks that no two of their spellings merge.
+    float_keys: frozenset[str] = frozenset()
+    checked_keys: frozenset[str] = frozenset()
+    stray_words: Mapping[str, str] = {}  # for each column of numbers that is read as text, the value that made it so
+
+    def __init__(self, found: Schema, options: ReadOptions) -> None:
+        self.options = options
+        found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
+        for option in ("time_format", "dtypes", "null_values"):
+            for name in named if isinstance(named := getattr(options, option), dict) else ():
+                if name not in found:
+                    hint = self.missing_hint or suggest(name, found.column_names)
+                    raise OptionError(f"{option} names '{name}', which is not a column. {hint}", (option, name))
+        self.schema = Schema(replace(column, dtype=options.dtypes.get(column.name, column.dtype)) for column in found)
+        # The partitions last cut, with the row counts that passes have found, and the settings that they suit.
+        self.partitions: list[Partition] = []
+        self.partitioned_for: object = None
+        self.part_size = 0
+
+    def spelling(self, name: str) -> str:
+        """The column that a workflow means by this name."""
+        return name
+
+    def expecting(self, schema: Schema) -> Self:
+        """If bad rows are set aside: the same files, with the rows that do not have these types among the bad."""
+        return self
+
+    def describe(self, columns: Mapping[str, ColumnSchema]) -> None:
+        self.schema = Schema(described(self.schema, columns))
+
+    def read_type(self, name: str) -> ReadType:
+        origin: Any = "declared" if name in self.options.dtypes else "stored"
+        return ReadType(self.schema[name].dtype, origin, self.options.time_format.get(name))
+
+    def expect_names(self, names: Collection[str]) -> None:
+        """Take note of the columns that the user asks for by name, which may show whether text has a header."""
+        return None
+
+    def use_as_key(self, name: str, read_as: ReadType) -> None:
+        """Take note that a column's values are ids."""
+        if read_as.dtype != "float64" or read_as.origin == "declared":
+            return
+        if self.read_type(name) == GUESSED_FLOAT:
+            self.float_keys |= {name}
+        elif name in self.float_keys:  # the check has made it text, and the fitted type would undo that
+            raise DataError(
+                f"Column {name} holds {self.stray_words[name]}, which its fitted type, float64, would merge.\n"
+                "Fit again with it declared a string in `dtypes`; or declare it float64 if they are one key."
+            )
+
+    def text_order(self, name: str, read_as: ReadType) -> TextOrder:
+        """Give the way to sort a column of text. It refuses one of numbers, unless the user has declared it text."""
+        if read_as.origin in ("guessed", "stored"):
+            texts = self.first_values(name)
+            word = stray_word(texts)
+            evidence = self.stray_words.get(name) or (word and f"'{word:.40}'") or misordered_numbers(texts)
+            if evidence:
+                raise DataError(
+                    f"Column {name} looks like numbers, but holds {evidence}, and would be put in order as text.\n"
+                    "Declare its type in `dtypes`, and list any word that means null in `null_values`; or declare it "
+                    "a string if that is what it is."
+                )
+        return TextOrder(name, is_declared=read_as.origin == "declared")
+
+    @cached_property
+    def _first_values(self) -> dict[tuple[str, ReadType], Column]:
+        return {}
+
+    def first_values(self, name: str) -> Column:
+        """Give the first values of a column, on the host. There are none if they cannot be read as it stands."""
+        wanted = name, self.read_type(name)
+        if wanted not in (known := self._first_values):
+            known[wanted] = pa.array([], arrow_type(wanted[1].dtype, self.schema[name].is_list))
+            with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
+                if partition := self.sample():
+                    batch = next(partition.batches(host_engine(), dict([wanted]), Findings()))
+                    known[wanted] = pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])
+        return known[wanted]
+
+    def first_numbers(self, name: str) -> list[float]:
+        """Give the distinct numbers among a column's first values."""
+        values = elements(self.first_values(name))
+        return pc.unique(values.drop_null()).to_pylist() if self.schema[name].dtype in NUMBERS else []
+
+    @abstractmethod
+    def cut(self, part_size: int) -> list[Partition]: ...
+
+    @abstractmethod
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse columns that cannot be read from every file."""
+
+    def stream(self, part_size: int) -> Iterator[Partition]:
+        """Partitions to read one after another in this process, with no scratch space."""
+        return iter(self.cut(part_size))
+
+    def sample(self) -> Partition | None:
+        """The first rows."""
+        return next(self.stream(SAMPLE_BYTES), None)
+
+    def learn(self, restart: Restart) -> list[str]:
+        """Take in what a task found, and return the warnings that it deserves."""
+        raise restart

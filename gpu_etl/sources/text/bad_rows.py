@@ -1,0 +1,75 @@
+"""Taking the bad rows out of a block of text.
+
+Whether a row is bad depends on that row and on its file's checked columns, and never on which columns a pass reads.
+So every pass sees the same rows.
+"""
+
+import codecs
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.cpu.text import count_lines, scan_rows
+from gpu_etl.engines.text_layout import Flaw, TextFault, TextLayout
+from gpu_etl.sources.text.blocks import flaw_in_words, parse_block
+from gpu_etl.sources.text.file import TextFile, Unsplittable
+
+WINDOW_BYTES = 1 << 13  # it is parsed again after each bad row, so it starts small and grows while all is well
+_BROKEN_QUOTES = Flaw.UNCLOSED_QUOTE, Flaw.TEXT_AFTER_QUOTE, Flaw.SWALLOWED_ROWS
+_BLANK = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
+
+
+class BadRow(NamedTuple):
+    line: int  # from 0, in its block
+    column: str | None
+    value: str | None
+    reason: str
+    text: str
+
+
+class _Flaw(NamedTuple):
+    offset: int
+    reason: str
+    column: str | None = None
+    value: str | None = None
+    kind: Flaw | None = None
+
+
+def sifted(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple[Any, list[BadRow]]:
+    """Bad rows become blank lines, where those are skipped. `is_cut` says that the block may end inside a row."""
+    if _first_flaw(data, file, layout) is None:
+        return data, []
+    text, kept, bad = bytes(data), [], []
+    start, size, lines = 0, WINDOW_BYTES, 0
+    while start < len(text):
+        stop = text.find(b"\n", start + size) + 1 or len(text)
+        flaw, size = _first_flaw(text[start:stop], file, layout), 2 * size
+        if flaw and flaw.kind == Flaw.UNCLOSED_QUOTE and stop < len(text):
+            continue
+        if flaw and flaw.kind == Flaw.UNCLOSED_QUOTE and is_cut:
+            raise Unsplittable
+        while flaw and (before := scan_rows(text[start : start + flaw.offset], layout.dialect)[1]):
+            stop, size = start + before, WINDOW_BYTES  # the rows before it may hide flaws that this one kept unseen
+            flaw = _first_flaw(text[start:stop], file, layout)
+        if flaw:
+            is_broken = flaw.kind in _BROKEN_QUOTES  # so where it ends is unknown
+            length = 0 if is_broken else scan_rows(text[start:stop], replace(layout.dialect, fields=1), 1)[1]
+            stop, size = start + length if length else text.index(b"\n", start) + 1, WINDOW_BYTES
+            row = text[start:stop].decode(errors="backslashreplace").rstrip("\r\n")
+            bad.append(BadRow(lines, flaw.column, flaw.value, flaw.reason, row))
+        kept.append(text[start:stop].translate(_BLANK) * (layout.dialect.fields > 1) if flaw else text[start:stop])
+        start, lines = stop, lines + count_lines(text[start:stop])
+    return b"".join(kept), bad
+
+
+def _first_flaw(data: Any, file: TextFile, layout: TextLayout) -> _Flaw | None:
+    try:
+        misfits = parse_block(host_engine(), data, file, layout).misfits
+        codecs.utf_8_decode(data, "strict", True)
+    except TextFault as fault:
+        return _Flaw(fault.offset, flaw_in_words(fault.flaw, file), kind=fault.flaw)
+    except UnicodeDecodeError as error:
+        return _Flaw(error.start, f"the row is not {file.recoding.encoding.upper()} (see `encoding`)")
+    if misfit := min(misfits, key=lambda misfit: misfit.offset, default=None):
+        return _Flaw(misfit.offset, f"the value is not {misfit.column.dtype}", misfit.column.name, misfit.text)
+    return None

@@ -1,0 +1,63 @@
+"""Reading text through its compression, which is told from a file's first bytes."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import abbreviate
+from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.location import SEEKING_BYTES
+
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ": "xz",
+    b"PK\x03\x04": "zip",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}
+_DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+
+
+def codec_of(file: InputFile) -> str | None:
+    head = file.head()
+    return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
+
+
+@contextmanager
+def inflated(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> Iterator[Any]:
+    """Give the file's bytes as a stream, inflated if it is compressed."""
+    with file.location.open(ahead=ahead) as raw:
+        if codec is None:
+            yield raw
+            return
+        try:
+            with _open_stream(file, raw, codec) as stream:
+                yield stream
+        except _DAMAGE as error:
+            raise DataError(f"{file.name} is damaged or cut short ({error}). Copy or download it again.") from None
+
+
+def _open_stream(file: InputFile, raw: Any, codec: str) -> Any:
+    if codec == "zip":
+        return _open_only_member(file, zipfile.ZipFile(raw))
+    return lzma.LZMAFile(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
+
+
+def _open_only_member(file: InputFile, archive: zipfile.ZipFile) -> Any:
+    if not {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist()):
+        raise DataError(f"{file.name} is a spreadsheet, which gpu-etl does not read. Save it as CSV.")
+    names = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]  # macOS adds those
+    if len(names) != 1:
+        raise DataError(
+            f"{file.name} is a zip archive of {len(names)} files ({abbreviate(names)}). Unpack it, and name the data."
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # it has a password, or a method that Python lacks
+        raise DataError(f"{file.name} cannot be unpacked ({error}). Unpack it with another tool.") from None

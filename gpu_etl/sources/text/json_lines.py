@@ -1,0 +1,145 @@
+"""JSON Lines, parsed to the same result as a block of delimited text.
+
+Arrow reads a block whose values all have their columns' types. Any other goes through Python's parser, which keeps
+each number as it was written.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from gpu_etl.core.dtypes import FLOATS, INTEGERS
+from gpu_etl.engines import host_engine, times
+from gpu_etl.engines.arrow_types import arrow_type, elements, normalize, row_of_element, with_elements
+from gpu_etl.engines.cpu.text import scan_rows
+from gpu_etl.engines.steps import Cast, StepFault
+from gpu_etl.engines.text_layout import Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
+
+NESTED = "nested JSON"
+
+
+class _Whole(str):
+    pass
+
+
+class _Real(str):
+    pass
+
+
+_DECODER = json.JSONDecoder(parse_int=_Whole, parse_float=_Real, parse_constant=_Real)
+_GUESSED = {"int64": (_Whole,), "uint64": (_Whole,), "float64": (_Whole, _Real), "bool": (bool,)}
+
+
+def _objects(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
+    """Each line that is not blank, by its offset. None stands for one that is no object."""
+    offset = 0
+    for line in bytes(data).split(b"\n"):
+        if line.strip(b" \r"):
+            try:
+                found = _DECODER.decode(line.decode())
+            except (ValueError, RecursionError):
+                found = None
+            yield offset, found if isinstance(found, dict) else None
+        offset += len(line) + 1
+
+
+def shapes_in(data: Any) -> dict[str, set[str]]:
+    """For each key, whether it holds "values", "lists" of them, or NESTED ones."""
+    shapes: dict[str, set[str]] = {}
+    for _, row in _objects(data):
+        for name, value in (row or {}).items():
+            is_nested = any(isinstance(item, list | dict) for item in (value if isinstance(value, list) else [value]))
+            shape = NESTED if is_nested else "lists" if isinstance(value, list) else "values"
+            shapes.setdefault(name, set()).update([] if value is None else [shape])
+    return shapes
+
+
+def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
+    """Tell quickly whether a block may have a key that is new, or the first value of one that was always null."""
+    options = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    try:
+        schema = pa.json.read_json(pa.BufferReader(pa.py_buffer(data)), options).schema
+    except pa.ArrowException:
+        return True
+    return any(own.name not in shapes or (own.type != pa.null() and not shapes[own.name]) for own in schema)
+
+
+def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText:
+    with suppress(pa.ArrowException, StepFault):
+        if parsed := _by_arrow(data, layout, lists):
+            return parsed
+    rows = []
+    for offset, row in _objects(data):
+        if row is None:
+            raise TextFault(Flaw.NOT_JSON, offset)
+        rows.append((offset, row))
+    frame, misfits = {}, []
+    for column in layout.columns:
+        values = [row.get(column.name) for _, row in rows]
+        if isinstance(found := _column(column, values, column.name in lists), int):
+            shown = value if isinstance(value := values[found], str) else json.dumps(value)
+            misfits.append(Misfit(column, rows[found][0], shown[:200].encode(errors="backslashreplace").decode()))
+        else:
+            frame[column.name] = found
+    return ParsedText(frame, len(rows), 0, -1, tuple(misfits))
+
+
+def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText | None:
+    def stored(dtype: str) -> str:
+        return dtype if dtype in (*INTEGERS, "bool") else "float64" if dtype in FLOATS else "string"
+
+    if any(column.null_values is not None or column.time_format for column in layout.columns):
+        return None
+    fields = [(column.name, arrow_type(stored(column.dtype), column.name in lists)) for column in layout.columns]
+    table = pa.json.read_json(
+        pa.BufferReader(pa.py_buffer(data)),
+        pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa.json.ParseOptions(pa.schema(fields or [("\0", pa.null())]), unexpected_field_behavior="ignore"),
+    )
+    table.validate(full=True)
+    frame = {column.name: normalize(table[column.name]) for column in layout.columns}
+    reals = [elements(frame[column.name]) for column in layout.columns if column.dtype in FLOATS]
+    if len(table) != scan_rows(data, layout.dialect)[0] or any(
+        (pc.max(pc.abs(r)).as_py() or 0) >= 2**53 for r in reals
+    ):
+        return None
+    for column in layout.columns:
+        frame[column.name] = host_engine().apply_steps(frame[column.name], stored(column.dtype), [Cast(column.dtype)])[
+            0
+        ]
+    return ParsedText(frame, len(table), 0, -1, ())
+
+
+def _column(column: TextColumn, values: list[Any], is_list: bool) -> pa.Array | int:
+    """Or the first row that does not fit."""
+    kinds = _GUESSED.get(column.dtype) if column.guessed else None
+
+    def text(value: Any) -> str | None:
+        if value is None or value in (column.null_values or ()):
+            return None
+        is_rounded = column.guessed and column.dtype in FLOATS and type(value) is _Whole and abs(int(value)) > 2**53
+        if isinstance(value, list | dict) or (kinds and type(value) not in kinds) or is_rounded:
+            raise ValueError
+        return str(value).lower() if isinstance(value, bool) else str(value).encode().decode()
+
+    texts: list[Any] = []
+    with suppress(ValueError):
+        for value in values:
+            if is_list and not isinstance(value, list | None):
+                break
+            texts.append(list(map(text, value)) if is_list and value is not None else text(value))
+    array = pa.array(texts, arrow_type("string", is_list))
+    if column.time_format and len(texts) == len(values):
+        parsed, element = times.from_pattern(elements(array), column.time_format, column.dtype)
+        return row_of_element(array, element) if parsed is None else with_elements(array, parsed)
+    casts = [Cast("float64"), Cast("float32")] if column.dtype == "float32" else [Cast(column.dtype)]
+    try:
+        converted = host_engine().apply_steps(array, "string", casts)[0]
+    except StepFault as fault:
+        return fault.row
+    return converted if len(texts) == len(values) else len(texts)

@@ -1,0 +1,252 @@
+"""Partitions of text: ranges of a plain file, and chunks of one that has to be read from its start."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import counted
+from gpu_etl.engines.base import Engine
+from gpu_etl.engines.cpu.text import count_lines, scan_rows
+from gpu_etl.engines.text_layout import Flaw, Misfit, TextFault, TextLayout
+from gpu_etl.sources.folder_columns import FilePartition
+from gpu_etl.sources.partition import Batch, ReadType, Widen, misfit_error
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.text.bad_rows import BadRow, sifted
+from gpu_etl.sources.text.blocks import can_widen, flaw_in_words, guess_types, has_unclear_mark, layout_of, parse_block
+from gpu_etl.sources.text.file import TextFile, Unsplittable
+from gpu_etl.sources.text.number_marks import unclear_mark
+from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.scratch import Scratch
+
+CHUNK_CODEC = "lz4"
+_NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
+_QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
+_ADVICE = {
+    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep`, `decimal` and `skip_rows`.",
+    Flaw.NOT_JSON: "Correct the line.",
+    Flaw.TEXT_AFTER_QUOTE: f"{_NO_QUOTES} If a backslash escapes them, set `escape` to it.",
+    Flaw.SWALLOWED_ROWS: "Set `quote` to null if quotes mean nothing in this file, or to '\"' if this is one value.",
+    Flaw.HEADER_AGAIN: "Remove that line, or give the files that were joined as they were.",
+}
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    file: TextFile
+    offset: int
+    topic = "short rows"
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.file.input.index, self.offset
+
+    def message(self, count: int) -> str:
+        return (
+            f"{counted(count, 'row')} had fewer than {self.file.dialect.fields} fields, and the rest were read as "
+            f"null. The first is {self.file.input.name}, line {self.file.before(self.offset)[1] + 1:,}."
+        )
+
+
+@dataclass(frozen=True)
+class _EmptyRows:
+    name: str
+    index: int
+    topic = "empty rows"
+
+    @property
+    def position(self) -> tuple[int]:
+        return (self.index,)
+
+    def message(self, count: int) -> str:
+        return (
+            f"Skipped {counted(count, 'row')} of nothing but separators, the first in {self.name}. "
+            "`keep_empty_rows: true` reads them as nulls."
+        )
+
+
+@dataclass
+class TextPartition(FilePartition):
+    """The lines that start between two positions of a plain file."""
+
+    file: TextFile
+    options: ReadOptions
+    start: int
+    stop: int
+
+    def load(self) -> tuple[int, Any]:
+        """The position of the first row, and the text."""
+        self.file.input.check_unchanged()
+        return self.file.read_range(self.start, self.stop)
+
+    @property
+    def input(self) -> InputFile:
+        return self.file.input
+
+    def has(self, name: str) -> bool:
+        return name in self.file.names
+
+    @property
+    def piece(self) -> Hashable:
+        return self.file, repr(self.options.identity()), self.start, self.stop
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether it ends at a newline that may lie inside a row."""
+        return type(self) is TextPartition and self.stop < self.file.input.size
+
+    def sifted(self, data: Any) -> tuple[Any, list[BadRow]]:
+        if self.file.checked is None:
+            return data, []
+        return sifted(data, self.file, self.layout(dict(self.file.checked)), self._is_cut)
+
+    def clean(self) -> tuple[int, Any]:
+        """As `load`, without the rows that are set aside."""
+        position, data = self.load()
+        return position, self.sifted(data)[0]
+
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        yield self._parse(engine, columns, findings)
+
+    def _parse(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Batch:
+        (position, data), layout = self.clean(), self.layout(columns)
+        try:
+            parsed = parse_block(engine, data, self.file, layout)
+        except TextFault as fault:
+            raise self.malformed(fault, position, data) from None
+        if parsed.misfits:
+            raise self._misfit(sorted(parsed.misfits, key=lambda misfit: misfit.offset), columns, position, data)
+        findings.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
+        separator = self.file.dialect.separator.encode()
+        if self.file.dialect.filler == separator[0] and parsed.rows < (parsed.lines or count_lines(data)):
+            empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))
+            findings.add(_EmptyRows(self.file.input.name, self.file_index), sum(1 for _ in empty.finditer(data)))
+        return Batch(parsed.frame, parsed.rows)
+
+    def _misfit(self, misfits: list[Misfit], columns: Mapping[str, ReadType], position: int, data: Any) -> Exception:
+        lines = self.file.before(position)[1]
+
+        def place(misfit: Misfit) -> str:
+            return f"{self.file.input.name}, line {lines + count_lines(data[: misfit.offset]) + 1:,}"
+
+        for misfit in (misfit for misfit in misfits if has_unclear_mark(self.file, misfit)):
+            return unclear_mark(misfit.column.name, misfit.text, place(misfit))
+        for misfit in (misfit for misfit in misfits if not can_widen(misfit.column)):
+            name = misfit.column.name
+            if self.file.is_json and (name in self.file.lists or misfit.text[:1] in "[{"):
+                kind = f"a list of {columns[name].dtype}" if name in self.file.lists else "one value"
+                return DataError(f"Column {name} holds {misfit.text} ({place(misfit)}), and not {kind}.\n{_QUARANTINE}")
+            error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit), self.file.recoding.encoding)
+            has_marks = misfit.column.dtype in NUMBERS and re.fullmatch(r"-?\d+([,.' ]\d+)+", misfit.text)
+            advice = " For other marks, set `decimal` and `thousands`." if has_marks else ""
+            return DataError(f"{error}{advice} {_QUARANTINE}")
+        wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in misfits)), position, data)
+        return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in misfits})
+
+    def guessed(self, layout: TextLayout, position: int, data: Any) -> dict[str, str]:
+        try:
+            return guess_types(data, self.file, layout)
+        except TextFault as fault:  # a JSON value is checked only once it is read
+            raise self.malformed(fault, position, data) from None
+
+    def layout(self, columns: Mapping[str, ReadType]) -> TextLayout:
+        return layout_of(self.file, self.options, columns)
+
+    def malformed(self, fault: TextFault, position: int, data: Any) -> Exception:
+        if fault.flaw == Flaw.UNCLOSED_QUOTE and self._is_cut:
+            return Unsplittable()
+        line = self.file.before(position)[1] + count_lines(data[: fault.offset]) + 1
+        text = bytes(data[fault.offset : fault.offset + 120]).decode(errors="replace").partition("\n")[0].rstrip()
+        return DataError(
+            f"{self.file.input.name}, line {line:,}: {flaw_in_words(fault.flaw, self.file)} ({text!r}).\n"
+            f"{_ADVICE.get(fault.flaw, _NO_QUOTES)} {_QUARANTINE}"
+        )
+
+    def place(self, row: int) -> str:
+        position, data = self.clean()
+        rows, lines = self.file.before(position)
+        line = lines + count_lines(data[: scan_rows(data, self.file.dialect, row)[1]]) + 1
+        if self.options.on_bad_rows == "quarantine":
+            return f"{self.file.input.name}, line {line:,}"
+        number = rows + row + 1
+        return f"{self.file.input.name}, row {number:,}" + (f", line {line:,}" if line != number else "")
+
+
+@dataclass
+class HeldText(TextPartition):
+    """A block that has already been read."""
+
+    data: Any = field(repr=False)
+
+    def load(self) -> tuple[int, Any]:
+        return self.start, self.data
+
+
+class TextChunk(NamedTuple):
+    location: Location
+    start: int
+    stop: int
+    rows: int
+    first_row: int
+
+
+@dataclass
+class StagedText(TextPartition):
+    """A block kept in scratch space."""
+
+    chunk: Location
+    scratch: Scratch  # holding it keeps the chunk on disk
+
+    def load(self) -> tuple[int, Any]:
+        return self.start, memoryview(pa.decompress(self.chunk.read(), self.stop - self.start, CHUNK_CODEC)).cast("B")
+
+
+@dataclass
+class WholeText(TextPartition):
+    """A file that can only be read from its start. A large one is staged, so that many tasks can share it."""
+
+    part_size: int
+
+    @property
+    def piece(self) -> None:
+        return None
+
+    def held(self) -> Iterator[HeldText]:
+        self.file.input.check_unchanged()
+        first_row = 0
+        for start, data, rows in self.file.blocks(self.part_size):
+            keys = {"file_index": self.file_index, "weight": len(data), **self._counted(rows, first_row)}
+            yield HeldText(self.file, self.options, start, start + len(data), data, **keys)
+            first_row += rows
+
+    def _counted(self, rows: int, first_row: int) -> dict[str, Any]:
+        """Some of them may yet be set aside."""
+        return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
+
+    def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
+        for held in self.held():
+            with (location := scratch.new_file("text")).open("wb") as file:
+                file.write(memoryview(pa.compress(held.data, CHUNK_CODEC)))
+            yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
+
+    def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
+        location, start, stop, rows, first_row = chunk
+        keys = {"file_index": self.file_index, "weight": stop - start, **self._counted(rows, first_row)}
+        return StagedText(self.file, self.options, start, stop, location, scratch, **keys)
+
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+        for held in self.held():
+            yield from held.own_batches(engine, columns, findings)
+
+    def place(self, row: int) -> str:
+        for held in self.held():
+            if row < (rows := scan_rows(held.clean()[1], self.file.dialect)[0]):
+                return held.place(row)
+            row -= rows
+        return self.file.input.name

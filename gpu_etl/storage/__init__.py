@@ -1,0 +1,1 @@
+"""Locations on any store, scratch space, commits and manifests."""

@@ -1,0 +1,66 @@
+"""What `inspect` finds in .npy and .npz files, whoever wrote them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpu_etl.core.names import counted
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.storage.arrays import Streamed, array_keys, read_array
+from gpu_etl.storage.location import Location
+
+MOST_COLUMNS = 1000  # a wider array is taken as a whole
+
+
+def survey_arrays(file: Location) -> list[dict[str, Any]]:
+    found = []
+    for key in array_keys(file):
+        with read_array(file, key) as (array, is_fortran):
+            described = {"key": key, "shape": list(array.shape), "dtype": str(array.dtype)}
+            is_numbers = array.dtype.kind in "biuf" and all(array.shape)  # objects would need unpickling
+            found.append(described | (_figures(array, is_fortran) if is_numbers else {"problems": []}))
+    return found
+
+
+def _figures(array: Streamed, is_fortran: bool) -> dict[str, Any]:
+    width = array.shape[1] if len(array.shape) == 2 and array.shape[1] <= MOST_COLUMNS else 1
+    lowest, highest, whole = [math.inf] * width, [-math.inf] * width, True
+    bad: dict[int, tuple[int, int, float]] = {}  # by column: how many, and the first one's row and value
+    for column, row, values in _columns(array, is_fortran, width):
+        if not (finite := np.isfinite(values)).all():
+            count, *first = bad.get(column, (0, row + int(finite.argmin()), float(values[finite.argmin()])))
+            bad[column], values = (count + int((~finite).sum()), int(first[0]), first[1]), values[finite]
+        if len(values):
+            lowest[column], highest[column] = (
+                min(lowest[column], values.min().item()),
+                max(highest[column], values.max().item()),
+            )
+            whole = whole and (values.dtype.kind != "f" or bool((values == np.floor(values)).all()))
+    could_be_ids = whole and not bad and min(lowest) >= 0
+    return {
+        "min": [value if math.isfinite(value) else None for value in lowest],
+        "max": [value if math.isfinite(value) else None for value in highest],
+        "table_sizes": [int(value) + 1 for value in highest] if could_be_ids else None,
+        "problems": [
+            f"column {column} has {counted(count, 'non-finite value')}; the first is {value} at row {row:,}"
+            for column, (count, row, value) in sorted(bad.items())
+        ],
+    }
+
+
+def _columns(array: Streamed, is_fortran: bool, width: int) -> Iterator[tuple[int, int, Array]]:
+    """Runs of one column's values, each with its first row. Both count from 0."""
+    start, rows = 0, math.prod(array.shape) // width
+    for block in array.blocks:
+        if is_fortran:
+            while len(block):
+                column, row = divmod(start, rows)
+                run, block = block[: rows - row], block[rows - row :]
+                yield column, row, run
+                start += len(run)
+        else:
+            block = block.reshape(-1, width)
+            yield from ((column, start, block[:, column]) for column in range(width))
+            start += len(block)

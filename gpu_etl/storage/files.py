@@ -1,0 +1,204 @@
+"""Finding the files that paths, globs and folders name, and telling their format from their first bytes."""
+
+import glob
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from urllib.parse import unquote
+
+from gpu_etl.core.errors import DataError, InputNotReady, OutputError
+from gpu_etl.core.names import natural_key
+from gpu_etl.core.redaction import redacted
+from gpu_etl.storage.commit import (
+    JOURNAL,
+    MANIFEST,
+    REPORT,
+    REPORT_PAGE,
+    WORKFLOW,
+    is_own_marker,
+    owned_files,
+    read_marker,
+    refuse_unfinished,
+)
+from gpu_etl.storage.location import Location, at_once
+from gpu_etl.storage.scratch import SCRATCH_FOLDER
+from gpu_etl.storage.stores import FileState, is_web
+from gpu_etl.storage.table_formats import refuse_tables
+
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+ARROW_STREAM = b"\xff" * 4
+MERLIN_SCHEMA = "schema.pbtxt"  # it lies beside the data
+_FOREIGN = {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"7z\xbc\xaf": "a 7z archive", b"Obj\x01": "Avro"}
+
+
+@dataclass(frozen=True)
+class InputFile:
+    location: Location
+    index: int  # the first half of its rows' keys
+    name: str  # for messages: its path from the folder that all the dataset's files share
+    size: int
+    version: str  # changes when the file does
+    searched: Location  # the folder in which it was found, or the file itself if it was named
+
+    @cached_property
+    def labels(self) -> list[tuple[str, str | None]]:
+        """The columns in the names of the folders between those two."""
+        folders = self.location.path[len(self.searched.path) :].split("/")[:-1]
+        if is_web(self.location.fs):  # a URL escapes the name, which has Hive's own escapes in it
+            folders = [unquote(folder) for folder in folders]
+        pairs = [map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]]
+        return [(name, None if value == HIVE_NULL else value) for name, value in pairs]
+
+    def head(self) -> bytes:
+        with self.location.open() as file:
+            return file.read(8)
+
+    def check_unchanged(self) -> None:
+        if self.difference():
+            raise DataError(f"{self.name} has changed or gone since the dataset was opened. Start again.")
+
+    def difference(self) -> str | None:
+        """How the file differs here and now. Times go by whole seconds, since a node's copy may keep no more."""
+        try:
+            size, version = self.location.state(FileState(self.size, self.version))
+        except (FileNotFoundError, NotADirectoryError):
+            return "is not there."
+        if size != self.size:
+            return f"has {size:,} bytes there, and {self.size:,} here."
+        is_same = version.partition(".")[0] == self.version.partition(".")[0]
+        return None if is_same else "has another modification time there. Copy it with its times, as rsync -a does."
+
+
+def list_files(
+    locations: Sequence[Location], output: Location | None = None, marker: str | None = None
+) -> list[InputFile]:
+    """A list is taken as given, and the files of each glob or folder in natural order.
+
+    A search passes over the files that gpu-etl wrote in a job's `output`. Each file needs any `marker` in its folder,
+    or in one above it that was searched.
+    """
+    found = [match for location in locations for match in _matches(location, output)]
+    for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found) if marker else ():
+        place = folder
+        while not (place / str(marker)).exists():
+            if place == searched or not searched.holds(place):
+                raise InputNotReady(
+                    f"{folder} has no {marker}, so it may not be complete yet. Run the job again once it is."
+                )
+            place = place.parent
+    skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found]).rfind("/") + 1
+    states = at_once(Location.state, [file for file, _ in found], locations[0])
+    return [
+        InputFile(file, index, redacted(file.path[skip:]), *state, searched)
+        for index, ((file, searched), state) in enumerate(zip(found, states, strict=True))
+    ]
+
+
+def refuse_changed(files: Sequence[InputFile]) -> None:
+    states = at_once(Location.state, [file.location for file in files], files[0].location)
+    for file, state in zip(files, states, strict=True):
+        if state != (file.size, file.version):
+            raise DataError(f"{file.name} changed while the job ran, so nothing was committed. Run it again.")
+
+
+def refuse_reading_back(files: Sequence[InputFile], output: Location) -> None:
+    output = output.real()
+    for file in files:
+        if output.holds(file.location.parent.real()) and not output.holds(file.searched.real()):
+            raise OutputError(
+                f"The dataset took in {file.name}, which lies in the output folder, so rows would be doubled. "
+                f"Write outside {file.searched}, or name the input with a pattern that leaves the output out."
+            )
+
+
+def _refuse_output_among_input(files: Sequence[Location], searched: Location) -> None:
+    """Stop if one search has found an output of ours and other files too. It was most likely made from them."""
+    folders = {file.parent for file in files}
+    with_parts = dict.fromkeys(file.parent for file in files if file.name.startswith("part-"))
+    candidates = [folder for folder in with_parts if not folder.holds(searched)]
+    manifests = at_once(lambda folder: read_marker(folder / MANIFEST), candidates, searched)
+    outputs = [folder for folder, manifest in zip(candidates, manifests, strict=True) if manifest]
+    if 0 < len(outputs) < len(folders):
+        raise DataError(
+            f"{outputs[0]} is an output of gpu-etl, and lies among other files in {searched}, so rows may be doubled. "
+            "Name the input with a pattern that leaves it out. To read it too, add its folder to a list of paths."
+        )
+
+
+def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
+    fs, path, fixed = location.fs, location.path, location
+    fs.invalidate_cache()
+    without_query = path.partition("?")[0] if is_web(fs) else path
+    if not glob.has_magic(without_query):
+        location.size()  # it raises a refusal, which the questions below would take for a "no"
+    if fs.isfile(path):
+        return [(location, location)]
+    while glob.has_magic(fixed.path) and not fixed.is_folder():
+        fixed = fixed.parent
+    paths = []
+    if location.is_folder():
+        refuse_unfinished(location)
+        paths = _walk(location)
+    elif pattern := path[len(fixed.path) :]:
+        for match in fs.glob(glob.escape(fixed.path) + pattern):
+            if _is_hidden(pattern) or not _is_hidden(match[len(fixed.path) :]):
+                paths += _walk(replace(location, path=match))
+    if output and paths and (written := _written_in(output.real(), fixed.real())):
+        paths = [path for path in paths if replace(location, path=path).real().path not in written]
+    if not paths:
+        raise InputNotReady(f"No file matches {location}. Check the path, or run the job again once the data is there.")
+    files = [replace(location, path=path) for path in sorted(set(paths), key=natural_key)]
+    at_once(refuse_unfinished, {file.parent for file in files}, location)
+    refuse_tables(files)
+    _refuse_output_among_input(files, fixed)
+    return [(file, fixed) for file in files]
+
+
+def _written_in(output: Location, searched: Location) -> set[str]:
+    """By the markers of the output and of its folders. A search that starts in one of those is meant for its files."""
+    inner = [
+        output / name for name, entry in output.listing().items() if entry["type"] != "file" or entry.get("islink")
+    ]
+    folders = [output, *(folder for folder in map(Location.real, inner) if not folder.holds(searched))]
+    markers = [folder / name for folder in folders for name in (MANIFEST, WORKFLOW, JOURNAL)]
+    written = {
+        (marker.parent / name).path
+        for marker, names in zip(markers, at_once(owned_files, markers, output), strict=True)
+        if names or is_own_marker(marker)
+        for name in (marker.name, *names)
+    }
+    if is_own_marker(output / REPORT):
+        written |= {(output / name).path for name in (REPORT, REPORT_PAGE)}
+    return written
+
+
+def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
+    if not (location.is_folder() if is_folder is None else is_folder):
+        return [location.path]
+    kinds, listing = {"file": False, "directory": True}, location.listing()
+    beside = {MERLIN_SCHEMA}
+    if MANIFEST in listing:  # a workflow may have been saved among its output
+        beside |= {n for n, e in listing.items() if e["type"] == "directory" and read_marker(location / n / WORKFLOW)}
+    return [
+        path
+        for name, entry in listing.items()
+        if not _is_hidden(name) and name not in beside
+        for path in _walk(location / name, None if entry.get("islink") else kinds.get(entry["type"]))
+    ]
+
+
+def _is_hidden(relative: str) -> bool:
+    """Manifests, markers and checksum files, which Spark and pandas skip too; and scratch space."""
+    return any(part.startswith(("_", ".")) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
+
+
+def format_of(file: InputFile) -> str:
+    head = file.head()
+    for magic, what in _FOREIGN.items():
+        if head.startswith(magic):
+            raise DataError(f"{file.name} is {what}, which gpu-etl does not read. Save it as Parquet or CSV.")
+    is_binary = any(byte < 32 and byte not in b"\t\r\n" for byte in head) or not head.isascii()  # so it is no header
+    magics = {b"PAR1": "parquet", b"ARROW1": "arrow", ARROW_STREAM: "arrow", b"ORC": "orc"}
+    kind = next((kind for magic, kind in magics.items() if head.startswith(magic)), "text")
+    return kind if is_binary or (kind == "orc" and b"ORC" in file.location.read(max(3, file.size - 4))) else "text"

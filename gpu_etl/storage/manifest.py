@@ -1,0 +1,103 @@
+"""The manifest of an output folder. docs/formats.md describes it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import Schema, schema_from_json, schema_to_json
+from gpu_etl.engines.digest import Digest
+from gpu_etl.storage.commit import MANIFEST, listed_files, read_marker
+from gpu_etl.storage.location import Location, unless_refused
+from gpu_etl.storage.part_writer import Part
+from gpu_etl.version import __version__
+
+if TYPE_CHECKING:
+    from gpu_etl.storage.files import InputFile
+
+FORMAT = "gpu-etl manifest"
+FORMAT_VERSION = 1
+EXPORT_FORMAT = "gpu-etl export"
+EXPORT_VERSION = 1
+
+
+def header(kind: str, version: int) -> dict[str, Any]:
+    return {"format": kind, "format_version": version, "written_by": f"gpu-etl {__version__}"}
+
+
+def build_manifest(schema: Schema, parts: Sequence[Part], details: Mapping[str, Any]) -> dict[str, Any]:
+    digits = max(5, len(str(len(parts) - 1)))  # so that the names also sort as text
+    return {
+        **header(FORMAT, FORMAT_VERSION),
+        **sum((part.digest for part in parts), Digest()).to_json(),
+        **details,
+        "table_sizes": schema.table_sizes,
+        "schema": schema_to_json(schema),
+        "files": [part.to_json(f"part-{n:0{digits}d}.parquet") for n, part in enumerate(parts)],
+    }
+
+
+def read_document(file: Location, kind: str, newest: int) -> dict[str, Any]:
+    """A manifest or a saved workflow, in a format version that this release knows."""
+    document = file.read_json()
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise DataError(f"{file} is not a {kind}.")
+    with damage_in(file):
+        if document["format_version"] > newest:
+            raise DataError(
+                f"{file} has format version {document['format_version']}, and this gpu-etl ({__version__}) reads up "
+                f"to {newest}. Upgrade gpu-etl."
+            )
+    listed_files(document, file)
+    return document
+
+
+@contextmanager
+def damage_in(file: Location) -> Iterator[None]:
+    """Report a document that lacks what its format promises."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise DataError(f"{file} is damaged ({type(error).__name__}: {error}). Restore it from a copy.") from error
+
+
+def read_manifest(folder: Location) -> tuple[dict[str, Any], Schema]:
+    document = read_document(folder / MANIFEST, FORMAT, FORMAT_VERSION)
+    with damage_in(folder / MANIFEST):
+        return document, schema_from_json(document["schema"])
+
+
+def read_export(folder: Location) -> tuple[dict[str, Any], Schema] | None:
+    """The manifest of a trainer's format, if the folder has one."""
+    if (read_marker(folder / MANIFEST) or {}).get("format") != EXPORT_FORMAT:
+        return None
+    document = read_document(folder / MANIFEST, EXPORT_FORMAT, EXPORT_VERSION)
+    with damage_in(folder / MANIFEST):
+        return document, schema_from_json(document["schema"])
+
+
+def _has_manifest(folder: Location) -> bool:
+    with unless_refused():  # the reader may have been given the files alone, as by signed URLs
+        return (read_marker(folder / MANIFEST) or {}).get("format") == FORMAT
+    return False
+
+
+def _export_above(folder: Location) -> tuple[dict[str, Any], Schema] | None:
+    with unless_refused():  # the reader may have been given this folder alone
+        return read_export(folder.parent)
+    return None
+
+
+def schema_beside(files: Sequence["InputFile"]) -> Schema:
+    """The tags and table sizes of files that all belong to one of our outputs."""
+    folder = files[0].location.parent
+    if any(file.location.parent != folder for file in files):
+        return Schema()
+    if _has_manifest(folder):
+        (document, schema), prefix = read_manifest(folder), ""
+    elif folder.name in ("train", "val", "valid", "test") and (found := _export_above(folder)):
+        (document, schema), prefix = found, f"{folder.name}/"
+    else:
+        return Schema()
+    listed = set(listed_files(document, folder))
+    return schema if all(prefix + file.location.name in listed for file in files) else Schema()

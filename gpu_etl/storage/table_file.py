@@ -1,0 +1,92 @@
+"""A chunk of a fitted table as a Parquet file, in the form that a saved workflow keeps."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.schema import ColumnSchema, Schema
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.arrow_types import column_schema, normalize
+from gpu_etl.engines.base import Frame, frame_rows
+from gpu_etl.engines.cpu.parquet import IS_NARROW, NARROW_RANGE
+from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk
+from gpu_etl.storage.location import Location
+from gpu_etl.storage.part_writer import PartWriter, staged_name
+
+WHOLE_BYTES = 64_000_000  # a larger file is streamed twice: for its checksum, and for its rows
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """Its checksum is checked whenever it is read: other ids in its place would go unnoticed."""
+
+    location: Location
+    rows: int
+    size: int
+    sha256: str
+    text_bytes: int = 0
+
+    def frames(self, rows: int) -> Iterator[Frame]:
+        with self._opened() as parquet:
+            batches = parquet.iter_batches(rows, use_threads=False) if self.rows else [parquet.read()]
+            for batch in batches:
+                yield {name: normalize(batch[name]) for name in batch.column_names}
+
+    def measured(self) -> "TableFile":
+        """With `text_bytes`, which a saved workflow does not list."""
+        with self._opened() as parquet:
+            metadata = parquet.metadata
+        values = [metadata.row_group(n).column(0) for n in range(metadata.num_row_groups)]
+        return replace(
+            self, text_bytes=sum(v.total_uncompressed_size for v in values if v.physical_type == "BYTE_ARRAY")
+        )
+
+    def to_json(self, name: str) -> dict[str, Any]:
+        return {"path": name, "rows": self.rows, "bytes": self.size, "sha256": self.sha256}
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        data = self.location.read() if self.size <= WHOLE_BYTES else None
+        if self.sha256 != (self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()):
+            raise DataError(
+                f"{self.location} is not the file that was saved: its checksum differs. Restore it from a copy."
+            )
+        with self.location.open() if data is None else pa.BufferReader(data) as file:
+            yield pq.ParquetFile(file, binary_type=pa.large_binary(), pre_buffer=False)
+
+
+def held_chunk(frame: Frame) -> HeldChunk:
+    frame = moved(frame, host_engine())
+    is_text = "value" in frame and column_schema("", frame["value"].type).dtype == "string"
+    return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
+
+
+def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
+    """Describe a column for the writer. Ids and counts mostly lie close together, and then pack to almost nothing."""
+    column = column_schema(name, arrays[0].type)
+    if not pa.types.is_integer(arrays[0].type):
+        return column
+    extremes = [value for array in arrays for value in pc.min_max(array).as_py().values() if value is not None]
+    is_narrow = bool(extremes) and max(extremes) - min(extremes) < NARROW_RANGE
+    return replace(column, properties={IS_NARROW: is_narrow})
+
+
+def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
+    """A file is copied as it is, so that saving a workflow over its own folder leaves it readable."""
+    if isinstance(chunk, TableFile):
+        chunk.location.copy_to(copy := folder / staged_name())
+        return replace(chunk, location=copy).measured()
+    frames = list(chunk.frames(BATCH_ROWS))
+    schema = Schema(_described(name, [frame[name] for frame in frames]) for name in frames[0])
+    with PartWriter(host_engine(), folder, schema) as writer:
+        for frame in filter(frame_rows, frames):
+            writer.write({name: normalize(column) for name, column in frame.items()})
+        part = writer.finish()
+    return TableFile(part.staged, chunk.rows, part.size, part.sha256, chunk.text_bytes)

@@ -1,0 +1,1 @@
+"""The commands that run no job: init, inspect, verify, doctor and selftest."""

@@ -1,0 +1,164 @@
+"""The text of the file."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from gpu_etl.config.json_schema import SCHEMA_FILE
+from gpu_etl.core.dtypes import is_supported
+from gpu_etl.core.errors import DataError, OutputError
+from gpu_etl.core.names import abbreviate, counted, expand, folded, range_size
+from gpu_etl.core.reporting import warn
+from gpu_etl.core.schema import type_label
+from gpu_etl.execution.sinks.frames import head
+from gpu_etl.ops.graph import as_node
+from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.view import View
+from gpu_etl.sources.opening import open_source
+from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.source import Source
+from gpu_etl.sources.text.source import TextSource
+from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.tools.init.layouts import DENSE, known_layout
+from gpu_etl.tools.init.roles import Role, roles
+
+SAMPLE_VALUES = 2_000_000
+_IDS = "categorify: {dtype: int32}"
+_SCALED = "normalize: {out_dtype: float32}"
+_PARTS = "date_parts: {parts: [month, weekday, hour]%s}"
+# For each role: its comment, its operators and its tags.
+_BRANCHES: dict[Role, tuple[str, Sequence[str], str]] = {
+    Role.ID: ("Ids: each value gets a number. freq_threshold or max_size makes the tables smaller.", [_IDS], ""),
+    Role.JOINED_IDS: ("Lists of ids, between bars.", ['split: "|"', _IDS], ""),
+    Role.NUMBER: ("Numbers: scaled, with nulls at the mean. Move any that are ids.", [_SCALED, "fill_missing"], ""),
+    Role.COUNT: (
+        "Counts with a long tail: ln(x + 1), scaled. Nulls and negative values count as 0.",
+        ["fill_missing", "clip: {min_value: 0}", "log", _SCALED],
+        "",
+    ),
+    Role.WITH_INFINITIES: (
+        "Numbers with infinities, which count as nulls.",
+        ['normalize: {out_dtype: float32, on_nonfinite: "null"}', "fill_missing"],
+        "",
+    ),
+    Role.TIME: ("Times: their parts, as ids.", [_PARTS % "", _IDS], ""),
+    Role.MILLISECONDS: ("Times in milliseconds: their parts, as ids.", [_PARTS % ", unit: ms", _IDS], ""),
+    Role.VECTOR: ("Lists of numbers, as they are.", [], "continuous"),
+    Role.BINARY_LABEL: ("The likely label.", [], "target, binary_classification"),
+    Role.NUMBER_LABEL: ("The likely label.", [], "target, regression"),
+    Role.CLASS_LABEL: ("The likely label, as ids.", [_IDS], "target, classification"),
+}
+_LEFT_OUT = {
+    Role.ROW_NUMBER: "it differs in every row",
+    Role.FREE_TEXT: "it looks like free text",
+    Role.EMPTY: "the sample has only nulls",
+    Role.UNREADABLE: "gpu-etl cannot read its type, or take its name",
+}
+
+
+def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: bool) -> str:
+    """With a `target`, it also writes the text there."""
+    with storage_errors():
+        file = Location.of(target) if target else None
+        if file and file.exists() and not overwrite:
+            raise OutputError(f"{file} exists. Choose another name, or pass --overwrite.")
+        location = Location.of(data, read.get("storage_options"))
+        text = _text(location, _path(location, file), read)
+        if file:
+            file.parent.make_folder()
+            file.write(text.encode())
+    return text
+
+
+def _path(data: Location, file: Location | None) -> str:
+    """A path in the file starts from the file's folder."""
+    is_near = file and file.is_local and data.is_local and file.parent.holds(data)
+    return os.path.relpath(data.path, file.parent.path) if file and is_near else data.full_name
+
+
+def _sampled(location: Location, read: Mapping[str, Any]) -> tuple[Source, dict[str, pa.Array]]:
+    source = open_source(location, ReadOptions.from_mapping(read, "--read"))
+    names = [c.name for c in source.schema if is_supported(c.dtype) and c.name != "*" and range_size(c.name) == 1]
+    if not names:
+        kinds = abbreviate((f"{column.name} ({type_label(column):.40})" for column in source.schema), 3)
+        raise DataError(
+            f"{location} has no column of a type that gpu-etl reads: {kinds}. Store numbers, text or times."
+        )
+    rows = head(View(source, transforms=(FittedGraph(as_node(names)),)), min(50_000, SAMPLE_VALUES // len(names)))
+    return source, {name: rows[name].combine_chunks() for name in names}
+
+
+def _text(location: Location, path: str, read: Mapping[str, Any]) -> str:
+    source, sample = _sampled(location, read)
+    first = source.texts[0] if isinstance(source, TextSource) and source.texts else None
+    layout, own = known_layout(sample, not source.missing_hint, first.recoding.separator if first else None)
+    if own:
+        source, sample = _sampled(location, read := own | dict(read))
+    warn(*source.warnings)
+    is_edge_list = (
+        bool(source.missing_hint)
+        and len(sample) in (2, 3)
+        and not any(pa.types.is_floating(v.type) for v in sample.values())
+    )
+    found = dict.fromkeys(source.schema.column_names, Role.UNREADABLE) | roles(sample, is_edge_list)
+    if layout == "Criteo":
+        found |= {name: Role.COUNT for name in sample if folded(name).upper() in DENSE}
+        found |= {name: Role.ID for name in sample if re.fullmatch(r"c\d+", folded(name))}
+    if _BRANCHES.keys().isdisjoint(found.values()):
+        found |= dict.fromkeys(sample, Role.ID)
+    rows = counted(len(next(iter(sample.values()))), "row")
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}"]
+    lines += [f"# Guessed from {rows}{f' of {layout}' * bool(layout)}. Check each branch, then run `gpu-etl submit`."]
+    lines += ["version: 1", "inputs:  # the first is fitted, and all are transformed", f"  train: {_value(path)}"]
+    lines += [line for warning in source.warnings for line in _comment(warning)]
+    lines += _comment("The data has no header. `read: {names: [...]}` would name its columns.") * bool(
+        source.missing_hint
+    )
+    shown = {key: value for key, value in read.items() if key != "storage_options"}
+    lines += _comment("Add the storage options under `read`.") * (len(shown) < len(read))
+    lines += ["read:"] * bool(shown) + [f"  {key}: {_value(value)}" for key, value in shown.items()]
+    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_features(found)]
+    return "\n".join([*lines, "output:", "  path: out", "  # shuffle: full", ""])
+
+
+def _features(found: Mapping[str, Role]) -> list[str]:
+    lines, by_role = [], {role: [name for name in found if found[name] == role] for role in Role}
+    for role, (comment, operators, tags) in _BRANCHES.items():
+        if by_role[role]:
+            lines += [*_comment(comment, "  "), f"  - columns: {_value(_with_ranges(by_role[role]))}"]
+            lines += ["    ops:"] * bool(operators) + [f"      - {operator}" for operator in operators]
+            lines += [f"    tags: [{tags}]"] * bool(tags)
+    for role, why in _LEFT_OUT.items():
+        lines += _comment(f"Left out, since {why}: {abbreviate(by_role[role], 50)}.", "  ") * bool(by_role[role])
+    return lines
+
+
+def _with_ranges(names: list[str]) -> list[str]:
+    short = abbreviate(names, len(names)).split(", ")
+    return short if expand(short) == names else names
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    plain = "".join(letter if letter.isprintable() else " " for letter in text).replace("${", "$ {")
+    return textwrap.wrap(
+        plain, 110, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ", break_on_hyphens=False
+    )
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_value(key)}: {_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if re.fullmatch(r"[A-Za-z_/][\w./*-]*", value) and yaml.safe_load(value) == value:
+        return value
+    quoted = yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**30).strip()
+    return re.sub(r"\$\{(?=\w+\})", "$${", quoted)

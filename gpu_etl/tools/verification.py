@@ -1,0 +1,104 @@
+"""`gpu-etl verify`: checking an output against its manifest."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpu_etl.clusters.cluster import Cluster
+from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.core.errors import DataError, GpuEtlError, WorkflowError
+from gpu_etl.core.names import counted
+from gpu_etl.core.schema import Schema
+from gpu_etl.engines.digest import Digest
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tasks import Context
+from gpu_etl.exports.checking import export_problems, needed_sizes, size_problems
+from gpu_etl.exports.output import folder_of
+from gpu_etl.saved import folder as saved
+from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
+from gpu_etl.storage.commit import MANIFEST, WORKFLOW, is_leftover, read_marker
+from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.manifest import EXPORT_FORMAT, damage_in, read_export, read_manifest
+
+
+def verify_path(path: str | Location, table_sizes: Sequence[int] = ()) -> list[dict[str, Any]]:
+    """A verdict for an output folder, or for each folder of a job: its `path`, `rows` and `problems`."""
+    location = Location.of(path)
+    if not location.is_folder():
+        raise WorkflowError(f"{location} is not a folder. Give the path of an output.")
+    with storage_errors():
+        if not _is_ours(location) and read_export(location.parent):  # one of a trainer's folders
+            location = location.parent
+        if (read_marker(location / MANIFEST) or {}).get("format") == EXPORT_FORMAT:
+            return [_verify(folder, _job_record(location), table_sizes) for folder in (location, location / "workflow")]
+        if _is_ours(location):
+            return [_verify(location, {}, table_sizes)]
+        folders = [child for child in location.children() if child.is_folder() and not child.name.startswith("_")]
+        job = _job_record(location)
+        expected = {folder_of(location, name) for name in job.get("outputs", ())}
+        parts = {folder for folder in folders if _is_ours(folder) or (folder / "part-00000.parquet").exists()}
+        return [_verify(folder, job, table_sizes) for folder in sorted(parts | expected, key=str) or [location]]
+
+
+def _is_ours(folder: Location) -> bool:
+    return any(child.name in (MANIFEST, WORKFLOW) or is_leftover(child) for child in folder.children())
+
+
+def _job_record(out: Location) -> Mapping[str, Any]:
+    try:
+        return saved.read_saved(out / "workflow")
+    except GpuEtlError:  # reported when that folder's turn comes
+        return {}
+
+
+def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]) -> dict[str, Any]:
+    rows, problems = None, []
+    try:
+        if (folder / WORKFLOW).exists():
+            saved.check(folder)
+        elif (folder / MANIFEST).exists():
+            manifest, schema = read_export(folder) or read_manifest(folder)
+            check = export_problems if "trainer" in manifest else _output_problems
+            with damage_in(folder / MANIFEST):
+                rows = sum(split["rows"] for split in manifest.get("splits", {"": manifest}).values())
+                problems = list(check(folder, manifest, schema, Runner(Cluster(ClusterOptions(engine="cpu")))))
+                problems += size_problems(needed_sizes(manifest, schema), table_sizes) if table_sizes else ()
+            if job.get("job") and manifest.get("job", job["job"]) != job["job"]:
+                problems.append("It was written by a different job than the workflow beside it.")
+        else:
+            problems = [f"It has no {MANIFEST}, so it is unfinished or not an output."]
+    except GpuEtlError as error:
+        problems = [str(error)]
+    return {"path": str(folder), "rows": rows, "problems": problems}
+
+
+def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Schema, runner: Runner) -> Iterator[str]:
+    entries = manifest["files"]
+    listed = {entry["path"] for entry in (*entries, *manifest.get("sidecars", ()))}
+    yield from filter(None, (file_problem(folder / entry["path"], entry) for entry in manifest.get("sidecars", ())))
+    for child in folder.children():
+        if child.name not in listed and not child.name.startswith(("_", ".")):
+            yield f"{child.name} is not in the manifest, yet readers of the folder would take it for data."
+    work = {number: (folder / entry["path"], entry) for number, entry in enumerate(entries)}
+    results = runner.map(
+        _check_file, (schema,), work, f"verify {folder.name}", sum(entry["bytes"] for entry in entries)
+    )
+    for _, problems in results:
+        yield from problems
+    if not any(problems for _, problems in results):
+        for key, found in sum((digest for digest, _ in results), Digest()).to_json().items():
+            if manifest[key] != found:
+                yield f"The manifest's {key} is {manifest[key]}, but the files give {found}."
+
+
+def _check_file(context: Context, schema: Schema, file: Location, entry: Mapping[str, Any]) -> tuple[Digest, list[str]]:
+    if problem := file_problem(file, entry):
+        return Digest(), [problem]
+    examination = Examination(file.name, schema)
+    try:
+        for batch in parquet_batches(file, schema):
+            context.channel.advance(rows := examination.add(batch), entry["bytes"] * rows // max(1, entry["rows"]))
+    except DataError as error:
+        return Digest(), [str(error)]
+    if (digest := examination.digest).rows != entry["rows"]:
+        return digest, [f"{file.name} has {counted(digest.rows, 'row')}, not {entry['rows']:,}."]
+    return digest, list(examination.problems.values())
