@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import gpu_etl as ge
 from gpu_etl.engines.gpu.trial import verdict_here
-from gpu_etl.execution.tasks import Stage
+from gpu_etl.execution.tasks import TaskGraph
 from tests import stand_in
 
 pytest.register_assert_rewrite("tests.storage_contract")
@@ -67,8 +67,8 @@ def scheduler():
 @pytest.fixture
 def stages(monkeypatch):
     """Every stage that is run in this process, with its Dask tasks."""
-    made, make = [], Stage.__init__
-    monkeypatch.setattr(Stage, "__init__", lambda stage, *arguments: made.append(stage) or make(stage, *arguments))
+    made, make = [], TaskGraph.__init__
+    monkeypatch.setattr(TaskGraph, "__init__", lambda stage, *arguments: made.append(stage) or make(stage, *arguments))
     return made
 
 

@@ -22,7 +22,7 @@ from gpu_etl.execution.fit import fit
 from gpu_etl.execution.match_rates import JoinCounts
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.profiles import survey
-from gpu_etl.execution.tables import settled
+from gpu_etl.execution.tables import hold_small_tables
 from gpu_etl.execution.update import UPDATES
 from gpu_etl.execution.update import update as updated
 from gpu_etl.ops.graph import as_node
@@ -77,7 +77,7 @@ class Workflow:
     def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
         with self._learning, collected_warnings() as warnings:
             runner = Runner()
-            self._state = settled(learn(runner), own_memory())
+            self._state = hold_small_tables(learn(runner), own_memory())
             self._warnings, self._phases = warnings, runner.phases
         return self
 
@@ -217,7 +217,9 @@ class Workflow:
         `functions` gives functions and classes by the names that they were saved under.
         """
         with storage_errors():
-            state = settled(saved.load(Location.of(path, storage_options), functions, trust_code), own_memory())
+            state = hold_small_tables(
+                saved.load(Location.of(path, storage_options), functions, trust_code), own_memory()
+            )
         workflow = cls(state.graph)
         workflow._state = state
         return workflow

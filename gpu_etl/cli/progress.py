@@ -17,8 +17,8 @@ LINE_SECONDS = 30
 
 
 class _Meter:
-    def __init__(self, weight: int) -> None:
-        self.weight, self.done, self.rows = max(1, weight), 0, 0
+    def __init__(self, estimated_bytes: int) -> None:
+        self.estimated_bytes, self.done, self.rows = max(1, estimated_bytes), 0, 0
         self.started = self.printed = time.monotonic()
 
     def status(self, finished: bool = False) -> str:
@@ -26,9 +26,13 @@ class _Meter:
         rate = f"{self.rows:,} rows, {self.rows / seconds:,.0f} rows/s"
         if finished:
             return f"{rate}, {seconds:.1f} s"
-        if self.done >= self.weight:
+        if self.done >= self.estimated_bytes:
             return f"{rate}, finishing"
-        return f"{rate}, {timedelta(seconds=round(seconds * (self.weight / self.done - 1)))} left" if self.done else ""
+        return (
+            f"{rate}, {timedelta(seconds=round(seconds * (self.estimated_bytes / self.done - 1)))} left"
+            if self.done
+            else ""
+        )
 
 
 class TerminalReporter(Reporter):
@@ -41,19 +45,19 @@ class TerminalReporter(Reporter):
         self._told_of_compiling = False
 
     @contextmanager
-    def phase(self, title: str, weight: int) -> Iterator[Advance]:
-        meter, console = _Meter(weight), self._console
+    def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
+        meter, console = _Meter(estimated_bytes), self._console
         columns = TextColumn("{task.description}", markup=False), BarColumn(24), TextColumn("{task.fields[status]}")
         bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-        task = bar.add_task(title, total=meter.weight, status="")
+        task = bar.add_task(title, total=meter.estimated_bytes, status="")
 
-        def advance(rows: int, weight: int) -> None:
+        def advance(rows: int, estimated_bytes: int) -> None:
             with self._lock:
-                meter.rows, meter.done = meter.rows + rows, meter.done + weight
+                meter.rows, meter.done = meter.rows + rows, meter.done + estimated_bytes
                 bar.update(task, completed=meter.done, status=meter.status())
                 if not console.is_terminal and time.monotonic() - meter.printed > LINE_SECONDS:
                     meter.printed = time.monotonic()
-                    share = min(1, meter.done / meter.weight)
+                    share = min(1, meter.done / meter.estimated_bytes)
                     self._log(
                         "info", f"{title}: {share:.0%}, {meter.status()}", phase=title, progress=share, rows=meter.rows
                     )

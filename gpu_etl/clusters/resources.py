@@ -156,16 +156,18 @@ class Resources:
         """What one task may leave in memory. Any worker may come to hold the results of all of them."""
         return self.process_memory // 8 // max(1, tasks)
 
-    def scan_tasks(self, weight: int) -> int:
-        return self._tasks(weight, min(SCAN_BYTES, 8 * self.thread_memory), 1)
+    def scan_tasks(self, estimated_bytes: int) -> int:
+        return self._tasks(estimated_bytes, min(SCAN_BYTES, 8 * self.thread_memory), 1)
 
-    def short_tasks(self, weight: int) -> int:
+    def short_tasks(self, estimated_bytes: int) -> int:
         """Beyond the fewest, as many as leave each half a partition of the efficient size."""
         fewest, most = TASKS_PER_THREAD
         return self._tasks(
-            weight, TASK_BYTES, max(fewest, min(most, 2 * weight // self._efficient_size // self.threads))
+            estimated_bytes,
+            TASK_BYTES,
+            max(fewest, min(most, 2 * estimated_bytes // self._efficient_size // self.threads)),
         )
 
-    def _tasks(self, weight: int, most_each: int, per_thread: int) -> int:
+    def _tasks(self, estimated_bytes: int, most_each: int, per_thread: int) -> int:
         """Enough tasks that none has more than `most_each`, in whole rounds of the threads."""
-        return self.threads * max(per_thread, -(-weight // max(1, most_each * self.threads)))
+        return self.threads * max(per_thread, -(-estimated_bytes // max(1, most_each * self.threads)))

@@ -4,42 +4,42 @@ from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
 
-class Finding(Protocol):
+class Diagnostic(Protocol):
     @property
     def topic(self) -> Hashable:
-        """Findings with one topic add up to one warning."""
+        """Diagnostics with one topic add up to one warning."""
 
     @property
     def position(self) -> tuple[int, ...]:
-        """Of the findings with one topic, the one with the lowest position words the warning."""
+        """Of the diagnostics with one topic, the one with the lowest position words the warning."""
 
     def message(self, count: int) -> str: ...
 
 
-class Findings:
+class Diagnostics:
     """A mergeable tally, whose messages do not depend on how the rows were shared out."""
 
     def __init__(self) -> None:
-        self._by_topic: dict[Hashable, tuple[Finding, int]] = {}
+        self._by_topic: dict[Hashable, tuple[Diagnostic, int]] = {}
         self.notes: set[str] = set()  # for the log only: they are about the run, and not about the data
         self.profiles: dict[str, Any] = {}  # for the report, by column
 
-    def add(self, finding: Finding, count: int) -> None:
+    def add(self, diagnostic: Diagnostic, count: int) -> None:
         if count:
-            first, total = self._by_topic.get(finding.topic, (finding, 0))
-            self._by_topic[finding.topic] = min(first, finding, key=lambda f: f.position), total + count
+            first, total = self._by_topic.get(diagnostic.topic, (diagnostic, 0))
+            self._by_topic[diagnostic.topic] = min(first, diagnostic, key=lambda f: f.position), total + count
 
     def add_profiles(self, *more: Mapping[str, Any]) -> None:
         for name in dict.fromkeys(name for profiles in more for name in profiles):
             first, *rest = (profiles[name] for profiles in (self.profiles, *more) if name in profiles)
             self.profiles[name] = first.plus(*rest) if rest else first
 
-    def update(self, *others: "Findings") -> None:
+    def update(self, *others: "Diagnostics") -> None:
         self.add_profiles(*(other.profiles for other in others))
         for other in others:
             self.notes |= other.notes
-            for finding, count in other._by_topic.values():
-                self.add(finding, count)
+            for diagnostic, count in other._by_topic.values():
+                self.add(diagnostic, count)
 
     def messages(self) -> list[str]:
-        return sorted(finding.message(count) for finding, count in self._by_topic.values())
+        return sorted(diagnostic.message(count) for diagnostic, count in self._by_topic.values())

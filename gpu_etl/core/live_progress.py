@@ -59,11 +59,11 @@ def _open_display() -> Display | None:
 
 
 @contextmanager
-def progress_bar(title: str, weight: int) -> Iterator[Callable[[int, int], None]]:
-    """Give a function that takes the rows and the weight of finished work, and shows them if someone is watching."""
+def progress_bar(title: str, estimated_bytes: int) -> Iterator[Callable[[int, int], None]]:
+    """Give a function that takes the rows and the bytes of finished work, and shows them if someone is watching."""
     display = _open_display()
     if display is None:
-        yield lambda rows, weight: None
+        yield lambda rows, estimated_bytes: None
         return
     lock = threading.Lock()
     rows = done = 0
@@ -79,13 +79,13 @@ def progress_bar(title: str, weight: int) -> Iterator[Callable[[int, int], None]
             done += more_weight
             if time.monotonic() - shown >= PAUSE_SECONDS:
                 shown = time.monotonic()
-                show(min(1, done / max(1, weight)))
+                show(min(1, done / max(1, estimated_bytes)))
 
     try:
         yield advance
     except BaseException:
         if shown > started:
-            show(min(1, done / max(1, weight)), ", stopped")
+            show(min(1, done / max(1, estimated_bytes)), ", stopped")
         raise
     else:
         if time.monotonic() - started >= PAUSE_SECONDS:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from inspect import currentframe
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import GpuEtlWarning
 from gpu_etl.core.live_progress import progress_bar
 
-# Called with the rows and the weight of each piece of work that is finished, from any thread.
+# Called with the rows and the estimated bytes of each piece of work that is finished, from any thread.
 Advance = Callable[[int, int], None]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -23,9 +23,9 @@ class Reporter:
         self.notified: set[str] = set()
 
     @contextmanager
-    def phase(self, title: str, weight: int) -> Iterator[Advance]:
+    def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
         self.note(title)
-        with progress_bar(title, weight) as advance:
+        with progress_bar(title, estimated_bytes) as advance:
             yield advance
 
     def note(self, message: str) -> None:
@@ -86,10 +86,10 @@ def notify(*messages: str) -> None:
             target.notify(message)
 
 
-def report(*found: Findings) -> None:
-    total = Findings()
-    for findings in found:
-        total.update(findings)
+def report(*found: Diagnostics) -> None:
+    total = Diagnostics()
+    for diagnostics in found:
+        total.update(diagnostics)
     notify(*sorted(total.notes))
     warn(*total.messages())
 

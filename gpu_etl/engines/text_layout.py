@@ -42,7 +42,7 @@ class TextLayout:
 
 
 @dataclass(frozen=True)
-class Misfit:
+class ParseError:
     """A column's first value that is not of its type."""
 
     column: TextColumn
@@ -52,11 +52,11 @@ class Misfit:
 
 @dataclass(frozen=True)
 class ParsedText:
-    frame: dict[str, Any]  # lacks the columns that have a misfit
+    frame: dict[str, Any]  # lacks the columns that have a parse error
     rows: int
     short_rows: int
     first_short_offset: int
-    misfits: tuple[Misfit, ...]
+    parse_errors: tuple[ParseError, ...]
     lines: int = 0  # if the parser has counted them
 
 

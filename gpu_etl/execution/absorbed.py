@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import abbreviate, counted
 from gpu_etl.core.reporting import reporter
@@ -16,7 +16,7 @@ from gpu_etl.execution.fit import run_pass
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.passes import DerivedSource
 from gpu_etl.execution.runner import Runner
-from gpu_etl.plan.stages import Gathering
+from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 from gpu_etl.stats.base import Totals
@@ -37,7 +37,7 @@ class NewRows(NamedTuple):
     whole_file: Digest
 
 
-def find_new_rows(known: Totals, found: Totals, digests: Gathering, view: View, runner: Runner) -> dict[int, NewRows]:
+def find_new_rows(known: Totals, found: Totals, digests: Aggregation, view: View, runner: Runner) -> dict[int, NewRows]:
     """Give the new rows of each file that has any. `found` is the result of `digests` on the view."""
     old = find_among(known, found)[0]
     pieces = _known_pieces(known)
@@ -57,7 +57,7 @@ def find_new_rows(known: Totals, found: Totals, digests: Gathering, view: View, 
     return new | grown
 
 
-def refuse_absorbed_rows(known: Totals, added: Totals, digests: Gathering, view: View, runner: Runner) -> None:
+def refuse_absorbed_rows(known: Totals, added: Totals, digests: Aggregation, view: View, runner: Runner) -> None:
     """Stop if the samples of row hashes show absorbed rows in the view. `added` is the result of `digests` on it."""
     comparison = Comparison.of(sample_of(known), sample_of(added))
     if comparison is None:
@@ -74,7 +74,7 @@ def refuse_absorbed_rows(known: Totals, added: Totals, digests: Gathering, view:
     )
 
 
-def _overlaps_at_an_end(comparison: Comparison, digests: Gathering, view: View, runner: Runner) -> bool:
+def _overlaps_at_an_end(comparison: Comparison, digests: Aggregation, view: View, runner: Runner) -> bool:
     """Find where the sampled rows lie, which takes a pass."""
     content = digests.statistic
     assert isinstance(content, Content)
@@ -110,7 +110,7 @@ def _known_pieces(known: Totals) -> set[tuple[int, int]]:
 
 
 def _find_grown(
-    files: Mapping[int, NewRows], pieces: set[tuple[int, int]], digests: Gathering, view: View, runner: Runner
+    files: Mapping[int, NewRows], pieces: set[tuple[int, int]], digests: Aggregation, view: View, runner: Runner
 ) -> dict[int, NewRows]:
     """Find the files that start or end with absorbed rows. It takes a pass over those that are long enough."""
     lengths = {rows for rows, _ in pieces}
@@ -179,9 +179,9 @@ class _SomeRows(DerivedSource):
 class _Sliced(Wrapper):
     kept: range
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         first = 0
-        for frame, rows in self.inner.batches(engine, columns, findings):
+        for frame, rows in self.inner.batches(engine, columns, diagnostics):
             start, stop = max(0, self.kept.start - first), min(rows, self.kept.stop - first)
             if start < stop:
                 yield Batch(slice_frame(frame, start, stop), stop - start)

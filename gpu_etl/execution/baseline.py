@@ -8,7 +8,7 @@ from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import WHOLE_GRAPH
-from gpu_etl.plan.stages import Gathering, StatisticKey, scheduled
+from gpu_etl.plan.stages import Aggregation, StatisticKey, scheduled
 from gpu_etl.plan.watching import Profiling, watch_of
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.profile import TOP_IDS, Profile
@@ -19,9 +19,9 @@ def _key(name: str) -> StatisticKey:
     return StatisticKey(WHOLE_GRAPH, Profiling.kind, (name,))
 
 
-def with_profiles(gatherings: Sequence[Gathering], plan: Plan) -> list[Gathering]:
+def with_profiles(aggregations: Sequence[Aggregation], plan: Plan) -> list[Aggregation]:
     """A pass over the rows of the output also profiles the columns that it can read."""
-    items = list(gatherings)
+    items = list(aggregations)
     for name, column in plan.outputs.items() if items and plan.rows.needs <= plan.results.keys() else ():
         watch = watch_of(column)
         if not isinstance(watch.values, Read) or watch.first_id is not None or column.schema.table_size:
@@ -30,7 +30,7 @@ def with_profiles(gatherings: Sequence[Gathering], plan: Plan) -> list[Gathering
         is_raw = isinstance(watch.raw, Read) and not watch.raw.name.startswith("\0")
         if is_raw and _key(name) not in plan.results and scheduled(plan.rows.stages, [watch.raw]) == items[0].stages:
             items.append(
-                Gathering(_key(name), statistic, (statistic.input,), frozenset(), "", frozenset(), items[0].stages)
+                Aggregation(_key(name), statistic, (statistic.input,), frozenset(), "", frozenset(), items[0].stages)
             )
     return items
 
@@ -46,7 +46,7 @@ def taken_from(results: dict[StatisticKey, Fitted], plan: Plan) -> dict[str, Pro
 def _ids(column: Bound, plan: Plan, results: Mapping[StatisticKey, Fitted]) -> tuple[int, ...] | None:
     """From a vocabulary that counted this column alone, in the same rows."""
     for key in column.needs:
-        item, result = plan.gatherings[key], results.get(key)
+        item, result = plan.aggregations[key], results.get(key)
         own = item.statistic
         if isinstance(own, Vocabulary) and result and column.decoder and result.table is column.decoder.table:
             if (

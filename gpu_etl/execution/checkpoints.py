@@ -16,7 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.validation import Options
 from gpu_etl.sources.partition import Restart
 from gpu_etl.storage.files import InputFile
@@ -33,7 +33,7 @@ def digest_of(value: object) -> str:
 def _is_plain(kind: Any) -> bool:
     if not isinstance(kind, type) or issubclass(kind, Options | Location):
         return False
-    is_data = is_dataclass(kind) or issubclass(kind, tuple | Enum | Restart | Findings)
+    is_data = is_dataclass(kind) or issubclass(kind, tuple | Enum | Restart | Diagnostics)
     return kind is Fraction or (is_data and kind.__module__.startswith("gpu_etl."))
 
 
@@ -63,7 +63,7 @@ class Slot:
             return None
 
 
-class Records:
+class Checkpoints:
     """One job's. `roots` are the folders that its files lie in."""
 
     def __init__(self, folder: Location, roots: Sequence[Location], inputs: Sequence[InputFile]) -> None:
@@ -77,7 +77,7 @@ class Records:
         self._names.add(digest_of(name))
         return Slot(self._folder / digest_of(name), self._roots)
 
-    def recall(self, names: Sequence[object], *, with_files: bool = True) -> list[Any]:
+    def load(self, names: Sequence[object], *, with_files: bool = True) -> list[Any]:
         """What has been recorded, or MISSING. A record is dropped if a file that it names is gone or cut short."""
         slots = [Slot(self._folder / digest_of(name), self._roots) for name in names]
         earlier = [slot for slot in slots if slot.file.name in self._names]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gpu_etl.clusters.resources import batch_bytes
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import ClusterError
 from gpu_etl.execution import passes
 from gpu_etl.execution.runner import Runner
@@ -26,7 +26,7 @@ class Execution:
     view: View
     runner: Runner
     # One for each time that the rows are read. They are kept apart, since each reading finds the same faults again.
-    diagnostics: list[Findings] = field(default_factory=list)
+    diagnostics: list[Diagnostics] = field(default_factory=list)
 
     def within(self, *name: Hashable) -> "Execution":
         """Give the same execution for one part of the work, which has its own checkpoints and scratch space."""
@@ -40,16 +40,16 @@ class Execution:
         return Limits(batch_bytes(part_size), table_bytes, is_repeatable=source.format != "dask")
 
     def map_runs(
-        self, task: Callable[..., T], shared: Sequence[Any], runs: Sequence[Run], verb: str, *, recorded: bool = True
+        self, task: Callable[..., T], shared: Sequence[Any], runs: Sequence[Run], verb: str, *, durable: bool = True
     ) -> list[T]:
         """Call `task(context, *shared, run)` for each run of partitions. `verb` names the phase for the user."""
-        weight = sum(passes.total_weight(run.partitions) for run in runs)
+        estimated_bytes = sum(passes.total_bytes(run.partitions) for run in runs)
         work = {run.key: (run,) for run in runs}
-        return self.runner.map(task, shared, work, f"{verb} {self.view.name}", weight, recorded=recorded)
+        return self.runner.map(task, shared, work, f"{verb} {self.view.name}", estimated_bytes, durable=durable)
 
-    def add_diagnostics(self, *found: Findings) -> None:
+    def add_diagnostics(self, *found: Diagnostics) -> None:
         """Take in what the tasks of one reading of the rows have found."""
-        total = Findings()
+        total = Diagnostics()
         total.update(*found)
         self.diagnostics.append(total)
 
@@ -60,12 +60,12 @@ class Execution:
 
     def spill_policy(self, partitions: Sequence[Partition], label: str) -> SpillPolicy:
         """Choose where an exchange of these rows lies: in this process while it is small, and else in scratch space."""
-        runner, weight = self.runner, passes.total_weight(partitions)
+        runner, estimated_bytes = self.runner, passes.total_bytes(partitions)
         is_known = all(partition.dependency is None for partition in partitions)
-        if not runner.in_process and is_known and weight > UNSHARED_BYTES:
+        if not runner.in_process and is_known and estimated_bytes > UNSHARED_BYTES:
             self.spill_to_disk(label)
         allowance = runner.resources.exchange_allowance(1)
-        return SpillPolicy(runner.scratch, allowance if runner.in_process and weight <= allowance else 0)
+        return SpillPolicy(runner.scratch, allowance if runner.in_process and estimated_bytes <= allowance else 0)
 
     def spill_to_disk(self, label: str) -> SpillPolicy:
         """Give the policy that keeps nothing in memory. `label` names the work, should there be no scratch space."""

@@ -6,7 +6,7 @@ It also owns what every pass needs: broadcast tables, restarts, the checkpoint o
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.reporting import collected_warnings, report
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
@@ -50,7 +50,7 @@ class Sink(Protocol[T_co]):
 
 class Executed(NamedTuple, Generic[T]):
     result: T
-    diagnostics: list[Findings]
+    diagnostics: list[Diagnostics]
 
 
 def execute(
@@ -71,7 +71,7 @@ def execute(
         result = sink.consume(plan.columns, _run_node(plan.child, partitions, execution), execution)
         return Executed(result, execution.diagnostics)
 
-    executed = runner.remembered("pass", run_pass) if sink.is_durable else run_pass()
+    executed = runner.checkpointed("pass", run_pass) if sink.is_durable else run_pass()
     if sink.is_durable:
         runner.clear()
     if not quiet:

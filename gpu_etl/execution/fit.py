@@ -13,12 +13,12 @@ from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.statistics import Gathered, StatisticsSink
 from gpu_etl.execution.tables import TableStore
 from gpu_etl.ops.graph import Node
-from gpu_etl.plan.application import gathering
+from gpu_etl.plan.application import aggregation
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
-from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, source_reads
+from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import ReadType, record_rows
@@ -53,7 +53,7 @@ def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runn
         first = [absorbing(plan, used, plan.input_schema)]
         first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
         first += [item for item in match_rates.countable(plan) if item.stages == first[0].stages]
-    more = baseline.with_profiles if profiled else lambda gatherings, plan: list(gatherings)
+    more = baseline.with_profiles if profiled else lambda aggregations, plan: list(aggregations)
     if first or unsettled:
         results |= run_pass(more(first, plan), view, runner.within(0, bool(unsettled)), store, unsettled)
     while waiting := (plan := plan_fit(graph, view, results, types)).passes():
@@ -67,13 +67,13 @@ def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runn
     return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
 
 
-def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Gathering:
+def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Aggregation:
     """The digests by which an update knows this data again."""
     columns = {name: plan.inputs[name] for name in sorted(names)}
     content = SampledContent.of([column.schema for column in columns.values()])
     content = content.as_fitted(lambda name: in_memory(fitted[name].dtype))
     key = StatisticKey(WHOLE_GRAPH, content.kind, content.columns)
-    return gathering(key, content, list(columns.values()), Rows(rows_of(columns).stages), None)
+    return aggregation(key, content, list(columns.values()), Rows(rows_of(columns).stages), None)
 
 
 def _all_reads(plan: Plan) -> dict[str, ReadType]:
@@ -84,7 +84,7 @@ def _all_reads(plan: Plan) -> dict[str, ReadType]:
 
 
 def run_pass(
-    gatherings: Sequence[Gathering],
+    aggregations: Sequence[Aggregation],
     view: View,
     runner: Runner,
     store: TableStore | None,
@@ -92,20 +92,20 @@ def run_pass(
     earlier: Mapping[int, Table] | None = None,
 ) -> dict[StatisticKey, Fitted]:
     """Gather statistics that are all of the same rows, in one pass."""
-    has_stages = bool(gatherings and gatherings[0].stages)
-    sink = StatisticsSink(gatherings, store, {} if has_stages else also_read or {}, earlier or {})
+    has_stages = bool(aggregations and aggregations[0].stages)
+    sink = StatisticsSink(aggregations, store, {} if has_stages else also_read or {}, earlier or {})
     partitions = passes.partitions_of(view, runner)
     outcome = execute(sink.projection, sink, view, runner)
     if not has_stages:
         record_rows(partitions, outcome.rows)
     if earlier is None:
-        warn(*_empty_columns(gatherings, outcome))
-    return {item.key: result for item, result in zip(gatherings, outcome.results(gatherings, runner), strict=True)}
+        warn(*_empty_columns(aggregations, outcome))
+    return {item.key: result for item, result in zip(aggregations, outcome.results(aggregations, runner), strict=True)}
 
 
-def _empty_columns(gatherings: Sequence[Gathering], outcome: Gathered) -> list[str]:
+def _empty_columns(aggregations: Sequence[Aggregation], outcome: Gathered) -> list[str]:
     empty: dict[str, list[str]] = {}
-    for item, totals in zip(gatherings, outcome.totals, strict=True):
+    for item, totals in zip(aggregations, outcome.totals, strict=True):
         if totals.get("values") == 0:
             empty.setdefault(item.operator, []).extend(item.statistic.columns)
     return [

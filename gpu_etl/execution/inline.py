@@ -26,7 +26,7 @@ class _Here(Cluster):
 
 
 class _Unheard(Channel):
-    def advance(self, rows: int, weight: int) -> None:
+    def advance(self, rows: int, estimated_bytes: int) -> None:
         pass
 
     def check(self) -> None:
@@ -43,7 +43,7 @@ class InlineRunner(Runner):
         shared: Sequence[Any],
         tasks: Sequence[tuple[Sequence[Any], Any]],
         title: str,
-        weight: int,
+        estimated_bytes: int,
         hold: bool = False,
     ) -> tuple[list[Any], Held]:
         context = Context(self.engine, _Unheard("inline"))

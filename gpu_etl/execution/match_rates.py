@@ -13,7 +13,7 @@ from gpu_etl.execution.sinks.statistics import StatisticsSink
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import label_joins, refuse_unmatched_labels
-from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.sources.frame_source import FrameSource
 from gpu_etl.stats.base import Totals
@@ -51,7 +51,7 @@ def check_matches(view: View, runner: Runner, *, for_report: bool = False) -> Jo
     return counts
 
 
-def countable(plan: Plan) -> list[Gathering]:
+def countable(plan: Plan) -> list[Aggregation]:
     """List the match counts of the joins whose keys can be computed with what has been fitted."""
     items = (item for application in plan.applications.values() for item in application.monitors)
     return [item for item in items if item.needs <= plan.results.keys()]
@@ -68,7 +68,7 @@ def _may_be_one_request(totals: Totals, view: View) -> bool:
     return isinstance(view.source, FrameSource) and int(totals.get(MISSED_KEYS, 0)).bit_count() < LEAST_MISSED_KEYS
 
 
-def count_matches(items: Sequence[Gathering], view: View, runner: Runner) -> dict[StatisticKey, Totals]:
+def count_matches(items: Sequence[Aggregation], view: View, runner: Runner) -> dict[StatisticKey, Totals]:
     """Gather these counts. Joins that see the same rows share a pass."""
     counts: dict[StatisticKey, Totals] = {}
     for number, stages in enumerate(dict.fromkeys(item.stages for item in items)):

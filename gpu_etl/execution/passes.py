@@ -8,7 +8,7 @@ from itertools import accumulate, count, groupby
 from typing import Any, TypeVar
 
 from gpu_etl.clusters.resources import Resources
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import Schema
@@ -91,7 +91,7 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
     reasons: list[str] = []
     for number in count():
         inner = runner and runner.within(number)
-        earlier = inner.recall("restart") if inner else MISSING
+        earlier = inner.load("restart") if inner else MISSING
         try:
             with storage_errors():
                 if earlier is MISSING:
@@ -104,7 +104,7 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
                 raise
             raise DataError(f"{error}\n{reasons[-1].partition(' Starting again')[0]}") from None
         if inner:
-            inner.record("restart", (type(restart), restart.args))
+            inner.save("restart", (type(restart), restart.args))
             inner.clear()
         reasons += (learnt := source.learn(restart))
         warn(*learnt)
@@ -122,7 +122,7 @@ def part_size_of(source: Source, resources: Resources) -> int:
 
 def job_part_size(view: View, runner: Runner) -> int:
     """A job that resumes keeps the partitions of its first start, whatever its cluster is now."""
-    return runner.root.remembered(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
+    return runner.root.checkpointed(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
 
 
 def batching_size(view: View, expressions: Iterable[Expression]) -> int:
@@ -136,7 +136,7 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
     settings = part_size, runner.cluster.client and runner.cluster.client.id
     if source.partitioned_for != settings:
         partitions = source.derive(runner) if isinstance(source, DerivedSource) else source.cut(part_size)
-        whole = [p for p in partitions if isinstance(p, WholeText) and p.weight > part_size]
+        whole = [p for p in partitions if isinstance(p, WholeText) and p.estimated_bytes > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
         source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]
         for partition in source.partitions:
@@ -168,14 +168,14 @@ def _check_float_keys(view: View, runner: Runner) -> None:
         return
     runner = runner.root.within("float keys", view.name, source.part_size, digest_of(names))
     work = {run.key: (run,) for run in short_runs(source.partitions, runner)}
-    found = runner.map(_spellings, (names,), work, f"check keys of {view.name}", total_weight(source.partitions))
+    found = runner.map(_spellings, (names,), work, f"check keys of {view.name}", total_bytes(source.partitions))
     refuse_merging({name: reduce(Spellings.merged, (own[name] for own in found), Spellings()) for name in names})
     source.checked_keys |= set(names)
 
 
 def _spellings(context: Context, names: Sequence[str], run: Run) -> dict[str, Spellings]:
     found = spellings_in(run.partitions, names)
-    context.channel.advance(0, total_weight(run.partitions))
+    context.channel.advance(0, total_bytes(run.partitions))
     return found
 
 
@@ -200,13 +200,13 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
     keys = [(f.file.input.location.path, f.file.dialect, f.file.recoding, f.start, f.part_size) for f in files]
     work = {key: (file,) for key, file in zip(keys, files, strict=True)}
     staged = dict(
-        zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_weight(files)), strict=True)
+        zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_bytes(files)), strict=True)
     )
     return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
 
 
 def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:
-    chunks, left = [], file.weight
+    chunks, left = [], file.estimated_bytes
     for chunk in file.stage(scratch):
         chunks.append(chunk)
         context.channel.advance(chunk.rows, done := min(chunk.stop - chunk.start, left))
@@ -215,29 +215,29 @@ def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[Tex
     return chunks
 
 
-def total_weight(partitions: Sequence[Partition]) -> int:
-    return sum(partition.weight for partition in partitions)
+def total_bytes(partitions: Sequence[Partition]) -> int:
+    return sum(partition.estimated_bytes for partition in partitions)
 
 
 def long_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
     """For tasks that gather something over their partitions."""
     return _runs(
-        partitions, runner.remembered("long runs", lambda: runner.resources.scan_tasks(total_weight(partitions)))
+        partitions, runner.checkpointed("long runs", lambda: runner.resources.scan_tasks(total_bytes(partitions)))
     )
 
 
 def short_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
     return _runs(
-        partitions, runner.remembered("short runs", lambda: runner.resources.short_tasks(total_weight(partitions)))
+        partitions, runner.checkpointed("short runs", lambda: runner.resources.short_tasks(total_bytes(partitions)))
     )
 
 
 def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
-    """Neighbouring partitions, gathered into tasks of about equal weight."""
+    """Neighbouring partitions, gathered into tasks of about equal size."""
     if any(partition.dependency is not None for partition in partitions):  # a task holds all that it depends on
         return [Run(number, [partition]) for number, partition in enumerate(partitions)]
-    total, ends = total_weight(partitions), accumulate(partition.weight for partition in partitions)
-    owners = [(2 * end - p.weight) * tasks // (2 * total + 1) for p, end in zip(partitions, ends, strict=True)]
+    total, ends = total_bytes(partitions), accumulate(partition.estimated_bytes for partition in partitions)
+    owners = [(2 * end - p.estimated_bytes) * tasks // (2 * total + 1) for p, end in zip(partitions, ends, strict=True)]
     groups = (list(numbers) for _, numbers in groupby(range(len(partitions)), owners.__getitem__))
     return [Run(numbers[0], partitions[numbers[0] : numbers[-1] + 1]) for numbers in groups]
 
@@ -250,14 +250,14 @@ def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list
 def counted(partitions: P, runner: Runner, name: str, columns: Mapping[str, ReadType] | None = None) -> P:
     if columns or any(partition.rows is None for partition in partitions):
         work = {run.key: (run,) for run in short_runs(partitions, runner)}
-        counts = runner.map(_count_rows, (dict(columns or {}),), work, f"count {name}", total_weight(partitions))
+        counts = runner.map(_count_rows, (dict(columns or {}),), work, f"count {name}", total_bytes(partitions))
         record_rows(partitions, [rows for run in counts for rows in run])
     return partitions
 
 
 def _count_rows(context: Context, columns: Mapping[str, ReadType], run: Run) -> list[int]:
     return [
-        Reading(context.engine, p, columns, Findings(), context.channel.advance).run(lambda piece: None)
+        Reading(context.engine, p, columns, Diagnostics(), context.channel.advance).run(lambda piece: None)
         for p in run.partitions
     ]
 

@@ -45,8 +45,13 @@ class SetAside:
 
 
 def set_aside(partitions: Sequence[Any], runs: Sequence[Run], runner: Runner, name: str, most: float) -> SetAside:
-    work, weight = {run.key: (run,) for run in runs}, sum(partition.weight for partition in partitions)
-    results = [one for run in runner.map(_sift, (runner.scratch,), work, f"check {name}", weight) for one in run]
+    work, estimated_bytes = (
+        {run.key: (run,) for run in runs},
+        sum(partition.estimated_bytes for partition in partitions),
+    )
+    results = [
+        one for run in runner.map(_sift, (runner.scratch,), work, f"check {name}", estimated_bytes) for one in run
+    ]
     record_rows(partitions, [result.good for result in results])
     parts, lines = [], dict[int, int]()
     for partition, result in zip(partitions, results, strict=True):
@@ -85,5 +90,5 @@ def _sift(context: Context, scratch: Scratch | None, run: Run) -> list[_Sifted]:
         if scratch and len(text) > INLINE_BYTES:
             (kept := scratch.new_file("bad-rows")).write(text)
         results.append(_Sifted(good, len(rows), lines, kept))
-        context.channel.advance(good + len(rows), partition.weight)
+        context.channel.advance(good + len(rows), partition.estimated_bytes)
     return results

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.core.names import counted
 from gpu_etl.engines import engine_of, host_engine, moved
@@ -30,7 +30,7 @@ class Enough(Exception):
 
 
 @dataclass(frozen=True)
-class Piece:
+class BatchSlice:
     """Rows `start` to `stop` of a partition, counted in the order in which they come out."""
 
     start: int
@@ -39,12 +39,12 @@ class Piece:
     batch_start: int
     order: Column | None = None  # if they are shuffled: the row of its batch that each one was
 
-    def cut(self, start: int, stop: int) -> "Piece":
+    def cut(self, start: int, stop: int) -> "BatchSlice":
         if (start, stop) == (self.start, self.stop):
             return self
         low, high = start - self.start, stop - self.start
         order = None if self.order is None else self.order[low:high]
-        return Piece(start, stop, slice_frame(self.frame, low, high), self.batch_start, order)
+        return BatchSlice(start, stop, slice_frame(self.frame, low, high), self.batch_start, order)
 
     @contextmanager
     def locating(self, partition: Partition) -> Iterator[None]:
@@ -99,28 +99,28 @@ class Reading:
     engine: Engine
     partition: Partition
     columns: Mapping[str, ReadType]
-    findings: Findings
-    advance: Callable[[int, int], None] = lambda rows, weight: None
+    diagnostics: Diagnostics
+    advance: Callable[[int, int], None] = lambda rows, estimated_bytes: None
     seed: int | None = None  # shuffles each batch
     wanted: range = ALL_ROWS
-    takes_coded: bool = False  # the work reads its frames through an Evaluator alone
+    takes_dictionaries: bool = False  # the work reads its frames through an Evaluator alone
     batch_rows: int = ALL_ROWS.stop  # the most that the work gets at a time
     rows: int = 0  # of the batches that are finished
     _done: int = 0  # the row up to which the work has succeeded
-    _weight: int = 0
+    _estimated_bytes: int = 0
 
-    def run(self, work: Callable[[Piece], None], relieve: Callable[[], None] = lambda: None) -> int:
+    def run(self, work: Callable[[BatchSlice], None], relieve: Callable[[], None] = lambda: None) -> int:
         """Returns the partition's rows. `relieve` frees what device memory it can."""
-        with suppress(Enough), noting(self.findings.notes):
+        with suppress(Enough), noting(self.diagnostics.notes):
             if not self._ran_whole(work):
-                self.findings.add(_SPLIT, 1)
+                self.diagnostics.add(_SPLIT, 1)
                 relieve()
                 for piece in self._pieces(host_engine()):
                     self._run_split(piece, work)
             self.partition.check_rows(self.rows)
         return self.rows
 
-    def _ran_whole(self, work: Callable[[Piece], None]) -> bool:
+    def _ran_whole(self, work: Callable[[BatchSlice], None]) -> bool:
         """A function of its own, so that a failure lets go of all that the attempt held."""
         try:
             for piece in self._pieces(self.engine):
@@ -129,7 +129,7 @@ class Reading:
             return False
         return True
 
-    def _run_split(self, piece: Piece, work: Callable[[Piece], None]) -> None:
+    def _run_split(self, piece: BatchSlice, work: Callable[[BatchSlice], None]) -> None:
         start, size = piece.start, -(-(piece.stop - piece.start) // 2)
         fences = [piece.stop]  # where pieces that failed ended, since the work may have done some of them whole
         while start < piece.stop:
@@ -147,26 +147,28 @@ class Reading:
                 fences.append(part.stop)
                 size = max(FLOOR_ROWS, size // 2)
 
-    def _pieces(self, engine: Engine) -> Iterator[Piece]:
+    def _pieces(self, engine: Engine) -> Iterator[BatchSlice]:
         """The wanted rows of each batch that is not finished yet."""
-        partition, start, found = self.partition, 0, Findings()
-        batches = partition.coded_batches if self.takes_coded and engine is self.engine else partition.batches
+        partition, start, found = self.partition, 0, Diagnostics()
+        batches = (
+            partition.dictionary_batches if self.takes_dictionaries and engine is self.engine else partition.batches
+        )
         for batch in batches(engine, self.columns, found):
             stop = start + batch.rows
-            yield from self._cut(engine, Piece(start, stop, batch.frame, start))
+            yield from self._cut(engine, BatchSlice(start, stop, batch.frame, start))
             if stop >= self.rows:
-                weight = (
-                    partition.weight * min(stop, partition.rows) // partition.rows
+                estimated_bytes = (
+                    partition.estimated_bytes * min(stop, partition.rows) // partition.rows
                     if partition.rows
-                    else partition.weight
+                    else partition.estimated_bytes
                 )
-                self.advance(stop - self.rows, weight - self._weight)
-                self.rows, self._weight = stop, weight
+                self.advance(stop - self.rows, estimated_bytes - self._estimated_bytes)
+                self.rows, self._estimated_bytes = stop, estimated_bytes
             start = stop
         if self.wanted.start == 0:  # of the tasks that share a partition, the first answers for reading it
-            self.findings.update(found)
+            self.diagnostics.update(found)
 
-    def _cut(self, engine: Engine, batch: Piece) -> Iterator[Piece]:
+    def _cut(self, engine: Engine, batch: BatchSlice) -> Iterator[BatchSlice]:
         """Give the rows of a batch that are wanted and not done, in pieces of at most `batch_rows`."""
         low, high = max(batch.start, self.wanted.start, self._done), min(batch.stop, self.wanted.stop)
         order = None
@@ -178,21 +180,25 @@ class Reading:
                 yield batch.cut(start, stop)
             else:
                 rows = order[start - batch.start : stop - batch.start]
-                yield Piece(start, stop, take_frame(engine, batch.frame, rows), batch.start, rows)
+                yield BatchSlice(start, stop, take_frame(engine, batch.frame, rows), batch.start, rows)
             self._done = stop
 
 
 def compute_run(
-    context: Context, run: Run, projection: Projection, findings: Findings, consume: Callable[[ComputedRows], None]
+    context: Context,
+    run: Run,
+    projection: Projection,
+    diagnostics: Diagnostics,
+    consume: Callable[[ComputedRows], None],
 ) -> list[int]:
     """Compute a projection over a run of partitions, for work on the host. Gives each partition's number of rows."""
 
-    def work(number: int, partition: Partition, piece: Piece) -> None:
-        found = Findings()
+    def work(number: int, partition: Partition, piece: BatchSlice) -> None:
+        found = Diagnostics()
         with piece.locating(partition):
             frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
         consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
-        findings.update(found)
+        diagnostics.update(found)
 
     counts = []
     for number, partition in enumerate(run.partitions, run.first):
@@ -200,7 +206,7 @@ def compute_run(
             context.engine,
             partition,
             projection.reads,
-            findings,
+            diagnostics,
             context.channel.advance,
             batch_rows=projection.batch_rows,
         )
@@ -208,9 +214,9 @@ def compute_run(
     return counts
 
 
-def on_device_or_host(engine: Engine, findings: Findings, work: Callable[[Engine], T]) -> T:
+def on_device_or_host(engine: Engine, diagnostics: Diagnostics, work: Callable[[Engine], T]) -> T:
     """For work on whole tables, which cannot be split by rows."""
     with suppress(*engine.out_of_memory):
         return work(engine)
-    findings.add(_ON_HOST, 1)
+    diagnostics.add(_ON_HOST, 1)
     return work(host_engine())

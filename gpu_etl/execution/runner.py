@@ -11,9 +11,9 @@ from gpu_etl.clusters import cluster as clusters
 from gpu_etl.clusters.resources import release_freed
 from gpu_etl.core.reporting import reporter
 from gpu_etl.engines.base import Engine
-from gpu_etl.execution.checkpoints import MISSING, Encoded, Records, digest_of
+from gpu_etl.execution.checkpoints import MISSING, Checkpoints, Encoded, digest_of
 from gpu_etl.execution.signals import Message
-from gpu_etl.execution.tasks import Held, Stage
+from gpu_etl.execution.tasks import Held, TaskGraph
 from gpu_etl.sources.decoded import Decoded
 from gpu_etl.storage.location import storage_errors
 from gpu_etl.storage.scratch import Scratch
@@ -25,23 +25,26 @@ Work = Mapping[Any, Sequence[Any]]
 
 
 class Runner:
-    """With `records`, whatever finishes is recorded under a name: this runner's path, a function, and a task's key.
+    """With `checkpoints`, whatever finishes is recorded under a name: this runner's path, a function, and a task's key.
 
     So a record is only ever found by the same work, however differently a later run plans the rest.
     """
 
     def __init__(
-        self, cluster: clusters.Cluster | None = None, records: Records | None = None, scratch: Scratch | None = None
+        self,
+        cluster: clusters.Cluster | None = None,
+        checkpoints: Checkpoints | None = None,
+        scratch: Scratch | None = None,
     ) -> None:
         self.cluster = cluster or clusters.current()
         self.engine: Engine = self.cluster._engine
         self.resources = self.cluster._resources()
-        self.records = records
+        self.checkpoints = checkpoints
         self.phases: list[dict[str, Any]] = []  # of the whole operation, for its report
         self.decoded: Decoded | None = None  # the root's
         self._root: Runner | None = None
         self._given_scratch, self._path = scratch, tuple[Hashable, ...]()
-        self._stage: Stage | None = None
+        self._stage: TaskGraph | None = None
         self._interruption: BaseException | None = None
 
     @property
@@ -92,22 +95,22 @@ class Runner:
         if stage := self.root._stage:
             stage.interrupt()
 
-    def recall(self, name: Hashable) -> Any:
-        return self.records.recall([(self._path, name)])[0] if self.records else MISSING
+    def load(self, name: Hashable) -> Any:
+        return self.checkpoints.load([(self._path, name)])[0] if self.checkpoints else MISSING
 
-    def record(self, name: Hashable, value: object) -> None:
-        if self.records:
-            self.records.slot((self._path, name)).write(value)
+    def save(self, name: Hashable, value: object) -> None:
+        if self.checkpoints:
+            self.checkpoints.slot((self._path, name)).write(value)
 
-    def remembered(self, name: Hashable, compute: Callable[[], T]) -> T:
+    def checkpointed(self, name: Hashable, compute: Callable[[], T]) -> T:
         """As the first run to get here found it."""
-        if (value := self.recall(name)) is MISSING:
-            self.record(name, value := compute())
+        if (value := self.load(name)) is MISSING:
+            self.save(name, value := compute())
         return value
 
     def shard_count(self, name: Hashable, needed: int) -> int:
         """An earlier run's, whose work then counts; unless there is less memory now, and more are needed."""
-        return max(needed, self.remembered(name, lambda: needed))
+        return max(needed, self.checkpointed(name, lambda: needed))
 
     def map(
         self,
@@ -115,22 +118,22 @@ class Runner:
         shared: Sequence[Any],
         work: Work,
         title: str,
-        weight: int,
+        estimated_bytes: int,
         *,
-        recorded: bool = True,
+        durable: bool = True,
     ) -> list[T]:
         """Call `function(context, *shared, *arguments)` for each piece of work."""
-        records = self.records if recorded else None
+        checkpoints = self.checkpoints if durable else None
         names = [(self._path, function.__name__, key) for key in work]
-        results = records.recall(names) if records else [MISSING] * len(work)
+        results = checkpoints.load(names) if checkpoints else [MISSING] * len(work)
         missing = [number for number, result in enumerate(results) if result is MISSING]
         if len(missing) < len(work):
             reporter().note(f"{title}: {len(work) - len(missing):,} of {len(work):,} tasks were finished earlier")
         arguments = list(work.values())
-        tasks = [(arguments[number], records and records.slot(names[number])) for number in missing]
-        new = self._run(function, shared, tasks, title, weight * len(missing) // len(work))[0] if tasks else []
+        tasks = [(arguments[number], checkpoints and checkpoints.slot(names[number])) for number in missing]
+        new = self._run(function, shared, tasks, title, estimated_bytes * len(missing) // len(work))[0] if tasks else []
         for number, result in zip(missing, new, strict=True):
-            results[number] = records.decode(result) if records and isinstance(result, Encoded) else result
+            results[number] = checkpoints.decode(result) if checkpoints and isinstance(result, Encoded) else result
         return results
 
     def produce(
@@ -139,7 +142,7 @@ class Runner:
         shared: Sequence[Any],
         work: Work,
         title: str,
-        weight: int,
+        estimated_bytes: int,
         *,
         hold: bool,
     ) -> tuple[Sequence[Any] | Held, list[T]]:
@@ -148,9 +151,11 @@ class Runner:
         The first result is for a later stage to share.
         """
         if hold and work and not self.in_process:
-            reports, held = self._run(function, shared, [(own, None) for own in work.values()], title, weight, True)
+            reports, held = self._run(
+                function, shared, [(own, None) for own in work.values()], title, estimated_bytes, True
+            )
             return held, reports
-        results = self.map(function, shared, work, title, weight, recorded=not hold)
+        results = self.map(function, shared, work, title, estimated_bytes, durable=not hold)
         return [parcels for parcels, _ in results], [report for _, report in results]
 
     def _run(
@@ -159,11 +164,13 @@ class Runner:
         shared: Sequence[Any],
         tasks: Sequence[tuple[Sequence[Any], Any]],
         title: str,
-        weight: int,
+        estimated_bytes: int,
         hold: bool = False,
     ) -> tuple[list[Any], Held]:
         with storage_errors():
-            stage = Stage(self.engine, self.cluster.client, None if self.in_process else self.scratch, function, shared)
+            stage = TaskGraph(
+                self.engine, self.cluster.client, None if self.in_process else self.scratch, function, shared
+            )
         for arguments, slot in tasks:
             stage.add(arguments, slot)
         root, target = self.root, reporter()
@@ -171,7 +178,7 @@ class Runner:
         try:
             if root._interruption:
                 raise root._interruption
-            with target.phase(title, weight) as advance:
+            with target.phase(title, estimated_bytes) as advance:
 
                 def listen(message: Message) -> None:
                     if isinstance(message, str):

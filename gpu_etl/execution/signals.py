@@ -58,8 +58,8 @@ class Channel:
         if self in _stopped or (self not in listeners and _is_cancelled()):
             raise Stopped
 
-    def advance(self, rows: int, weight: int) -> None:
-        self.send((rows, weight))
+    def advance(self, rows: int, estimated_bytes: int) -> None:
+        self.send((rows, estimated_bytes))
         self.check()
 
     def send(self, message: Message) -> None:

@@ -35,7 +35,7 @@ class TableStore:
         return write_chunk(chunk, self.folder.made())
 
 
-def settled(fitted: FittedGraph, memory: int) -> FittedGraph:
+def hold_small_tables(fitted: FittedGraph, memory: int) -> FittedGraph:
     """With the smaller tables in memory, where they need neither their cluster nor their files."""
     held = within_budget({own.table: own.table.nbytes for own in fitted.results.values() if own.table}, memory // 4)
     return _with_tables(fitted, lambda table: _held(table) if table in held else table)
@@ -51,7 +51,7 @@ def broadcast_tables(view: View, runner: Runner) -> View:
         files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
         if table.nbytes <= 16 * SMALL_BYTES and not files:
             return table
-        if files and (runner.records or preflight.all_see(runner.cluster.client, files[0])):
+        if files and (runner.checkpoints or preflight.all_see(runner.cluster.client, files[0])):
             return table
         if scratch is None:
             return _held(table)

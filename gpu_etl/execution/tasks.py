@@ -53,7 +53,7 @@ class Held:
     futures: Sequence[Any]
 
 
-class Stage:
+class TaskGraph:
     """Each task calls `function(context, *shared, *its own arguments)`. A Held among the shared arrives as a list."""
 
     def __init__(

@@ -16,7 +16,7 @@ from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics
-from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.stats.base import Fitted, KeyedStatistic
 from gpu_etl.stats.content import Content, files_of
@@ -26,7 +26,7 @@ BEYOND_VOCABULARIES = "content in all"
 UPDATES = "none", "vocabulary", "all"
 
 
-def _is_updated(item: Gathering, mode: str) -> bool:
+def _is_updated(item: Aggregation, mode: str) -> bool:
     return mode == "all" or (mode == "vocabulary" and isinstance(item.statistic, Vocabulary))
 
 
@@ -36,7 +36,7 @@ def _plan_on(fitted: FittedGraph, given: Given, mode: str) -> tuple[Plan, frozen
     return fitted.plan_on(given, {name for item in tables if _is_updated(item, mode) for name in item.sources})
 
 
-def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Gathering]]:
+def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Aggregation]]:
     """It refuses what cannot be updated."""
     fitted.apply(given := view.given())
     plan, absent = _plan_on(fitted, given, mode)
@@ -63,7 +63,7 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ga
         if item.statistic.continuing(plan.results[item.key]) is None:
             raise WorkflowError(f"{about} cannot be updated: exact medians and quantiles take all the data. {instead}")
         if mode == "all" and (moving := sorted(item.needs - complete)):
-            earlier = plan.gatherings[moving[0]].operator
+            earlier = plan.aggregations[moving[0]].operator
             raise WorkflowError(f"{about} was fitted on what {earlier} gave, which the update would change. {instead}")
     return plan, items
 
@@ -113,7 +113,7 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
 
 
 def _continued(
-    items: Sequence[Gathering],
+    items: Sequence[Aggregation],
     results: Mapping[StatisticKey, Fitted],
     view: View,
     runner: Runner,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.execution.match_rates import JoinCounts
 from gpu_etl.execution.quarantine import SetAside
 from gpu_etl.plan.columns import Columns
@@ -24,5 +24,5 @@ class Watcher:
     @cached_property
     def baseline(self) -> dict[str, Profile]:
         """Once the fitted inputs are written."""
-        (total := Findings()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
+        (total := Diagnostics()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
         return total.profiles

@@ -33,9 +33,9 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
     passes = [
         [
             {"statistic": kind, "columns": abbreviate(" + ".join(item.key.columns) for item in items)}
-            for kind, items in groupby(gatherings, lambda item: item.key.kind)
+            for kind, items in groupby(aggregations, lambda item: item.key.kind)
         ]
-        for gatherings in inputs.passes
+        for aggregations in inputs.passes
     ]
     columns = with_dtypes(inputs.plan.outputs, file.output.dtypes).values()
     alike = groupby(columns, lambda c: (describe(c.expression), c.schema.dtype, sorted(c.schema.tags)))

@@ -141,13 +141,13 @@ class Job:
         work = None
         if unfinished_job(self.file.out) == self.id:
             work = Workspace(self.file.out, self.file.work_dir, self.id, self._files)
-        [ready] = work.records.recall(["commit"], with_files=False) if work else [MISSING]
+        [ready] = work.checkpoints.load(["commit"], with_files=False) if work else [MISSING]
         if ready is MISSING or not all(self._destination(n, work).can_finish(c) for n, c in ready[0].items()):
             with connect() as cluster:
                 self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
                 lease.state["cluster"] = where = repr(cluster)
                 work = work or Workspace(self.file.out, self.file.work_dir, self.id, self._files)
-                runner = Runner(cluster, work.records, work.scratch)
+                runner = Runner(cluster, work.checkpoints, work.scratch)
                 lease.on_interrupt = runner.interrupt
                 lease.state["phase"] = "planning"
                 lease.publish()
@@ -158,7 +158,7 @@ class Job:
                 lease.guard()
                 work.remove()
                 raise
-            work.records.slot("commit").write(ready)
+            work.checkpoints.slot("commit").write(ready)
         assert work is not None
         return _Staged(work, *ready)
 
@@ -179,7 +179,7 @@ class Job:
         for view in (self.inputs.fit_view, *self.inputs.opened.values(), *views.values()):
             passes.job_part_size(view, runner)
         with collected_warnings() as shared_warnings, runner.keeping_decoded():
-            if (first := runner.remembered("engine", lambda: runner.engine.name)) != runner.engine.name:
+            if (first := runner.checkpointed("engine", lambda: runner.engine.name)) != runner.engine.name:
                 warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
             store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)
             if self.file.fitted:

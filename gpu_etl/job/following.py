@@ -24,7 +24,7 @@ def status(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
     """How the job that writes to this folder is doing. docs/jobs.md lists the keys."""
     out = Location.of(output, storage_options)
     with storage_errors():
-        seen = lease.settled(out, trusting=True)
+        seen = lease.hold_small_tables(out, trusting=True)
         state = seen.state if seen else _finished(out)
     times = {key: state.get(key) and _timestamp(state[key]) for key in ("started", "updated")}
     return {
@@ -81,14 +81,14 @@ class Publishing(Reporter):
             raise self._lease.interruption
 
     @contextmanager
-    def phase(self, title: str, weight: int) -> Iterator[Advance]:
+    def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
         state, done = self._state, [0, 0]
         state.update(phase=title, progress=0.0, rows=0)
-        with self._inner.phase(title, weight) as pass_on:
+        with self._inner.phase(title, estimated_bytes) as pass_on:
 
             def advance(rows: int, more: int) -> None:
                 done[:] = done[0] + rows, done[1] + more
-                state.update(rows=done[0], progress=round(min(1, done[1] / max(1, weight)), 4))
+                state.update(rows=done[0], progress=round(min(1, done[1] / max(1, estimated_bytes)), 4))
                 pass_on(rows, more)
 
             yield advance

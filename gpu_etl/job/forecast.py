@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from gpu_etl.clusters.resources import Resources, shard_count
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, frame_rows
@@ -27,7 +27,7 @@ from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Evaluator, reads
 from gpu_etl.plan.lowering import Limits, RowOrder, lower
 from gpu_etl.plan.projection import Projection
-from gpu_etl.plan.stages import Gathering, StatisticKey
+from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.shuffle.blocks import frame_bytes
 from gpu_etl.sources.partition import Restart
@@ -44,7 +44,7 @@ class Extent:
     """Of one input."""
 
     rows: int = 0
-    weight: int = 0
+    estimated_bytes: int = 0
     partitions: int = 0
     unpacked_files: int = 0
     unpacked_bytes: int = 0
@@ -81,15 +81,15 @@ def extent_of(view: View, resources: Resources) -> Extent:
         return ratios[codec]
 
     for partition in view.source.cut(part_size):
-        weight, pieces = partition.weight, 1
+        estimated_bytes, pieces = partition.estimated_bytes, 1
         if isinstance(partition, WholeText):
-            weight = int(partition.file.input.size / shrinks_to(partition.file.codec))
-            if partition.weight > part_size:
-                pieces = -(-weight // part_size)
+            estimated_bytes = int(partition.file.input.size / shrinks_to(partition.file.codec))
+            if partition.estimated_bytes > part_size:
+                pieces = -(-estimated_bytes // part_size)
                 extent.unpacked_files += 1
-                extent.unpacked_bytes += int(weight * shrinks_to(CHUNK_CODEC))
-        extent.rows += weight * rows // max(1, len(data)) if partition.rows is None else partition.rows
-        extent.weight += weight
+                extent.unpacked_bytes += int(estimated_bytes * shrinks_to(CHUNK_CODEC))
+        extent.rows += estimated_bytes * rows // max(1, len(data)) if partition.rows is None else partition.rows
+        extent.estimated_bytes += estimated_bytes
         extent.partitions += pieces
     return extent
 
@@ -121,8 +121,10 @@ def forecast(
     sampled = next(iter(inputs.opened.values())) if file.split else inputs.fit_view
     unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
     passes, estimates = [], dict[StatisticKey, Fitted]()
-    for gatherings in inputs.passes or [[]]:
-        keys = {item.key: _sampled(item, sampled) for item in gatherings if isinstance(item.statistic, KeyedStatistic)}
+    for aggregations in inputs.passes or [[]]:
+        keys = {
+            item.key: _sampled(item, sampled) for item in aggregations if isinstance(item.statistic, KeyedStatistic)
+        }
         passes.append(_cost_of_pass(list(keys.values()), fitted, resources))
         estimates |= {key: own.as_result(fitted.rows) for key, own in keys.items() if key.kind != Quantiles.kind}
 
@@ -143,7 +145,7 @@ def _cost_of_pass(keyed: Sequence[_Keys], extent: Extent, resources: Resources) 
     sharded = [(keys, size, count) for keys, size, count in zip(keyed, sent, shards, strict=True) if count > 1]
     merged = int(sum(min(size, count * (keys.most or size) * keys.width) for keys, size, count in sharded))
     # Scans and their reports, merges and theirs, and as many ranges as shards.
-    tasks = 2 * min(extent.partitions, resources.scan_tasks(extent.weight)) + 3 * sum(shards)
+    tasks = 2 * min(extent.partitions, resources.scan_tasks(extent.estimated_bytes)) + 3 * sum(shards)
     return Cost(tasks, total + merged if total > resources.exchange_allowance(1) or merged else 0)
 
 
@@ -163,7 +165,7 @@ def _plan_to_write(
 
 
 def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, files: int | None) -> Cost:
-    map_tasks = min(extent.partitions, resources.scan_tasks(extent.weight))
+    map_tasks = min(extent.partitions, resources.scan_tasks(extent.estimated_bytes))
     second_hop = MOST_BLOCKS if extent.partitions > MOST_BLOCKS else 0
     match node:
         case physical.Exchange() | physical.Sort():
@@ -182,18 +184,18 @@ def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, fil
         case physical.Fold():
             return Cost(3 * map_tasks)  # the passes that tell the fitted rows from others
         case physical.Project():
-            short = min(extent.partitions, resources.short_tasks(extent.weight))
+            short = min(extent.partitions, resources.short_tasks(extent.estimated_bytes))
             return Cost(short + (min(files, extent.partitions) if files else short))  # with a pass that counts rows
     return Cost()
 
 
-def _sampled(item: Gathering, view: View) -> _Keys:
+def _sampled(item: Aggregation, view: View) -> _Keys:
     assert isinstance(item.statistic, KeyedStatistic)
     engine, most = host_engine(), item.statistic.most_rows
     partition = None if item.needs or item.stages else next(view.source.stream(SAMPLE_BYTES), None)
     with suppress(DataError, Restart, RowFault, StopIteration):  # the job itself will say what is wrong
         if partition:
-            frame, rows = next(partition.batches(engine, reads(item.inputs), Findings()))
+            frame, rows = next(partition.batches(engine, reads(item.inputs), Diagnostics()))
             accumulator = item.statistic.accumulator(engine)
             for expression in item.inputs:
                 accumulator.add(Evaluator(engine, frame).column(expression), Place())

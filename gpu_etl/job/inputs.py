@@ -19,7 +19,7 @@ from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
 from gpu_etl.plan.projection import Projection, with_dtypes
-from gpu_etl.plan.stages import Gathering
+from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View, expecting_types
 from gpu_etl.saved.graph import GraphWriter
@@ -37,7 +37,7 @@ class Inputs:
     views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
-    passes: Sequence[Sequence[Gathering]]
+    passes: Sequence[Sequence[Aggregation]]
     checked: FittedGraph  # the workflow, with no statistics unless it was fitted before
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 

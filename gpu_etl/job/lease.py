@@ -46,7 +46,7 @@ def latest(out: Location) -> Sighting | None:
     return None
 
 
-def settled(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
+def hold_small_tables(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
     """The latest run, whose `state` is "running" only if it is alive. That may take watching its beat.
 
     `trusting` takes a very recent beat for life, although the run may have been killed since.
@@ -65,9 +65,9 @@ def settled(out: Location, *, trusting: bool, waiting: Callable[[], None] = lamb
         while time.monotonic() < deadline:
             time.sleep(BEAT_SECONDS / 8)
             if (now := latest(out)) != seen:
-                return now if now is None or now.state else settled(out, trusting=trusting)
+                return now if now is None or now.state else hold_small_tables(out, trusting=trusting)
     elif latest(out) != seen:  # it ended in good order just now
-        return settled(out, trusting=trusting)
+        return hold_small_tables(out, trusting=trusting)
     return Sighting(seen.number, seen.state | {"state": "dead"})
 
 
@@ -210,7 +210,9 @@ class Lease:
 
 
 def refuse_if_running(out: Location, note: Callable[[str], None]) -> Sighting | None:
-    seen = settled(out, trusting=False, waiting=lambda: note(f"Another run has {out}. Watching whether it is alive."))
+    seen = hold_small_tables(
+        out, trusting=False, waiting=lambda: note(f"Another run has {out}. Watching whether it is alive.")
+    )
     if seen and seen.state["state"] == "running":
         raise OutputError(
             f"A job is already running in {out} (process {seen.state['pid']} on {seen.state['host']}).\n"

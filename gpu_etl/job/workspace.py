@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Sequence
 
 from gpu_etl.core.reporting import reporter, warn
-from gpu_etl.execution.checkpoints import Records, digest_of
+from gpu_etl.execution.checkpoints import Checkpoints, digest_of
 from gpu_etl.job.lease import WORK_FOLDER
 from gpu_etl.storage.commit import read_marker
 from gpu_etl.storage.files import InputFile
@@ -43,7 +43,7 @@ class Workspace:
         self._file.write_json({"format": "gpu-etl work", **identity, **place})
         self.folder = self._root / self._name
         self.scratch = Scratch(self._work_dir / self._name / "scratch")
-        self.records = Records(self.folder / "records", [self.scratch.folder, self.folder], inputs)
+        self.checkpoints = Checkpoints(self.folder / "records", [self.scratch.folder, self.folder], inputs)
 
     def staging(self, name: str) -> Location:
         """Its own name tells a commit that was cut short from any other."""

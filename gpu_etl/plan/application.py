@@ -18,7 +18,7 @@ from gpu_etl.plan import trials
 from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
-from gpu_etl.plan.stages import GROUP_KEY, Gathering, Product, Rows, Stage, StatisticKey, scheduled
+from gpu_etl.plan.stages import GROUP_KEY, Aggregation, Product, Rows, Stage, StatisticKey, scheduled
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Fitted, Statistic
 
@@ -59,7 +59,7 @@ class Application:
         self._groups, self.rows = parents[0]
         self._columns = {column.schema.name: column for group in self._groups for column in group}
         self._shared: dict[Hashable, Expression] = {}
-        self.gatherings: dict[StatisticKey, Gathering] = {}
+        self.aggregations: dict[StatisticKey, Aggregation] = {}
         # The dataset's columns that this operator cannot take with fractions, and those that it needs as fitted.
         self.whole_inputs: set[str] = set()
         self.exact_inputs: set[str] = set()
@@ -68,8 +68,8 @@ class Application:
         if not op.takes_fractions:
             self.whole_inputs |= _whole_sources(self._columns[name] for output in outputs for name in output.uses)
         for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
-            self._gathering(statistic)
-        self.monitors = [self._plan_gathering(statistic) for statistic in op.monitors(self)]
+            self._aggregation(statistic)
+        self.monitors = [self._plan_aggregation(statistic) for statistic in op.monitors(self)]
         self._with: list[Bound] = []  # what every product of the stage takes
         self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
 
@@ -169,14 +169,14 @@ class Application:
             self._setting.fitted.setdefault(self._key(statistic), statistic.supplied)
         return self._setting.fitted.get(self._key(statistic))
 
-    def _gathering(self, statistic: Statistic) -> Gathering:
-        if (key := self._key(statistic)) not in self.gatherings:
-            self.gatherings[key] = self._plan_gathering(statistic)
-        return self.gatherings[key]
+    def _aggregation(self, statistic: Statistic) -> Aggregation:
+        if (key := self._key(statistic)) not in self.aggregations:
+            self.aggregations[key] = self._plan_aggregation(statistic)
+        return self.aggregations[key]
 
-    def _plan_gathering(self, statistic: Statistic) -> Gathering:
+    def _plan_aggregation(self, statistic: Statistic) -> Aggregation:
         columns = [self._columns[name] for name in statistic.columns]
-        return gathering(self._key(statistic), statistic, columns, self.rows, self._op)
+        return aggregation(self._key(statistic), statistic, columns, self.rows, self._op)
 
     def _stage_of(self, work: RowWork) -> Stage | None:
         """None where a label is absent, or the folds make no difference."""
@@ -192,7 +192,7 @@ class Application:
             if work.folds == 1:
                 return None
             work = replace(work, content=work.content.as_fitted(self.fitted_dtype))
-            item = self._gathering(work.content)  # it is fitted in any case, since a later call may choose otherwise
+            item = self._aggregation(work.content)  # it is fitted in any case, since a later call may choose otherwise
             self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
             if choice is False:
                 return None
@@ -238,7 +238,7 @@ class Application:
             if output.compute:
                 others = tuple(column.expression for column in columns[1:])
                 self._shared[key] = Call(self._shared[key], output.compute, others, result_blame)
-        expression, item = self._shared[key], self._gathering(output.statistic) if output.statistic else None
+        expression, item = self._shared[key], self._aggregation(output.statistic) if output.statistic else None
         if output.gives is not None:
             expression, columns = self._product(output, expression, item), [*columns, *self._with]
         for compute in output.then:
@@ -259,7 +259,7 @@ class Application:
             is_padded=is_padded,
         )
 
-    def _product(self, output: Output, expression: Expression, item: Gathering | None) -> Expression:
+    def _product(self, output: Output, expression: Expression, item: Aggregation | None) -> Expression:
         if self._stage is None:  # with no folds. A join that lacks its key is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
         place = self._setting.given.level, self.number, len(self._stage.products)
@@ -268,9 +268,9 @@ class Application:
         return Read(name, ReadType(output.last_steps[0] or output.schema.dtype, "stored"))
 
 
-def gathering(
+def aggregation(
     key: StatisticKey, statistic: Statistic, columns: Sequence[Bound], rows: Rows, op: Operator | None
-) -> Gathering:
+) -> Aggregation:
     inputs = tuple(
         extend(c.expression, c.schema.dtype, statistic.steps(c.schema.name), Blame(c.schema.name, op, fitting=True))
         for c in columns
@@ -278,4 +278,4 @@ def gathering(
     if statistic.joint:
         inputs = (Call(inputs[0], statistic.joint, inputs[1:]),)
     needs, sources = _needs(columns) | rows.needs, _sources(columns) | rows.sources
-    return Gathering(key, statistic, inputs, needs, type(op).__name__, sources, scheduled(rows.stages, inputs))
+    return Aggregation(key, statistic, inputs, needs, type(op).__name__, sources, scheduled(rows.stages, inputs))

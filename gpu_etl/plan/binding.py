@@ -12,7 +12,7 @@ from gpu_etl.core.schema import Schema, Tags
 from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.plan.application import Application, Setting
 from gpu_etl.plan.columns import ALL_ROWS, Bound, Columns, Given, Origin, rows_of, schema_of, usable
-from gpu_etl.plan.stages import Gathering, Rows, StatisticKey, scheduled
+from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, scheduled
 from gpu_etl.plan.trials import Types
 from gpu_etl.stats.base import Fitted
 
@@ -31,7 +31,7 @@ class Plan:
         self._given, self._has_selector = given, False
         self._setting = Setting(given, self._input, dict(fitted), types, out_of_fold)
         self.inputs: Columns = {}
-        self.gatherings: dict[StatisticKey, Gathering] = {}
+        self.aggregations: dict[StatisticKey, Aggregation] = {}
         self.applications: dict[Node, Application] = {}
         self._groups: dict[Node, list[list[Bound]]] = {}
         self._rows: dict[Node, Rows] = {}
@@ -64,12 +64,12 @@ class Plan:
         names = sorted(self.inputs, key=lambda name: places.get(name, len(places)))
         return Schema(column.schema for column in map(self._given.find, names) if column)
 
-    def needed(self) -> list[Gathering]:
+    def needed(self) -> list[Aggregation]:
         """The statistics that the outputs take."""
         keys = self.rows.needs.union(*(column.needs for column in self.outputs.values()))
-        return [item for key, item in self.gatherings.items() if key in keys]
+        return [item for key, item in self.aggregations.items() if key in keys]
 
-    def passes(self, again: Collection[StatisticKey] = ()) -> list[list[Gathering]]:
+    def passes(self, again: Collection[StatisticKey] = ()) -> list[list[Aggregation]]:
         """The statistics still to fit. Those in one list are independent, and share a pass over the same rows."""
         passes, done = [], set(self.results).difference(again)
         while waiting := [item for item in self.needed() if item.key not in done]:
@@ -109,7 +109,7 @@ class Plan:
                 parents = [(self._groups[parent], self._rows[parent]) for parent in node.parents]
                 applied = Application(node.op, number, parents, self._first_rows, self._setting)
                 groups, rows = applied.groups, applied.rows
-                self.gatherings |= applied.gatherings
+                self.aggregations |= applied.aggregations
                 self.applications[node] = applied
         # A column may be in several groups, as in ["ad", ["ad", "slot"]].
         distinct = {id(column): column for group in groups for column in group}.values()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Compute, Counted, Engine, Frame
 from gpu_etl.engines.host.functions import Applied
@@ -152,17 +152,17 @@ class Evaluator:
         # Two outputs may share the start of a chain, and what it counts must be counted once.
         self._nonfinite: dict[NonFinite, int] = {}
 
-    def frame(self, expressions: Mapping[str, Expression], findings: Findings) -> Frame:
-        """Compute these columns, and add what they have counted to the findings."""
+    def frame(self, expressions: Mapping[str, Expression], diagnostics: Diagnostics) -> Frame:
+        """Compute these columns, and add what they have counted to the diagnostics."""
         self._uses_left = self._uses_left or count_uses(expressions.values())
         frame = {name: self.column(expression) for name, expression in expressions.items()}
-        for finding, count in self._nonfinite.items():
-            findings.add(finding, count)
+        for diagnostic, count in self._nonfinite.items():
+            diagnostics.add(diagnostic, count)
         return frame
 
-    def column(self, expression: Expression, takes_coded: bool = False) -> Column:
+    def column(self, expression: Expression, takes_dictionaries: bool = False) -> Column:
         if isinstance(expression, Read):
-            if not takes_coded:
+            if not takes_dictionaries:
                 self._frame[expression.name] = self._engine.decoded(self._frame[expression.name])
             return self._frame[expression.name]
         if expression not in self._uses_left:
@@ -176,8 +176,10 @@ class Evaluator:
     def _compute(self, expression: Chain | Call) -> Column:
         if isinstance(expression, Chain):
             return self._apply_steps(expression, self.column(expression.base))
-        takes_coded = expression.function is together or isinstance(expression.function, Probe)
-        result = expression.function(self._engine, *[self.column(own, takes_coded) for own in arguments(expression)])
+        takes_dictionaries = expression.function is together or isinstance(expression.function, Probe)
+        result = expression.function(
+            self._engine, *[self.column(own, takes_dictionaries) for own in arguments(expression)]
+        )
         if not isinstance(result, Counted):
             return result
         if result.nonfinite and expression.blame:

@@ -68,7 +68,7 @@ def refuse_label_statistics(plan: Plan, named_labels: Collection[str] = ()) -> N
     for node, application in plan.applications.items():
         if not isinstance(node.op, ops.JoinGroupby) or node.op.allow_target:
             continue
-        for key, item in application.gatherings.items():
+        for key, item in application.aggregations.items():
             sums = item.statistic
             if key not in needed or not isinstance(sums, KeyedSums) or not sums.measures:
                 continue

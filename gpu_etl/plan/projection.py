@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NUMBERS
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
@@ -94,14 +94,14 @@ class Projection:
         users = {own.used: own for own in functions if isinstance(own, TableUser)}
         return sorted(users.values(), key=lambda own: own.used.rows)
 
-    def compute(self, engine: Engine, frame: Frame, findings: Findings) -> Frame:
+    def compute(self, engine: Engine, frame: Frame, diagnostics: Diagnostics) -> Frame:
         """Compute the columns of one batch. Raises RowFault."""
         while self._unprepared:  # threads would otherwise queue for each table in turn
             with suppress(IndexError):
                 self._unprepared.pop().prepare(engine)
         evaluator = Evaluator(engine, frame, self.uses)
-        computed = evaluator.frame(self.expressions, findings)
-        findings.add_profiles(profiles(self.watched, engine, evaluator, computed))
+        computed = evaluator.frame(self.expressions, diagnostics)
+        diagnostics.add_profiles(profiles(self.watched, engine, evaluator, computed))
         return computed
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.engines.base import Column, Engine, Frame, take_frame
 from gpu_etl.ops.row_work import Grouping, RowWork, Selecting
@@ -26,7 +26,7 @@ class StatisticKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Aggregation:
     """A statistic to gather, and the expressions that feed it."""
 
     key: StatisticKey
@@ -41,7 +41,7 @@ class Gathering:
 class Product(NamedTuple):
     gives: Any
     expression: Expression
-    gathering: Gathering | None = None
+    aggregation: Aggregation | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Stage:
     inputs: Mapping[str, Expression]
     before: tuple["Stage", ...]
     products: dict[str, Product] = field(default_factory=dict)  # by the name that they are read under
-    content: Gathering | None = None  # of a Folding that has to recognise its rows, and what the fit found
+    content: Aggregation | None = None  # of a Folding that has to recognise its rows, and what the fit found
     known: Totals = field(default_factory=dict)
     inherited: tuple["Stage", ...] = ()  # those before it that belong to earlier workflows
 
@@ -65,7 +65,7 @@ class Stage:
     def selection(self, engine: Engine, frame: Frame, kept: Iterable[str]) -> tuple[Column, Frame]:
         """For a Selecting: the numbers of the batch's rows that it chooses, and these columns and its own for them."""
         assert isinstance(self.work, Selecting)
-        found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Findings()))
+        found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Diagnostics()))
         own = {name: found[product.gives] for name, product in self.products.items()}
         return found["rows"], take_frame(engine, {name: frame[name] for name in kept}, found["rows"]) | own
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NULL, in_memory
 from gpu_etl.core.errors import DataError, RowFault, WorkflowError
 from gpu_etl.core.schema import ColumnSchema
@@ -44,7 +44,7 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
     with suppress(DataError, RowFault, Restart, StopIteration, KeyError):  # the job itself will say what is wrong
         if known and source and (partition := source.sample()):
             engine, stages = host_engine(), scheduled(rows.stages, known.values())
-            batches = partition.batches(engine, source_reads(stages, known.values()), Findings())
+            batches = partition.batches(engine, source_reads(stages, known.values()), Diagnostics())
             frame = slice_frame(next(batches).frame, 0, SAMPLE_ROWS)
             for stage in stages:
                 frame = stage.selection(engine, frame, list(frame))[1]

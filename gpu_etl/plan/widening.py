@@ -48,7 +48,7 @@ class Widening:
 
 def _always_null(plan: Plan) -> set[str]:
     names: set[str] = set()
-    for key, item in plan.gatherings.items():
+    for key, item in plan.aggregations.items():
         result = plan.results.get(key)
         is_counted = isinstance(item.statistic, Vocabulary) and not (item.statistic.supplied or item.stages)
         if is_counted and result and not result.totals["values"]:

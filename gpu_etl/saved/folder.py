@@ -39,8 +39,8 @@ def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mappin
         n: c for key, table in tables.items() for n, c in zip(names[key], table.chunks, strict=True)
     }
     work = {n: (n, c) for n, c in chunks.items() if not (isinstance(c, TableFile) and c.location.parent == staging)}
-    weight = sum(chunk.rows for _, chunk in work.values())
-    chunks |= runner.map(_write_chunk, (staging,), work, "save workflow", weight, recorded=False)
+    estimated_bytes = sum(chunk.rows for _, chunk in work.values())
+    chunks |= runner.map(_write_chunk, (staging,), work, "save workflow", estimated_bytes, durable=False)
     document = {
         **header(FORMAT, FORMAT_VERSION),
         **details,

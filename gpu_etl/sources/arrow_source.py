@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.base import Engine
@@ -73,7 +73,7 @@ class ArrowSource(Source):
             for first in range(0, units, step := max(1, part_size // each)):
                 own = range(first, min(units, first + step))
                 partitions.append(
-                    _Units(file, self.format, own, part_size, file_index=file.index, weight=each * len(own))
+                    _Units(file, self.format, own, part_size, file_index=file.index, estimated_bytes=each * len(own))
                 )
         return partitions
 
@@ -93,7 +93,7 @@ class _Units(FilePartition):
         with _opened(self.file, self.kind) as reader:
             return name in reader.schema.names
 
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         self.file.check_unchanged()
         if engine.name != "cpu":
             note(f"The host reads {self.kind} files.")

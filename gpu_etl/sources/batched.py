@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines.base import Column, Engine, Frame, concat_frames
 from gpu_etl.sources.partition import Batch, Partition, ReadType, Span
 
@@ -16,7 +16,7 @@ class Batched(Partition):
     members: Sequence[Partition]
     starts: list[int] = field(default_factory=list)
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         self.starts, waiting, done = [], list[Frame](), 0
         given = 0  # rows, of those that are done
 
@@ -28,7 +28,7 @@ class Batched(Partition):
 
         for member in self.members:
             self.starts.append(done)
-            for number, (frame, rows) in enumerate(member.batches(engine, columns, findings)):
+            for number, (frame, rows) in enumerate(member.batches(engine, columns, diagnostics)):
                 if number:  # it is not as small as it seemed
                     yield joined()
                 waiting.append({name: frame[name] for name in columns})
@@ -71,13 +71,20 @@ def batched(partitions: Sequence[Partition], part_size: int) -> Iterator[Partiti
     groups: list[list[Partition]] = []
     room = 0
     for partition in partitions:
-        is_small = 0 < partition.weight <= part_size // 8
-        if not is_small or partition.weight > room:
+        is_small = 0 < partition.estimated_bytes <= part_size // 8
+        if not is_small or partition.estimated_bytes > room:
             groups.append([])
             room = part_size // 2 if is_small else 0
         groups[-1].append(partition)
-        room -= partition.weight
+        room -= partition.estimated_bytes
     for group in groups:
         counts = [member.rows for member in group]
-        rows, weight = None if None in counts else sum(filter(None, counts)), sum(member.weight for member in group)
-        yield Batched(group, file_index=group[0].file_index, weight=weight, rows=rows) if group[1:] else group[0]
+        rows, estimated_bytes = (
+            None if None in counts else sum(filter(None, counts)),
+            sum(member.estimated_bytes for member in group),
+        )
+        yield (
+            Batched(group, file_index=group[0].file_index, estimated_bytes=estimated_bytes, rows=rows)
+            if group[1:]
+            else group[0]
+        )

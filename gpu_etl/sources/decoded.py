@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.sources.partition import Batch, ReadType
@@ -33,13 +33,15 @@ class Decodable(Protocol):
     def costly(self, frame: Frame) -> Iterable[str]:
         """The columns that would take longer to decode again than to write and read back."""
 
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]: ...
+    def own_batches(
+        self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
+    ) -> Iterator[Batch]: ...
 
 
 class _Kept(NamedTuple):
     file: Location
     types: Mapping[str, tuple[ReadType, pa.DataType]]
-    findings: Findings
+    diagnostics: Diagnostics
 
 
 class Decoded:
@@ -55,10 +57,10 @@ class Decoded:
         self._room, self._is_closed = 0, True
 
     def batches(
-        self, partition: Decodable, engine: Engine, columns: Mapping[str, ReadType], findings: Findings
+        self, partition: Decodable, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]:
         if not columns or (piece := partition.piece) is None:
-            yield from partition.own_batches(engine, columns, findings)
+            yield from partition.own_batches(engine, columns, diagnostics)
             return
         known = _read(kept, columns) if (kept := self._kept.get(piece)) else {}
         if kept and self._is_closed and len(known) == len(kept.types) and self._kept.pop(piece, None):
@@ -66,17 +68,17 @@ class Decoded:
                 kept.file.remove()
         if kept and len(known) == len(columns):
             partition.input.check_unchanged()
-            findings.update(kept.findings)
+            diagnostics.update(kept.diagnostics)
             yield Batch(known, len(next(iter(known.values()))))
             return
-        missing, found = {name: kind for name, kind in columns.items() if name not in known}, Findings()
+        missing, found = {name: kind for name, kind in columns.items() if name not in known}, Diagnostics()
         for frame, rows in partition.own_batches(engine, missing, found):
-            findings.update(found)
+            diagnostics.update(found)
             if self._room > 0 and rows and not known:
                 self._keep(piece, {name: frame[name] for name in partition.costly(frame)}, columns, found)
             yield Batch(frame | known, rows)
 
-    def _keep(self, piece: Hashable, frame: Frame, columns: Mapping[str, ReadType], findings: Findings) -> None:
+    def _keep(self, piece: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
         batch = pa.record_batch({name: _narrowed(array) for name, array in frame.items()})
         with self._lock:
             self._room -= batch.get_total_buffer_size()
@@ -90,7 +92,7 @@ class Decoded:
             self.close()
             self._scratch.clear()
             return
-        self._kept[piece] = _Kept(file, {name: (columns[name], frame[name].type) for name in frame}, findings)
+        self._kept[piece] = _Kept(file, {name: (columns[name], frame[name].type) for name in frame}, diagnostics)
 
 
 def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:

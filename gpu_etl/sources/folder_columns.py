@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame
@@ -44,18 +44,22 @@ class FilePartition(Partition):
     def input(self) -> InputFile: ...
 
     @abstractmethod
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]: ...
+    def own_batches(
+        self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
+    ) -> Iterator[Batch]: ...
 
     @abstractmethod
     def has(self, name: str) -> bool: ...
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
-        for frame, rows in self.coded_batches(engine, columns, findings):
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        for frame, rows in self.dictionary_batches(engine, columns, diagnostics):
             yield Batch({name: engine.decoded(column) for name, column in frame.items()}, rows)
 
-    def coded_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def dictionary_batches(
+        self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
+    ) -> Iterator[Batch]:
         labels = {name: value for name, value in self.input.labels if name in columns and not self.has(name)}
-        own = engine, {name: kind for name, kind in columns.items() if name not in labels}, findings
+        own = engine, {name: kind for name, kind in columns.items() if name not in labels}, diagnostics
         for frame, rows in self.decoded.batches(self, *own) if self.decoded else self.own_batches(*own):
             for name, value in labels.items():
                 one = self.convert(host_engine(), pa.array([value], pa.string()), name, "string", columns[name], 0)

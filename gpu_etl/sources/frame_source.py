@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NULL, is_supported
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
@@ -54,7 +54,12 @@ class FrameSource(Source):
         parts = {start: self._frame.slice(start, start + step) for start in range(0, rows, step)}
         return [
             FramePartition(
-                part, self._label, file_index=0, weight=size * len(part) // rows, rows=len(part), first_row=start
+                part,
+                self._label,
+                file_index=0,
+                estimated_bytes=size * len(part) // rows,
+                rows=len(part),
+                first_row=start,
             )
             for start, part in parts.items()
         ]
@@ -81,7 +86,9 @@ class DaskSource(Source):
 
     def cut(self, part_size: int) -> list[Partition]:
         return [
-            FramePartition(None, f"partition {number} of the frame", file_index=0, weight=part_size, dependency=part)
+            FramePartition(
+                None, f"partition {number} of the frame", file_index=0, estimated_bytes=part_size, dependency=part
+            )
             for number, part in enumerate(self._parts)
         ]
 
@@ -94,7 +101,7 @@ class FramePartition(Partition):
     frame: InputFrame | None  # None for a partition of a Dask frame, which arrives as `dependency`
     label: str = "the frame"
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         given = input_frame(self.dependency) if self.frame is None else self.frame
         schema, frame = given.schema, {}
         for name, wanted in columns.items():

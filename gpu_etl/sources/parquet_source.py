@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_etl.core import dtypes
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import Schema, described
 from gpu_etl.engines.base import Engine, Frame, frame_rows
@@ -50,12 +50,18 @@ class ParquetSource(Source):
         for file, groups in zip(self.files, self._groups, strict=True):
             last, first_row = None, 0
             for index, (rows, size) in enumerate(groups):
-                if last is None or last.weight + size > part_size:
+                if last is None or last.estimated_bytes + size > part_size:
                     batch_rows = max(1, rows * part_size // size) if size > OVERSIZE * part_size else None
-                    last = ParquetPartition(file, [], batch_rows, file_index=file.index, weight=0, first_row=first_row)
+                    last = ParquetPartition(
+                        file, [], batch_rows, file_index=file.index, estimated_bytes=0, first_row=first_row
+                    )
                     partitions.append(last)
                 last.row_groups.append(index)
-                last.weight, last.rows, first_row = last.weight + size, (last.rows or 0) + rows, first_row + rows
+                last.estimated_bytes, last.rows, first_row = (
+                    last.estimated_bytes + size,
+                    (last.rows or 0) + rows,
+                    first_row + rows,
+                )
         return partitions
 
 
@@ -82,7 +88,7 @@ class ParquetPartition(FilePartition):
     def has(self, name: str) -> bool:
         return name in _footer(self.file)[1]
 
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         if not self.rows:
             return
         self.file.check_unchanged()

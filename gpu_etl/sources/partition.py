@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import HEX, SIGNED, can_cast, in_memory, is_time
 from gpu_etl.core.errors import DataError
 from gpu_etl.engines import times
@@ -54,23 +54,25 @@ class Partition(ABC):
     """Row i has the key (`file_index`, `first_row` + i). For text, rows are known once a pass has counted them."""
 
     file_index: int
-    weight: int  # about its share of the work, in bytes
+    estimated_bytes: int  # about its share of the work, in bytes
     rows: int | None = None
     first_row: int | None = None
     # A Dask Delayed that must be computed first. The task that reads the partition finds the result here instead.
     dependency: Any = None
 
     @abstractmethod
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         """Usually one batch; several where the storage cannot be cut finely enough."""
 
     @abstractmethod
     def place(self, row: int) -> str:
         """Where a row of this partition is, for a message."""
 
-    def coded_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def dictionary_batches(
+        self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
+    ) -> Iterator[Batch]:
         """As `batches`, but strings may come coded."""
-        return self.batches(engine, columns, findings)
+        return self.batches(engine, columns, diagnostics)
 
     def spans(self, start: int, stop: int) -> list[Span]:
         """Of these rows."""
@@ -110,7 +112,7 @@ class Partition(ABC):
         try:
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
         except StepFault as fault:
-            raise misfit_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
+            raise unfit_value_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
 
     def _parse_times(self, engine: Engine, column: Column, name: str, wanted: ReadType, start: int) -> Column:
         [array] = on_host(engine, "times from their `time_format`", column)
@@ -118,7 +120,7 @@ class Partition(ABC):
         parsed, element = times.from_pattern(values, str(wanted.time_format), wanted.dtype)
         if parsed is None:
             place = self.place(start + row_of_element(array, element))
-            raise misfit_error(name, wanted, repr(values[element].as_py()), place)
+            raise unfit_value_error(name, wanted, repr(values[element].as_py()), place)
         return engine.from_arrow(with_elements(array, parsed))
 
 
@@ -130,7 +132,7 @@ def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
         next_row[partition.file_index] = partition.first_row + rows
 
 
-def misfit_error(name: str, wanted: ReadType, value: str, place: str, encoding: str = "utf-8") -> DataError:
+def unfit_value_error(name: str, wanted: ReadType, value: str, place: str, encoding: str = "utf-8") -> DataError:
     holds = f"Column {name} holds {value} ({place})"
     if wanted.dtype == "string":
         return DataError(f"{holds}, which is not {encoding.upper()}. Set `encoding`, such as to cp1252, or correct it.")

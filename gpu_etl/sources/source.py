@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NUMBERS
 from gpu_etl.core.errors import DataError, OptionError
 from gpu_etl.core.names import suggest
@@ -111,7 +111,7 @@ class Source(ABC):
             known[wanted] = pa.array([], arrow_type(wanted[1].dtype, self.schema[name].is_list))
             with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
                 if partition := self.sample():
-                    batch = next(partition.batches(host_engine(), dict([wanted]), Findings()))
+                    batch = next(partition.batches(host_engine(), dict([wanted]), Diagnostics()))
                     known[wanted] = pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])
         return known[wanted]
 

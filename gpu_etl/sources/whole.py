@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import in_memory, is_supported
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.schema import Schema, type_label
@@ -75,7 +75,7 @@ def _read(source: Source, names: Sequence[str]) -> Frame:
             )
     source.check(names)
     types = {name: source.read_type(name) for name in names}
-    frames = [f for p in source.stream(PART_BYTES) for f, _ in p.batches(host_engine(), types, Findings())]
+    frames = [f for p in source.stream(PART_BYTES) for f, _ in p.batches(host_engine(), types, Diagnostics())]
     empty = {c.name: pa.array([], arrow_type(in_memory(c.dtype), c.is_list)) for c in columns}
     return concat_frames(host_engine(), frames or [empty])
 

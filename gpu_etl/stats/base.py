@@ -53,7 +53,7 @@ class Statistic(ABC):
 
     kind: ClassVar[str]  # its name in a saved workflow
     needs_rows: ClassVar[bool] = False
-    takes_coded: ClassVar[bool] = False
+    takes_dictionaries: ClassVar[bool] = False
 
     columns: tuple[str, ...]
     dtype: str

@@ -19,7 +19,7 @@ _NEW = 2**62  # in place of an id
 class ValueCounts(KeyedStatistic):
     """Its partial rows have `value` and `count`."""
 
-    takes_coded = True
+    takes_dictionaries = True
 
     def accumulator(self, engine: Engine) -> "_Counts":
         return _Counts(engine, self.dtype)

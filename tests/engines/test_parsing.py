@@ -22,7 +22,7 @@ def parse(engine, text, dtype, guessed=False):
     for rows in (0, 1) if engine.name == "cpu" else (0,):
         padding = f",{'padding!' * 9}\n" * rows
         parsed = engine.parse_text(f"{padding}{text},padding!\n{padding}".encode(), layout)
-        found.append(MISFIT if parsed.misfits else engine.to_arrow(parsed.frame["x"])[rows].as_py())
+        found.append(MISFIT if parsed.parse_errors else engine.to_arrow(parsed.frame["x"])[rows].as_py())
     assert found[0] == found[-1]
     return found[0]
 

@@ -40,8 +40,8 @@ def stuck_job(monkeypatch):
     """A job that gets no further than its first rows until the block ends."""
     free, advance = threading.Event(), Channel.advance
 
-    def stuck(channel, rows, weight):
-        advance(channel, rows, weight)
+    def stuck(channel, rows, estimated_bytes):
+        advance(channel, rows, estimated_bytes)
         while not free.wait(0.01):
             channel.check()
 

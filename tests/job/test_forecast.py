@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpu_etl as ge
-from gpu_etl.execution.tasks import Stage
+from gpu_etl.execution.tasks import TaskGraph
 from tests.jobs import TIGHT, make_job
 
 ROOT = Path(__file__).parents[2]
@@ -43,14 +43,14 @@ def test_a_terabyte_takes_under_100_000_tasks(terabyte, file, workers, memory):
 
 def test_the_forecast_is_near_what_a_job_takes(here, cli, stages, monkeypatch):
     make_job(rows=3000)
-    sizes, run = [], Stage.on_threads
+    sizes, run = [], TaskGraph.on_threads
 
     def measured(*arguments):
         results = run(*arguments)
         sizes.append(sum(file.stat().st_size for file in here.glob("out/_work/*/scratch/**/*") if file.is_file()))
         return results
 
-    monkeypatch.setattr(Stage, "on_threads", measured)
+    monkeypatch.setattr(TaskGraph, "on_threads", measured)
     shape = TIGHT | {"memory_limit": "400kB"}
     plan = ge.submit("job.yaml", dry_run=True, **shape)["plan"]
     ge.submit("job.yaml", **shape)

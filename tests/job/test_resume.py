@@ -14,7 +14,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl.execution import tasks as stage
-from gpu_etl.execution.checkpoints import MISSING, Records
+from gpu_etl.execution.checkpoints import MISSING, Checkpoints
 from gpu_etl.job.execution import Job
 from gpu_etl.storage import part_writer
 from gpu_etl.storage.location import Location
@@ -315,11 +315,11 @@ class _RunsCode:
 
 def test_a_record_can_neither_run_code_nor_name_a_foreign_file(here):
     folder = Location.of(here / "work")
-    records = Records(folder, [folder], [])
+    records = Checkpoints(folder, [folder], [])
     records.slot("code").file.write(pickle.dumps(_RunsCode()))
     records.slot("path").write(folder / "../secret")
     records.slot("plain").write({"a": [1, pa.array(["é"])]})
-    found = Records(folder, [folder], []).recall(["code", "path", "plain"], with_files=False)
+    found = Checkpoints(folder, [folder], []).load(["code", "path", "plain"], with_files=False)
     assert (found, os.listdir(here)) == ([MISSING, MISSING, {"a": [1, pa.array(["é"])]}], ["work"])
 
 

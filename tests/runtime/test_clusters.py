@@ -110,10 +110,10 @@ def test_progress_adds_up_to_the_whole(here):
 
     class Recorder(Reporter):
         @contextmanager
-        def phase(self, title, weight):
+        def phase(self, title, estimated_bytes):
             steps = []
             yield lambda *step: steps.append(step)
-            phases[title] = (sum(rows for rows, _ in steps), sum(done for _, done in steps) / weight)
+            phases[title] = (sum(rows for rows, _ in steps), sum(done for _, done in steps) / estimated_bytes)
 
     with reporting_to(Recorder()):
         categorified().to_parquet("out", output_files=3)

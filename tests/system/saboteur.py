@@ -27,8 +27,8 @@ def step():
 
 
 @contextmanager
-def phase(reporter, title, weight, plain=progress.TerminalReporter.phase):
-    with plain(reporter, title, weight) as advance:
+def phase(reporter, title, estimated_bytes, plain=progress.TerminalReporter.phase):
+    with plain(reporter, title, estimated_bytes) as advance:
         yield lambda *done: (title == PHASE and step(), advance(*done))
 
 

@@ -38,9 +38,9 @@ def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if dtype == "string":
-        converted, misfit = text.convert_strings(array, step.dtype)
+        converted, parse_error = text.convert_strings(array, step.dtype)
         if converted is None:
-            raise StepFault(0, misfit, None)
+            raise StepFault(0, parse_error, None)
         return converted
     if step.dtype == "date" and pa.types.is_timestamp(array.type):
         array = times.to_clock(array, array.type.tz)

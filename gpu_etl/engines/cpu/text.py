@@ -12,7 +12,7 @@ from gpu_etl.engines.cpu import buffers, plain_rows, tokenizer
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import BLOCK
 from gpu_etl.engines.scalars import fields
-from gpu_etl.engines.text_layout import Dialect, Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
+from gpu_etl.engines.text_layout import Dialect, Flaw, ParsedText, ParseError, TextColumn, TextFault, TextLayout
 
 _EDGES = 6000  # with their text, about what the first-level cache holds
 
@@ -52,7 +52,7 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     if flaw:
         raise TextFault(Flaw(flaw), offset)
 
-    frame, misfits = {}, []
+    frame, parse_errors = {}, []
     for slot, column in enumerate(columns):
         span = int(spans[slot])
         if span < 0:
@@ -63,8 +63,8 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
             span = int(words[slot, row])
         start = span >> 32
         shown = bytes(data[start : start + min((span & 0xFFFFFFFF) >> 1, 200)])
-        misfits.append(Misfit(column, start, shown.decode(errors="backslashreplace")))
-    return ParsedText(frame, rows, short_rows, first_short, tuple(misfits), lines)
+        parse_errors.append(ParseError(column, start, shown.decode(errors="backslashreplace")))
+    return ParsedText(frame, rows, short_rows, first_short, tuple(parse_errors), lines)
 
 
 def convert_strings(array: pa.Array, dtype: str, guessed: bool = False) -> tuple[pa.Array | None, int]:
@@ -72,8 +72,8 @@ def convert_strings(array: pa.Array, dtype: str, guessed: bool = False) -> tuple
     offsets, data = buffers.text(array)
     states = np.array(buffers.validity(array)) if array.null_count else np.ones(len(array), np.uint8)
     words, rules = buffers.allocate(len(array), np.int64), field_rules.encode([TextColumn("", 0, dtype, guessed)], 1)
-    misfit = tokenizer.parse_strings(offsets, data, *rules, words, states)
-    return (None, misfit) if misfit >= 0 else _column(data, words, states, dtype, -1)
+    parse_error = tokenizer.parse_strings(offsets, data, *rules, words, states)
+    return (None, parse_error) if parse_error >= 0 else _column(data, words, states, dtype, -1)
 
 
 def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.Array:

@@ -68,11 +68,11 @@ def next_row_of_full_lines(data: Array, at: int, separator: int, quote: int, wid
 
 @scalar
 def _read(
-    data: Array, span: int, rules: Array, field: int, null_edges: Array, null_bytes: Array, misfits: Array
+    data: Array, span: int, rules: Array, field: int, null_edges: Array, null_bytes: Array, parse_errors: Array
 ) -> tuple[int, int]:
     state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
-    if state == fields.MISFIT and misfits[rules[field, SLOT]] < 0:
-        misfits[rules[field, SLOT]] = word
+    if state == fields.MISFIT and parse_errors[rules[field, SLOT]] < 0:
+        parse_errors[rules[field, SLOT]] = word
     return state, word
 
 
@@ -106,10 +106,10 @@ def parse_rows(
     null_bytes: Array,
     words: Array,
     states: Array,
-    misfits: Array,
+    parse_errors: Array,
     edges: Array,
 ) -> tuple[int, int, int, int, int]:
-    """Fill `words[slot, row]` and `states[slot, row]`, and leave each slot's first misfit in `misfits` as a span.
+    """Fill `words[slot, row]` and `states[slot, row]`, and leave each slot's first error in `parse_errors` as a span.
 
     `data` ends with a newline, which stops every scan but a quoted field's.
     Returns rows, short rows, the offset of the first short row, a Flaw or 0, and its offset.
@@ -132,7 +132,9 @@ def parse_rows(
                         k, left = first + lowest_bit(left), left & left - uint64(1)
                         start, stop = plain_rows.field_edges(data, edges, k * width + field, field == width - 1)
                         span = start << 32 | (stop - start) << 1
-                        own_states[k], own_words[k] = _read(data, span, rules, field, null_edges, null_bytes, misfits)
+                        own_states[k], own_words[k] = _read(
+                            data, span, rules, field, null_edges, null_bytes, parse_errors
+                        )
             at, row = edges[rows * width] + 1, row + rows
             next_try = row + _RESTING_ROWS if rows < _FEW_ROWS else row
             continue
@@ -151,7 +153,7 @@ def parse_rows(
                 flaw, span, end = fields.find_field(data, at, n, separator, quote)
                 if flaw:
                     return row, short_rows, first_short, flaw, at
-                state, word = _read(data, span, rules, field, null_edges, null_bytes, misfits)
+                state, word = _read(data, span, rules, field, null_edges, null_bytes, parse_errors)
             place = uint64(rules[uint64(field), SLOT]), uint64(row)
             words[place], states[place] = word, state
             at, field, ended = end + 1, field + 1, data[uint64(end)] == LF

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame, slice_frame
 from gpu_etl.execution.context import Execution
@@ -45,19 +45,19 @@ class _Filtered(Wrapper):
     stage: Stage
     batch_rows: int
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
-        return (Batch(own.frame, len(own.rows)) for own in self._choose(engine, columns, findings) if len(own.rows))
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        return (Batch(own.frame, len(own.rows)) for own in self._choose(engine, columns, diagnostics) if len(own.rows))
 
     def place(self, row: int) -> str:
-        for chosen in self._choose(host_engine(), {}, Findings()):
+        for chosen in self._choose(host_engine(), {}, Diagnostics()):
             if row < len(chosen.rows):
                 return self.inner.place(chosen.start + chosen.rows[row].as_py())
             row -= len(chosen.rows)
         return self.inner.place(0)
 
-    def _choose(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[_Chosen]:
+    def _choose(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[_Chosen]:
         kept, start = {name: kind for name, kind in columns.items() if name not in self.stage.products}, 0
-        for frame, rows in self.inner.batches(engine, kept | reads(self.stage.inputs.values()), findings):
+        for frame, rows in self.inner.batches(engine, kept | reads(self.stage.inputs.values()), diagnostics):
             with self.locating(start):
                 edges = self._edges(engine, frame, rows) if rows else []
             for low, high in pairwise(edges):
@@ -73,7 +73,7 @@ class _Filtered(Wrapper):
         assert isinstance(work, Selecting)
         if work.count_copies is None:
             return [0, rows]
-        sources = Evaluator(engine, frame).frame(self.stage.inputs, Findings())
+        sources = Evaluator(engine, frame).frame(self.stage.inputs, Diagnostics())
         copies = np.maximum(1, engine.to_arrow(work.count_copies(engine, *sources.values())).to_numpy())
         batch_numbers = (np.cumsum(copies) - copies) // self.batch_rows
         return [*np.flatnonzero(np.diff(batch_numbers, prepend=-1)).tolist(), rows]

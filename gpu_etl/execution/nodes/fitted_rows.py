@@ -16,7 +16,7 @@ from gpu_etl.execution.nodes.lineage import Selection
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.statistics import Gathered, StatisticsSink
 from gpu_etl.plan.expressions import Call
-from gpu_etl.plan.stages import Gathering, Product, Stage
+from gpu_etl.plan.stages import Aggregation, Product, Stage
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Partition
 from gpu_etl.stats.base import Fitted
@@ -49,7 +49,7 @@ class Resemblance(NamedTuple):
 
 
 def gather_results(
-    items: Sequence[Gathering], partitions: Sequence[Partition], view: View, runner: Runner
+    items: Sequence[Aggregation], partitions: Sequence[Partition], view: View, runner: Runner
 ) -> list[Fitted]:
     """Gather statistics of these partitions, on which the statistics' stages have been run already."""
     sink, execution = StatisticsSink(items), Execution(view, runner)
@@ -57,7 +57,7 @@ def gather_results(
     def gather() -> Gathered:
         return sink.consume(*with_joins(replace(sink.projection, stages=()), partitions, execution), execution)
 
-    return runner.remembered("gathered", gather).results(items, runner)
+    return runner.checkpointed("gathered", gather).results(items, runner)
 
 
 def rows_by_file(partitions: Sequence[Partition]) -> dict[int, int]:
@@ -102,7 +102,7 @@ def compare_keys(
 ) -> Resemblance:
     """Count the rows of each key, which takes a pass, and compare them with the fit's."""
     has_targets = stage.content is not None
-    by_key = {product.gathering.key: product for product in products if product.gathering}
+    by_key = {product.aggregation.key: product for product in products if product.aggregation}
     items = [_counting(product, has_targets) for product in by_key.values()]
     pairs, has_fitted_folds = [], True
     for product, result in zip(by_key.values(), gather_results(items, partitions, view, runner), strict=True):
@@ -113,9 +113,9 @@ def compare_keys(
     return Resemblance(overlaps(pairs), has_fitted_folds)
 
 
-def _counting(product: Product, has_targets: bool) -> Gathering:
+def _counting(product: Product, has_targets: bool) -> Aggregation:
     """Give the product's own sums by key; or, for data with no targets, only their counts of rows."""
-    item = product.gathering
+    item = product.aggregation
     assert item is not None
     sums = item.statistic
     assert isinstance(sums, KeyedSums)

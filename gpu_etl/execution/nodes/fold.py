@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.reporting import reporter
 from gpu_etl.engines.base import Engine
@@ -128,7 +128,9 @@ class _Folder:
 
     def _refitted(self) -> list[Partition]:
         """Encode the rows from one another, in new folds. If they are all the fitted rows, no total changes."""
-        items = {product.gathering.key: product.gathering for product in self._products.values() if product.gathering}
+        items = {
+            product.aggregation.key: product.aggregation for product in self._products.values() if product.aggregation
+        }
         results = fitted_rows.gather_results(
             list(items.values()), self._partitions, self._view, self._runner.within("refit")
         )
@@ -180,12 +182,12 @@ class _WithColumns(Wrapper):
 
     projection: Projection
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         added = Projection({name: own for name, own in self.projection.expressions.items() if name in columns})
         kept, start = {name: kind for name, kind in columns.items() if name not in added.expressions}, 0
-        for frame, rows in self.inner.batches(engine, kept | self.projection.reads, findings):
+        for frame, rows in self.inner.batches(engine, kept | self.projection.reads, diagnostics):
             with self.locating(start):
-                computed = added.compute(engine, frame, Findings())
+                computed = added.compute(engine, frame, Diagnostics())
             yield Batch(frame | computed, rows)
             start += rows
 
@@ -197,13 +199,13 @@ class _WithFolds(Wrapper):
     work: Folding
     position: _Position | None  # None for rows that were not fitted
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         kept, start = {name: kind for name, kind in columns.items() if name != _FOLDS.name}, 0
         if _FOLDS.name not in columns:
-            yield from self.inner.batches(engine, kept, findings)
+            yield from self.inner.batches(engine, kept, diagnostics)
             return
         places = self.position.places.read() if self.position and self.position.places else None
-        for frame, rows in self.inner.batches(engine, kept, findings):
+        for frame, rows in self.inner.batches(engine, kept, diagnostics):
             folds = self._folds(places, start, rows)
             column = pa.nulls(rows, pa.int64()) if folds is None else pa.array(folds)
             yield Batch(frame | {_FOLDS.name: engine.from_arrow(column)}, rows)

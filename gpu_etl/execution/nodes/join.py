@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import elements
 from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows
@@ -52,7 +52,7 @@ class _SentKeys(NamedTuple):
     streams: Streams  # by the number of the request
     rows: list[int]
     lists: list[int]  # the requests whose keys are the elements of lists
-    findings: Findings
+    diagnostics: Diagnostics
 
 
 class _ShardWork(NamedTuple):
@@ -82,7 +82,7 @@ def run_join(node: physical.Join, partitions: Sequence[Partition], execution: Ex
     runs = passes.long_runs(partitions, runner)
     sent = execution.map_runs(partition_keys, (keys, partitioners, policy, budget), runs, "send keys of")
     record_rows(partitions, [rows for task in sent for rows in task.rows])
-    execution.add_diagnostics(*(task.findings for task in sent))
+    execution.add_diagnostics(*(task.diagnostics for task in sent))
 
     by_table = [_shard_work(table, requests, table_outputs[table], shards[table], sent) for table in shards]
     work = {(number, shard): (number, shard) for number, own in enumerate(by_table) for shard in range(own.shards)}
@@ -110,7 +110,7 @@ def _count_shards(requests: Sequence[_Request], execution: Execution) -> dict[Ta
     """Give each table enough shards that one fits a task, and that no thread is idle."""
     runner, sizes = execution.runner, {request.table: request.any_function.memory_bytes for request in requests}
     threads_each = runner.resources.threads / len(sizes)
-    spare = runner.remembered("shards", lambda: power_of_two(min(threads_each, MOST_SPARE_SHARDS)))
+    spare = runner.checkpointed("shards", lambda: power_of_two(min(threads_each, MOST_SPARE_SHARDS)))
     return {
         table: max(spare, runner.shard_count(("table", number), runner.resources.table_shards(nbytes)))
         for number, (table, nbytes) in enumerate(sizes.items())
@@ -156,7 +156,7 @@ def partition_keys(
     run: Run,
 ) -> _SentKeys:
     """Send each request's arguments with their row ids. `keys` names them by the request's number and their place."""
-    writer, findings, lists = ShuffleWriter(policy, partitioners, budget), Findings(), set[int]()
+    writer, diagnostics, lists = ShuffleWriter(policy, partitioners, budget), Diagnostics(), set[int]()
     counts = Counter[tuple[int, int]]()  # of the keys sent so far, by request and partition
 
     def send(batch: ComputedRows) -> None:
@@ -170,8 +170,8 @@ def partition_keys(
             writer.add(number, {ROW_ID: ids, HASHED: values, **{str(n): own for n, own in enumerate(others)}})
         release_freed()
 
-    rows = compute_run(context, run, keys, findings, send)
-    return _SentKeys(writer.finish(), rows, sorted(lists), findings)
+    rows = compute_run(context, run, keys, diagnostics, send)
+    return _SentKeys(writer.finish(), rows, sorted(lists), diagnostics)
 
 
 def _shard_work(

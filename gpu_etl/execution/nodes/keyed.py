@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.names import counted
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, SortKey, frame_rows, take_frame
@@ -71,7 +71,7 @@ class _Sorting:
 class _SortedRuns(NamedTuple):
     streams: Streams
     rows: list[int]
-    findings: Findings
+    diagnostics: Diagnostics
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,15 @@ class _NullKeys:
 def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execution: Execution) -> KeyRanges:
     runner, keys = execution.runner, [SortKey(node.key)]
     budget, policy = runner.resources.sorting_budget, execution.spill_policy(partitions, node.label)
-    run_bytes = min(budget, max(LEAST_RUN_BYTES, passes.total_weight(partitions) // MANY_RUNS))
+    run_bytes = min(budget, max(LEAST_RUN_BYTES, passes.total_bytes(partitions) // MANY_RUNS))
     partitioner = ByRange(keys, max(run_bytes // MOST_BLOCKS, min(BLOCK_BYTES, run_bytes // 8)))
     runs = passes.long_runs(partitions, runner)
     sorting = _Sorting(
         node.label, node.columns, node.key, node.returns_rows, partitioner, policy.shared_by(len(runs)), run_bytes
     )
-    tasks = execution.map_runs(write_sorted_runs, (sorting,), runs, "sort", recorded=policy.is_durable)
+    tasks = execution.map_runs(write_sorted_runs, (sorting,), runs, "sort", durable=policy.is_durable)
     record_rows(partitions, [rows for task in tasks for rows in task.rows])
-    execution.add_diagnostics(*(task.findings for task in tasks))
+    execution.add_diagnostics(*(task.diagnostics for task in tasks))
 
     written = written_to("rows", (task.streams for task in tasks))
     if not written:
@@ -106,14 +106,14 @@ def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execu
     indexes = [own.summary for own in written]
     range_bytes = min(budget, max(LEAST_RANGE_BYTES, sum(index.nbytes for index in indexes) // MANY_RANGES))
     # The ranges' results are checkpointed by number, so a run that resumes has to cut at the same keys.
-    bounds = runner.remembered("bounds", lambda: choose_bounds(indexes, keys, range_bytes))
+    bounds = runner.checkpointed("bounds", lambda: choose_bounds(indexes, keys, range_bytes))
     return KeyRanges(node, partitions, policy, [own.output for own in written], cut_ranges(indexes, keys, bounds))
 
 
 def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedRuns:
-    writer, findings = ShuffleWriter(sorting.policy, {"rows": sorting.partitioner}, sorting.run_bytes), Findings()
+    writer, diagnostics = ShuffleWriter(sorting.policy, {"rows": sorting.partitioner}, sorting.run_bytes), Diagnostics()
     if context.engine.name != "cpu":
-        findings.notes.add(f"The host sorts and groups the rows for {sorting.label}.")
+        diagnostics.notes.add(f"The host sorts and groups the rows for {sorting.label}.")
 
     def send(batch: ComputedRows) -> None:
         frame = dict(batch.frame)
@@ -122,11 +122,11 @@ def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedR
         if frame[sorting.key].null_count:
             frame = take_frame(host_engine(), frame, complete_rows(host_engine(), [frame[sorting.key]]))
         if not sorting.returns_rows:
-            findings.add(_NullKeys(sorting.label), batch.rows - frame_rows(frame))
+            diagnostics.add(_NullKeys(sorting.label), batch.rows - frame_rows(frame))
         writer.add("rows", frame)
 
-    rows = compute_run(context, run, sorting.columns, findings, send)
-    return _SortedRuns(writer.finish(), rows, findings)
+    rows = compute_run(context, run, sorting.columns, diagnostics, send)
+    return _SortedRuns(writer.finish(), rows, diagnostics)
 
 
 def run_window(node: physical.Window, rows: KeyRanges, execution: Execution) -> KeyRanges:
@@ -178,6 +178,6 @@ def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:
     )
     ranges = {number: (number, own) for number, own in enumerate(rows.ranges)}
     title = f"group {execution.view.name}"
-    results = runner.map(work_on_range, (work,), ranges, title, len(ranges), recorded=rows.policy.is_durable)
-    execution.add_diagnostics(*(result.findings for result in results))
+    results = runner.map(work_on_range, (work,), ranges, title, len(ranges), durable=rows.policy.is_durable)
+    execution.add_diagnostics(*(result.diagnostics for result in results))
     return results

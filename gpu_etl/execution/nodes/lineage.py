@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine
 from gpu_etl.execution import passes
@@ -132,13 +132,13 @@ def _numbered(partition: Partition) -> Partition:
 
 @dataclass
 class _Numbered(Wrapper):
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         stored, start = {name: kind for name, kind in columns.items() if name != _ROW}, 0
-        for frame, rows in self.inner.batches(engine, stored, findings):
+        for frame, rows in self.inner.batches(engine, stored, diagnostics):
             yield Batch(frame | {_ROW: engine.sequence(start, rows)}, rows)
             start += rows
 
 
 def _row_numbers(partition: Partition) -> np.ndarray:
-    batches = partition.batches(host_engine(), {_ROW: ReadType("int64", "stored")}, Findings())
+    batches = partition.batches(host_engine(), {_ROW: ReadType("int64", "stored")}, Diagnostics())
     return np.concatenate([np.zeros(0, np.int64), *(frame[_ROW].to_numpy() for frame, _ in batches)])

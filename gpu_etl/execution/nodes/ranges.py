@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.core.sizes import format_size
 from gpu_etl.engines import host_engine
@@ -63,7 +63,7 @@ class RangeResult(NamedTuple):
     streams: Streams  # the results of each window, by its place among the steps
     sessions: Mapping[str, int]  # how many each column of sessions has
     groups: StoredRows  # an aggregate's
-    findings: Findings
+    diagnostics: Diagnostics
 
 
 def work_on_range(context: Context, work: RangeWork, number: int, key_range: KeyRange) -> RangeResult:
@@ -71,7 +71,7 @@ def work_on_range(context: Context, work: RangeWork, number: int, key_range: Key
     has_hot_key = key_range.nbytes > HOT_RANGE * work.budget and work.policy.scratch is not None
     groups = store_rows(task.writer, task.run_with_hot_key(key_range) if has_hot_key else task.run_whole(key_range))
     context.channel.advance(task.rows, 1)
-    return RangeResult(task.writer.finish(), dict(task.sessions), groups, task.findings)
+    return RangeResult(task.writer.finish(), dict(task.sessions), groups, task.diagnostics)
 
 
 class _RangeTask:
@@ -83,7 +83,7 @@ class _RangeTask:
         streams = dict.fromkeys(range(len(work.steps)), work.back) if work.back else {}
         self.writer = ShuffleWriter(work.policy, streams, work.budget)
         self.sessions: dict[str, int] = defaultdict(int)
-        self.findings = Findings()
+        self.diagnostics = Diagnostics()
         self.rows = 0
 
     def run_whole(self, key_range: KeyRange) -> Iterator[Frame]:
@@ -200,7 +200,7 @@ class _RangeTask:
         results = {}
         for name, (function, argument) in step.functions.items():
             with self._naming_key(frame, None):
-                column = Evaluator(host_engine(), frame).frame({name: argument}, self.findings)[name]
+                column = Evaluator(host_engine(), frame).frame({name: argument}, self.diagnostics)[name]
             with self._naming_key(frame, groups):
                 results[name] = function(groups, column)
             if isinstance(function, Sessions):

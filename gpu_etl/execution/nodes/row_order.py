@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.clusters.resources import power_of_two
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
 from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, take_frame
@@ -80,7 +80,7 @@ def deliver(
     runner, work = execution.runner, {block: (block,) for block in range(partitioner.blocks)}
     shared = outputs, in_a_block, policy.shared_by(len(work)), runner.resources.sorting_budget
     title = f"return results to {execution.view.name}"
-    split = runner.map(split_block, shared, work, title, len(work), recorded=policy.is_durable)
+    split = runner.map(split_block, shared, work, title, len(work), durable=policy.is_durable)
     by_block = [_outputs_by_stream(streams, [own]) for own in split]
     return {
         stream: [Inbox(by_block[number // in_a_block][stream], number % in_a_block) for number in range(partitions)]
@@ -146,13 +146,13 @@ class _WithResults(Wrapper):
     any_column: Mapping[str, ReadType]  # to read if no other is wanted, so that the batches stay the same
     scratch: Scratch | None  # holding it keeps the files on disk
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         wanted = [(own, inbox) for own, inbox in self.results if not columns.keys().isdisjoint(own.columns)]
         readers = [_ResultReader(attachment, inbox, columns) for attachment, inbox in wanted]
         added = {name for attachment, _ in wanted for name in attachment.columns}
         stored = {name: kind for name, kind in columns.items() if name not in added}
         stored |= reads(attachment.lists for attachment, _ in wanted if attachment.lists)
-        for frame, rows in self.inner.batches(engine, stored or self.any_column, findings):
+        for frame, rows in self.inner.batches(engine, stored or self.any_column, diagnostics):
             results = {name: own for reader in readers for name, own in reader.next_batch(engine, frame, rows).items()}
             yield Batch(frame | moved(results, engine), rows)
 

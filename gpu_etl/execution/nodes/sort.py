@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
 from gpu_etl.core import dtypes
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, concat_frames, take_frame
@@ -70,7 +70,7 @@ class _Numbering:
 
 class _Shuffled(NamedTuple):
     streams: Streams
-    findings: Findings
+    diagnostics: Diagnostics
 
 
 def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
@@ -80,8 +80,8 @@ def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Ex
     starts = [0, *accumulate(partition.rows or 0 for partition in partitions)]
     nbytes = starts[-1] * (row_bytes(schema) + ID_BYTES + estimate_extra_bytes(node.columns.computed))
     if any(column.is_list or column.dtype == "string" for column in schema):
-        nbytes += 2 * passes.total_weight(partitions)
-    spare = runner.remembered("blocks", lambda: min(4 * resources.threads, nbytes // LEAST_BLOCK_BYTES))
+        nbytes += 2 * passes.total_bytes(partitions)
+    spare = runner.checkpointed("blocks", lambda: min(4 * resources.threads, nbytes // LEAST_BLOCK_BYTES))
     needed = max(nbytes / resources.sorting_budget, spare) * (node.grouping.skew if node.grouping else 1)
     blocks = runner.shard_count("all blocks", power_of_two(needed))
 
@@ -90,7 +90,7 @@ def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Ex
     partitioner = ByRowId(blocks, shift=65 - blocks.bit_length())
     shared = node.columns, _Numbering(node.seed, node.grouping, starts), partitioner, policy, resources.sorting_budget
     tasks = execution.map_runs(shuffle_rows, shared, passes.long_runs(partitions, execution.runner), "shuffle")
-    execution.add_diagnostics(*(task.findings for task in tasks))
+    execution.add_diagnostics(*(task.diagnostics for task in tasks))
 
     written = written_to("rows", (task.streams for task in tasks))
     width = max(1, sum(own.summary.nbytes for own in written) // max(1, starts[-1]))
@@ -108,15 +108,15 @@ def shuffle_rows(
     budget: int,
     run: Run,
 ) -> _Shuffled:
-    writer, findings = ShuffleWriter(policy, {"rows": partitioner}, budget), Findings()
+    writer, diagnostics = ShuffleWriter(policy, {"rows": partitioner}, budget), Diagnostics()
 
     def send(batch: ComputedRows) -> None:
         batch.frame[ROW_ID] = pa.array(numbering.new_ids(batch))
         writer.add("rows", batch.frame)
         release_freed()
 
-    compute_run(context, run, columns, findings, send)
-    return _Shuffled(writer.finish(), findings)
+    compute_run(context, run, columns, diagnostics, send)
+    return _Shuffled(writer.finish(), diagnostics)
 
 
 def _as_partitions(
@@ -130,7 +130,7 @@ def _as_partitions(
     runs = list(_coalesce(counts, most_rows))
     sizes = [sum(counts[run.start : run.stop]) for run in runs]
     partitions: list[Partition] = [
-        _SortedPartition(listing, run, batch_rows, file_index=0, weight=rows * width)
+        _SortedPartition(listing, run, batch_rows, file_index=0, estimated_bytes=rows * width)
         for run, rows in zip(runs, sizes, strict=True)
     ]
     record_rows(partitions, sizes)
@@ -154,7 +154,7 @@ class _SortedPartition(Partition):
     blocks: range
     batch_rows: int
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         outputs = [SpilledBlocks(self.listing.parent / name, *place) for name, *place in self.listing.read_json()]
         ranges = [BlockRange(output, self.blocks.start, self.blocks.stop) for output in outputs]
         frame = concat_frames(host_engine(), [block for run in read_blocks(ranges) for block in run])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows
 from gpu_etl.execution import passes
@@ -38,7 +38,7 @@ def as_partitions(
 ) -> list[Partition]:
     """Give a partition for each set of stored rows. `label` stands for their file in messages."""
     partitions: list[Partition] = [
-        _StoredPartition(own.batches, label, scratch, file_index=index, weight=own.nbytes)
+        _StoredPartition(own.batches, label, scratch, file_index=index, estimated_bytes=own.nbytes)
         for own, index in zip(stored, file_indexes, strict=True)
     ]
     record_rows(partitions, [own.rows for own in stored])
@@ -51,7 +51,7 @@ class _StoredPartition(Partition):
     label: str
     scratch: Scratch | None  # holding it keeps the files on disk
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         for output in self.outputs:
             [[frame]] = read_blocks([BlockRange(output, 0, 1)])
             yield Batch(moved({name: frame[name] for name in columns}, engine), frame_rows(frame))
@@ -65,7 +65,7 @@ def run_materialize(
 ) -> list[Partition]:
     runs = passes.short_runs(partitions, execution.runner)
     policy = execution.spill_policy(partitions, node.label).shared_by(len(runs))
-    copies = execution.map_runs(copy_rows, (node.schema, policy), runs, "copy", recorded=False)
+    copies = execution.map_runs(copy_rows, (node.schema, policy), runs, "copy", durable=False)
     stored, file_indexes = [own for run in copies for own in run], [partition.file_index for partition in partitions]
     return as_partitions(stored, file_indexes, "the frame", execution.runner.scratch)
 
@@ -73,7 +73,7 @@ def run_materialize(
 def copy_rows(context: Context, columns: Mapping[str, ReadType], policy: SpillPolicy, run: Run) -> list[StoredRows]:
     writer, copies = ShuffleWriter(policy), []
     for partition in run.partitions:
-        batches = partition.batches(host_engine(), columns, Findings())
+        batches = partition.batches(host_engine(), columns, Diagnostics())
         copies.append(store_rows(writer, (frame for frame, rows in batches if rows)))
-        context.channel.advance(copies[-1].rows, partition.weight)
+        context.channel.advance(copies[-1].rows, partition.estimated_bytes)
     return copies

@@ -17,7 +17,9 @@ class Wrapper(Partition):
 
     @classmethod
     def around(cls, inner: Partition, *own: Any) -> Self:
-        place = {name: getattr(inner, name) for name in ("file_index", "weight", "rows", "first_row", "dependency")}
+        place = {
+            name: getattr(inner, name) for name in ("file_index", "estimated_bytes", "rows", "first_row", "dependency")
+        }
         return cls(replace(inner, dependency=None), *own, **place)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_etl.clusters.cluster import own_memory
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.reporting import report
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine
@@ -18,7 +18,7 @@ from gpu_etl.execution.executor import Prepared, execute, prepare, with_restarts
 from gpu_etl.execution.nodes.filter import filtered
 from gpu_etl.execution.nodes.join import for_few_rows
 from gpu_etl.execution.passes import computed
-from gpu_etl.execution.reading import ALL_ROWS, Enough, Piece, Reading
+from gpu_etl.execution.reading import ALL_ROWS, BatchSlice, Enough, Reading
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.columns import Columns, rows_of
@@ -79,7 +79,7 @@ def head(view: View, rows: int) -> pa.Table:
             partitions = (filtered(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
         projection = projection.rewritten(for_few_rows(projection.computed, own_memory() // 4))
         for partition in partitions:
-            tables += _transformed(host_engine(), projection, ARROW, partition, Findings(), missing)
+            tables += _transformed(host_engine(), projection, ARROW, partition, Diagnostics(), missing)
             if not (missing := rows - sum(map(len, tables))):
                 break
         return ARROW.concat(tables, projection.schema)
@@ -135,21 +135,21 @@ class _Opaque:
 def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: Any) -> Any:
     """Compute one partition of a lazy frame. By now its cluster may have gone, and this process may have no GPU."""
     projection, example = shared.value
-    output, findings = output_for(example), Findings()
+    output, diagnostics = output_for(example), Diagnostics()
     if engine.name == "gpu" and verdict_here().problem:
         engine = host_engine()
-    parts = _transformed(engine, projection, output, replace(partition.value, dependency=dependency), findings)
-    report(findings)
+    parts = _transformed(engine, projection, output, replace(partition.value, dependency=dependency), diagnostics)
+    report(diagnostics)
     return as_kind_of(example, output.concat(parts, projection.schema))
 
 
-def collect_rows(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Findings]:
-    parts, findings = [], Findings()
+def collect_rows(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Diagnostics]:
+    parts, diagnostics = [], Diagnostics()
     for partition in run.partitions:
-        new = _transformed(context.engine, projection, output, partition, findings)
-        context.channel.advance(sum(map(len, new)), partition.weight)
+        new = _transformed(context.engine, projection, output, partition, diagnostics)
+        context.channel.advance(sum(map(len, new)), partition.estimated_bytes)
         parts += new
-    return output.concat(parts, projection.schema), findings
+    return output.concat(parts, projection.schema), diagnostics
 
 
 def _transformed(
@@ -157,22 +157,22 @@ def _transformed(
     projection: Projection,
     output: Output,
     partition: Partition,
-    findings: Findings,
+    diagnostics: Diagnostics,
     most: int = ALL_ROWS.stop,
 ) -> list[Any]:
     """Transform the partition's first `most` rows, and give them as parts of the output."""
     parts = []
 
-    def work(piece: Piece) -> None:
-        found = Findings()
+    def work(piece: BatchSlice) -> None:
+        found = Diagnostics()
         with piece.locating(partition):
             frame = projection.compute(engine, piece.frame, found)
         parts.append(output.build(engine, frame, projection.schema))
-        findings.update(found)
+        diagnostics.update(found)
         if piece.stop == most:
             raise Enough
 
-    Reading(engine, partition, projection.reads, findings, wanted=range(most), batch_rows=projection.batch_rows).run(
+    Reading(engine, partition, projection.reads, diagnostics, wanted=range(most), batch_rows=projection.batch_rows).run(
         work
     )
     return parts

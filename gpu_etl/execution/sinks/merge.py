@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gpu_etl.clusters.resources import shard_count
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows, slice_frame, take_frame
 from gpu_etl.execution.reading import on_device_or_host
@@ -48,7 +48,7 @@ class Merged:
 
     totals: list[tuple[int, Totals]] = field(default_factory=list)
     chunks: list[tuple[int, Chunk]] = field(default_factory=list)  # each table's are in order
-    findings: Findings = field(default_factory=Findings)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     runs: dict[_Shard, BlockIndex] = field(default_factory=dict)
 
 
@@ -64,15 +64,17 @@ def merge(
     """Merge what the scans sent, which is `sizes` bytes for each statistic. With `hold`, runs may stay in memory."""
     resources, total = runner.resources, sum(sizes.values())
     # An earlier run's shards are kept to, unless they no longer fit.
-    limit = min(runner.remembered("shard bytes", lambda: resources.shard_bytes(total)), resources.largest_shard)
-    whole = min(runner.remembered("unsharded bytes", lambda: resources.unsharded_bytes(total)), resources.largest_shard)
+    limit = min(runner.checkpointed("shard bytes", lambda: resources.shard_bytes(total)), resources.largest_shard)
+    whole = min(
+        runner.checkpointed("unsharded bytes", lambda: resources.unsharded_bytes(total)), resources.largest_shard
+    )
     counts = {n: shard_count(sizes[n], limit, whole) for n in sorted(sizes, key=lambda n: -sizes[n])}
     small = [_Shard(number, 0, 1, 0) for number, count in counts.items() if count == 1]
     sharded = {
         number: [_Shard(number, n, count, limit) for n in range(count)] for number, count in counts.items() if count > 1
     }
     large = [shard for shards in sharded.values() for shard in shards]
-    bins = min(len(small), runner.remembered("merge tasks", lambda: 4 * resources.threads))
+    bins = min(len(small), runner.checkpointed("merge tasks", lambda: 4 * resources.threads))
     groups = [*((shard,) for shard in large), *(tuple(small[n::bins]) for n in range(bins))]
     policy = SpillPolicy(runner.scratch, resources.exchange_allowance(len(large)) if hold else 0)
     settings = _Settings(statistics, policy, store or TableStore.of(runner, len(small) + len(large)))
@@ -87,7 +89,7 @@ def merge(
         for number, shards in sharded.items()
         for place, key_range in enumerate(_cut_table(statistics[number], [indexes[shard] for shard in shards], limit))
     }
-    return merged + runner.map(number_range, (settings, runs), ranges, f"number {name}", len(ranges), recorded=not hold)
+    return merged + runner.map(number_range, (settings, runs), ranges, f"number {name}", len(ranges), durable=not hold)
 
 
 def _outputs_of(stream: Hashable, tasks: Iterable[Iterable[Flush]]) -> list[MapOutput]:
@@ -101,7 +103,9 @@ def merge_shards(
     for shard in shards:
         statistic = settings.statistics[shard.statistic]
         work = partial(_merge_shard, statistic, _outputs_of(shard.statistic, scanned), shard)
-        frame, totals = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, work)
+        frame, totals = on_device_or_host(
+            host_engine() if statistic.on_host else context.engine, result.diagnostics, work
+        )
         result.totals.append((shard.statistic, totals))
         if shard.among == 1:
             result.chunks.append((shard.statistic, settings.store.keep(frame)))
@@ -142,7 +146,9 @@ def number_range(
             engine, take_frame(engine, frame, statistic.order(engine, frame)[:room]), rows_before
         )
 
-    frame = on_device_or_host(host_engine() if statistic.on_host else context.engine, result.findings, sort_and_number)
+    frame = on_device_or_host(
+        host_engine() if statistic.on_host else context.engine, result.diagnostics, sort_and_number
+    )
     is_first = not frame_rows(key_range.low)
     if frame_rows(frame) or is_first:  # even an empty table has one chunk
         result.chunks.append((number, settings.store.keep(frame)))

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from itertools import accumulate, groupby
 from typing import Annotated, Any, NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import Schema
 from gpu_etl.core.validation import DTypes, Options, Seed, checked_by, one_of
@@ -18,7 +18,7 @@ from gpu_etl.execution.context import Execution
 from gpu_etl.execution.executor import execute, with_restarts
 from gpu_etl.execution.limits import FileCount
 from gpu_etl.execution.nodes.sort import row_bytes
-from gpu_etl.execution.reading import ALL_ROWS, Piece, Reading
+from gpu_etl.execution.reading import ALL_ROWS, BatchSlice, Reading
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.execution.watchers import Watcher
@@ -76,7 +76,7 @@ class _Job:
     part_size: int  # within which small partitions are batched
 
 
-_Written = tuple[list[Part], list[int], Findings]
+_Written = tuple[list[Part], list[int], Diagnostics]
 
 
 NO_DEMANDS = Demands()
@@ -140,13 +140,15 @@ class _ParquetSink:
         if self.files or self.seed is not None or self.has_equal_files:
             passes.counted(partitions, runner, view.name)
         job = (_Job(projection, self.staging, self.seed, passes.batching_size(view, projection.expressions.values())),)
-        title, weight = f"write {view.name}", passes.total_weight(partitions)
+        title, estimated_bytes = f"write {view.name}", passes.total_bytes(partitions)
         if files := self._count_files(projection.schema, partitions):
             shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
-            results = runner.map(_write_files, job, shares, title, weight)
+            results = runner.map(_write_files, job, shares, title, estimated_bytes)
         elif self.demands.file_for_file:
             by_file = [Run(0, list(own)) for _, own in groupby(partitions, lambda partition: partition.file_index)]
-            results = runner.map(_write_one_file, job, {n: (run,) for n, run in enumerate(by_file)}, title, weight)
+            results = runner.map(
+                _write_one_file, job, {n: (run,) for n, run in enumerate(by_file)}, title, estimated_bytes
+            )
         else:
             results = execution.map_runs(_write_partitions, job, passes.short_runs(partitions, runner), "write")
             record_rows(partitions, [rows for _, counts, _ in results for rows in counts])
@@ -193,39 +195,39 @@ class _Files:
         self._writer: PartWriter | None = None
         self._rows = 0
         self.parts: list[Part] = []
-        self.findings = Findings()
+        self.diagnostics = Diagnostics()
 
     def write(self, partition: Partition, wanted: range = ALL_ROWS) -> int:
         """Returns the partition's rows."""
         engine, channel, projection = self._context.engine, self._context.channel, self._job.projection
         shift, examined = self._rows - wanted.start, wanted.start
 
-        def work(piece: Piece) -> None:
+        def work(piece: BatchSlice) -> None:
             nonlocal examined
             while (reached := self._rows - shift) < piece.stop:
                 part = piece.cut(reached, min(examined, piece.stop) if reached < examined else piece.stop)
                 with part.locating(partition):
-                    frame = projection.compute(engine, part.frame, found := Findings())
+                    frame = projection.compute(engine, part.frame, found := Diagnostics())
                 if examined < part.stop:
                     examined = part.stop
-                    self.findings.update(found)
+                    self.diagnostics.update(found)
                 self._write(frame, self._new_files(partition, part))
 
-        advance = channel.advance if wanted.start == 0 else lambda rows, weight: channel.check()
+        advance = channel.advance if wanted.start == 0 else lambda rows, estimated_bytes: channel.check()
         reading = Reading(
             engine,
             partition,
             projection.reads,
-            self.findings,
+            self.diagnostics,
             advance,
             self._job.seed,
             wanted,
-            takes_coded=True,
+            takes_dictionaries=True,
             batch_rows=projection.batch_rows,
         )
         return reading.run(work)
 
-    def _new_files(self, partition: Partition, part: Piece) -> list[int]:
+    def _new_files(self, partition: Partition, part: BatchSlice) -> list[int]:
         """The rows of the piece that start a file."""
         if self._starts is None:
             return [span.start - part.start for span in partition.spans(part.start, part.stop) if span.is_first]
@@ -263,14 +265,14 @@ class _Files:
 def _write_partitions(context: Context, job: _Job, run: Run) -> _Written:
     with _Files(context, job) as files:
         counts = [n for own in batched(run.partitions, job.part_size) for n in own.counts(files.write(own))]
-    return files.parts, counts, files.findings
+    return files.parts, counts, files.diagnostics
 
 
 def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
     with _Files(context, job, []) as files:
         for partition in run.partitions:
             files.write(partition)
-    return files.parts or [_empty_part(job.staging, job.projection.schema)], [], files.findings
+    return files.parts or [_empty_part(job.staging, job.projection.schema)], [], files.diagnostics
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
@@ -280,7 +282,7 @@ def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[i
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
     empty = [_empty_part(job.staging, job.projection.schema) for size in sizes if not size]
-    return files.parts + empty, [], files.findings
+    return files.parts + empty, [], files.diagnostics
 
 
 def _empty_part(staging: Location, schema: Schema) -> Part:

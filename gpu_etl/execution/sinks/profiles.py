@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.executor import execute, with_restarts
@@ -41,7 +41,7 @@ class _ProfileSink:
         return execution.profiles
 
 
-def profile_rows(context: Context, projection: Projection, run: Run) -> Findings:
-    findings = Findings()
-    compute_run(context, run, projection, findings, lambda batch: None)
-    return findings
+def profile_rows(context: Context, projection: Projection, run: Run) -> Diagnostics:
+    diagnostics = Diagnostics()
+    compute_run(context, run, projection, diagnostics, lambda batch: None)
+    return diagnostics

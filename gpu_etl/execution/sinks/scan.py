@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows
-from gpu_etl.execution.reading import Piece, Reading, on_device_or_host
+from gpu_etl.execution.reading import BatchSlice, Reading, on_device_or_host
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.expressions import Evaluator
 from gpu_etl.plan.projection import Projection
@@ -32,7 +32,7 @@ class ScanSettings:
     statistics: Sequence[tuple[Statistic, int]]  # each with its number of inputs
     inputs: Projection  # of all the statistics, in order
     columns: Mapping[str, ReadType]  # to read
-    weight: int  # of the whole source
+    estimated_bytes: int  # of the whole source
     budget: int
     shard_bytes: int
     policy: SpillPolicy
@@ -47,7 +47,7 @@ class Scanned:
     totals: dict[int, Totals] = field(default_factory=dict)
     sent: dict[int, int] = field(default_factory=dict)  # bytes of keyed rows
     rows: list[int] = field(default_factory=list)
-    findings: Findings = field(default_factory=Findings)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
 
 
 def scan(
@@ -75,7 +75,7 @@ class _Scan:
         takers = [(statistic, accumulator) for (statistic, inputs), accumulator in pairs for _ in range(inputs)]
         self._inputs = list(zip(settings.inputs.expressions.values(), takers, strict=True))
         self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
-        self._weight = 0  # read since the last flush
+        self._estimated_bytes = 0  # read since the last flush
 
     def pass_on(self, number: int, chunk: Chunk) -> None:
         statistic = self._settings.statistics[number][0]
@@ -90,8 +90,11 @@ class _Scan:
         engine = self._context.engine
         reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
 
-        def count(piece: Piece) -> None:
-            if self._weight and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget:
+        def count(piece: BatchSlice) -> None:
+            if (
+                self._estimated_bytes
+                and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget
+            ):
                 self.flush()
             evaluator = Evaluator(engine, piece.frame, self._settings.inputs.uses)
             runs = [
@@ -101,20 +104,20 @@ class _Scan:
             with piece.locating(partition):
                 for number, (expression, (statistic, accumulator)) in enumerate(self._inputs):
                     if reached[number] < piece.stop:
-                        accumulator.add(evaluator.column(expression, statistic.takes_coded), place)
+                        accumulator.add(evaluator.column(expression, statistic.takes_dictionaries), place)
                         reached[number] = piece.stop
 
-        def advance(rows: int, weight: int) -> None:
-            self._weight += weight
-            self._context.channel.advance(rows, weight)
+        def advance(rows: int, estimated_bytes: int) -> None:
+            self._estimated_bytes += estimated_bytes
+            self._context.channel.advance(rows, estimated_bytes)
 
         reading = Reading(
             engine,
             partition,
             self._settings.columns,
-            self.report.findings,
+            self.report.diagnostics,
             advance,
-            takes_coded=True,
+            takes_dictionaries=True,
             batch_rows=self._settings.inputs.batch_rows,
         )
         self.report.rows += partition.counts(reading.run(count, relieve=partial(self.flush, host_engine())))
@@ -126,12 +129,12 @@ class _Scan:
                 self._drained.setdefault(number, []).extend(frames)
         release_freed()
         sizes = {number: sum(map(frame_bytes, frames)) for number, frames in self._drained.items()}
-        on_engine = partial(on_device_or_host, engine or self._context.engine, self.report.findings)
+        on_engine = partial(on_device_or_host, engine or self._context.engine, self.report.diagnostics)
         if sizes:
             outputs = ((number, on_engine(partial(self._partition, number, size))) for number, size in sizes.items())
             self.flushes.append(self._writer.keep(outputs, sum(sizes.values())))
         self.report.sent |= {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
-        self._drained, self._weight, frames = {}, 0, []
+        self._drained, self._estimated_bytes, frames = {}, 0, []
         release_freed()
 
     def _partition(self, number: int, size: int, engine: Engine) -> Blocks:
@@ -140,6 +143,6 @@ class _Scan:
         assert isinstance(statistic, KeyedStatistic)
         engine = host_engine() if statistic.on_host else engine
         combined = statistic.combine_rows(engine, [moved(frame, engine) for frame in self._drained[number]])
-        shards = 1.5 * size * settings.weight / max(1, self._weight) / settings.shard_bytes
+        shards = 1.5 * size * settings.estimated_bytes / max(1, self._estimated_bytes) / settings.shard_bytes
         blocks = power_of_two(min(shards, frame_rows(combined) / LEAST_BLOCK_ROWS))
         return ByHash(blocks).partition(engine, dict(combined))

@@ -13,7 +13,7 @@ from gpu_etl.execution.sinks.scan import Scanned, ScanSettings, scan
 from gpu_etl.execution.tables import TableStore
 from gpu_etl.execution.tasks import Run
 from gpu_etl.plan.projection import Projection
-from gpu_etl.plan.stages import Gathering
+from gpu_etl.plan.stages import Aggregation
 from gpu_etl.shuffle.writer import SpillPolicy
 from gpu_etl.sources.partition import Partition, ReadType
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
@@ -27,16 +27,16 @@ class Gathered(NamedTuple):
     totals: list[Totals]
     chunks: dict[int, list[Chunk]]
 
-    def results(self, gatherings: Sequence[Gathering], runner: Runner) -> list[Fitted]:
+    def results(self, aggregations: Sequence[Aggregation], runner: Runner) -> list[Fitted]:
         tables = {number: Table(chunks, runner.root.scratch) for number, chunks in self.chunks.items()}
-        return [item.statistic.concluded(Fitted(self.totals[n], tables.get(n))) for n, item in enumerate(gatherings)]
+        return [item.statistic.concluded(Fitted(self.totals[n], tables.get(n))) for n, item in enumerate(aggregations)]
 
 
 @dataclass(frozen=True)
 class StatisticsSink:
     """Gathers statistics that are all of the same rows."""
 
-    gatherings: Sequence[Gathering]
+    aggregations: Sequence[Aggregation]
     store: TableStore | None = None
     also_read: Mapping[str, ReadType] = field(default_factory=dict)  # only to see that they have their guessed types
     earlier: Mapping[int, Table] = field(default_factory=dict)  # the tables that statistics continue, by their numbers
@@ -47,51 +47,51 @@ class StatisticsSink:
     @property
     def projection(self) -> Projection:
         """The statistics' inputs, in order."""
-        inputs = [expression for item in self.gatherings for expression in item.inputs]
-        stages = self.gatherings[0].stages if self.gatherings else ()
+        inputs = [expression for item in self.aggregations for expression in item.inputs]
+        stages = self.aggregations[0].stages if self.aggregations else ()
         return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
 
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
         runner, name = execution.runner, execution.view.name
-        resources, weight = runner.resources, passes.total_weight(partitions)
+        resources, estimated_bytes = runner.resources, passes.total_bytes(partitions)
         starts = []
-        if any(item.statistic.needs_rows for item in self.gatherings):
+        if any(item.statistic.needs_rows for item in self.aggregations):
             starts = [0, *accumulate(own.rows or 0 for own in passes.counted(partitions, runner, name))]
         runs = passes.long_runs(partitions, runner) or [Run(0, [])]
         work: dict[Any, Sequence[Any]] = {run.key: (run,) for run in runs} | self._work_on_earlier(runner)
         # A pass that is not small is worth resuming, and so leaves nothing in memory.
-        nbytes = weight + sum(table.nbytes for table in self.earlier.values())
+        nbytes = estimated_bytes + sum(table.nbytes for table in self.earlier.values())
         is_small = len(runs) <= resources.threads and nbytes <= resources.process_memory // 4
-        hold = runner.scratch is None or runner.remembered("small", lambda: is_small)
+        hold = runner.scratch is None or runner.checkpointed("small", lambda: is_small)
         settings = ScanSettings(
-            [(item.statistic, len(item.inputs)) for item in self.gatherings],
+            [(item.statistic, len(item.inputs)) for item in self.aggregations],
             projection,
             {**self.also_read, **projection.reads},
-            weight,
+            estimated_bytes,
             resources.counting_budget,
             resources.shard_bytes(),
             SpillPolicy(runner.scratch, resources.exchange_allowance(len(work)) if hold else 0),
             passes.batching_size(execution.view, projection.computed),
             starts,
         )
-        flushes, scans = runner.produce(scan, (settings,), work, f"{self.verb} {name}", weight, hold=hold)
-        statistics = enumerate(item.statistic for item in self.gatherings)
+        flushes, scans = runner.produce(scan, (settings,), work, f"{self.verb} {name}", estimated_bytes, hold=hold)
+        statistics = enumerate(item.statistic for item in self.aggregations)
         keyed = {number: statistic for number, statistic in statistics if isinstance(statistic, KeyedStatistic)}
         sizes = {number: sum(scanned.sent[number] for scanned in scans) for number in keyed}
         merges = merge(keyed, sizes, flushes, runner, self.store, name, hold) if keyed else []
-        execution.add_diagnostics(*(own.findings for own in scans), *(own.findings for own in merges))
+        execution.add_diagnostics(*(own.diagnostics for own in scans), *(own.diagnostics for own in merges))
         return self._add_up(scans, merges)
 
     def _work_on_earlier(self, runner: Runner) -> dict[Any, Any]:
         """Share the chunks of the earlier tables out among scan tasks that have no partitions."""
         chunks = [(number, chunk) for number, table in self.earlier.items() for chunk in table.chunks]
-        tasks = min(len(chunks), runner.remembered("earlier", lambda: 4 * runner.resources.threads)) if chunks else 0
+        tasks = min(len(chunks), runner.checkpointed("earlier", lambda: 4 * runner.resources.threads)) if chunks else 0
         return {("earlier", n): (Run(0, []), chunks[n::tasks]) for n in range(tasks)}
 
     def _add_up(self, scans: Sequence[Scanned], merges: Sequence[Merged]) -> Gathered:
-        totals, chunks = [Totals() for _ in self.gatherings], dict[int, list[Chunk]]()
+        totals, chunks = [Totals() for _ in self.aggregations], dict[int, list[Chunk]]()
         for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
-            totals[number] = self.gatherings[number].statistic.merge(totals[number], more)
+            totals[number] = self.aggregations[number].statistic.merge(totals[number], more)
         for number, chunk in (pair for merged in merges for pair in merged.chunks):
             chunks.setdefault(number, []).append(chunk)
         return Gathered([rows for scanned in scans for rows in scanned.rows], totals, chunks)

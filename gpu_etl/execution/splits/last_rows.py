@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import RowFault
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame, concat_frames, take_frame
@@ -135,7 +135,7 @@ def send_last_rows(context: Context, search: _Search, run: Run) -> Streams:
         frame = {HASHED: keys, **order, ROW_ID: row_order.row_ids(batch.number, batch.start, batch.rows)}
         writer.add("rows", {name: column.filter(keys.is_valid()) for name, column in frame.items()})
 
-    compute_run(replace(context, engine=host_engine()), run, search.columns, Findings(), send)
+    compute_run(replace(context, engine=host_engine()), run, search.columns, Diagnostics(), send)
     return writer.finish()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import OptionError, RowFault
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import warn
@@ -90,7 +90,7 @@ class Split:
                 next_row[partition.file_index] = first + rows
                 place: dict[str, Any] = {
                     "file_index": partition.file_index,
-                    "weight": partition.weight,
+                    "estimated_bytes": partition.estimated_bytes,
                     "rows": rows,
                     "first_row": first,
                 }
@@ -117,7 +117,7 @@ class Split:
             )
         shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
-        found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_weight(partitions))
+        found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_bytes(partitions))
         tallies = [tally for run in found for tally in run]
         record_rows(partitions, list(map(sum, tallies)))
         return rule, tallies
@@ -127,7 +127,7 @@ def _assigned(rule: Rule, types: Mapping[str, ReadType], partition: Partition) -
     """The part of each row, batch by batch. A rule with no columns reads nothing."""
     total, start = partition.rows or 0, 0
     unread = (Batch({}, min(BLOCK_ROWS, total - first)) for first in range(0, total, BLOCK_ROWS))
-    for frame, rows in partition.batches(host_engine(), types, Findings()) if types else unread:
+    for frame, rows in partition.batches(host_engine(), types, Diagnostics()) if types else unread:
         yield _parts_of(rule, partition, start, rows, frame)
         start += rows
 
@@ -144,7 +144,7 @@ def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], pa
     for partition in run.partitions:
         counts = (np.bincount(found, minlength=parts) for found in _assigned(rule, types, partition))
         tallies.append(sum(counts, np.zeros(parts, np.int64)).tolist())
-        context.channel.advance(sum(tallies[-1]), partition.weight)
+        context.channel.advance(sum(tallies[-1]), partition.estimated_bytes)
     return tallies
 
 
@@ -157,12 +157,12 @@ class SplitPartition(Partition):
     types: Mapping[str, ReadType]  # of the rule's columns
     parts: Collection[int]
 
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         whole, start = replace(self.whole, dependency=self.dependency), 0
         # A workflow that was fitted elsewhere may read the rule's column as another type.
         clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
         apart = _assigned(self.rule, self.types, whole) if clashes else None
-        for frame, rows in whole.batches(engine, {**self.types, **columns}, findings):
+        for frame, rows in whole.batches(engine, {**self.types, **columns}, diagnostics):
             own = {} if apart else moved({name: frame[name] for name in self.types}, host_engine())
             parts = next(apart) if apart else _parts_of(self.rule, whole, start, rows, own)
             if len(kept := np.flatnonzero(np.isin(parts, list(self.parts)))):

@@ -64,12 +64,17 @@ def sifted(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple
 
 def _first_flaw(data: Any, file: TextFile, layout: TextLayout) -> _Flaw | None:
     try:
-        misfits = parse_block(host_engine(), data, file, layout).misfits
+        parse_errors = parse_block(host_engine(), data, file, layout).parse_errors
         codecs.utf_8_decode(data, "strict", True)
     except TextFault as fault:
         return _Flaw(fault.offset, flaw_in_words(fault.flaw, file), kind=fault.flaw)
     except UnicodeDecodeError as error:
         return _Flaw(error.start, f"the row is not {file.recoding.encoding.upper()} (see `encoding`)")
-    if misfit := min(misfits, key=lambda misfit: misfit.offset, default=None):
-        return _Flaw(misfit.offset, f"the value is not {misfit.column.dtype}", misfit.column.name, misfit.text)
+    if parse_error := min(parse_errors, key=lambda parse_error: parse_error.offset, default=None):
+        return _Flaw(
+            parse_error.offset,
+            f"the value is not {parse_error.column.dtype}",
+            parse_error.column.name,
+            parse_error.text,
+        )
     return None

@@ -14,7 +14,7 @@ from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import convert_strings, scan_rows
 from gpu_etl.engines.host import on_host
 from gpu_etl.engines.notes import note
-from gpu_etl.engines.text_layout import Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
+from gpu_etl.engines.text_layout import Flaw, ParsedText, ParseError, TextColumn, TextFault, TextLayout
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.text.file import TextFile
@@ -58,7 +58,7 @@ def _check_rows(data: Any, file: TextFile, layout: TextLayout, parsed: ParsedTex
     has_long_rows = parsed.rows < parsed.lines  # an engine that has not counted the lines has met no such row
     if may_swallow and has_long_rows and (offset := find_swallowed_rows(data, dialect)) is not None:
         raise TextFault(Flaw.SWALLOWED_ROWS, offset)
-    # A column of numbers that has no misfit shows that the header is not among the rows.
+    # A column of numbers that has no parse error shows that the header is not among the rows.
     may_repeat = file.header and all(c.dtype == "string" or c.name not in parsed.frame for c in layout.columns)
     if may_repeat and (offset := find_header_again(data, file.header, dialect)) is not None:
         raise TextFault(Flaw.HEADER_AGAIN, offset)
@@ -69,7 +69,7 @@ def _parse_with_spare(engine: Engine, data: Any, file: TextFile, layout: TextLay
     parsed = _parse_fields(engine, data, file, replace(layout, columns=(*layout.columns, spare)))
     if (column := parsed.frame.pop(_SPARE, None)) is None or engine.count_nulls(column)[0]:
         row = 0 if column is None else engine.to_arrow(column).is_valid().index(True).as_py()
-        offset = parsed.misfits[-1].offset if column is None else scan_rows(data, layout.dialect, row)[1]
+        offset = parsed.parse_errors[-1].offset if column is None else scan_rows(data, layout.dialect, row)[1]
         raise TextFault(Flaw.TOO_MANY_FIELDS, offset)
     return parsed
 
@@ -80,21 +80,23 @@ def _parse_fields(engine: Engine, data: Any, file: TextFile, layout: TextLayout)
     respelt = [c for c in layout.columns if c.time_format or (has_marks and c.dtype in INTEGERS + FLOATS)]
     as_text = [replace(column, dtype="string") if column in respelt else column for column in layout.columns]
     parsed = engine.parse_text(data, replace(layout, columns=tuple(as_text)) if respelt else layout)
-    frame, misfits = dict(parsed.frame), list(parsed.misfits)
+    frame, parse_errors = dict(parsed.frame), list(parsed.parse_errors)
     for column in (column for column in respelt if column.name in frame):
         [texts] = on_host(
             engine, "numbers with other marks, and times from their `time_format`", frame.pop(column.name)
         )
         converted, row = _convert(texts, column, file.marks)
         if converted is None:
-            misfits.append(Misfit(column, scan_rows(data, layout.dialect, row)[1], texts[row].as_py()[:200]))
+            parse_errors.append(ParseError(column, scan_rows(data, layout.dialect, row)[1], texts[row].as_py()[:200]))
         else:
             frame[column.name] = engine.from_arrow(converted)
     wanted = {column.name: column for column in layout.columns}
     return replace(
         parsed,
         frame={name: frame[name] for name in wanted if name in frame},
-        misfits=tuple(replace(misfit, column=wanted[misfit.column.name]) for misfit in misfits),
+        parse_errors=tuple(
+            replace(parse_error, column=wanted[parse_error.column.name]) for parse_error in parse_errors
+        ),
     )
 
 
@@ -114,9 +116,11 @@ def guess_types(data: Any, file: TextFile, layout: TextLayout) -> dict[str, str]
     """Widen each column's type until it takes every value in the block."""
     types = {column.name: column.dtype for column in layout.columns}
     while layout.columns:
-        misfits = parse_block(host_engine(), data, file, layout).misfits
+        parse_errors = parse_block(host_engine(), data, file, layout).parse_errors
         narrow = [
-            misfit.column for misfit in misfits if can_widen(misfit.column) and not has_unclear_mark(file, misfit)
+            parse_error.column
+            for parse_error in parse_errors
+            if can_widen(parse_error.column) and not has_unclear_mark(file, parse_error)
         ]
         wider = [replace(column, dtype=GUESSES[GUESSES.index(column.dtype) + 1]) for column in narrow]
         types |= {column.name: column.dtype for column in wider}
@@ -124,9 +128,9 @@ def guess_types(data: Any, file: TextFile, layout: TextLayout) -> dict[str, str]
     return types
 
 
-def has_unclear_mark(file: TextFile, misfit: Misfit) -> bool:
+def has_unclear_mark(file: TextFile, parse_error: ParseError) -> bool:
     """Tell whether this is a number such as 1,250, in a file whose first rows did not show what that means."""
-    return file.marks.decimal == EITHER and bool(re.match(THOUSANDS_OR_DECIMALS, misfit.text))
+    return file.marks.decimal == EITHER and bool(re.match(THOUSANDS_OR_DECIMALS, parse_error.text))
 
 
 def can_widen(column: TextColumn) -> bool:

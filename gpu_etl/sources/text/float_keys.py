@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import elements
 from gpu_etl.sources.partition import Partition, ReadType, Widen
@@ -39,7 +39,7 @@ class Spellings(NamedTuple):
 def spellings_in(partitions: Iterable[Partition], names: Iterable[str]) -> dict[str, Spellings]:
     found = dict.fromkeys(names, Spellings())
     for partition in partitions:
-        for frame, _ in partition.batches(host_engine(), dict.fromkeys(found, _AS_TEXT), Findings()):
+        for frame, _ in partition.batches(host_engine(), dict.fromkeys(found, _AS_TEXT), Diagnostics()):
             found = {name: _with_texts(known, elements(frame[name])) for name, known in found.items()}
     return found
 

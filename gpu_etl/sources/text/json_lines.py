@@ -18,7 +18,7 @@ from gpu_etl.engines import host_engine, times
 from gpu_etl.engines.arrow_types import arrow_type, elements, normalize, row_of_element, with_elements
 from gpu_etl.engines.cpu.text import scan_rows
 from gpu_etl.engines.steps import Cast, StepFault
-from gpu_etl.engines.text_layout import Flaw, Misfit, ParsedText, TextColumn, TextFault, TextLayout
+from gpu_etl.engines.text_layout import Flaw, ParsedText, ParseError, TextColumn, TextFault, TextLayout
 
 NESTED = "nested JSON"
 
@@ -78,15 +78,17 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
         if row is None:
             raise TextFault(Flaw.NOT_JSON, offset)
         rows.append((offset, row))
-    frame, misfits = {}, []
+    frame, parse_errors = {}, []
     for column in layout.columns:
         values = [row.get(column.name) for _, row in rows]
         if isinstance(found := _column(column, values, column.name in lists), int):
             shown = value if isinstance(value := values[found], str) else json.dumps(value)
-            misfits.append(Misfit(column, rows[found][0], shown[:200].encode(errors="backslashreplace").decode()))
+            parse_errors.append(
+                ParseError(column, rows[found][0], shown[:200].encode(errors="backslashreplace").decode())
+            )
         else:
             frame[column.name] = found
-    return ParsedText(frame, len(rows), 0, -1, tuple(misfits))
+    return ParsedText(frame, len(rows), 0, -1, tuple(parse_errors))
 
 
 def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText | None:

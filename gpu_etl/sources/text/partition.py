@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from gpu_etl.core.diagnostics import Findings
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NUMBERS
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import counted
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
-from gpu_etl.engines.text_layout import Flaw, Misfit, TextFault, TextLayout
+from gpu_etl.engines.text_layout import Flaw, ParseError, TextFault, TextLayout
 from gpu_etl.sources.folder_columns import FilePartition
-from gpu_etl.sources.partition import Batch, ReadType, Widen, misfit_error
+from gpu_etl.sources.partition import Batch, ReadType, Widen, unfit_value_error
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.text.bad_rows import BadRow, sifted
 from gpu_etl.sources.text.blocks import can_widen, flaw_in_words, guess_types, has_unclear_mark, layout_of, parse_block
@@ -111,43 +111,51 @@ class TextPartition(FilePartition):
         position, data = self.load()
         return position, self.sifted(data)[0]
 
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
-        yield self._parse(engine, columns, findings)
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        yield self._parse(engine, columns, diagnostics)
 
-    def _parse(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Batch:
+    def _parse(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Batch:
         (position, data), layout = self.clean(), self.layout(columns)
         try:
             parsed = parse_block(engine, data, self.file, layout)
         except TextFault as fault:
             raise self.malformed(fault, position, data) from None
-        if parsed.misfits:
-            raise self._misfit(sorted(parsed.misfits, key=lambda misfit: misfit.offset), columns, position, data)
-        findings.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
+        if parsed.parse_errors:
+            raise self._explain_parse_errors(
+                sorted(parsed.parse_errors, key=lambda parse_error: parse_error.offset), columns, position, data
+            )
+        diagnostics.add(ShortRows(self.file, position + parsed.first_short_offset), parsed.short_rows)
         separator = self.file.dialect.separator.encode()
         if self.file.dialect.filler == separator[0] and parsed.rows < (parsed.lines or count_lines(data)):
             empty = re.compile(rb"(?m)^ *%b[%b ]*\r?$" % (re.escape(separator), re.escape(separator)))
-            findings.add(_EmptyRows(self.file.input.name, self.file_index), sum(1 for _ in empty.finditer(data)))
+            diagnostics.add(_EmptyRows(self.file.input.name, self.file_index), sum(1 for _ in empty.finditer(data)))
         return Batch(parsed.frame, parsed.rows)
 
-    def _misfit(self, misfits: list[Misfit], columns: Mapping[str, ReadType], position: int, data: Any) -> Exception:
+    def _explain_parse_errors(
+        self, parse_errors: list[ParseError], columns: Mapping[str, ReadType], position: int, data: Any
+    ) -> Exception:
         lines = self.file.before(position)[1]
 
-        def place(misfit: Misfit) -> str:
-            return f"{self.file.input.name}, line {lines + count_lines(data[: misfit.offset]) + 1:,}"
+        def place(parse_error: ParseError) -> str:
+            return f"{self.file.input.name}, line {lines + count_lines(data[: parse_error.offset]) + 1:,}"
 
-        for misfit in (misfit for misfit in misfits if has_unclear_mark(self.file, misfit)):
-            return unclear_mark(misfit.column.name, misfit.text, place(misfit))
-        for misfit in (misfit for misfit in misfits if not can_widen(misfit.column)):
-            name = misfit.column.name
-            if self.file.is_json and (name in self.file.lists or misfit.text[:1] in "[{"):
+        for parse_error in (parse_error for parse_error in parse_errors if has_unclear_mark(self.file, parse_error)):
+            return unclear_mark(parse_error.column.name, parse_error.text, place(parse_error))
+        for parse_error in (parse_error for parse_error in parse_errors if not can_widen(parse_error.column)):
+            name = parse_error.column.name
+            if self.file.is_json and (name in self.file.lists or parse_error.text[:1] in "[{"):
                 kind = f"a list of {columns[name].dtype}" if name in self.file.lists else "one value"
-                return DataError(f"Column {name} holds {misfit.text} ({place(misfit)}), and not {kind}.\n{_QUARANTINE}")
-            error = misfit_error(name, columns[name], f"'{misfit.text}'", place(misfit), self.file.recoding.encoding)
-            has_marks = misfit.column.dtype in NUMBERS and re.fullmatch(r"-?\d+([,.' ]\d+)+", misfit.text)
+                return DataError(
+                    f"Column {name} holds {parse_error.text} ({place(parse_error)}), and not {kind}.\n{_QUARANTINE}"
+                )
+            error = unfit_value_error(
+                name, columns[name], f"'{parse_error.text}'", place(parse_error), self.file.recoding.encoding
+            )
+            has_marks = parse_error.column.dtype in NUMBERS and re.fullmatch(r"-?\d+([,.' ]\d+)+", parse_error.text)
             advice = " For other marks, set `decimal` and `thousands`." if has_marks else ""
             return DataError(f"{error}{advice} {_QUARANTINE}")
-        wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in misfits)), position, data)
-        return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in misfits})
+        wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in parse_errors)), position, data)
+        return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in parse_errors})
 
     def guessed(self, layout: TextLayout, position: int, data: Any) -> dict[str, str]:
         try:
@@ -221,7 +229,7 @@ class WholeText(TextPartition):
         self.file.input.check_unchanged()
         first_row = 0
         for start, data, rows in self.file.blocks(self.part_size):
-            keys = {"file_index": self.file_index, "weight": len(data), **self._counted(rows, first_row)}
+            keys = {"file_index": self.file_index, "estimated_bytes": len(data), **self._counted(rows, first_row)}
             yield HeldText(self.file, self.options, start, start + len(data), data, **keys)
             first_row += rows
 
@@ -237,12 +245,12 @@ class WholeText(TextPartition):
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
         location, start, stop, rows, first_row = chunk
-        keys = {"file_index": self.file_index, "weight": stop - start, **self._counted(rows, first_row)}
+        keys = {"file_index": self.file_index, "estimated_bytes": stop - start, **self._counted(rows, first_row)}
         return StagedText(self.file, self.options, start, stop, location, scratch, **keys)
 
-    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], findings: Findings) -> Iterator[Batch]:
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         for held in self.held():
-            yield from held.own_batches(engine, columns, findings)
+            yield from held.own_batches(engine, columns, diagnostics)
 
     def place(self, row: int) -> str:
         for held in self.held():

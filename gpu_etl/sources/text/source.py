@@ -229,7 +229,9 @@ class TextSource(Source):
             for n in range(count):
                 start, stop = (text.data_start + size * edge // count for edge in (n, n + 1))
                 partitions.append(
-                    TextPartition(text, self.options, start, stop, file_index=text.input.index, weight=stop - start)
+                    TextPartition(
+                        text, self.options, start, stop, file_index=text.input.index, estimated_bytes=stop - start
+                    )
                 )
         return partitions
 
@@ -240,7 +242,9 @@ class TextSource(Source):
 
     def _whole(self, text: TextFile, part_size: int) -> WholeText:
         size = text.input.size * (INFLATION if text.codec else 1)
-        return WholeText(text, self.options, text.data_start, size, part_size, file_index=text.input.index, weight=size)
+        return WholeText(
+            text, self.options, text.data_start, size, part_size, file_index=text.input.index, estimated_bytes=size
+        )
 
 
 def _header_doubt(files: Sequence[Sniffed]) -> DataError | None:

@@ -24,7 +24,7 @@ HAS_NULLS, FOR_HOST = range(2)
 
 
 class DeviceText(NamedTuple):
-    columns: dict[str, FlatColumn]  # lacks those left to the host: times, hard floats, and any with a misfit
+    columns: dict[str, FlatColumn]  # lacks those left to the host: times, hard floats, and any with a parse error
     rows: int
     short_rows: int
     first_short_offset: int
