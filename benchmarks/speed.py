@@ -19,7 +19,13 @@ OURS = "gpu-etl"
 PATIENCE = 4  # a peer is stopped at this many times the best peer's time, and then takes no more turns
 WARM_ROWS, WARM_SECONDS = 200, 5  # a first run on so few compiles kernels and Python files, and is not timed
 SESSIONS = {"groupby": {"groupby_cols": "user", "sort_cols": "time", "aggs": {"item": "list", "time": "max"}}}
+LAGS = [
+    {"columns": "time", "ops": [{"difference_lag": {"partition_cols": "user", "sort_cols": "time", "shift": shift}}]}
+    for shift in (1, 2, 3, 4)
+]
 FEATURES = {
+    "one lag": LAGS[:1],
+    "four lags": LAGS,
     "sessions": [{"columns": ["user", "item", "time"], "ops": [SESSIONS]}],
     "target": [
         {"columns": ["user", "item"], "ops": [{"target_encoding": {"target": "click", "kfold": 1}}]},
@@ -35,7 +41,7 @@ AGAINST_PEERS = {
     "target": ("Target encoding", "events", "target", 1),
     "wide": ("1,000 columns", "wide", "wide", 1),
 }
-AGAINST_OURSELVES = ("cores", "cluster", "files", "start")
+AGAINST_OURSELVES = ("cores", "cluster", "files", "lags", "start")
 
 
 class Bench:
@@ -123,6 +129,13 @@ class Bench:
         name = f"{(count := min(1000, self.rows // 1000)):,} files"
         command = self.ours("criteo", "parquet", self.rows, name, count)
         yield self._pair(f"{name} against 10", "times as long", 1.3, name, command)
+
+    def lags(self) -> Iterator[str]:
+        one, four = (self.ours(name, "events", self.rows, name) for name in ("one lag", "four lags"))
+        measure(self.ours("four lags", "events", WARM_ROWS), self.out(OURS))
+        found = self.turns({"one lag": one, "four lags": four})
+        ratio = found["four lags"].seconds / found["one lag"].seconds
+        yield f"| Four lags on one key against one | {ratio:.2f} times as long | 1.6 | {_times(found)} |"
 
     def start(self) -> Iterator[str]:
         commands = {OURS: self.ours("criteo", "tsv", 200, files=1)}

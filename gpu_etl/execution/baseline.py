@@ -20,7 +20,7 @@ def _key(name: str) -> StatisticKey:
 
 
 def with_profiles(aggregations: Sequence[Aggregation], plan: Plan) -> list[Aggregation]:
-    """A pass over the rows of the output also profiles the columns that it can read."""
+    """Add to a pass the profiles of the output columns that it can read, if it is over the output's rows."""
     items = list(aggregations)
     for name, column in plan.outputs.items() if items and plan.rows.needs <= plan.results.keys() else ():
         watch = watch_of(column)
@@ -36,7 +36,7 @@ def with_profiles(aggregations: Sequence[Aggregation], plan: Plan) -> list[Aggre
 
 
 def taken_from(results: dict[StatisticKey, Fitted], plan: Plan) -> dict[str, Profile]:
-    """They leave the results."""
+    """Take the profiles out of a fit's results, and give them by output column."""
     found: dict[str, Any] = {
         name: results.pop(_key(name), Fitted({})).totals.get(Profiling.kind) for name in plan.outputs
     }
@@ -44,7 +44,7 @@ def taken_from(results: dict[StatisticKey, Fitted], plan: Plan) -> dict[str, Pro
 
 
 def _ids(column: Bound, plan: Plan, results: Mapping[StatisticKey, Fitted]) -> tuple[int, ...] | None:
-    """From a vocabulary that counted this column alone, in the same rows."""
+    """Give the counts of a column's ids, if a vocabulary has counted this column alone, in the same rows."""
     for key in column.needs:
         item, result = plan.aggregations[key], results.get(key)
         own = item.statistic

@@ -15,7 +15,7 @@ from gpu_etl.execution.tables import TableStore
 from gpu_etl.ops.graph import Node
 from gpu_etl.plan.application import aggregation
 from gpu_etl.plan.binding import Plan
-from gpu_etl.plan.columns import rows_of
+from gpu_etl.plan.columns import Bound, rows_of
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
 from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, source_reads
@@ -28,6 +28,7 @@ from gpu_etl.stats.table import Table
 
 
 def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
+    """Bind a graph to a view with the statistics found so far, and refuse what could not be fitted on it."""
     view.expect(graph)
     plan = Plan(graph, view.given(), results, types)
     refuse_padding_as_data(plan)
@@ -39,36 +40,48 @@ def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], ty
 def fit(
     graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
 ) -> FittedGraph:
-    """A job profiles the fitted data as it writes it."""
+    """Fit all of a graph's statistics. Unless `profiled`, the data is not profiled: a job does that as it writes."""
     return with_restarts(view, runner.within("fit"), partial(_fit, graph, store, profiled))
 
 
 def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
-    results, types = dict[StatisticKey, Fitted](), Types()
+    results: dict[StatisticKey, Fitted] = {}
+    types = Types()
     plan = plan_fit(graph, view, results, types)
-    # The first pass reads every column in use: for the digests, and so that the fitted types hold for guessed ones.
-    unsettled, first = passes.guessed(_all_reads(plan)), []
-    if plan.needed():
-        used = plan.rows.sources.union(*(c.sources for c in plan.outputs.values()), *(i.sources for i in plan.needed()))
-        first = [absorbing(plan, used, plan.input_schema)]
-        first += next((items for items in plan.passes()[:1] if items[0].stages == first[0].stages), [])
-        first += [item for item in match_rates.countable(plan) if item.stages == first[0].stages]
-    more = baseline.with_profiles if profiled else lambda aggregations, plan: list(aggregations)
-    if first or unsettled:
-        results |= run_pass(more(first, plan), view, runner.within(0, bool(unsettled)), store, unsettled)
-    while waiting := (plan := plan_fit(graph, view, results, types)).passes():
-        results |= run_pass(more(waiting[0], plan), view, runner.within(len(results)), store)
+
+    def gather(aggregations: Sequence[Aggregation], own: Runner, also_read: Mapping[str, ReadType]) -> None:
+        wanted = baseline.with_profiles(aggregations, plan) if profiled else aggregations
+        results.update(run_pass(wanted, view, own, store, also_read))
+
+    # The first pass reads every column in use, so that the fitted types hold for the guessed ones.
+    guessed, first = passes.guessed(_all_reads(plan)), _first_pass(plan)
+    if first or guessed:
+        gather(first, runner.within(0, bool(guessed)), guessed)
+    plan = plan_fit(graph, view, results, types)
+    while waiting := plan.passes():
+        gather(waiting[0], runner.within(len(results)), {})
+        plan = plan_fit(graph, view, results, types)
+
     uncounted = [item for item in match_rates.countable(plan) if item.key not in results]
-    results |= {
-        key: Fitted(totals)
-        for key, totals in match_rates.count_matches(uncounted, view, runner.within("joins")).items()
-    }
+    for key, totals in match_rates.count_matches(uncounted, view, runner.within("joins")).items():
+        results[key] = Fitted(totals)
     profile = baseline.taken_from(results, plan)
     return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
 
 
+def _first_pass(plan: Plan) -> list[Aggregation]:
+    """Give the digests of the data, and whatever else can be gathered from the same rows with nothing fitted."""
+    if not plan.needed():
+        return []
+    takers: list[Bound | Aggregation] = [*plan.outputs.values(), *plan.needed()]
+    used = plan.rows.sources.union(*(taker.sources for taker in takers))
+    digests = absorbing(plan, used, plan.input_schema)
+    others = [*next(iter(plan.passes()), []), *match_rates.countable(plan)]
+    return [digests, *(item for item in others if item.stages == digests.stages)]
+
+
 def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Aggregation:
-    """The digests by which an update knows this data again."""
+    """Give the aggregation of the digests by which an update knows these columns' rows again."""
     columns = {name: plan.inputs[name] for name in sorted(names)}
     content = SampledContent.of([column.schema for column in columns.values()])
     content = content.as_fitted(lambda name: in_memory(fitted[name].dtype))
@@ -77,6 +90,7 @@ def absorbing(plan: Plan, names: Collection[str], fitted: Schema) -> Aggregation
 
 
 def _all_reads(plan: Plan) -> dict[str, ReadType]:
+    """Give the source's columns that the outputs and the remaining statistics take."""
     found = source_reads(plan.stages, (column.expression for column in plan.outputs.values()))
     for item in (item for items in plan.passes() for item in items):
         found |= source_reads(item.stages, item.inputs)
@@ -91,7 +105,10 @@ def run_pass(
     also_read: Mapping[str, ReadType] | None = None,
     earlier: Mapping[int, Table] | None = None,
 ) -> dict[StatisticKey, Fitted]:
-    """Gather statistics that are all of the same rows, in one pass."""
+    """Gather statistics that are all of the same rows, in one pass.
+
+    `also_read` has columns whose guessed types are to be checked, and `earlier` the tables that an update continues.
+    """
     has_stages = bool(aggregations and aggregations[0].stages)
     sink = StatisticsSink(aggregations, store, {} if has_stages else also_read or {}, earlier or {})
     partitions = passes.partitions_of(view, runner)
@@ -104,6 +121,7 @@ def run_pass(
 
 
 def _empty_columns(aggregations: Sequence[Aggregation], outcome: Gathered) -> list[str]:
+    """Give a warning for each operator that found nothing but nulls in some columns."""
     empty: dict[str, list[str]] = {}
     for item, totals in zip(aggregations, outcome.totals, strict=True):
         if totals.get("values") == 0:

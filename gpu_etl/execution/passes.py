@@ -39,11 +39,18 @@ class DerivedSource(Source):
     """Some of another source's rows, which it takes a pass to find. Its columns are that source's."""
 
     def __init__(self, whole: Source) -> None:
-        self._whole, self.format, self.files, self.options = whole, whole.format, whole.files, whole.options
-        self.missing_hint, self.partitions, self.partitioned_for, self.part_size = whole.missing_hint, [], None, 0
+        self._whole = whole
+        self.format = whole.format
+        self.files = whole.files
+        self.options = whole.options
+        self.missing_hint = whole.missing_hint
+        self.partitions = []
+        self.partitioned_for = None
+        self.part_size = 0
 
     @abstractmethod
-    def derive(self, runner: Runner) -> list[Partition]: ...
+    def derive(self, runner: Runner) -> list[Partition]:
+        """Find this source's partitions, with whatever passes over the other that takes."""
 
     @property
     def schema(self) -> Schema:  # type: ignore[override]
@@ -82,7 +89,7 @@ class DerivedSource(Source):
 
 
 def computed(partition: Partition) -> Partition:
-    """For reading in this process."""
+    """Compute the part of a Dask frame that a partition stands for, so that this process can read it."""
     return partition if partition.dependency is None else replace(partition, dependency=partition.dependency.compute())
 
 
@@ -106,12 +113,14 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
         if inner:
             inner.save("restart", (type(restart), restart.args))
             inner.clear()
-        reasons += (learnt := source.learn(restart))
+        learnt = source.learn(restart)
+        reasons += learnt
         warn(*learnt)
     raise AssertionError
 
 
 def part_size_of(source: Source, resources: Resources) -> int:
+    """Give the size of a partition in bytes: the user's, or else what suits the memory."""
     given = source.options.part_size
     if not given:
         return resources.part_size
@@ -121,12 +130,12 @@ def part_size_of(source: Source, resources: Resources) -> int:
 
 
 def job_part_size(view: View, runner: Runner) -> int:
-    """A job that resumes keeps the partitions of its first start, whatever its cluster is now."""
+    """Give the size of a view's partitions. A job that resumes keeps that of its first start, on any cluster."""
     return runner.root.checkpointed(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
 
 
 def batching_size(view: View, expressions: Iterable[Expression]) -> int:
-    """Within which small partitions may be worked on together."""
+    """Give the size up to which small partitions may be put together, or 0 if a user's function would notice."""
     return view.source.part_size if goes_by_row(expressions) else 0
 
 
@@ -143,18 +152,21 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
             if isinstance(partition, FilePartition):
                 partition.decoded = runner.root.decoded
         if isinstance(source, TextSource) and source.options.on_bad_rows == "quarantine":
-            cut = [
-                (p.file.recoding, p.file.checked, p.start) for p in source.partitions if isinstance(p, TextPartition)
-            ]
-            inner = runner.root.within("quarantine", view.name, digest_of(cut))
-            runs = short_runs(source.partitions, inner)
-            source.set_aside = set_aside(source.partitions, runs, inner, view.name, source.options.max_bad_share)
+            source.set_aside = _find_bad_rows(source, view.name, runner)
         source.partitioned_for, source.part_size = settings, part_size
     _check_float_keys(view, runner)
     return source.partitions
 
 
+def _find_bad_rows(source: TextSource, name: str, runner: Runner) -> SetAside:
+    texts = [partition for partition in source.partitions if isinstance(partition, TextPartition)]
+    how_cut = [(text.file.recoding, text.file.checked, text.start) for text in texts]
+    runner = runner.root.within("quarantine", name, digest_of(how_cut))
+    return set_aside(texts, short_runs(texts, runner), runner, name, source.options.max_bad_share)
+
+
 def _original(source: Source) -> Source:
+    """Give the source that reads the files, behind any that are derived from it."""
     while isinstance(source, DerivedSource):
         source = source._whole
     return source
@@ -180,7 +192,7 @@ def _spellings(context: Context, names: Sequence[str], run: Run) -> dict[str, Sp
 
 
 def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
-    """With a runner, they are found if a resumed job has skipped the pass that would have."""
+    """Give a view's quarantined rows. With a runner, they are found anew if a resumed job has skipped their pass."""
     source = _original(view.source)
     if runner and source.options.on_bad_rows == "quarantine" and source.partitioned_for is None:
         partitions_of(View(source, view.name), runner)
@@ -188,6 +200,7 @@ def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
 
 
 def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[StagedText]]:
+    """Unpack files that can only be read from their start, each into chunks that many tasks can share."""
     if not files:
         return []
     runner = runner.root.within("unpack")
@@ -199,9 +212,8 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
     # A file's chunks serve every input that reads it the same way.
     keys = [(f.file.input.location.path, f.file.dialect, f.file.recoding, f.start, f.part_size) for f in files]
     work = {key: (file,) for key, file in zip(keys, files, strict=True)}
-    staged = dict(
-        zip(work, runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_bytes(files)), strict=True)
-    )
+    chunks = runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_bytes(files))
+    staged = dict(zip(work, chunks, strict=True))
     return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
 
 
@@ -209,7 +221,8 @@ def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[Tex
     chunks, left = [], file.estimated_bytes
     for chunk in file.stage(scratch):
         chunks.append(chunk)
-        context.channel.advance(chunk.rows, done := min(chunk.stop - chunk.start, left))
+        done = min(chunk.stop - chunk.start, left)
+        context.channel.advance(chunk.rows, done)
         left -= done
     context.channel.advance(0, left)
     return chunks
@@ -220,20 +233,21 @@ def total_bytes(partitions: Sequence[Partition]) -> int:
 
 
 def long_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
-    """For tasks that gather something over their partitions."""
+    """Share partitions out among few tasks, for work that gathers something over them."""
     return _runs(
         partitions, runner.checkpointed("long runs", lambda: runner.resources.scan_tasks(total_bytes(partitions)))
     )
 
 
 def short_runs(partitions: Sequence[Partition], runner: Runner) -> list[Run]:
+    """Share partitions out among many tasks, for work that keeps nothing from one to the next."""
     return _runs(
         partitions, runner.checkpointed("short runs", lambda: runner.resources.short_tasks(total_bytes(partitions)))
     )
 
 
 def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
-    """Neighbouring partitions, gathered into tasks of about equal size."""
+    """Put neighbouring partitions together, into this many runs of about equal size."""
     if any(partition.dependency is not None for partition in partitions):  # a task holds all that it depends on
         return [Run(number, [partition]) for number, partition in enumerate(partitions)]
     total, ends = total_bytes(partitions), accumulate(partition.estimated_bytes for partition in partitions)
@@ -243,11 +257,12 @@ def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
 
 
 def measure(view: View, runner: Runner, columns: Mapping[str, ReadType]) -> list[Partition]:
-    """The partitions with their rows counted. If that takes a pass, `columns` are checked in it."""
+    """Give a view's partitions with their rows counted, and check that `columns` have their types."""
     return counted(partitions_of(view, runner), runner, view.name, columns)
 
 
 def counted(partitions: P, runner: Runner, name: str, columns: Mapping[str, ReadType] | None = None) -> P:
+    """Count the partitions' rows. It takes a pass if some count is unknown, or if there are `columns` to check."""
     if columns or any(partition.rows is None for partition in partitions):
         work = {run.key: (run,) for run in short_runs(partitions, runner)}
         counts = runner.map(_count_rows, (dict(columns or {}),), work, f"count {name}", total_bytes(partitions))
@@ -263,4 +278,5 @@ def _count_rows(context: Context, columns: Mapping[str, ReadType], run: Run) -> 
 
 
 def guessed(columns: Mapping[str, ReadType]) -> dict[str, ReadType]:
+    """Choose the columns whose types were guessed from a sample, and may yet widen."""
     return {name: kind for name, kind in columns.items() if kind.origin == "guessed"}

@@ -29,6 +29,8 @@ class _Sifted(NamedTuple):
 
 @dataclass(frozen=True)
 class SetAside:
+    """A source's bad rows: `count` of them, out of `of` rows in all."""
+
     count: int
     of: int
     parts: Sequence[tuple[str, int, bytes | Location]]  # the file, the lines before the part, and its rows
@@ -45,13 +47,11 @@ class SetAside:
 
 
 def set_aside(partitions: Sequence[Any], runs: Sequence[Run], runner: Runner, name: str, most: float) -> SetAside:
-    work, estimated_bytes = (
-        {run.key: (run,) for run in runs},
-        sum(partition.estimated_bytes for partition in partitions),
-    )
-    results = [
-        one for run in runner.map(_sift, (runner.scratch,), work, f"check {name}", estimated_bytes) for one in run
-    ]
+    """Find the bad rows of these partitions of text, and refuse them if their share is more than `most`."""
+    work = {run.key: (run,) for run in runs}
+    estimated_bytes = sum(partition.estimated_bytes for partition in partitions)
+    by_run = runner.map(_sift, (runner.scratch,), work, f"check {name}", estimated_bytes)
+    results = [result for run in by_run for result in run]
     record_rows(partitions, [result.good for result in results])
     parts, lines = [], dict[int, int]()
     for partition, result in zip(partitions, results, strict=True):
@@ -86,9 +86,11 @@ def _sift(context: Context, scratch: Scratch | None, run: Run) -> list[_Sifted]:
             clean, bad = block.sifted(data)
             rows += [json.dumps([lines + row.line, *row[1:]]) for row in bad]
             good, lines = good + scan_rows(clean, partition.file.dialect)[0], lines + count_lines(data)
-        kept: bytes | Location = (text := "\n".join(rows).encode())
+        text = "\n".join(rows).encode()
+        kept: bytes | Location = text
         if scratch and len(text) > INLINE_BYTES:
-            (kept := scratch.new_file("bad-rows")).write(text)
+            kept = scratch.new_file("bad-rows")
+            kept.write(text)
         results.append(_Sifted(good, len(rows), lines, kept))
         context.channel.advance(good + len(rows), partition.estimated_bytes)
     return results

@@ -110,7 +110,7 @@ class Reading:
     _estimated_bytes: int = 0
 
     def run(self, work: Callable[[BatchSlice], None], relieve: Callable[[], None] = lambda: None) -> int:
-        """Returns the partition's rows. `relieve` frees what device memory it can."""
+        """Do the work, and give the partition's number of rows. `relieve` frees what device memory it can."""
         with suppress(Enough), noting(self.diagnostics.notes):
             if not self._ran_whole(work):
                 self.diagnostics.add(_SPLIT, 1)
@@ -121,7 +121,7 @@ class Reading:
         return self.rows
 
     def _ran_whole(self, work: Callable[[BatchSlice], None]) -> bool:
-        """A function of its own, so that a failure lets go of all that the attempt held."""
+        """Try the work on the engine. It is a function of its own, so that a failure lets go of all that it held."""
         try:
             for piece in self._pieces(self.engine):
                 work(piece)
@@ -148,7 +148,7 @@ class Reading:
                 size = max(FLOOR_ROWS, size // 2)
 
     def _pieces(self, engine: Engine) -> Iterator[BatchSlice]:
-        """The wanted rows of each batch that is not finished yet."""
+        """Give the wanted rows of each batch that is not finished yet."""
         partition, start, found = self.partition, 0, Diagnostics()
         batches = (
             partition.dictionary_batches if self.takes_dictionaries and engine is self.engine else partition.batches
@@ -215,7 +215,7 @@ def compute_run(
 
 
 def on_device_or_host(engine: Engine, diagnostics: Diagnostics, work: Callable[[Engine], T]) -> T:
-    """For work on whole tables, which cannot be split by rows."""
+    """Do work that cannot be split by rows on the engine, or on the host if the device has no room."""
     with suppress(*engine.out_of_memory):
         return work(engine)
     diagnostics.add(_ON_HOST, 1)

@@ -1,4 +1,4 @@
-"""Running an operation's stages on the cluster in use, and skipping those that an earlier run finished."""
+"""Running an operation's tasks on the cluster in use, and skipping those that an earlier run finished."""
 
 import copy
 import time
@@ -25,9 +25,10 @@ Work = Mapping[Any, Sequence[Any]]
 
 
 class Runner:
-    """With `checkpoints`, whatever finishes is recorded under a name: this runner's path, a function, and a task's key.
+    """Runs tasks for one part of an operation. `within` gives the runner of a smaller part, so each has a path.
 
-    So a record is only ever found by the same work, however differently a later run plans the rest.
+    With `checkpoints`, a finished task's result is saved under that path, its function's name and its own key. So a
+    checkpoint is only ever found by the same work, however differently a later run plans the rest.
     """
 
     def __init__(
@@ -43,19 +44,22 @@ class Runner:
         self.phases: list[dict[str, Any]] = []  # of the whole operation, for its report
         self.decoded: Decoded | None = None  # the root's
         self._root: Runner | None = None
-        self._given_scratch, self._path = scratch, tuple[Hashable, ...]()
-        self._stage: TaskGraph | None = None
+        self._given_scratch = scratch
+        self._path: tuple[Hashable, ...] = ()
+        self._graph: TaskGraph | None = None
         self._interruption: BaseException | None = None
 
     @property
     def root(self) -> "Runner":
-        """The whole operation's."""
+        """The runner of the whole operation."""
         return self._root or self
 
     def within(self, *name: Hashable) -> "Runner":
-        """For a part of the operation. It sees the cluster as it is now."""
+        """Give the runner of a named part of this one's work. It sees the cluster's resources as they are now."""
         inner = copy.copy(self)
-        inner._root, inner._path, inner.resources = self.root, (*self._path, name), self.cluster._resources()
+        inner._root = self.root
+        inner._path = (*self._path, name)
+        inner.resources = self.cluster._resources()
         return inner
 
     @cached_property
@@ -65,13 +69,14 @@ class Runner:
 
     @property
     def scratch(self) -> Scratch | None:
-        """This part's own, which `clear` removes. None where the workers have no storage in common."""
+        """This part's own scratch space, or None where the workers have no storage in common."""
         scratch = self.root._own_scratch
         for name in self._path:
             scratch = scratch and scratch.part(digest_of(name)[:12])
         return scratch
 
     def clear(self) -> None:
+        """Remove the scratch files of this part of the work, and of all the parts within it."""
         if self.scratch:
             self.scratch.clear()
 
@@ -81,7 +86,7 @@ class Runner:
 
     @contextmanager
     def keeping_decoded(self) -> Iterator[None]:
-        """What the CPU engine's threads read in here, they need not decode again later in the operation."""
+        """Keep the columns that the CPU engine's threads read within this block, for the operation's later passes."""
         scratch = self.within("decoded").scratch
         if self.in_process and self.engine.name == "cpu" and scratch and scratch.folder.is_local:
             self.decoded = Decoded(scratch, self.resources.decoded_budget)
@@ -90,12 +95,13 @@ class Runner:
             self.decoded.close()
 
     def interrupt(self, error: BaseException) -> None:
-        """From any thread: stop the tasks, and have the operation raise this."""
+        """Stop the tasks, and have the operation raise this error. It may be called from any thread."""
         self.root._interruption = error
-        if stage := self.root._stage:
-            stage.interrupt()
+        if graph := self.root._graph:
+            graph.interrupt()
 
     def load(self, name: Hashable) -> Any:
+        """Give the value that was saved under this name, or MISSING."""
         return self.checkpoints.load([(self._path, name)])[0] if self.checkpoints else MISSING
 
     def save(self, name: Hashable, value: object) -> None:
@@ -103,13 +109,13 @@ class Runner:
             self.checkpoints.slot((self._path, name)).write(value)
 
     def checkpointed(self, name: Hashable, compute: Callable[[], T]) -> T:
-        """As the first run to get here found it."""
+        """Give the value that the first run to get here computed, so that a run that resumes plans as it did."""
         if (value := self.load(name)) is MISSING:
             self.save(name, value := compute())
         return value
 
     def shard_count(self, name: Hashable, needed: int) -> int:
-        """An earlier run's, whose work then counts; unless there is less memory now, and more are needed."""
+        """Give an earlier run's number of shards, whose work then counts, unless less memory now calls for more."""
         return max(needed, self.checkpointed(name, lambda: needed))
 
     def map(
@@ -131,7 +137,9 @@ class Runner:
             reporter().note(f"{title}: {len(work) - len(missing):,} of {len(work):,} tasks were finished earlier")
         arguments = list(work.values())
         tasks = [(arguments[number], checkpoints and checkpoints.slot(names[number])) for number in missing]
-        new = self._run(function, shared, tasks, title, estimated_bytes * len(missing) // len(work))[0] if tasks else []
+        if not tasks:
+            return results
+        new, _ = self._run(function, shared, tasks, title, estimated_bytes * len(missing) // len(work))
         for number, result in zip(missing, new, strict=True):
             results[number] = checkpoints.decode(result) if checkpoints and isinstance(result, Encoded) else result
         return results
@@ -146,17 +154,16 @@ class Runner:
         *,
         hold: bool,
     ) -> tuple[Sequence[Any] | Held, list[T]]:
-        """For tasks that give parcels and a report. With `hold`, the parcels may be in memory, and are not recorded.
+        """Run map tasks, which each give map outputs and a small report. Gives all the outputs, and all the reports.
 
-        The first result is for a later stage to share.
+        With `hold`, the outputs may be in memory. They then stay on their workers, and have no checkpoints.
         """
         if hold and work and not self.in_process:
-            reports, held = self._run(
-                function, shared, [(own, None) for own in work.values()], title, estimated_bytes, True
-            )
+            tasks = [(arguments, None) for arguments in work.values()]
+            reports, held = self._run(function, shared, tasks, title, estimated_bytes, hold=True)
             return held, reports
         results = self.map(function, shared, work, title, estimated_bytes, durable=not hold)
-        return [parcels for parcels, _ in results], [report for _, report in results]
+        return [outputs for outputs, _ in results], [report for _, report in results]
 
     def _run(
         self,
@@ -167,14 +174,16 @@ class Runner:
         estimated_bytes: int,
         hold: bool = False,
     ) -> tuple[list[Any], Held]:
+        """Run tasks as one Dask graph, and show their progress. Each has its arguments, and its checkpoint's slot."""
         with storage_errors():
-            stage = TaskGraph(
-                self.engine, self.cluster.client, None if self.in_process else self.scratch, function, shared
-            )
+            scratch = None if self.in_process else self.scratch
+            graph = TaskGraph(self.engine, self.cluster.client, scratch, function, shared)
         for arguments, slot in tasks:
-            stage.add(arguments, slot)
+            graph.add(arguments, slot)
         root, target = self.root, reporter()
-        root._stage, rows, started = stage, list[int](), time.monotonic()
+        root._graph = graph
+        rows: list[int] = []
+        started = time.monotonic()
         try:
             if root._interruption:
                 raise root._interruption
@@ -188,13 +197,13 @@ class Runner:
                         advance(*message)
 
                 if self.in_process:
-                    return stage.on_threads(self.resources.threads, listen), Held(())
-                return stage.on_cluster(listen, hold)
+                    return graph.on_threads(self.resources.threads, listen), Held(())
+                return graph.on_cluster(listen, hold)
         except Exception:
             if root._interruption:
                 raise root._interruption from None
             raise
         finally:
-            root._stage = None
+            root._graph = None
             self.phases.append({"name": title, "rows": sum(rows), "seconds": round(time.monotonic() - started, 3)})
             release_freed()

@@ -1,4 +1,4 @@
-"""What all the tasks of one stage use. Each worker process unpacks it once, so tasks share what they cache on it.
+"""What all the tasks of one graph use. Each worker process unpacks it once, so tasks share what they cache on it.
 
 It is not a node of the graph, because Dask would then send the tasks to the one worker that holds it.
 """

@@ -36,13 +36,13 @@ class TableStore:
 
 
 def hold_small_tables(fitted: FittedGraph, memory: int) -> FittedGraph:
-    """With the smaller tables in memory, where they need neither their cluster nor their files."""
+    """Bring the smaller tables into memory, where they need neither their cluster nor their files."""
     held = within_budget({own.table: own.table.nbytes for own in fitted.results.values() if own.table}, memory // 4)
     return _with_tables(fitted, lambda table: _held(table) if table in held else table)
 
 
 def broadcast_tables(view: View, runner: Runner) -> View:
-    """The same view, with tables that are cheap to send to the workers, and that they can read."""
+    """Give the same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view
     scratch = runner.root.scratch

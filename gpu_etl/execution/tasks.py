@@ -1,6 +1,6 @@
-"""A stage: independent tasks that call one function, as a Dask graph that runs on threads or on a cluster.
+"""Independent tasks that call one function, as a Dask graph that runs on threads or on a cluster.
 
-Dask is imported only when a stage is made, so that a process that serves rows never loads it.
+Dask is imported only when such a graph is made, so that a process that serves rows never loads it.
 """
 
 import threading
@@ -48,7 +48,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Held:
-    """The bulky halves of a stage's results, left on the workers that made them."""
+    """The map outputs of a graph's tasks, left on the workers that made them."""
 
     futures: Sequence[Any]
 
@@ -78,11 +78,11 @@ class TaskGraph:
         self._keys.append(key)
 
     def _key(self, name: str) -> tuple[str, int]:
-        """Dask starts independent tasks in falling order of their keys as text, and the first added should go first."""
+        """Make a task's key. The keys fall, since Dask starts independent tasks in falling order of theirs."""
         return f"{name.strip('_').replace('_', '-')}-{self.channel.topic[-32:]}", 10**9 - 1 - len(self.tasks)
 
     def _supplied(self, run: Run) -> Any:
-        """A run of a Dask frame's partitions gets them computed."""
+        """Give a run as a task's argument. The parts of a Dask frame that it stands for become its dependencies."""
         from dask.task_spec import Task, TaskRef
 
         waiting = [partition.dependency for partition in run.partitions if partition.dependency is not None]
@@ -95,12 +95,12 @@ class TaskGraph:
         return Task(None, _with_results, bare, *(TaskRef(dependency.key) for dependency in waiting))
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Stop the tasks. It may be called from any thread."""
         self._interrupted = True
         self.channel.stop()
 
     def on_threads(self, threads: int, listen: Callable[[Message], None]) -> list[Any]:
-        """If this raises, no task is still running."""
+        """Run the tasks on this process's threads. If this raises, no task is still running."""
         import dask.threaded
 
         signals.listeners[self.channel] = listen
@@ -115,7 +115,7 @@ class TaskGraph:
             del signals.listeners[self.channel]
 
     def on_cluster(self, listen: Callable[[Message], None], hold: bool) -> tuple[list[Any], Held]:
-        """With `hold`, results are pairs, of which only the second halves come back."""
+        """Run the tasks on the workers. With `hold`, results are pairs, of which only the second halves come back."""
         from distributed import KilledWorker
 
         client, over, futures = self._client, threading.Event(), list[Any]()
@@ -155,7 +155,7 @@ class TaskGraph:
         return report
 
     def _wait(self, futures: Sequence[Any]) -> None:
-        """Until all have finished, or one has failed."""
+        """Wait until all the tasks have finished, or one has failed."""
         from distributed import as_completed
 
         ended, left = as_completed(futures, loop=self._client.loop), len(futures)

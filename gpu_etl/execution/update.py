@@ -37,7 +37,7 @@ def _plan_on(fitted: FittedGraph, given: Given, mode: str) -> tuple[Plan, frozen
 
 
 def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Aggregation]]:
-    """It refuses what cannot be updated."""
+    """Bind the workflow to new data, and list the statistics to update. It refuses any that cannot be."""
     fitted.apply(given := view.given())
     plan, absent = _plan_on(fitted, given, mode)
     items = [i for i in plan.needed() if _is_updated(i, mode)]

@@ -12,7 +12,7 @@ from gpu_etl.stats.profile import Profile
 
 @dataclass(frozen=True)
 class Watcher:
-    """By the name of the view."""
+    """Collects what the report needs, by the name of each view."""
 
     earlier: Columns = field(default_factory=dict)  # the workflow's outputs, before any update
     fitted_on: tuple[str, ...] = ()
@@ -23,6 +23,6 @@ class Watcher:
 
     @cached_property
     def baseline(self) -> dict[str, Profile]:
-        """Once the fitted inputs are written."""
+        """The profiles of all the fitted inputs together. It may be read only once those are written."""
         (total := Diagnostics()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
         return total.profiles

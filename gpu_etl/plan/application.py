@@ -73,21 +73,24 @@ class Application:
         self._with: list[Bound] = []  # what every product of the stage takes
         self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
 
-        # A source's first output takes its place in its group, if it has no other. The rest follow, each alone.
-        group_of = {column.schema.name: i for i, group in enumerate(self._groups) for column in group}
-        regrouped: Groups = [[] for _ in self._groups]
-        in_place = True
-        for output in outputs:
-            column = self._bound(output)
-            in_place = in_place and output.source in group_of and not output.others
-            in_place = in_place and not any(regrouped[group_of[output.source] + 1 :])
-            if in_place:
-                regrouped[group_of.pop(output.source)].append(column)
-            else:
-                regrouped.append([column])
-        self.groups = [group for group in regrouped if group]
+        self.groups = self._bind_outputs(outputs)
         if self._stage:
             self.rows = self.rows.after(self._stage, _needs(self._with), _sources(self._with))
+
+    def _bind_outputs(self, outputs: Sequence[Output]) -> Groups:
+        """Bind the outputs. A column's first output takes its place in its group, and the rest follow alone."""
+        group_of = {column.schema.name: place for place, group in enumerate(self._groups) for column in group}
+        groups: Groups = [[] for _ in self._groups]
+        is_in_place = True
+        for output in outputs:
+            column = self._bound(output)
+            is_in_place = is_in_place and output.source in group_of and not output.others
+            is_in_place = is_in_place and not any(groups[group_of[output.source] + 1 :])
+            if is_in_place:
+                groups[group_of.pop(output.source)].append(column)
+            else:
+                groups.append([column])
+        return [group for group in groups if group]
 
     @property
     def operands(self) -> dict[str, Bound]:
@@ -102,8 +105,10 @@ class Application:
             return [self._further(name).schema for name in option]
         groups, rows = self._parents[option.number]
         self.rows |= rows
-        for column in (columns := [column for group in groups for column in group]):
-            if self._columns.setdefault(name := column.schema.name, column).expression is not column.expression:
+        columns = [column for group in groups for column in group]
+        for column in columns:
+            name = column.schema.name
+            if self._columns.setdefault(name, column).expression is not column.expression:
                 raise WorkflowError(f"{type(self._op).__name__} is given two columns named '{name}'. Rename one.")
         return [column.schema for column in columns]
 
@@ -179,7 +184,7 @@ class Application:
         return aggregation(self._key(statistic), statistic, columns, self.rows, self._op)
 
     def _stage_of(self, work: RowWork) -> Stage | None:
-        """None where a label is absent, or the folds make no difference."""
+        """Make the stage for work on whole rows. There is none where a label is absent, or folds make no difference."""
         names, content, known = list(work.sources), None, None
         absent = list(filter(self.is_absent, names))
         if isinstance(work, Selecting) and absent and (work.is_lenient or absent == names):
@@ -222,6 +227,7 @@ class Application:
         return Call(expression, OnHost("the order of text", order)) if order else expression
 
     def _bound(self, output: Output) -> Bound:
+        """Bind one output: its expression, and the statistics and the dataset's columns that it takes."""
         columns = [self._columns[name] for name in (output.source, *output.others)]
         source, blame = columns[0], Blame(output.source, self._op)
         is_computed_alike = self._op.takes_fractions and not output.is_always_whole
@@ -260,6 +266,7 @@ class Application:
         )
 
     def _product(self, output: Output, expression: Expression, item: Aggregation | None) -> Expression:
+        """Have the stage give this output as a further column of the rows, and give the expression that reads it."""
         if self._stage is None:  # with no folds. A join that lacks its key is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
         place = self._setting.given.level, self.number, len(self._stage.products)
@@ -271,6 +278,7 @@ class Application:
 def aggregation(
     key: StatisticKey, statistic: Statistic, columns: Sequence[Bound], rows: Rows, op: Operator | None
 ) -> Aggregation:
+    """Bind a statistic to the columns and the rows that it is gathered from."""
     inputs = tuple(
         extend(c.expression, c.schema.dtype, statistic.steps(c.schema.name), Blame(c.schema.name, op, fitting=True))
         for c in columns

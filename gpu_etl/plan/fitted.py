@@ -36,7 +36,7 @@ def source_columns(source: Source) -> Columns:
 
 
 def placeholder(column: ColumnSchema) -> Bound:
-    """A column as the fit saw it, with no data behind it."""
+    """Make a column as the fit saw it, with no data behind it."""
     return Bound(column, Read(column.name, ReadType(column.dtype, "fitted")))
 
 
@@ -53,7 +53,7 @@ NO_OVERRIDES = Overrides()
 
 @dataclass(frozen=True)
 class FittedGraph:
-    """With no `input_schema`, the graph has not been fitted, and takes its types from the data."""
+    """A graph and its statistics. With no `input_schema` it is unfitted, and takes its types from the data."""
 
     graph: Node
     input_schema: Schema | None = None
@@ -142,7 +142,7 @@ class FittedGraph:
         return outputs
 
     def with_graph(self, graph: Node) -> "FittedGraph":
-        """For a graph that has some of this one's nodes, which keep what they have learnt."""
+        """Give the fit of another graph, in which the nodes that it shares with this one keep what they have learnt."""
         new = {node: number for number, node in enumerate(in_order(graph))}
         numbers = {old: new[node] for old, node in enumerate(in_order(self.graph)) if node in new}
         numbers[WHOLE_GRAPH] = WHOLE_GRAPH

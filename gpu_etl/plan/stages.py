@@ -63,21 +63,21 @@ class Stage:
         return not isinstance(self.work, Selecting)
 
     def selection(self, engine: Engine, frame: Frame, kept: Iterable[str]) -> tuple[Column, Frame]:
-        """For a Selecting: the numbers of the batch's rows that it chooses, and these columns and its own for them."""
+        """Apply a Selecting to a batch. Gives the chosen rows' numbers, and their `kept` columns and products."""
         assert isinstance(self.work, Selecting)
         found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Diagnostics()))
         own = {name: found[product.gives] for name, product in self.products.items()}
         return found["rows"], take_frame(engine, {name: frame[name] for name in kept}, found["rows"]) | own
 
     def expressions(self, wanted: Iterable[str]) -> list[Expression]:
-        """What it computes to give these products."""
+        """List the expressions that the stage computes to give these products."""
         own = [] if isinstance(self.work, Selecting) else [self.products[n] for n in wanted if n in self.products]
         return [*self.inputs.values(), *(product.expression for product in own)]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`stages` holds each stage after those before it. A Grouping stands for all that came before it."""
+    """Which rows a column has, as the stages that lead to them. A Grouping stands for all that came before it."""
 
     stages: tuple[Stage, ...] = ()
     needs: frozenset[StatisticKey] = frozenset()
@@ -112,7 +112,7 @@ def _unrolled(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def wanted_columns(stages: Sequence[Stage], final: Mapping[str, ReadType]) -> list[dict[str, ReadType]]:
-    """What is read of the source, and then of what each stage leaves. One that is not needed reads nothing."""
+    """List the columns that are read from the source, and then from each stage. A needless stage reads none."""
     wanted = [dict(final)]
     for stage in reversed(stages):
         kept = {name: kind for name, kind in wanted[-1].items() if name not in stage.products}
@@ -126,7 +126,7 @@ def source_reads(stages: Sequence[Stage], expressions: Iterable[Expression]) -> 
 
 
 def scheduled(stages: Sequence[Stage], expressions: Iterable[Expression]) -> tuple[Stage, ...]:
-    """Those that these expressions need, in an order in which each sees just the rows of its own branch."""
+    """Choose the stages that these expressions need, in an order in which each sees just the rows of its own branch."""
     if not (everything := _unrolled(stages)):
         return ()
     pairs = zip(everything, wanted_columns(everything, reads(expressions))[1:], strict=True)

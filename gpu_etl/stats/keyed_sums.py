@@ -142,6 +142,18 @@ class KeyFigures:
         """Estimate the peak while the figures are worked out."""
         return _WORKING_FACTOR * self.used.nbytes
 
+    def sample(self, one_in: int) -> Figures:
+        """Give the figures of one key in so many, chosen by hash, and those of the null key."""
+        if one_in == 1:
+            return self.figures()
+        engine = host_engine()
+        parts = [
+            take_frame(engine, frame, engine.arrays.flatnonzero(engine.hashes(frame["value"]) % one_in == 0))
+            for frame in map(keyed_sums.without_null_key, self.used.frames())
+        ]
+        shard = with_null_key(held_table(concat_frames(engine, parts)), self.null_key_rows())
+        return replace(self, table=shard).figures()
+
     def null_key_rows(self) -> Frame:
         """Give the table's rows for the null key, which every shard of it needs."""
         return self._summary().null_key

@@ -8,7 +8,7 @@ import pytest
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import resources
-from gpu_etl.execution.nodes import ranges, row_order
+from gpu_etl.execution.nodes import fitted_rows, ranges, row_order
 from gpu_etl.plan.lowering import Limits, lower
 from gpu_etl.plan.physical import nodes_of
 from gpu_etl.plan.projection import Projection
@@ -114,3 +114,15 @@ def test_a_list_that_cannot_fit_is_refused_by_its_key(monkeypatch):
     monkeypatch.setattr(resources.Resources, "largest_group", 10_000)
     with ge.cluster(**TINY), pytest.raises(ge.DataError, match="the key 40 at once, to make a list"):
         ge.Workflow(["item"] >> ops.Groupby("user")).transform(ge.Dataset(events())).to_arrow()
+
+
+def test_a_sample_of_the_keys_tells_fitted_rows_from_new_ones(monkeypatch):
+    monkeypatch.setattr(fitted_rows, "MOST_COMPARED_ROWS", 2000)
+    chance = random.Random(0)
+    fitted, new = (
+        pa.table({"k": chance.choices(range(4000), k=4000), "y": chance.choices([0, 1], k=4000)}) for _ in "ab"
+    )
+    workflow = ge.Workflow(["k"] >> ops.TargetEncoding("y")).fit(fitted)
+    assert workflow.transform(new) == workflow.transform(new, out_of_fold=False)
+    with pytest.raises(ge.DataError, match="out_of_fold"):
+        workflow.transform(fitted[1:])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from gpu_etl.clusters.resources import power_of_two
 from gpu_etl.core.errors import DataError
 from gpu_etl.engines.host.keyed_sums import Figures
 from gpu_etl.execution.context import Execution
@@ -24,6 +25,8 @@ from gpu_etl.stats.content import files_of, find_among
 from gpu_etl.stats.dispersion import KeyCounts
 from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
 from gpu_etl.stats.overlap import overlaps
+
+MOST_COMPARED_ROWS = 1 << 21  # of a table of sums. Of a larger one, a sample of the keys is compared
 
 
 class Recognised(NamedTuple):
@@ -107,7 +110,9 @@ def compare_keys(
     pairs, has_fitted_folds = [], True
     for product, result in zip(by_key.values(), gather_results(items, partitions, view, runner), strict=True):
         fitted: KeyFigures = product.gives.figures
-        before, now = fitted.figures(), replace(fitted, table=result.table).figures()
+        given = replace(fitted, table=result.table)
+        one_in = power_of_two(max(fitted.used.rows, given.used.rows) / MOST_COMPARED_ROWS)
+        before, now = fitted.sample(one_in), given.sample(one_in)
         pairs.append(_aligned_counts(before, now, has_targets))
         has_fitted_folds = has_fitted_folds and np.array_equal(before.rows_by_fold(), now.rows_by_fold())
     return Resemblance(overlaps(pairs), has_fitted_folds)

@@ -70,13 +70,29 @@ class Demands:
 
 @dataclass(frozen=True)
 class _Job:
+    """What the writing tasks share."""
+
     projection: Projection
     staging: Location
     seed: int | None  # None: keep the order
     part_size: int  # within which small partitions are batched
 
 
-_Written = tuple[list[Part], list[int], Diagnostics]
+class _Written(NamedTuple):
+    """What one task has written."""
+
+    parts: list[Part]
+    diagnostics: Diagnostics
+    partition_rows: Sequence[int] = ()  # where it wrote a file for each partition
+
+
+class _Share(NamedTuple):
+    """The equal files that one task writes."""
+
+    first_file: int
+    run: Run
+    skipped_rows: int  # of its first partition, which are an earlier task's
+    file_rows: list[int]
 
 
 NO_DEMANDS = Demands()
@@ -92,7 +108,8 @@ def write(
     watcher: Watcher | None = None,
 ) -> Contents:
     """Write the parts into the staging folder, and make their manifest."""
-    order, seed = None, None if options.shuffle == Shuffle.NONE else options.seed
+    order: RowOrder | None = None
+    seed = None if options.shuffle == Shuffle.NONE else options.seed
     if options.shuffle == Shuffle.FULL or demands.grouping:
         order, seed = RowOrder(seed, demands.grouping), None
     sink = _ParquetSink(staging, options.files, seed, demands, has_equal_files=bool(order or demands.least_files))
@@ -142,7 +159,7 @@ class _ParquetSink:
         job = (_Job(projection, self.staging, self.seed, passes.batching_size(view, projection.expressions.values())),)
         title, estimated_bytes = f"write {view.name}", passes.total_bytes(partitions)
         if files := self._count_files(projection.schema, partitions):
-            shares = {(first, len(sizes)): (run, skip, sizes) for first, run, skip, sizes in _shares(partitions, files)}
+            shares = {(own.first_file, len(own.file_rows)): own[1:] for own in _share_files(partitions, files)}
             results = runner.map(_write_files, job, shares, title, estimated_bytes)
         elif self.demands.file_for_file:
             by_file = [Run(0, list(own)) for _, own in groupby(partitions, lambda partition: partition.file_index)]
@@ -151,12 +168,11 @@ class _ParquetSink:
             )
         else:
             results = execution.map_runs(_write_partitions, job, passes.short_runs(partitions, runner), "write")
-            record_rows(partitions, [rows for _, counts, _ in results for rows in counts])
-        execution.add_diagnostics(*(found for _, _, found in results))
-        # A folder with no file would have no schema for its readers.
-        parts = [part for written, _, _ in results for part in written] or [
-            _empty_part(self.staging, projection.schema)
-        ]
+            record_rows(partitions, [rows for written in results for rows in written.partition_rows])
+        execution.add_diagnostics(*(written.diagnostics for written in results))
+        parts = [part for written in results for part in written.parts]
+        if not parts:  # a folder with no file would have no schema for its readers
+            parts = [_empty_part(self.staging, projection.schema)]
         read = [partition.rows for partition in view.source.partitions]
         return WriteResult(parts, execution.profiles, None if None in read else sum(filter(None, read)))
 
@@ -168,8 +184,8 @@ class _ParquetSink:
         return max(1, min(rows, step * -(-rows * row_bytes(schema) // (step * EQUAL_FILE_BYTES))))
 
 
-def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, Run, int, list[int]]]:
-    """For each task: its first file, its partitions, the rows in them that are earlier tasks', and its files' sizes.
+def _share_files(partitions: Sequence[Partition], files: int) -> Iterator[_Share]:
+    """Share this many equal files out among tasks.
 
     A task writes the files that start in one partition, so that no partition is read more than twice.
     """
@@ -180,7 +196,7 @@ def _shares(partitions: Sequence[Partition], files: int) -> Iterator[tuple[int, 
     for first, group in groupby(range(files), lambda n: bisect_right(starts, edges[n]) - 1):
         numbers = list(group)
         run = Run(first, filled[first : bisect_right(starts, edges[numbers[-1] + 1] - 1)])
-        yield numbers[0], run, edges[numbers[0]] - starts[first], [edges[n + 1] - edges[n] for n in numbers]
+        yield _Share(numbers[0], run, edges[numbers[0]] - starts[first], [edges[n + 1] - edges[n] for n in numbers])
 
 
 class _Files:
@@ -198,16 +214,18 @@ class _Files:
         self.diagnostics = Diagnostics()
 
     def write(self, partition: Partition, wanted: range = ALL_ROWS) -> int:
-        """Returns the partition's rows."""
+        """Write the wanted rows of a partition, and give its number of rows."""
         engine, channel, projection = self._context.engine, self._context.channel, self._job.projection
-        shift, examined = self._rows - wanted.start, wanted.start
+        shift = self._rows - wanted.start  # from a row of the partition to its number among those written
+        examined = wanted.start  # the rows before it have had their diagnostics counted
 
         def work(piece: BatchSlice) -> None:
             nonlocal examined
             while (reached := self._rows - shift) < piece.stop:
                 part = piece.cut(reached, min(examined, piece.stop) if reached < examined else piece.stop)
+                found = Diagnostics()
                 with part.locating(partition):
-                    frame = projection.compute(engine, part.frame, found := Diagnostics())
+                    frame = projection.compute(engine, part.frame, found)
                 if examined < part.stop:
                     examined = part.stop
                     self.diagnostics.update(found)
@@ -228,7 +246,7 @@ class _Files:
         return reading.run(work)
 
     def _new_files(self, partition: Partition, part: BatchSlice) -> list[int]:
-        """The rows of the piece that start a file."""
+        """Give the rows of a slice at which a new file starts."""
         if self._starts is None:
             return [span.start - part.start for span in partition.spans(part.start, part.stop) if span.is_first]
         low, high = (bisect_left(self._starts, self._rows + rows) for rows in (0, part.stop - part.start))
@@ -265,14 +283,14 @@ class _Files:
 def _write_partitions(context: Context, job: _Job, run: Run) -> _Written:
     with _Files(context, job) as files:
         counts = [n for own in batched(run.partitions, job.part_size) for n in own.counts(files.write(own))]
-    return files.parts, counts, files.diagnostics
+    return _Written(files.parts, files.diagnostics, counts)
 
 
 def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
     with _Files(context, job, []) as files:
         for partition in run.partitions:
             files.write(partition)
-    return files.parts or [_empty_part(job.staging, job.projection.schema)], [], files.diagnostics
+    return _Written(files.parts or [_empty_part(job.staging, job.projection.schema)], files.diagnostics)
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
@@ -282,7 +300,7 @@ def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[i
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
     empty = [_empty_part(job.staging, job.projection.schema) for size in sizes if not size]
-    return files.parts + empty, [], files.diagnostics
+    return _Written(files.parts + empty, files.diagnostics)
 
 
 def _empty_part(staging: Location, schema: Schema) -> Part:
