@@ -116,7 +116,7 @@ def cut_ranges(runs: Sequence[BlockIndex], keys: Sequence[SortKey], bounds: Fram
     firsts, stops = np.maximum(0, started[:, :-1] - 1), started[:, 1:]
     skipped, sizes = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
     for run, own_firsts, own_stops in zip(runs, firsts, stops, strict=True):
-        rows_before = np.append(0, np.cumsum(run.rows.to_numpy()))
+        rows_before = np.append(0, np.cumsum(buffers.values(run.rows)))
         skipped += rows_before[own_firsts]
         sizes += (rows_before[own_stops] - rows_before[own_firsts]) * run.nbytes // max(1, rows_before[-1])
     return [

@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Frame, frame_rows, take_frame
+from gpu_etl.engines.cpu import buffers
 from gpu_etl.shuffle.blocks import Blocks, MapOutput, frame_bytes, spill
 from gpu_etl.shuffle.partitioning import ByRange, Partitioner
 from gpu_etl.storage.scratch import Scratch
@@ -44,9 +46,10 @@ class BlockIndex(NamedTuple):
     def of(cls, blocks: Blocks, partitioner: Partitioner) -> "BlockIndex":
         frame, bounds = blocks
         keys = {key.column: frame[key.column] for key in partitioner.keys} if isinstance(partitioner, ByRange) else {}
-        starts = pa.array([start for start, stop in bounds if start < stop], pa.int64())
+        starts = np.array([start for start, stop in bounds if start < stop], np.int64)
         first_keys = take_frame(host_engine(), moved(keys, host_engine()), starts)
-        return cls(pa.array([stop - start for start, stop in bounds], pa.int64()), frame_bytes(frame), first_keys)
+        rows = np.array([stop - start for start, stop in bounds], np.int64)
+        return cls(buffers.to_array(rows, pa.int64()), frame_bytes(frame), first_keys)
 
 
 class Written(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Integers
 from gpu_etl.stats.base import Place, Totals
 from gpu_etl.stats.chance import EVIDENCE
@@ -109,7 +110,7 @@ def _starts_with_run(is_absorbed: Sequence[bool]) -> bool:
 
 
 def _on_host(engine: Engine, words: Integers) -> np.ndarray:
-    return engine.to_arrow(engine.from_words(words, "int64")).to_numpy()
+    return host_engine().words(engine.to_arrow(engine.from_words(words, "int64")))
 
 
 class _Sampler(DigestAccumulator):
@@ -139,7 +140,10 @@ class _Sampler(DigestAccumulator):
             found = self._below(hashes, guess)
             if len(found) < SAMPLE_ROWS:
                 found = hashes
-        return np.sort(_on_host(self.engine, found))[:SAMPLE_ROWS]
+        if len(found) > SAMPLE_ROWS:  # no more than these leave the device
+            order = self.engine.sort_order([self.engine.from_words(found, "int64")], descending=[False])
+            found = found[self.engine.words(order[:SAMPLE_ROWS])]
+        return _on_host(self.engine, found)
 
     def _below(self, hashes: Integers, limit: int) -> Integers:
         return hashes[self.engine.arrays.flatnonzero(hashes < limit)]

@@ -370,7 +370,7 @@ def test_files_of_others_and_other_layouts_are_never_replaced(here, stages):
     (here / "out/day_3_dense.npy").write_text("mine")
     with pytest.raises(ge.OutputError, match=r"day_3_dense\.npy is not part of an output"):
         export(LABEL + IDS + RAW, "torchrec")
-    assert [stage._function.__name__ for stage in stages] == ["scan", "_merge"]  # the fit, and no more
+    assert [stage._function.__name__ for stage in stages] == ["scan", "merge_shards"]  # the fit, and no more
     export(LABEL + IDS + RAW, "hugectr")
     export(LABEL + IDS + RAW, "dlrm", overwrite=True)
     assert ((here / "out/day_3_dense.npy").read_text(), (here / "out/train").exists()) == ("mine", False)

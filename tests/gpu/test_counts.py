@@ -9,6 +9,7 @@ import pytest
 import gpu_etl as ge
 
 COLUMNS = 4
+SHARED = 0, 1, 0, 0  # what a partition takes whatever its columns: one wait, for the sample of its rows' hashes
 
 
 def counts(device, operators, partitions, rows):
@@ -36,5 +37,5 @@ def counts(device, operators, partitions, rows):
 def test_a_partition_keeps_to_its_budget_whatever_its_rows(device, here, operators, budget):
     few, more, longer = (counts(device, operators, *shape) for shape in [(2, 5000), (4, 5000), (4, 15_000)])
     assert longer == more
-    each = [(b - a) / 2 / COLUMNS for a, b in zip(few, more, strict=True)]
+    each = [((b - a) / 2 - shared) / COLUMNS for a, b, shared in zip(few, more, SHARED, strict=True)]
     assert all(own <= most for own, most in zip(each, budget, strict=True)), each

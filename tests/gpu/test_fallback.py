@@ -145,7 +145,7 @@ def test_asking_for_the_cpu_needs_no_reason(cli):
 def test_python_logs_the_reason_once(caplog):
     with stand_in.machine(K80):
         assert ge.Dataset("data.csv").num_rows == len(ge.Dataset("data.csv").to_arrow()) == 2
-    assert ["Tesla K80" in record.message for record in caplog.checkpoints if record.levelname == "WARNING"] == [True]
+    assert ["Tesla K80" in record.message for record in caplog.records if record.levelname == "WARNING"] == [True]
 
 
 @pytest.mark.parametrize(

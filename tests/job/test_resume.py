@@ -75,10 +75,10 @@ def test_only_the_unfinished_tasks_run_again(expected, tasks, here):
         assert committed(here / "out") == committed(here / "whole")
         assert figures(here / "out") == figures(here / "whole")
         shutil.rmtree("out")
-    assert len(firsts) == 9
+    assert len(firsts) == 8
 
 
-@pytest.mark.parametrize("stage_name", ["scan", "_merge", "_number", "_reply", "_write_partitions"])
+@pytest.mark.parametrize("stage_name", ["scan", "merge_shards", "number_range", "probe_shard", "_write_partitions"])
 @pytest.mark.parametrize("later", [{"workers": 3, "memory_limit": "140kB"}, {}], ids=["smaller", "larger"])
 def test_another_cluster_finishes_it(expected, tasks, stage_name, later):
     whole = tasks.of_a_whole_run()
@@ -96,11 +96,11 @@ def test_a_split_and_shuffled_export_resumes_in_any_stage(here, tasks):
         "output: {path: out, format: marius, shuffle: full, options: {partitions: 3}}"
     )
     whole = tasks.of_a_whole_run()
-    for name in ("_hold_out", "_count_parts", "_deal_rows", "_write_files", "_build"):
+    for name in ("hold_out", "_count_parts", "shuffle_rows", "_write_files", "_build"):
         tasks.stop_after(whole.index(name) + 1)
         ge.submit("job.yaml", workers=2)
         assert snapshot(here / "out/edges") == snapshot(here / "whole/edges")
-        assert "_deal_last_rows" not in tasks.finished or name == "_hold_out"
+        assert "send_last_rows" not in tasks.finished or name == "hold_out"
         shutil.rmtree("out")
 
 
@@ -334,7 +334,7 @@ features:
 output: out
 """)
     whole = tasks.of_a_whole_run()
-    for name in "_deal_by_key", "_work_on_range", "_write_partitions":
+    for name in "write_sorted_runs", "work_on_range", "_write_partitions":
         tasks.stop_after(len(whole) - whole[::-1].index(name) - 1)
         ge.submit("job.yaml", **TIGHT | {"memory_limit": "140kB"})
         assert (digests(), len(tasks.finished) < len(whole) / 2) == (digests("whole"), True)

@@ -12,7 +12,8 @@ import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import cluster as clusters
 from gpu_etl.core.reporting import Reporter, reporting_to
-from gpu_etl.shuffle import sharing, writer
+from gpu_etl.execution import sharing
+from gpu_etl.shuffle import writer
 from tests.shortcuts import written
 
 ROWS = 40_000

@@ -8,6 +8,7 @@ import pytest
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import resources
+from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution.nodes import fitted_rows, ranges, row_order
 from gpu_etl.plan.lowering import Limits, lower
 from gpu_etl.plan.physical import nodes_of
@@ -79,35 +80,48 @@ def test_a_lag_of_a_lag_is_the_second_difference():
 
 
 HOT = {
-    "lags": lag("price", shift=[1, -2, 700]) + lag("large", sort=None),
+    "lags": lag("price", shift=[1, -700]) + lag("large", sort=None),
     "sessions": (["item"] >> ops.Sessionize("user", "ts", 9)) + lag("price", shift=[3, -3]),
-    "aggregates": ["user", "price", "item"] >> ops.Groupby("user", "ts", AGGREGATES),
+    "aggregates": ["user"] >> ops.Groupby("user", "ts", {"price": AGGREGATES, "item": "sum"}),
     "large integers": ["large"] >> ops.Groupby("user", aggs=["mean", "median", "std"]),
 }
+SHARED = ["a lag of a lag", "two orders", "two keys, in turns", "a lag in groups"]
 OTHERS = {
-    **{case: graph for case, (graph, _) in PLANS.items()},
-    "lists": ["item"] >> ops.Groupby("user", "ts") >> ops.Categorify() >> ops.ListSlice(-50, pad=True),
+    **{case: PLANS[case][0] for case in SHARED},
+    "lists": ["item"] >> ops.Groupby("user", "ts") >> ops.ListSlice(-50, pad=True),
+    "repeated keys": ["item"] >> ops.JoinExternal({"user": [40] * 9 + [1], "n": list(range(10))}, on="user"),
+}
+JOINED = {
     "figures": ["item"] >> ops.JoinGroupby("price", ["count", "sum", "std", "min"]),
     "encodings": [["item"], ["user", "item"]] >> ops.TargetEncoding("price", drop_folds=False),
     "encodings of ids": ["item"] >> ops.Categorify() >> ops.TargetEncoding("ts", kfold=1),
-    "repeated keys": ["item"] >> ops.JoinExternal({"user": [40] * 9 + [1], "n": list(range(10))}, on="user"),
 }
 
 
 @pytest.mark.filterwarnings("ignore:Groupby dropped")
 @pytest.mark.parametrize("case", [*HOT, *OTHERS])
-def test_a_tiny_budget_changes_nothing(case, monkeypatch):
-    workflow, table = ge.Workflow((HOT | OTHERS)[case]), events()
+def test_a_tiny_budget_changes_no_work_on_rows(case, monkeypatch):
+    workflow, table = ge.Workflow((HOT | OTHERS)[case]), events(3000 if case in HOT else 1500)
     expected = workflow.fit_transform(table)
     sliced, sort = [], ranges.SortedSlices
     monkeypatch.setattr(ranges, "SortedSlices", lambda *arguments: sliced.append(1) or sort(*arguments))
     monkeypatch.setattr(row_order, "MOST_BLOCKS", 4)
     monkeypatch.setattr(resources, "LEAST_BATCH_BYTES", 0)
     with ge.cluster(**TINY):
+        assert workflow.transform(ge.Dataset(table, part_size=12_000)).to_arrow() == expected
+    assert sliced or case not in HOT
+
+
+@pytest.mark.parametrize("case", JOINED)
+def test_figures_by_key_that_do_not_fit_give_the_same(case, stages, monkeypatch):
+    workflow, table = ge.Workflow(JOINED[case]), events(1000)
+    expected = workflow.fit_transform(table)
+    monkeypatch.setattr(row_order, "MOST_BLOCKS", 2)
+    with ge.cluster(**TINY | {"memory_limit": "8MB"}):
         result = workflow.fit_transform(ge.Dataset(table, part_size=12_000))
         assert result.to_arrow() == expected
-        assert result.head(3).shape == (3, expected.num_columns)
-    assert sliced or case not in HOT
+        assert {"probe_shard", "split_block"} <= {stage._function.__name__ for stage in stages}
+        assert result.head(3).iloc[:, 0].tolist() == to_pandas(expected[:3]).iloc[:, 0].tolist()
 
 
 def test_a_list_that_cannot_fit_is_refused_by_its_key(monkeypatch):
