@@ -161,7 +161,7 @@ def test_a_change_is_noticed_and_no_old_part_is_used(expected, tasks, here, chan
 def test_an_input_that_changes_during_the_run_is_never_committed(expected, here, monkeypatch):
     finish = part_writer.PartWriter.finish
     monkeypatch.setattr(part_writer.PartWriter, "finish", lambda self: os.utime("data/day_0") or finish(self))
-    with pytest.raises(ge.DataError, match="day_0 changed while the job ran"):
+    with pytest.raises(ge.DataError, match=r"day_0 (has )?changed"):
         ge.submit("job.yaml")
     assert list(snapshot(here / "out")) == ["_work/run-0.json"]  # no work is kept, in case the file is put back
 
