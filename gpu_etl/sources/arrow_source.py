@@ -19,18 +19,21 @@ from gpu_etl.sources.source import Source
 from gpu_etl.sources.stored_columns import refuse_unreadable, stored_schema, unified
 from gpu_etl.storage.files import ARROW_STREAM, InputFile
 
-INFLATION = {"orc": 6, "arrow": 2}  # about
+INFLATION = {"orc": 6, "arrow": 2}  # roughly how many bytes in memory a byte on disk becomes
 _END_OF_STREAM = ARROW_STREAM + bytes(4)
 
 
 class _Reader(NamedTuple):
+    """An open file. A unit is what can be read by itself: a stripe, a record batch, or a whole stream."""
+
     schema: pa.Schema
     units: int
-    read: Callable[[int, list[str]], Iterable[pa.RecordBatch]]
+    read: Callable[[int, list[str]], Iterable[pa.RecordBatch]]  # takes a unit's index, and the columns needed
 
 
 @contextmanager
 def _opened(file: InputFile, kind: str) -> Iterator[_Reader]:
+    """Open an ORC or Arrow file, and report any failure to read it as a DataError."""
     with pa.memory_map(file.location.path) if file.location.is_local else file.location.open() as stream:
         try:
             if kind == "orc":
@@ -53,8 +56,13 @@ def _opened(file: InputFile, kind: str) -> Iterator[_Reader]:
 
 
 class ArrowSource(Source):
+    """ORC or Arrow files, read as one table."""
+
     def __init__(self, files: Sequence[InputFile], kind: str, options: ReadOptions) -> None:
-        self.files, self.format, self._units, schemas = files, kind, [], []
+        self.files = files
+        self.format = kind
+        self._units: list[int] = []  # how many each file has
+        schemas = []
         for file in files:
             with _opened(file, kind) as reader:
                 self._units.append(reader.units)
@@ -69,17 +77,21 @@ class ArrowSource(Source):
     def cut(self, part_size: int) -> list[Partition]:
         partitions: list[Partition] = []
         for file, units in zip(self.files, self._units, strict=True):
-            each = max(1, file.size * INFLATION[self.format] // max(1, units))
-            for first in range(0, units, step := max(1, part_size // each)):
-                own = range(first, min(units, first + step))
+            unit_bytes = max(1, file.size * INFLATION[self.format] // max(1, units))
+            step = max(1, part_size // unit_bytes)
+            for first in range(0, units, step):
+                run = range(first, min(units, first + step))
+                size = unit_bytes * len(run)
                 partitions.append(
-                    _Units(file, self.format, own, part_size, file_index=file.index, estimated_bytes=each * len(own))
+                    _Units(file, self.format, run, part_size, file_index=file.index, estimated_bytes=size)
                 )
         return partitions
 
 
 @dataclass
 class _Units(FilePartition):
+    """A partition that is a run of one file's stripes or record batches."""
+
     file: InputFile
     kind: str
     units: range
@@ -98,8 +110,10 @@ class _Units(FilePartition):
         if engine.name != "cpu":
             note(f"The host reads {self.kind} files.")
         with _opened(self.file, self.kind) as reader:
-            refuse_unreadable(self.file, stored := stored_schema(self.file, reader.schema), columns)
-            start, names = 0, list(columns) or reader.schema.names[:1]
+            stored = stored_schema(self.file, reader.schema)
+            refuse_unreadable(self.file, stored, columns)
+            names = list(columns) or reader.schema.names[:1]  # counting rows takes at least one column
+            start = 0
             for table in self._tables(reader, self.units, names):
                 frame = {
                     name: self.convert(engine, engine.from_arrow(table[name]), name, stored[name].dtype, kind, start)
@@ -109,7 +123,7 @@ class _Units(FilePartition):
                 start += len(table)
 
     def _tables(self, reader: _Reader, units: range, names: list[str]) -> Iterator[pa.Table]:
-        """Small batches are joined, and large ones cut."""
+        """Read these units as tables of about `batch_bytes`, joining small record batches and cutting large ones."""
         waiting: list[pa.RecordBatch] = []
         size = 0
         for batch in (batch.select(names) for unit in units for batch in reader.read(unit, names)):
@@ -118,8 +132,10 @@ class _Units(FilePartition):
             for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
                 if waiting and size + part.nbytes > self.batch_bytes:
                     yield pa.Table.from_batches(waiting)
-                    waiting, size = [], 0
-                waiting, size = [*waiting, part], size + part.nbytes
+                    waiting = []
+                    size = 0
+                waiting.append(part)
+                size += part.nbytes
         if waiting:
             yield pa.Table.from_batches(waiting)
 

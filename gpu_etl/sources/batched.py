@@ -1,4 +1,4 @@
-"""Small partitions read as one, so that a task pays once for each column what it would pay for each of them."""
+"""Reading small partitions as one, so that the fixed cost of each column is paid once for them all."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,33 +11,41 @@ from gpu_etl.sources.partition import Batch, Partition, ReadType, Span
 
 @dataclass
 class Batched(Partition):
-    """It is made inside a task. What it says of its members' rows holds for the batches that it has given."""
+    """Several small partitions, read as one inside a task.
+
+    `starts` has the offset of each member's first row. It fills as `batches` runs, so the other methods can answer only
+    for rows that have already been read.
+    """
 
     members: Sequence[Partition]
     starts: list[int] = field(default_factory=list)
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        self.starts, waiting, done = [], list[Frame](), 0
-        given = 0  # rows, of those that are done
+        self.starts = []
+        waiting: list[Frame] = []
+        rows_read = 0
+        rows_yielded = 0
 
-        def joined() -> Batch:
-            nonlocal given
-            frame, rows, given = concat_frames(engine, waiting), done - given, done
+        def flush() -> Batch:
+            nonlocal rows_yielded
+            batch = Batch(concat_frames(engine, waiting), rows_read - rows_yielded)
+            rows_yielded = rows_read
             waiting.clear()
-            return Batch(frame, rows)
+            return batch
 
         for member in self.members:
-            self.starts.append(done)
+            self.starts.append(rows_read)
             for number, (frame, rows) in enumerate(member.batches(engine, columns, diagnostics)):
-                if number:  # it is not as small as it seemed
-                    yield joined()
+                if number:  # a member with several batches is not as small as it seemed
+                    yield flush()
                 waiting.append({name: frame[name] for name in columns})
-                done += rows
-            member.check_rows(done - self.starts[-1])
+                rows_read += rows
+            member.check_rows(rows_read - self.starts[-1])
         if waiting:
-            yield joined()
+            yield flush()
 
     def _member(self, row: int) -> int:
+        """Give the index of the member that holds this row."""
         return bisect_right(self.starts, row) - 1
 
     def place(self, row: int) -> str:
@@ -48,7 +56,8 @@ class Batched(Partition):
         found = []
         for number in range(self._member(start), self._member(stop - 1) + 1):
             first = self.starts[number]
-            low, high = max(start, first), min([stop, *self.starts[number + 1 : number + 2]])
+            low = max(start, first)
+            high = min([stop, *self.starts[number + 1 : number + 2]])
             if low < high:
                 found += [span._replace(start=low) for span in self.members[number].spans(low - first, high - first)]
         return found
@@ -67,7 +76,10 @@ class Batched(Partition):
 
 
 def batched(partitions: Sequence[Partition], part_size: int) -> Iterator[Partition]:
-    """Neighbours of up to an eighth of `part_size` are put together, up to half of it: joining them makes a copy."""
+    """Group neighbouring partitions that are at most an eighth of `part_size` each.
+
+    A group takes up to half of `part_size`, because joining its members makes a copy of them.
+    """
     groups: list[list[Partition]] = []
     room = 0
     for partition in partitions:
@@ -78,13 +90,10 @@ def batched(partitions: Sequence[Partition], part_size: int) -> Iterator[Partiti
         groups[-1].append(partition)
         room -= partition.estimated_bytes
     for group in groups:
+        if len(group) == 1:
+            yield group[0]
+            continue
         counts = [member.rows for member in group]
-        rows, estimated_bytes = (
-            None if None in counts else sum(filter(None, counts)),
-            sum(member.estimated_bytes for member in group),
-        )
-        yield (
-            Batched(group, file_index=group[0].file_index, estimated_bytes=estimated_bytes, rows=rows)
-            if group[1:]
-            else group[0]
-        )
+        rows = None if None in counts else sum(filter(None, counts))
+        estimated_bytes = sum(member.estimated_bytes for member in group)
+        yield Batched(group, file_index=group[0].file_index, estimated_bytes=estimated_bytes, rows=rows)

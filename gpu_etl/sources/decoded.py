@@ -1,4 +1,4 @@
-"""Columns that a fit has decoded, kept in scratch space for the job's later passes. It only saves time."""
+"""A cache, in scratch space, of the columns that a fit has decoded. Later passes may use it, but never need it."""
 
 import shutil
 import threading
@@ -17,38 +17,47 @@ from gpu_etl.storage.files import InputFile
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.scratch import Scratch
 
-DISK_SHARE = 4  # it takes up to one part in so many of the free space, which the output needs too
+DISK_SHARE = 4  # the cache takes at most 1 / DISK_SHARE of the free space, which the output needs too
 NARROWED_ROWS = 1 << 14  # fewer are not worth narrowing
 _NARROW = [np.iinfo(kind) for kind in (np.uint8, np.int16, np.int32, np.uint32)]
 
 
 class Decodable(Protocol):
+    """What the cache needs of a partition."""
+
     @property
     def input(self) -> InputFile: ...
 
     @property
     def piece(self) -> Hashable:
-        """Equal for two partitions that give the same one batch. None if it may give several."""
+        """The cache key: equal for partitions that give the same single batch, and None if there may be several."""
 
     def costly(self, frame: Frame) -> Iterable[str]:
-        """The columns that would take longer to decode again than to write and read back."""
+        """Name the columns that would take longer to decode again than to write and read back."""
 
     def own_batches(
         self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]: ...
 
 
-class _Kept(NamedTuple):
+class _Entry(NamedTuple):
+    """The cached columns of one partition."""
+
     file: Location
-    types: Mapping[str, tuple[ReadType, pa.DataType]]
-    diagnostics: Diagnostics
+    types: Mapping[str, tuple[ReadType, pa.DataType]]  # how each was read, and its Arrow type before narrowing
+    diagnostics: Diagnostics  # what decoding them counted
 
 
 class Decoded:
-    """For the threads of one process, and a local folder. It keeps what comes until its budget is spent."""
+    """A cache of decoded columns in a local folder, which the threads of one process share.
+
+    It stores partitions as they come until its budget is spent, and evicts none to make room.
+    """
 
     def __init__(self, scratch: Scratch, budget: int) -> None:
-        self._scratch, self._kept, self._lock = scratch, dict[Hashable, _Kept](), threading.Lock()
+        self._scratch = scratch
+        self._kept: dict[Hashable, _Entry] = {}
+        self._lock = threading.Lock()
         self._room = min(budget, shutil.disk_usage(scratch.made().path).free // DISK_SHARE)
         self._is_closed = False
 
@@ -59,26 +68,35 @@ class Decoded:
     def batches(
         self, partition: Decodable, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]:
-        if not columns or (piece := partition.piece) is None:
+        """Read a partition, taking the columns that are cached from the cache, and decoding the others."""
+        cache_key = partition.piece if columns else None
+        if cache_key is None:
             yield from partition.own_batches(engine, columns, diagnostics)
             return
-        known = _read(kept, columns) if (kept := self._kept.get(piece)) else {}
-        if kept and self._is_closed and len(known) == len(kept.types) and self._kept.pop(piece, None):
-            with suppress(OSError):
-                kept.file.remove()
-        if kept and len(known) == len(columns):
-            partition.input.check_unchanged()
-            diagnostics.update(kept.diagnostics)
-            yield Batch(known, len(next(iter(known.values()))))
-            return
-        missing, found = {name: kind for name, kind in columns.items() if name not in known}, Diagnostics()
+
+        entry = self._kept.get(cache_key)
+        cached = _read(entry, columns) if entry else {}
+        if entry:
+            is_used_up = self._is_closed and len(cached) == len(entry.types)
+            if is_used_up and self._kept.pop(cache_key, None):
+                with suppress(OSError):
+                    entry.file.remove()
+            if len(cached) == len(columns):
+                partition.input.check_unchanged()
+                diagnostics.update(entry.diagnostics)
+                yield Batch(cached, len(next(iter(cached.values()))))
+                return
+
+        missing = {name: kind for name, kind in columns.items() if name not in cached}
+        found = Diagnostics()
         for frame, rows in partition.own_batches(engine, missing, found):
             diagnostics.update(found)
-            if self._room > 0 and rows and not known:
-                self._keep(piece, {name: frame[name] for name in partition.costly(frame)}, columns, found)
-            yield Batch(frame | known, rows)
+            if self._room > 0 and rows and not cached:
+                self._keep(cache_key, {name: frame[name] for name in partition.costly(frame)}, columns, found)
+            yield Batch(frame | cached, rows)
 
-    def _keep(self, piece: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
+    def _keep(self, key: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
+        """Write a partition's columns to the cache, if there is room."""
         batch = pa.record_batch({name: _narrowed(array) for name, array in frame.items()})
         with self._lock:
             self._room -= batch.get_total_buffer_size()
@@ -92,11 +110,11 @@ class Decoded:
             self.close()
             self._scratch.clear()
             return
-        self._kept[piece] = _Kept(file, {name: (columns[name], frame[name].type) for name in frame}, diagnostics)
+        self._kept[key] = _Entry(file, {name: (columns[name], frame[name].type) for name in frame}, diagnostics)
 
 
-def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
-    """Those of the columns that it has. If its file is gone, the input is simply read again."""
+def _read(kept: _Entry, columns: Mapping[str, ReadType]) -> Frame:
+    """Read those of the columns that an entry has. If its file is gone, give none, so that the input is read again."""
     wanted = {name: kind for name, (read, kind) in kept.types.items() if _serves(read, columns.get(name))}
     if not wanted:
         return {}
@@ -109,12 +127,18 @@ def _read(kept: _Kept, columns: Mapping[str, ReadType]) -> Frame:
 
 
 def _serves(read: ReadType, wanted: ReadType | None) -> bool:
-    """A declared type allows conversions that a fitted one refuses."""
+    """Tell whether a column that was cached as `read` can stand in for one that is `wanted`.
+
+    A declared type allows conversions that a fitted one refuses, so it cannot stand in for that.
+    """
     return wanted == read or (wanted == ReadType(read.dtype, "fitted") and read.origin != "declared")
 
 
 def _narrowed(array: pa.Array) -> pa.Array:
-    """A uint64 goes by its bits, which the unchecked cast back restores."""
+    """Cast integers to the narrowest type that holds them.
+
+    A uint64 is judged by its bits, which the unchecked cast back restores.
+    """
     if len(array) < NARROWED_ROWS or array.type not in (pa.int32(), pa.int64(), pa.uint64()):
         return array
     low, high = number_slots.bounds(buffers.narrow_words(array), buffers.validity(array), 0, 0, 0)

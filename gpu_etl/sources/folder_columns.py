@@ -19,7 +19,7 @@ _WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 def folder_columns(files: Sequence[InputFile]) -> list[ColumnSchema]:
-    """Those that every file has. They are whole numbers if all their values plainly are, and else text."""
+    """Give the folder columns that every file has: int64 if all their values are plain integers, and else text."""
     labels = [dict(file.labels) for file in files]
     names = [name for name in (labels[0] if labels else ()) if all(name in own for own in labels)]
     is_whole = {name: all(own[name] is None or _WHOLE.fullmatch(own[name] or "") for own in labels) for name in names}
@@ -28,15 +28,17 @@ def folder_columns(files: Sequence[InputFile]) -> list[ColumnSchema]:
 
 @dataclass
 class FilePartition(Partition):
-    """Where its file has no column of some name, a folder has."""
+    """A partition of a file. It adds the columns in the folders' names to those that a subclass reads."""
 
     decoded: Decoded | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
     def piece(self) -> Hashable:
+        """The key of this partition in the cache of decoded columns, or None if it cannot be cached."""
         return None
 
     def costly(self, frame: Frame) -> Iterable[str]:
+        """Name the columns that are worth caching."""
         return frame
 
     @property
@@ -44,12 +46,12 @@ class FilePartition(Partition):
     def input(self) -> InputFile: ...
 
     @abstractmethod
-    def own_batches(
-        self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
-    ) -> Iterator[Batch]: ...
+    def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        """Decode columns that the file itself stores."""
 
     @abstractmethod
-    def has(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        """Tell whether the file itself stores this column."""
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         for frame, rows in self.dictionary_batches(engine, columns, diagnostics):
@@ -59,8 +61,12 @@ class FilePartition(Partition):
         self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]:
         labels = {name: value for name, value in self.input.labels if name in columns and not self.has(name)}
-        own = engine, {name: kind for name, kind in columns.items() if name not in labels}, diagnostics
-        for frame, rows in self.decoded.batches(self, *own) if self.decoded else self.own_batches(*own):
+        stored = {name: kind for name, kind in columns.items() if name not in labels}
+        if self.decoded:
+            batches = self.decoded.batches(self, engine, stored, diagnostics)
+        else:
+            batches = self.own_batches(engine, stored, diagnostics)
+        for frame, rows in batches:
             for name, value in labels.items():
                 one = self.convert(host_engine(), pa.array([value], pa.string()), name, "string", columns[name], 0)
                 frame[name] = engine.from_arrow(pa.repeat(one[0], rows))

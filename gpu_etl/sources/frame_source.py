@@ -23,6 +23,8 @@ def _typed(columns: Iterable[ColumnSchema]) -> Schema:
 
 
 class FrameSource(Source):
+    """A frame in memory, which is cut into slices."""
+
     format = "frame"
     count = 0  # of partitions, if the user has named it
 
@@ -49,8 +51,9 @@ class FrameSource(Source):
         return self._frame.nbytes
 
     def cut(self, part_size: int) -> list[Partition]:
-        rows, size = len(self._frame), max(1, self.nbytes)
-        step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)
+        rows = len(self._frame)
+        size = max(1, self.nbytes)
+        step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)  # rows in a partition
         parts = {start: self._frame.slice(start, start + step) for start in range(0, rows, step)}
         return [
             FramePartition(
@@ -66,7 +69,7 @@ class FrameSource(Source):
 
 
 class DaskSource(Source):
-    """A Dask frame keeps its own partitions, which the workers compute."""
+    """A Dask frame as a source. It keeps its own partitions, which the workers compute."""
 
     format = "dask"
 
@@ -82,7 +85,7 @@ class DaskSource(Source):
         super().__init__(_typed(columns.values()), options)
 
     def check(self, names: Iterable[str]) -> None:
-        """Each partition is checked as it is computed."""
+        """Refuse nothing yet: each partition is checked as it is computed."""
 
     def cut(self, part_size: int) -> list[Partition]:
         return [
@@ -98,12 +101,15 @@ class DaskSource(Source):
 
 @dataclass
 class FramePartition(Partition):
+    """A slice of a frame in memory, or one partition of a Dask frame."""
+
     frame: InputFrame | None  # None for a partition of a Dask frame, which arrives as `dependency`
     label: str = "the frame"
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         given = input_frame(self.dependency) if self.frame is None else self.frame
-        schema, frame = given.schema, {}
+        schema = given.schema
+        frame = {}
         for name, wanted in columns.items():
             stored = schema[name].dtype
             if name in given.problems or not (is_supported(stored) or stored == NULL):
@@ -117,10 +123,14 @@ class FramePartition(Partition):
         yield Batch(frame, len(given))
 
     def place(self, row: int) -> str:
-        return f"{self.label}, row {(0 if self.frame is None else self.first_row or 0) + row + 1:,}"
+        first_row = 0 if self.frame is None else self.first_row or 0
+        return f"{self.label}, row {first_row + row + 1:,}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled slice would take the whole frame's buffers with it, and the worker may have no GPU."""
+        """Pickle a copy of just these rows, on the host.
+
+        A pickled slice would take the whole frame's buffers with it, and the worker may have no GPU.
+        """
         if self.frame is None:
             return self.__dict__
         return self.__dict__ | {"frame": ArrowInput(self.frame.copy_to_host())}

@@ -23,7 +23,7 @@ _LIBRARIES = {"pandas": "pandas", "dask": "dask.dataframe", "cudf": "cudf", "pol
 
 
 def frame_kind(value: object) -> str | None:
-    """Which library's frame this is. A library that is not imported cannot have made it."""
+    """Name the library that made this frame, or give None if it is no frame. This imports no library."""
     if isinstance(value, pa.Table | pa.RecordBatch):
         return "arrow"
     for kind, module in _LIBRARIES.items():
@@ -39,6 +39,7 @@ def rereadable(data: Any) -> Any:
 
 
 def _read_stream(frame: Any) -> pa.Table:
+    """Read all of an object that offers the Arrow C stream interface."""
     try:
         return pa.RecordBatchReader.from_stream(frame).read_all()
     except pa.ArrowException as error:
@@ -80,6 +81,8 @@ class InputFrame(Protocol):
 
 @dataclass(frozen=True)
 class ArrowInput:
+    """An InputFrame that is held on the host, as an Arrow table."""
+
     table: pa.Table
     problems: Mapping[str, str] = field(default_factory=dict)
 
@@ -131,7 +134,9 @@ def input_frame(frame: Any) -> InputFrame:
 
 
 def _from_pandas(frame: Any) -> ArrowInput:
-    columns, problems = {}, {}
+    """Convert a pandas frame. A column that Arrow refuses becomes a problem, which is raised only if it is used."""
+    columns = {}
+    problems = {}
     for label, series in frame.items():
         name = str(label)
         try:
@@ -153,6 +158,8 @@ class Output(Protocol):
 
 
 class ArrowOutput:
+    """An Output that gives Arrow tables on the host."""
+
     def build(self, engine: Engine, frame: Frame, schema: Schema) -> pa.Table:
         return pa.table([engine.to_arrow(column) for column in frame.values()], schema=arrow_schema(schema))
 

@@ -1,6 +1,6 @@
 """Vocabularies that users supply: values in order, our own tables, and NVTabular's `unique.<column>.parquet`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,37 +27,51 @@ _OLDER = (
 )
 
 
+class _Columns(NamedTuple):
+    """The columns of a supplied vocabulary, before they are checked."""
+
+    values: pa.Array
+    counts: pa.Array | None = None
+    ids: pa.Array | None = None
+
+
 def read_vocabulary(given: Any) -> Frame:
-    """`value` and `count`; and `id`, if the source fixes where the ids start."""
+    """Read a vocabulary from a frame, a path or a sequence of values.
+
+    The result has the columns `value` and `count`, and also `id` if the source fixes where the ids start.
+    """
     if frame_kind(given) or (is_path(given) and not isinstance(given, list | tuple)):
         frame = read_whole(given, as_text=["value"])
         if isinstance(given, dict) or frame_kind(given):
-            return _checked(*_columns(frame), None)
+            return _build_vocabulary(_find_columns(frame))
         with storage_errors():
             location = Location.of(given)
             if location.name.startswith("unique."):
-                return _of_nvtabular(location, frame)
-        return _checked(*_columns(frame), None)
+                return _read_nvtabular(location, frame)
+        return _build_vocabulary(_find_columns(frame))
     try:
         values = normalize(given.to_arrow() if hasattr(given, "to_arrow") else from_series(given))
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise WorkflowError(f"expected a path, or values of one type in order ({error}).") from None
-    return _checked(values, None, None, None)
+    return _build_vocabulary(_Columns(values))
 
 
-def _columns(frame: Frame) -> tuple[pa.Array, pa.Array | None, pa.Array | None]:
+def _find_columns(frame: Frame) -> _Columns:
+    """Pick a vocabulary's columns from a table, in the order of their ids. A lone column may have any name."""
     if "value" not in frame and len(frame) > 1:
         raise WorkflowError(f"expected one column, or `value` and `id`, but the table has {', '.join(frame)}.")
     if "id" in frame and len(frame) > 1:
         order = pc.sort_indices(frame["id"])
         frame = {name: column.take(order) for name, column in frame.items()}
     own = frame if len(frame) > 1 else {"value": next(iter(frame.values()))}
-    return own["value"], own.get("count"), own.get("id")
+    return _Columns(own["value"], own.get("count"), own.get("id"))
 
 
-def _of_nvtabular(file: Location, frame: Frame) -> Frame:
+def _read_nvtabular(file: Location, frame: Frame) -> Frame:
+    """Convert NVTabular's `unique.<column>.parquet`. The first id is in its meta file, or else in its pandas index."""
     counts = [name for name in frame if name.endswith("_size") and len(frame) > 1][-1:]
-    if len(names := [name for name in frame if name not in counts]) != 1:
+    names = [name for name in frame if name not in counts]
+    if len(names) != 1:
         raise WorkflowError(f"{file} is the vocabulary of a combo, which cannot be supplied.")
     meta = file.parent / file.name.replace("unique.", "meta.", 1)
     if meta.exists():
@@ -66,12 +80,15 @@ def _of_nvtabular(file: Location, frame: Frame) -> Frame:
     else:
         with list_files([file])[0].location.open() as stream:
             [index, *_] = (pq.read_schema(stream).pandas_metadata or {}).get("index_columns") or [None]
-        if (first := index.get("start", 0) if isinstance(index, dict) else 0) < 3:
+        first = index.get("start", 0) if isinstance(index, dict) else 0
+        if first < 3:
             raise WorkflowError(f"{file} does not say where its ids start, {_OLDER.format(meta=meta.name)}")
-    return _checked(frame[names[0]], frame[counts[0]] if counts else None, None, first)
+    return _build_vocabulary(_Columns(frame[names[0]], frame[counts[0]] if counts else None), first)
 
 
-def _checked(values: pa.Array, counts: pa.Array | None, ids: pa.Array | None, first: int | None) -> Frame:
+def _build_vocabulary(columns: _Columns, first: int | None = None) -> Frame:
+    """Check supplied columns, and make a frame of them. `first` is the first id, where the columns have no ids."""
+    values, counts, ids = columns
     if values.null_count or pa.types.is_list(values.type):
         raise WorkflowError("the vocabulary holds a null or a list. Null always has the id 1, so leave it out.")
     if ids is not None and len(ids):
@@ -84,7 +101,7 @@ def _checked(values: pa.Array, counts: pa.Array | None, ids: pa.Array | None, fi
 
 
 def typed_vocabulary(given: Frame, name: str, dtype: str, first_id: int) -> Frame:
-    """As a fitted table for a column of this type."""
+    """Cast a supplied vocabulary to its column's type and number it from `first_id`, as a fit would have."""
     values = given["value"]
     own = column_schema("", values.type).dtype if len(values) else "null"
     advice = "Declare the column's type in `dtypes`: `hex`, if NVTabular read it so."
@@ -92,7 +109,8 @@ def typed_vocabulary(given: Frame, name: str, dtype: str, first_id: int) -> Fram
         raise WorkflowError(f"Column {name} is {dtype}, but its supplied vocabulary is {own}. {advice}")
     try:
         if dtype in (HEX, "uint64") and own in SIGNED + FLOATS:  # NVTabular reads hex as signed 32 bits
-            words, own = buffers.words(host_engine().apply_steps(values, own, [Cast("int64")])[0]), "int64"
+            words = buffers.words(host_engine().apply_steps(values, own, [Cast("int64")])[0])
+            own = "int64"
             values = pa.array(np.where((words < 0) & (words >= -(2**31)), words + 2**32, words))
         values = host_engine().apply_steps(values, own, [Cast(dtype)])[0]
     except StepFault as fault:

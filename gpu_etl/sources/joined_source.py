@@ -12,6 +12,8 @@ from gpu_etl.sources.text.blocks import GUESSES
 
 
 class JoinedSource(Source):
+    """The rows of several named sources, one after another. The first decides which columns there are."""
+
     format = "mixed"
 
     def __init__(self, members: Mapping[str, Source]) -> None:
@@ -23,6 +25,7 @@ class JoinedSource(Source):
         self._unify()
 
     def _unify(self) -> None:
+        """Work out the shared types again from the members' types."""
         self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
         self.stray_words = {name: word for own in self._members.values() for name, word in own.stray_words.items()}
 
@@ -36,10 +39,11 @@ class JoinedSource(Source):
         self._unify()
 
     def _types(self, name: str) -> list[ReadType]:
+        """Give a column's type in each member that has it."""
         return [member.read_type(name) for member in self._members.values() if name in member.schema]
 
     def read_type(self, name: str) -> ReadType:
-        """A stored or declared type decides for the guessed ones. Among guesses, the widest does."""
+        """Give the members' common type. Stored and declared types overrule guesses; among guesses, the widest wins."""
         known = [kind for kind in self._types(name) if kind.origin != "guessed"]
         if not known:
             return max(self._types(name), key=lambda kind: GUESSES.index(kind.dtype))
@@ -49,12 +53,14 @@ class JoinedSource(Source):
         return known[0]._replace(dtype=dtype)
 
     def check(self, names: Iterable[str]) -> None:
-        wanted, first = list(names), next(iter(self._members))
+        wanted = list(names)
+        first = next(iter(self._members))
         for label, member in self._members.items():
             for name in wanted:
                 if name not in member.schema:
                     raise DataError(f"The input {label} has no column {name}, so the workflow cannot be fitted on it.")
-                column, (dtype, origin, _) = self.schema[name], member.read_type(name)
+                column = self.schema[name]
+                dtype, origin, _ = member.read_type(name)
                 fits = origin == "guessed" or common_type(dtype, column.dtype)
                 if not fits or member.schema[name].is_list != column.is_list:
                     raise DataError(
@@ -64,7 +70,8 @@ class JoinedSource(Source):
             member.check(wanted)
 
     def cut(self, part_size: int) -> list[Partition]:
-        partitions, files = [], 0
+        partitions = []
+        files = 0  # in the members before this one
         for member in self._members.values():
             partitions += [replace(part, file_index=files + part.file_index) for part in member.cut(part_size)]
             files += len(member.files)

@@ -18,8 +18,9 @@ _TITLES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow", "text": "text"}
 
 
 def open_source(data: object, options: ReadOptions, output: Location | None = None) -> Source:
-    """`output` is the folder that the job writes."""
-    if kind := frame_kind(data):
+    """Open a frame or some paths as a source. `output` is the folder that the job writes, which is no input."""
+    kind = frame_kind(data)
+    if kind:
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
@@ -31,7 +32,8 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
     with storage_errors():
         files = list_files([Location.of(path, options.storage_options) for path in paths], output, options.require)
         filled = [file for file in files if file.size]
-        if (kind := _one_format(filled, options.format)) == "text":
+        kind = _one_format(filled, options.format)
+        if kind == "text":
             return TextSource(files, options)
         for file in files:
             if not file.size and any(word in file.location.name for word in ("parq", ".orc", ".arrow", ".feather")):
@@ -42,9 +44,11 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
 
 
 def _one_format(files: Sequence[InputFile], given: str | None) -> str:
-    firsts: dict[str, InputFile] = {}
-    for file, kind in zip(files, at_once(format_of, files, files[0].location) if files else (), strict=True):
-        firsts.setdefault(kind, file)
+    """Tell the files' format. Raises if they have several, or if it is not the `given` one."""
+    firsts: dict[str, InputFile] = {}  # the first file of each format
+    if files:
+        for file, kind in zip(files, at_once(format_of, files, files[0].location), strict=True):
+            firsts.setdefault(kind, file)
     kind, *others = sorted(firsts, key=list(_TITLES).index) or ["text"]
     if others:
         raise DataError(

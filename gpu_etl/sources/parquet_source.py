@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -29,7 +29,24 @@ FEW_ROWS = 1 << 15
 _SCHEMAS = deque[tuple[pa.Schema, Schema]](maxlen=4)
 
 
+class _Footer(NamedTuple):
+    metadata: Any  # Arrow's FileMetaData
+    schema: Schema
+
+
+class _RowGroup(NamedTuple):
+    rows: int
+    estimated_bytes: int  # in memory
+
+
+class _Contents(NamedTuple):
+    schema: Schema
+    row_groups: list[_RowGroup]
+
+
 class ParquetSource(Source):
+    """Parquet files, read as one table. Opening them reads only their footers."""
+
     format = "parquet"
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
@@ -37,7 +54,8 @@ class ParquetSource(Source):
         found = at_once(_contents, files, files[0].location)
         self._groups = [groups for _, groups in found]
         schemas = [(file, schema, bool(groups)) for file, (schema, groups) in zip(files, found, strict=True)]
-        (columns, self._problems), written = unified(schemas, options), schema_beside(files)
+        columns, self._problems = unified(schemas, options)
+        written = schema_beside(files)
         super().__init__(Schema(described(columns, {column.name: column for column in written})), options)
 
     def check(self, names: Iterable[str]) -> None:
@@ -48,7 +66,8 @@ class ParquetSource(Source):
     def cut(self, part_size: int) -> list[Partition]:
         partitions: list[Partition] = []
         for file, groups in zip(self.files, self._groups, strict=True):
-            last, first_row = None, 0
+            last = None
+            first_row = 0
             for index, (rows, size) in enumerate(groups):
                 if last is None or last.estimated_bytes + size > part_size:
                     batch_rows = max(1, rows * part_size // size) if size > OVERSIZE * part_size else None
@@ -57,19 +76,19 @@ class ParquetSource(Source):
                     )
                     partitions.append(last)
                 last.row_groups.append(index)
-                last.estimated_bytes, last.rows, first_row = (
-                    last.estimated_bytes + size,
-                    (last.rows or 0) + rows,
-                    first_row + rows,
-                )
+                last.estimated_bytes += size
+                last.rows = (last.rows or 0) + rows
+                first_row += rows
         return partitions
 
 
 @dataclass
 class ParquetPartition(FilePartition):
+    """A run of one file's row groups."""
+
     file: InputFile
     row_groups: list[int]
-    batch_rows: int | None
+    batch_rows: int | None  # set for a row group that is too large to read at once
 
     @property
     def input(self) -> InputFile:
@@ -80,30 +99,34 @@ class ParquetPartition(FilePartition):
         return None if self.batch_rows else (self.file, *self.row_groups)
 
     def costly(self, frame: Frame) -> Iterable[str]:
-        """Long runs of numbers without nulls decode as fast as they would be read back."""
+        """Name the columns worth caching. Long runs of numbers without nulls decode as fast as they are read back."""
         if frame_rows(frame) < FEW_ROWS or not self.file.location.is_local:
             return frame
         return [name for name, array in frame.items() if array.null_count or not pa.types.is_primitive(array.type)]
 
     def has(self, name: str) -> bool:
-        return name in _footer(self.file)[1]
+        return name in _footer(self.file).schema
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         if not self.rows:
             return
         self.file.check_unchanged()
-        (metadata, stored), start = _footer(self.file), 0
+        metadata, stored = _footer(self.file)
         refuse_unreadable(self.file, stored, columns)
         if not columns:
             step = self.batch_rows or self.rows
             yield from (Batch({}, min(step, self.rows - first)) for first in range(0, self.rows, step))
             return
         path = self.file.location.path if self.file.location.is_local else None
+        start = 0
         with _opened(self.file) as file:
             for frame in engine.read_parquet(
                 file, path, metadata, self.row_groups, list(columns), self.batch_rows or self.rows
             ):
-                typed = {n: self.convert(engine, frame[n], n, stored[n].dtype, t, start) for n, t in columns.items()}
+                typed = {
+                    name: self.convert(engine, frame[name], name, stored[name].dtype, wanted, start)
+                    for name, wanted in columns.items()
+                }
                 yield Batch(typed, frame_rows(frame))
                 start += frame_rows(frame)
 
@@ -113,6 +136,7 @@ class ParquetPartition(FilePartition):
 
 @contextmanager
 def _opened(file: InputFile) -> Iterator[Any]:
+    """Open a Parquet file as a stream, and report any failure to read it as a DataError."""
     with pa.OSFile(file.location.path) if file.location.is_local else file.location.open() as stream:
         try:
             yield stream
@@ -123,20 +147,26 @@ def _opened(file: InputFile) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=32)
-def _footer(file: InputFile) -> tuple[Any, Schema]:
+def _footer(file: InputFile) -> _Footer:
+    """Read a file's footer. Files with equal columns share one Schema object."""
     with _opened(file) as stream:
         parquet = open_parquet(stream)
         stored = parquet.schema_arrow
     for known, schema in list(_SCHEMAS):  # most files have the columns of the one before
         if known.equals(stored):
-            return parquet.metadata, schema
-    _SCHEMAS.appendleft((stored, schema := stored_schema(file, stored)))
-    return parquet.metadata, schema
+            return _Footer(parquet.metadata, schema)
+    schema = stored_schema(file, stored)
+    _SCHEMAS.appendleft((stored, schema))
+    return _Footer(parquet.metadata, schema)
 
 
-def _contents(file: InputFile) -> tuple[Schema, list[tuple[int, int]]]:
-    """Each row group's rows and bytes. Encoded sizes can be a thousandth of those in memory, so the types count too."""
+def _contents(file: InputFile) -> _Contents:
+    """Give a file's schema, and the size of each row group."""
     metadata, schema = _footer(file)
+    if not metadata.num_rows:
+        return _Contents(schema, [])
+    # An encoded size can be a thousandth of the size in memory, so the types' widths set a floor.
     row_bytes = sum(dtypes.width(column.dtype) for column in schema)
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups if metadata.num_rows else 0)]
-    return schema, [(group.num_rows, max(group.total_byte_size, group.num_rows * row_bytes)) for group in groups]
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    sizes = [_RowGroup(group.num_rows, max(group.total_byte_size, group.num_rows * row_bytes)) for group in groups]
+    return _Contents(schema, sizes)

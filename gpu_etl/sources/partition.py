@@ -24,12 +24,14 @@ class ReadType(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Some neighbouring rows of a partition. `rows` is their number, which a frame of no columns cannot tell."""
+
     frame: Frame
     rows: int
 
 
 class Span(NamedTuple):
-    """From row `start` of a partition on, rows have the keys from (`file`, `row`) on."""
+    """A run of consecutive row keys: the row at offset `start` of a partition is row `row` of file `file`."""
 
     start: int
     file: int
@@ -42,7 +44,7 @@ class Restart(Exception):
 
 
 class Widen(Restart):
-    """For each column whose guessed type was too narrow: a wider one, and the value that showed it."""
+    """Some guessed types were too narrow. `columns` has, for each, a wider type and the value that showed it."""
 
     def __init__(self, columns: dict[str, tuple[str, str]]) -> None:
         super().__init__(columns)
@@ -51,10 +53,14 @@ class Widen(Restart):
 
 @dataclass(kw_only=True)
 class Partition(ABC):
-    """Row i has the key (`file_index`, `first_row` + i). For text, rows are known once a pass has counted them."""
+    """A run of one file's rows that a task reads by itself.
+
+    Its row i has the key (`file_index`, `first_row` + i). For text, `rows` and `first_row` are None until a pass has
+    counted the rows.
+    """
 
     file_index: int
-    estimated_bytes: int  # about its share of the work, in bytes
+    estimated_bytes: int  # its share of the work
     rows: int | None = None
     first_row: int | None = None
     # A Dask Delayed that must be computed first. The task that reads the partition finds the result here instead.
@@ -62,36 +68,37 @@ class Partition(ABC):
 
     @abstractmethod
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        """Usually one batch; several where the storage cannot be cut finely enough."""
+        """Read these columns: usually as one batch, but as several where the storage cannot be cut finely enough."""
 
     @abstractmethod
     def place(self, row: int) -> str:
-        """Where a row of this partition is, for a message."""
+        """Say where a row of this partition is in the input, for a message."""
 
     def dictionary_batches(
         self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]:
-        """As `batches`, but strings may come coded."""
+        """Read as `batches` does, but leave strings dictionary-encoded where they are stored so."""
         return self.batches(engine, columns, diagnostics)
 
     def spans(self, start: int, stop: int) -> list[Span]:
-        """Of these rows."""
+        """Give the row keys of the rows from offset `start` to `stop`."""
         return [Span(start, self.file_index, (self.first_row or 0) + start, start == 0)]
 
     def random_order(self, engine: Engine, seed: int, start: int, stop: int) -> Column:
-        """Of the batch that has these rows."""
+        """Give a seeded permutation of the batch that has the rows from offset `start` to `stop`."""
         return engine.random_order(seed, self.file_index, (self.first_row or 0) + start, stop - start)
 
     def counts(self, rows: int) -> list[int]:
-        """From all the rows that it gave, those of each partition of the plan that it stands for."""
+        """Split the number of rows that were read among the plan's partitions that this one stands for."""
         return [rows]
 
     def check_rows(self, rows: int) -> None:
+        """Raise if a pass read another number of rows than an earlier pass did."""
         if self.rows not in (None, rows):
             raise DataError(f"The input changed between two passes, near {self.place(0)}. Start again.")
 
     def convert(self, engine: Engine, column: Column, name: str, stored: str, wanted: ReadType, start: int) -> Column:
-        """A stored column as the wanted type. `start` is its first row within the partition."""
+        """Convert a stored column to the wanted type. `start` is the offset of its first row, for messages."""
         if stored == in_memory(wanted.dtype):
             return column
         column = engine.decoded(column)
@@ -115,6 +122,7 @@ class Partition(ABC):
             raise unfit_value_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
 
     def _parse_times(self, engine: Engine, column: Column, name: str, wanted: ReadType, start: int) -> Column:
+        """Parse a column as times, by the wanted type's `time_format`."""
         [array] = on_host(engine, "times from their `time_format`", column)
         values = elements(array)
         parsed, element = times.from_pattern(values, str(wanted.time_format), wanted.dtype)
@@ -125,14 +133,16 @@ class Partition(ABC):
 
 
 def record_rows(partitions: Sequence[Partition], counts: Sequence[int]) -> None:
-    """Give each partition its row keys."""
+    """Store the row counts that a pass found on the partitions, with the first row of each in its file."""
     next_row: dict[int, int] = {}
     for partition, rows in zip(partitions, counts, strict=True):
-        partition.first_row, partition.rows = next_row.get(partition.file_index, 0), rows
+        partition.first_row = next_row.get(partition.file_index, 0)
+        partition.rows = rows
         next_row[partition.file_index] = partition.first_row + rows
 
 
 def unfit_value_error(name: str, wanted: ReadType, value: str, place: str, encoding: str = "utf-8") -> DataError:
+    """Make the error for a value that is not of its column's type, with advice that suits the type's origin."""
     holds = f"Column {name} holds {value} ({place})"
     if wanted.dtype == "string":
         return DataError(f"{holds}, which is not {encoding.upper()}. Set `encoding`, such as to cp1252, or correct it.")

@@ -37,6 +37,7 @@ _FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
 def _mark(value: Any) -> Any:
+    """Check an option that is one punctuation character. A tab may be spelt out."""
     mark = "\t" if value in ("tab", "\\t") else value
     if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark.isalnum() or mark in "\r\n-.":
         raise WorkflowError(f"expected one punctuation character, a space or 'tab', but got {value!r}.")
@@ -44,10 +45,14 @@ def _mark(value: Any) -> Any:
 
 
 def _quote(value: Any) -> Any:
-    return value if value == INFER else _mark(value) if value else ""
+    """Check the `quote` option. An empty one means that nothing is quoted."""
+    if value == INFER:
+        return value
+    return _mark(value) if value else ""
 
 
 def _separator(value: Any) -> Any:
+    """Check the `sep` option: whitespace, one character, or up to 8 bytes of punctuation."""
     if value in ("whitespace", r"\s+"):
         return "whitespace"
     is_long = isinstance(value, str) and 1 < len(value.encode()) <= 8 and not re.search(r"[\w\\\r\n]", value)
@@ -55,6 +60,7 @@ def _separator(value: Any) -> Any:
 
 
 def _encoding(value: Any) -> Any:
+    """Check the `encoding` option, and give the codec's usual name."""
     try:
         "".encode(value)
     except (LookupError, TypeError, ValueError):
@@ -63,7 +69,7 @@ def _encoding(value: Any) -> Any:
 
 
 def _header(value: Any) -> Any:
-    """pandas' spellings work too: 0 is a header on the first line, and None is none."""
+    """Check the `header` option. As in pandas, 0 means a header on the first line, and None means none."""
     if value is None or (value == 0 and value is not False):
         return value is not None
     if not isinstance(value, bool) and value != INFER:
@@ -72,6 +78,7 @@ def _header(value: Any) -> Any:
 
 
 def _time_format(value: Any) -> Any:
+    """Check that a value is a strptime pattern."""
     try:
         times.check_pattern(str(value))
     except ValueError as error:
@@ -113,6 +120,7 @@ class ReadOptions(Options):
 
     @property
     def quote_mark(self) -> str:
+        """The quote character in effect, which is empty if there is none."""
         return '"' if self.quote == INFER else self.quote
 
     @classmethod
@@ -132,11 +140,12 @@ class ReadOptions(Options):
         if self.decimal and self.decimal == self.thousands:
             raise OptionError("decimal and thousands must differ.", ("thousands",))
         for name in self.time_format:
-            if not is_time(dtype := self.dtypes.get(name, TIMESTAMP)):
+            dtype = self.dtypes.get(name, TIMESTAMP)
+            if not is_time(dtype):
                 raise OptionError(f"{name} has a time_format, but is declared {dtype}.", ("time_format", name))
 
     def respelt(self, spelling: Callable[[str], str]) -> Self:
-        """With the columns' names as a source has them."""
+        """Give these options with each column's name replaced by `spelling(name)`."""
         nulls = self.null_values
         own = {spelling(name): words for name, words in nulls.items()} if isinstance(nulls, dict) else nulls
         dtypes = {spelling(name): dtype for name, dtype in self.dtypes.items()}
@@ -155,4 +164,5 @@ class ReadOptions(Options):
         return {name: value for name, value in values.items() if name not in unset}
 
     def nulls_of(self, column: str) -> tuple[str, ...] | None:
+        """Give the words that mean null in this column, or None if the defaults hold."""
         return self.null_values.get(column) if isinstance(self.null_values, dict) else self.null_values

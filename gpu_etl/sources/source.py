@@ -31,6 +31,8 @@ SAMPLE_ROWS = 2000
 
 
 class Source(ABC):
+    """Rows with one schema. A subclass finds the schema, and cuts the rows into partitions."""
+
     format: str
     files: Sequence[InputFile] = ()
     warnings: Sequence[str] = ()  # about how it was opened
@@ -45,7 +47,10 @@ class Source(ABC):
         self.options = options
         found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
         for option in ("time_format", "dtypes", "null_values"):
-            for name in named if isinstance(named := getattr(options, option), dict) else ():
+            by_column = getattr(options, option)
+            if not isinstance(by_column, dict):
+                continue
+            for name in by_column:
                 if name not in found:
                     hint = self.missing_hint or suggest(name, found.column_names)
                     raise OptionError(f"{option} names '{name}', which is not a column. {hint}", (option, name))
@@ -56,17 +61,19 @@ class Source(ABC):
         self.part_size = 0
 
     def spelling(self, name: str) -> str:
-        """The column that a workflow means by this name."""
+        """Give the source's own spelling of the column that a workflow means by this name."""
         return name
 
     def expecting(self, schema: Schema) -> Self:
-        """If bad rows are set aside: the same files, with the rows that do not have these types among the bad."""
+        """Give a source of the same files in which, under quarantine, a row is bad unless it has these types."""
         return self
 
     def describe(self, columns: Mapping[str, ColumnSchema]) -> None:
+        """Add what the user says about these columns, such as their tags, to the schema."""
         self.schema = Schema(described(self.schema, columns))
 
     def read_type(self, name: str) -> ReadType:
+        """Give the type to read a column as, and where that type comes from."""
         origin: Any = "declared" if name in self.options.dtypes else "stored"
         return ReadType(self.schema[name].dtype, origin, self.options.time_format.get(name))
 
@@ -91,7 +98,9 @@ class Source(ABC):
         if read_as.origin in ("guessed", "stored"):
             texts = self.first_values(name)
             word = stray_word(texts)
-            evidence = self.stray_words.get(name) or (word and f"'{word:.40}'") or misordered_numbers(texts)
+            evidence = self.stray_words.get(name)
+            if not evidence:
+                evidence = f"'{word:.40}'" if word else misordered_numbers(texts)
             if evidence:
                 raise DataError(
                     f"Column {name} looks like numbers, but holds {evidence}, and would be put in order as text.\n"
@@ -107,7 +116,8 @@ class Source(ABC):
     def first_values(self, name: str) -> Column:
         """Give the first values of a column, on the host. There are none if they cannot be read as it stands."""
         wanted = name, self.read_type(name)
-        if wanted not in (known := self._first_values):
+        known = self._first_values
+        if wanted not in known:
             known[wanted] = pa.array([], arrow_type(wanted[1].dtype, self.schema[name].is_list))
             with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
                 if partition := self.sample():
@@ -121,18 +131,19 @@ class Source(ABC):
         return pc.unique(values.drop_null()).to_pylist() if self.schema[name].dtype in NUMBERS else []
 
     @abstractmethod
-    def cut(self, part_size: int) -> list[Partition]: ...
+    def cut(self, part_size: int) -> list[Partition]:
+        """Cut the rows into partitions of about `part_size` bytes in memory."""
 
     @abstractmethod
     def check(self, names: Iterable[str]) -> None:
         """Refuse columns that cannot be read from every file."""
 
     def stream(self, part_size: int) -> Iterator[Partition]:
-        """Partitions to read one after another in this process, with no scratch space."""
+        """Give partitions to read one after another in this process, with no scratch space."""
         return iter(self.cut(part_size))
 
     def sample(self) -> Partition | None:
-        """The first rows."""
+        """Give a small partition of the first rows, or None if there are none."""
         return next(self.stream(SAMPLE_BYTES), None)
 
     def learn(self, restart: Restart) -> list[str]:

@@ -25,7 +25,7 @@ PART_BYTES = 1 << 26
 
 
 def is_path(given: object) -> bool:
-    """A path, a list of them, or a mapping with `path` and perhaps `read`."""
+    """Tell whether this is a path, a list of them, or a mapping with `path` and perhaps `read`."""
     if isinstance(given, Mapping):
         return "path" in given and given.keys() <= {"path", "read"}
     paths = given if isinstance(given, list | tuple) and given else [given]
@@ -35,14 +35,15 @@ def is_path(given: object) -> bool:
 def read_whole(
     given: Any, names: Sequence[str] | None = None, as_text: Sequence[str] = (), keys: Sequence[str] = ()
 ) -> Frame:
-    """From a frame, a Dataset, a dict of lists or what `is_path` takes. By default, all its columns.
+    """Read a frame, a Dataset, a dict of lists or what `is_path` takes, onto the host. `names` picks columns.
 
     With `as_text`, no type is guessed for those columns of a text file, or for its only one. No guessed type
     merges two values of the `keys`.
     """
     options = ReadOptions()
     if isinstance(given, Mapping) and is_path(given):
-        given, options = given["path"], ReadOptions.from_mapping(given.get("read") or {}, "read")
+        options = ReadOptions.from_mapping(given.get("read") or {}, "read")
+        given = given["path"]
     elif isinstance(given, Mapping):
         try:
             given = pa.table(dict(given))
@@ -60,13 +61,15 @@ def read_whole(
         while True:
             try:
                 floats = [name for name in keys if name in source.schema and source.read_type(name) == GUESSED_FLOAT]
-                refuse_merging(spellings_in(source.stream(PART_BYTES), floats) if floats else {})
+                if floats:
+                    refuse_merging(spellings_in(source.stream(PART_BYTES), floats))
                 return _read(source, names or source.schema.column_names)
             except Restart as restart:
                 source.learn(restart)
 
 
 def _read(source: Source, names: Sequence[str]) -> Frame:
+    """Read these columns of every partition into one frame."""
     columns = list(source.schema.select_by_name(names))
     for column in columns:
         if not is_supported(column.dtype):
@@ -75,10 +78,15 @@ def _read(source: Source, names: Sequence[str]) -> Frame:
             )
     source.check(names)
     types = {name: source.read_type(name) for name in names}
-    frames = [f for p in source.stream(PART_BYTES) for f, _ in p.batches(host_engine(), types, Diagnostics())]
+    frames = [
+        batch.frame
+        for partition in source.stream(PART_BYTES)
+        for batch in partition.batches(host_engine(), types, Diagnostics())
+    ]
     empty = {c.name: pa.array([], arrow_type(in_memory(c.dtype), c.is_list)) for c in columns}
     return concat_frames(host_engine(), frames or [empty])
 
 
 def schema_of_frame(frame: Frame) -> Schema:
+    """Give the schema of a frame of Arrow arrays."""
     return Schema(column_schema(name, column.type) for name, column in frame.items())

@@ -20,6 +20,8 @@ _BLANK = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
 
 
 class BadRow(NamedTuple):
+    """A row that is set aside, and why."""
+
     line: int  # from 0, in its block
     column: str | None
     value: str | None
@@ -28,6 +30,8 @@ class BadRow(NamedTuple):
 
 
 class _Flaw(NamedTuple):
+    """What is wrong at one byte offset of a block. `kind` is set if the row could not be split into fields."""
+
     offset: int
     reason: str
     column: str | None = None
@@ -36,33 +40,49 @@ class _Flaw(NamedTuple):
 
 
 def sifted(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple[Any, list[BadRow]]:
-    """Bad rows become blank lines, where those are skipped. `is_cut` says that the block may end inside a row."""
+    """Take the bad rows out of a block, and give the remaining text and those rows.
+
+    A bad row becomes blank lines, so that later rows keep their line numbers. In a file of one column a blank line is a
+    row, so there it is removed. `is_cut` says that the block may end inside a row.
+    """
     if _first_flaw(data, file, layout) is None:
         return data, []
-    text, kept, bad = bytes(data), [], []
-    start, size, lines = 0, WINDOW_BYTES, 0
+    text = bytes(data)
+    kept = []
+    bad = []
+    start = 0
+    size = WINDOW_BYTES
+    lines = 0
     while start < len(text):
         stop = text.find(b"\n", start + size) + 1 or len(text)
-        flaw, size = _first_flaw(text[start:stop], file, layout), 2 * size
+        flaw = _first_flaw(text[start:stop], file, layout)
+        size *= 2
         if flaw and flaw.kind == Flaw.UNCLOSED_QUOTE and stop < len(text):
             continue
         if flaw and flaw.kind == Flaw.UNCLOSED_QUOTE and is_cut:
             raise Unsplittable
         while flaw and (before := scan_rows(text[start : start + flaw.offset], layout.dialect)[1]):
-            stop, size = start + before, WINDOW_BYTES  # the rows before it may hide flaws that this one kept unseen
+            stop = start + before  # the rows before it may hide flaws that this one kept unseen
+            size = WINDOW_BYTES
             flaw = _first_flaw(text[start:stop], file, layout)
         if flaw:
             is_broken = flaw.kind in _BROKEN_QUOTES  # so where it ends is unknown
             length = 0 if is_broken else scan_rows(text[start:stop], replace(layout.dialect, fields=1), 1)[1]
-            stop, size = start + length if length else text.index(b"\n", start) + 1, WINDOW_BYTES
+            stop = start + length if length else text.index(b"\n", start) + 1
+            size = WINDOW_BYTES
             row = text[start:stop].decode(errors="backslashreplace").rstrip("\r\n")
             bad.append(BadRow(lines, flaw.column, flaw.value, flaw.reason, row))
-        kept.append(text[start:stop].translate(_BLANK) * (layout.dialect.fields > 1) if flaw else text[start:stop])
-        start, lines = stop, lines + count_lines(text[start:stop])
+            if layout.dialect.fields > 1:
+                kept.append(text[start:stop].translate(_BLANK))
+        else:
+            kept.append(text[start:stop])
+        lines += count_lines(text[start:stop])
+        start = stop
     return b"".join(kept), bad
 
 
 def _first_flaw(data: Any, file: TextFile, layout: TextLayout) -> _Flaw | None:
+    """Parse some text, and give the first flaw that the parser meets, or None if all its rows are good."""
     try:
         parse_errors = parse_block(host_engine(), data, file, layout).parse_errors
         codecs.utf_8_decode(data, "strict", True)
@@ -70,11 +90,7 @@ def _first_flaw(data: Any, file: TextFile, layout: TextLayout) -> _Flaw | None:
         return _Flaw(fault.offset, flaw_in_words(fault.flaw, file), kind=fault.flaw)
     except UnicodeDecodeError as error:
         return _Flaw(error.start, f"the row is not {file.recoding.encoding.upper()} (see `encoding`)")
-    if parse_error := min(parse_errors, key=lambda parse_error: parse_error.offset, default=None):
-        return _Flaw(
-            parse_error.offset,
-            f"the value is not {parse_error.column.dtype}",
-            parse_error.column.name,
-            parse_error.text,
-        )
-    return None
+    if not parse_errors:
+        return None
+    first = min(parse_errors, key=lambda parse_error: parse_error.offset)
+    return _Flaw(first.offset, f"the value is not {first.column.dtype}", first.column.name, first.text)

@@ -28,6 +28,7 @@ _SPARE = "\0spare"
 
 
 def layout_of(file: TextFile, options: ReadOptions, columns: Mapping[str, ReadType]) -> TextLayout:
+    """Tell the parser which fields of this file to read, and as what."""
     fields = {name: number for number, name in enumerate(file.names)}
     patterns = options.time_format
     wanted = tuple(
@@ -38,7 +39,7 @@ def layout_of(file: TextFile, options: ReadOptions, columns: Mapping[str, ReadTy
 
 
 def parse_block(engine: Engine, data: Any, file: TextFile, layout: TextLayout) -> ParsedText:
-    """Raises TextFault."""
+    """Parse whole rows into columns. A malformed row raises TextFault; a value of the wrong type is a parse error."""
     if file.is_json:
         from gpu_etl.sources.text.json_lines import parse_json
 
@@ -47,27 +48,35 @@ def parse_block(engine: Engine, data: Any, file: TextFile, layout: TextLayout) -
         parsed = parse_json(data, layout, file.lists)
         return replace(parsed, frame=moved(parsed.frame, engine))
     has_spare = layout.dialect.fields > len(file.names)  # each row ends with a separator
-    parsed = (_parse_with_spare if has_spare else _parse_fields)(engine, data, file, layout)
+    parse = _parse_with_spare if has_spare else _parse_fields
+    parsed = parse(engine, data, file, layout)
     _check_rows(data, file, layout, parsed)
     return parsed
 
 
 def _check_rows(data: Any, file: TextFile, layout: TextLayout, parsed: ParsedText) -> None:
+    """Raise TextFault if a quote seems to have swallowed rows, or if the header is among the rows."""
     dialect = layout.dialect
     may_swallow = dialect.quote and dialect.fields > 1 and not file.trusts_quotes
     has_long_rows = parsed.rows < parsed.lines  # an engine that has not counted the lines has met no such row
-    if may_swallow and has_long_rows and (offset := find_swallowed_rows(data, dialect)) is not None:
-        raise TextFault(Flaw.SWALLOWED_ROWS, offset)
+    if may_swallow and has_long_rows:
+        offset = find_swallowed_rows(data, dialect)
+        if offset is not None:
+            raise TextFault(Flaw.SWALLOWED_ROWS, offset)
     # A column of numbers that has no parse error shows that the header is not among the rows.
     may_repeat = file.header and all(c.dtype == "string" or c.name not in parsed.frame for c in layout.columns)
-    if may_repeat and (offset := find_header_again(data, file.header, dialect)) is not None:
-        raise TextFault(Flaw.HEADER_AGAIN, offset)
+    if may_repeat:
+        offset = find_header_again(data, file.header, dialect)
+        if offset is not None:
+            raise TextFault(Flaw.HEADER_AGAIN, offset)
 
 
 def _parse_with_spare(engine: Engine, data: Any, file: TextFile, layout: TextLayout) -> ParsedText:
+    """Parse rows that each end with a separator, and check that the spare field after it is always empty."""
     spare = TextColumn(_SPARE, len(file.names), "string")
     parsed = _parse_fields(engine, data, file, replace(layout, columns=(*layout.columns, spare)))
-    if (column := parsed.frame.pop(_SPARE, None)) is None or engine.count_nulls(column)[0]:
+    column = parsed.frame.pop(_SPARE, None)
+    if column is None or engine.count_nulls(column)[0]:
         row = 0 if column is None else engine.to_arrow(column).is_valid().index(True).as_py()
         offset = parsed.parse_errors[-1].offset if column is None else scan_rows(data, layout.dialect, row)[1]
         raise TextFault(Flaw.TOO_MANY_FIELDS, offset)
@@ -75,13 +84,19 @@ def _parse_with_spare(engine: Engine, data: Any, file: TextFile, layout: TextLay
 
 
 def _parse_fields(engine: Engine, data: Any, file: TextFile, layout: TextLayout) -> ParsedText:
-    """Numbers and times that the engines cannot read as they are spelt are read as text, and converted on the host."""
+    """Parse delimited rows.
+
+    Numbers and times that the engines cannot read as they are spelt are read as text, and converted on the host.
+    """
     has_marks = file.marks != PLAIN
     respelt = [c for c in layout.columns if c.time_format or (has_marks and c.dtype in INTEGERS + FLOATS)]
     as_text = [replace(column, dtype="string") if column in respelt else column for column in layout.columns]
     parsed = engine.parse_text(data, replace(layout, columns=tuple(as_text)) if respelt else layout)
-    frame, parse_errors = dict(parsed.frame), list(parsed.parse_errors)
-    for column in (column for column in respelt if column.name in frame):
+    frame = dict(parsed.frame)
+    parse_errors = list(parsed.parse_errors)
+    for column in respelt:
+        if column.name not in frame:
+            continue
         [texts] = on_host(
             engine, "numbers with other marks, and times from their `time_format`", frame.pop(column.name)
         )
@@ -101,14 +116,13 @@ def _parse_fields(engine: Engine, data: Any, file: TextFile, layout: TextLayout)
 
 
 def _convert(texts: pa.Array, column: TextColumn, marks: Marks) -> tuple[pa.Array | None, int]:
-    """Give the values; or None, and the first row that does not fit."""
+    """Convert text to times or numbers. If a value does not fit, give None and its row."""
     if column.time_format:
         return times.from_pattern(texts, column.time_format, column.dtype)
-    if (
-        marks.decimal == EITHER
-        and (row := pc.match_substring_regex(texts, THOUSANDS_OR_DECIMALS).index(True).as_py()) >= 0
-    ):
-        return None, row
+    if marks.decimal == EITHER:
+        row = pc.match_substring_regex(texts, THOUSANDS_OR_DECIMALS).index(True).as_py()
+        if row >= 0:
+            return None, row
     return convert_strings(marks.plainly_spelt(texts), column.dtype, column.guessed)
 
 
@@ -134,10 +148,12 @@ def has_unclear_mark(file: TextFile, parse_error: ParseError) -> bool:
 
 
 def can_widen(column: TextColumn) -> bool:
+    """Tell whether a column's type is a guess with a wider one left to try."""
     return column.guessed and column.dtype != GUESSES[-1]
 
 
 def flaw_in_words(flaw: Flaw, file: TextFile) -> str:
+    """Describe a flaw for a message."""
     return {
         Flaw.TOO_MANY_FIELDS: f"the row has more than {len(file.names)} field{'s' * (len(file.names) != 1)}, "
         f"split at {file.recoding.separator or file.dialect.separator!r}",

@@ -25,6 +25,7 @@ _DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
 
 
 def codec_of(file: InputFile) -> str | None:
+    """Name a file's compression, or give None if it has none."""
     head = file.head()
     return next((codec for magic, codec in _CODECS.items() if head.startswith(magic)), None)
 
@@ -44,12 +45,14 @@ def inflated(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> 
 
 
 def _open_stream(file: InputFile, raw: Any, codec: str) -> Any:
+    """Wrap a file's raw bytes in the decompressor for this codec."""
     if codec == "zip":
         return _open_only_member(file, zipfile.ZipFile(raw))
     return lzma.LZMAFile(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
 
 
 def _open_only_member(file: InputFile, archive: zipfile.ZipFile) -> Any:
+    """Open the one data file in a zip archive, and refuse any other kind of archive."""
     if not {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist()):
         raise DataError(f"{file.name} is a spreadsheet, which gpu-etl does not read. Save it as CSV.")
     names = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]  # macOS adds those

@@ -29,13 +29,24 @@ class Unsplittable(Restart):
 
 
 class Block(NamedTuple):
+    """Whole rows of a file, and the position of the first."""
+
     position: int
     data: Any  # ends with a newline
     rows: int
 
 
+class RowsAndLines(NamedTuple):
+    """The length of some text. The counts differ by headers, blank lines and quoted newlines."""
+
+    rows: int
+    lines: int
+
+
 @dataclass(frozen=True)
 class TextFile:
+    """A text file, with everything that is needed to read its rows."""
+
     input: InputFile
     codec: str | None
     dialect: Dialect
@@ -53,7 +64,9 @@ class TextFile:
 
     def blocks(self, size: int) -> Iterator[Block]:
         """Read from the start, in blocks of about `size` bytes. Quoted newlines are safe."""
-        position, carry, tail = self.data_start, b"", b""
+        position = self.data_start
+        carry = b""  # the start of a row that the last block left unfinished
+        tail = b""  # the last bytes read, for the check of the file's ending
         with inflated(self.input, self.codec, min(size, STREAMING_BYTES)) as raw:
             stream = self.recoding.stream(self.input, raw)
             stream.read(position)
@@ -61,20 +74,22 @@ class TextFile:
             while ahead:
                 data = b"".join([carry, ahead, stream.read(max(size - 1, len(carry)))])
                 tail = (tail + data[max(len(carry), len(data) - TAIL_BYTES) :])[-TAIL_BYTES:]
-                if not (ahead := stream.read(1)):
+                ahead = stream.read(1)
+                if not ahead:
                     self._check_ending(tail)
                     data += b"" if data.endswith(b"\n") else b"\n"
                 rows, cut = scan_rows(data, self.dialect)
                 if cut:
                     yield Block(position, memoryview(data)[:cut], rows)
-                position, carry = position + cut, data[cut:]
+                position += cut
+                carry = data[cut:]
                 if len(carry) > MAX_ROW_BYTES:
                     raise self._endless_row(position)
         if carry:  # a quote never closed, which the parser will report
             yield Block(position, carry, 0)
 
     def read_range(self, start: int, stop: int) -> tuple[int, Any]:
-        """The lines that start in this range of a plain file, and the position of the first."""
+        """Read the lines that start in this range of a plain file. Gives the first one's position, and the text."""
         with self.input.location.open() as file:
             start, stop = self._next_line(file, start), self._next_line(file, stop)
             if start < stop == self.input.size:
@@ -88,10 +103,12 @@ class TextFile:
         return start, data[:-1] if stop == start or data[-2] == ord("\n") else data
 
     def _check_ending(self, tail: bytes) -> None:
+        """Refuse a last row that is cut short or is a total, unless the user has said what to do with it."""
         if not (self.is_json or self.trusts_ending):
             check_ending(self.input.name, tail, self.dialect, len(self.names))
 
     def _next_line(self, file: Any, position: int) -> int:
+        """Give the position of the first line that starts at or after this position."""
         if position <= self.data_start or position >= self.input.size:
             return position
         at = file.seek(position - 1)
@@ -101,18 +118,22 @@ class TextFile:
                 raise self._endless_row(position)
         return at + data.find(b"\n") + 1
 
-    def before(self, position: int) -> tuple[int, int]:
-        """How many rows and lines come before the row that starts here. It reads them all: keep it for messages."""
-        rows, lines = 0, self.header_lines
-        for block in self.blocks(_WALK_BYTES) if position > self.data_start else ():
+    def before(self, position: int) -> RowsAndLines:
+        """Count the rows and lines before the row that starts here. It reads them all: keep it for messages."""
+        rows = 0
+        lines = self.header_lines
+        if position <= self.data_start:
+            return RowsAndLines(rows, lines)
+        for block in self.blocks(_WALK_BYTES):
             part = block.data[: position - block.position]
             whole_rows, cut = scan_rows(part, self.dialect)
-            rows, lines = rows + whole_rows, lines + count_lines(part)
+            rows += whole_rows
+            lines += count_lines(part)
             if block.position + len(part) == position:
                 if cut < len(part) and self.checked is None:
                     raise Unsplittable
                 break
-        return rows, lines
+        return RowsAndLines(rows, lines)
 
     def _endless_row(self, position: int) -> DataError:
         return DataError(

@@ -30,6 +30,7 @@ class Spellings(NamedTuple):
     examples: tuple[str, ...] = ()
 
     def merged(self, other: "Spellings") -> "Spellings":
+        """Keep the formats that suit both sets of numbers."""
         if self.formats <= other.formats:
             return self
         examples = (*self.examples, *other.examples)
@@ -37,6 +38,7 @@ class Spellings(NamedTuple):
 
 
 def spellings_in(partitions: Iterable[Partition], names: Iterable[str]) -> dict[str, Spellings]:
+    """Read these columns as text, and find which float formats print all the values of each."""
     found = dict.fromkeys(names, Spellings())
     for partition in partitions:
         for frame, _ in partition.batches(host_engine(), dict.fromkeys(found, _AS_TEXT), Diagnostics()):
@@ -45,10 +47,13 @@ def spellings_in(partitions: Iterable[Partition], names: Iterable[str]) -> dict[
 
 
 def _with_texts(known: Spellings, texts: pa.Array) -> Spellings:
+    """Rule out the formats that do not print every fraction among these texts."""
     distinct = pc.replace_substring(pc.utf8_trim_whitespace(pc.unique(texts).drop_null()), ",", ".")
-    is_fraction = pc.and_not(*(pc.match_substring_regex(distinct, pattern) for pattern in (PLAIN.pattern, _WHOLE)))
+    is_number = pc.match_substring_regex(distinct, PLAIN.pattern)
+    is_fraction = pc.and_not(is_number, pc.match_substring_regex(distinct, _WHOLE))
     for text in distinct.filter(is_fraction).to_pylist():
-        number, spelling = float(text), text.lower()
+        number = float(text)
+        spelling = text.lower()
         formats = frozenset(own for own in known.formats if format(number, own) == spelling)
         known = known.merged(Spellings(formats, (text,)))
     return known

@@ -24,11 +24,11 @@ NESTED = "nested JSON"
 
 
 class _Whole(str):
-    pass
+    """A JSON integer, as it was written."""
 
 
 class _Real(str):
-    pass
+    """Any other JSON number, as it was written."""
 
 
 _DECODER = json.JSONDecoder(parse_int=_Whole, parse_float=_Real, parse_constant=_Real)
@@ -36,7 +36,7 @@ _GUESSED = {"int64": (_Whole,), "uint64": (_Whole,), "float64": (_Whole, _Real),
 
 
 def _objects(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each line that is not blank, by its offset. None stands for one that is no object."""
+    """Parse each line that is not blank, and yield its byte offset and its object, or None if it is no object."""
     offset = 0
     for line in bytes(data).split(b"\n"):
         if line.strip(b" \r"):
@@ -49,13 +49,18 @@ def _objects(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
 
 
 def shapes_in(data: Any) -> dict[str, set[str]]:
-    """For each key, whether it holds "values", "lists" of them, or NESTED ones."""
+    """Find, for each key, whether it holds "values", "lists" of them, or NESTED ones."""
     shapes: dict[str, set[str]] = {}
     for _, row in _objects(data):
         for name, value in (row or {}).items():
             is_nested = any(isinstance(item, list | dict) for item in (value if isinstance(value, list) else [value]))
-            shape = NESTED if is_nested else "lists" if isinstance(value, list) else "values"
-            shapes.setdefault(name, set()).update([] if value is None else [shape])
+            seen = shapes.setdefault(name, set())
+            if is_nested:
+                seen.add(NESTED)
+            elif isinstance(value, list):
+                seen.add("lists")
+            elif value is not None:
+                seen.add("values")
     return shapes
 
 
@@ -70,6 +75,7 @@ def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
 
 
 def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText:
+    """Parse a block of JSON Lines on the host. `lists` names the columns that hold lists."""
     with suppress(pa.ArrowException, StepFault):
         if parsed := _by_arrow(data, layout, lists):
             return parsed
@@ -78,11 +84,14 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
         if row is None:
             raise TextFault(Flaw.NOT_JSON, offset)
         rows.append((offset, row))
-    frame, parse_errors = {}, []
+    frame = {}
+    parse_errors = []
     for column in layout.columns:
         values = [row.get(column.name) for _, row in rows]
-        if isinstance(found := _column(column, values, column.name in lists), int):
-            shown = value if isinstance(value := values[found], str) else json.dumps(value)
+        found = _column(column, values, column.name in lists)
+        if isinstance(found, int):
+            value = values[found]
+            shown = value if isinstance(value, str) else json.dumps(value)
             parse_errors.append(
                 ParseError(column, rows[found][0], shown[:200].encode(errors="backslashreplace").decode())
             )
@@ -92,6 +101,8 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
 
 
 def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText | None:
+    """Parse a block with Arrow's reader, or give None where its result might differ from Python's."""
+
     def stored(dtype: str) -> str:
         return dtype if dtype in (*INTEGERS, "bool") else "float64" if dtype in FLOATS else "string"
 
@@ -106,19 +117,18 @@ def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedTe
     table.validate(full=True)
     frame = {column.name: normalize(table[column.name]) for column in layout.columns}
     reals = [elements(frame[column.name]) for column in layout.columns if column.dtype in FLOATS]
-    if len(table) != scan_rows(data, layout.dialect)[0] or any(
-        (pc.max(pc.abs(r)).as_py() or 0) >= 2**53 for r in reals
-    ):
+    if len(table) != scan_rows(data, layout.dialect)[0]:
+        return None
+    if any((pc.max(pc.abs(values)).as_py() or 0) >= 2**53 for values in reals):  # an integer may have been rounded
         return None
     for column in layout.columns:
-        frame[column.name] = host_engine().apply_steps(frame[column.name], stored(column.dtype), [Cast(column.dtype)])[
-            0
-        ]
+        casts = [Cast(column.dtype)]
+        frame[column.name] = host_engine().apply_steps(frame[column.name], stored(column.dtype), casts)[0]
     return ParsedText(frame, len(table), 0, -1, ())
 
 
 def _column(column: TextColumn, values: list[Any], is_list: bool) -> pa.Array | int:
-    """Or the first row that does not fit."""
+    """Convert one key's JSON values to an array. If one does not fit the column's type, give its row instead."""
     kinds = _GUESSED.get(column.dtype) if column.guessed else None
 
     def text(value: Any) -> str | None:

@@ -21,6 +21,8 @@ _ID = r"^[0-9A-Za-z]*\d[0-9A-Za-z]*$"
 
 
 class Marks(NamedTuple):
+    """The decimal mark of a file's numbers, and the mark between their thousands, if any."""
+
     decimal: str = "."
     thousands: str = ""
 
@@ -79,10 +81,12 @@ def marks_of(
 
 
 def _fitting(allowed: Sequence[Marks], values: Sequence[str]) -> list[Marks]:
+    """Keep the marks under which all these values are numbers."""
     return [marks for marks in allowed if all(map(re.compile(marks.pattern).match, values))]
 
 
 def unclear_mark(column: str, value: str, place: str) -> DataError:
+    """Make the error for a number such as 1,250, whose mark may be for decimals or for thousands."""
     mark = "," if "," in value else "."
     return ambiguous(
         f"Column {column} holds '{value}' ({place}), which may be a number with '{mark}' for decimals or thousands.",

@@ -39,6 +39,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class ShortRows:
+    """A diagnostic that counts rows with too few fields. `offset` is where the first starts."""
+
     file: TextFile
     offset: int
     topic = "short rows"
@@ -50,12 +52,14 @@ class ShortRows:
     def message(self, count: int) -> str:
         return (
             f"{counted(count, 'row')} had fewer than {self.file.dialect.fields} fields, and the rest were read as "
-            f"null. The first is {self.file.input.name}, line {self.file.before(self.offset)[1] + 1:,}."
+            f"null. The first is {self.file.input.name}, line {self.file.before(self.offset).lines + 1:,}."
         )
 
 
 @dataclass(frozen=True)
 class _EmptyRows:
+    """A diagnostic that counts the skipped rows of nothing but separators."""
+
     name: str
     index: int
     topic = "empty rows"
@@ -81,7 +85,7 @@ class TextPartition(FilePartition):
     stop: int
 
     def load(self) -> tuple[int, Any]:
-        """The position of the first row, and the text."""
+        """Read the partition. Gives the position of its first row, and its text."""
         self.file.input.check_unchanged()
         return self.file.read_range(self.start, self.stop)
 
@@ -102,12 +106,13 @@ class TextPartition(FilePartition):
         return type(self) is TextPartition and self.stop < self.file.input.size
 
     def sifted(self, data: Any) -> tuple[Any, list[BadRow]]:
+        """Give the text without its bad rows, and those rows. There are none except under quarantine."""
         if self.file.checked is None:
             return data, []
         return sifted(data, self.file, self.layout(dict(self.file.checked)), self._is_cut)
 
     def clean(self) -> tuple[int, Any]:
-        """As `load`, without the rows that are set aside."""
+        """Read as `load` does, without the rows that are set aside."""
         position, data = self.load()
         return position, self.sifted(data)[0]
 
@@ -115,7 +120,9 @@ class TextPartition(FilePartition):
         yield self._parse(engine, columns, diagnostics)
 
     def _parse(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Batch:
-        (position, data), layout = self.clean(), self.layout(columns)
+        """Parse the partition as one batch, and count its short and empty rows."""
+        position, data = self.clean()
+        layout = self.layout(columns)
         try:
             parsed = parse_block(engine, data, self.file, layout)
         except TextFault as fault:
@@ -134,14 +141,18 @@ class TextPartition(FilePartition):
     def _explain_parse_errors(
         self, parse_errors: list[ParseError], columns: Mapping[str, ReadType], position: int, data: Any
     ) -> Exception:
-        lines = self.file.before(position)[1]
+        """Give the exception for values that did not parse: a DataError, or Widen if wider guesses would take them."""
+        lines = self.file.before(position).lines
 
         def place(parse_error: ParseError) -> str:
             return f"{self.file.input.name}, line {lines + count_lines(data[: parse_error.offset]) + 1:,}"
 
-        for parse_error in (parse_error for parse_error in parse_errors if has_unclear_mark(self.file, parse_error)):
-            return unclear_mark(parse_error.column.name, parse_error.text, place(parse_error))
-        for parse_error in (parse_error for parse_error in parse_errors if not can_widen(parse_error.column)):
+        for parse_error in parse_errors:
+            if has_unclear_mark(self.file, parse_error):
+                return unclear_mark(parse_error.column.name, parse_error.text, place(parse_error))
+        for parse_error in parse_errors:
+            if can_widen(parse_error.column):
+                continue
             name = parse_error.column.name
             if self.file.is_json and (name in self.file.lists or parse_error.text[:1] in "[{"):
                 kind = f"a list of {columns[name].dtype}" if name in self.file.lists else "one value"
@@ -154,10 +165,16 @@ class TextPartition(FilePartition):
             has_marks = parse_error.column.dtype in NUMBERS and re.fullmatch(r"-?\d+([,.' ]\d+)+", parse_error.text)
             advice = " For other marks, set `decimal` and `thousands`." if has_marks else ""
             return DataError(f"{error}{advice} {_QUARANTINE}")
-        wider = self.guessed(TextLayout(self.file.dialect, tuple(m.column for m in parse_errors)), position, data)
-        return Widen({m.column.name: (wider[m.column.name], f"'{m.text}' ({place(m)})") for m in parse_errors})
+        narrow = tuple(parse_error.column for parse_error in parse_errors)
+        wider = self.guessed(TextLayout(self.file.dialect, narrow), position, data)
+        widenings = {}
+        for parse_error in parse_errors:
+            name = parse_error.column.name
+            widenings[name] = (wider[name], f"'{parse_error.text}' ({place(parse_error)})")
+        return Widen(widenings)
 
     def guessed(self, layout: TextLayout, position: int, data: Any) -> dict[str, str]:
+        """Give, for each column of the layout, the narrowest type from its own on that takes all of this text."""
         try:
             return guess_types(data, self.file, layout)
         except TextFault as fault:  # a JSON value is checked only once it is read
@@ -167,9 +184,10 @@ class TextPartition(FilePartition):
         return layout_of(self.file, self.options, columns)
 
     def malformed(self, fault: TextFault, position: int, data: Any) -> Exception:
+        """Give the exception for a malformed row: a DataError, or Unsplittable if the cut may be to blame."""
         if fault.flaw == Flaw.UNCLOSED_QUOTE and self._is_cut:
             return Unsplittable()
-        line = self.file.before(position)[1] + count_lines(data[: fault.offset]) + 1
+        line = self.file.before(position).lines + count_lines(data[: fault.offset]) + 1
         text = bytes(data[fault.offset : fault.offset + 120]).decode(errors="replace").partition("\n")[0].rstrip()
         return DataError(
             f"{self.file.input.name}, line {line:,}: {flaw_in_words(fault.flaw, self.file)} ({text!r}).\n"
@@ -197,6 +215,8 @@ class HeldText(TextPartition):
 
 
 class TextChunk(NamedTuple):
+    """A block of text that has been written to scratch space: its file there, and its extent in the input."""
+
     location: Location
     start: int
     stop: int
@@ -226,6 +246,7 @@ class WholeText(TextPartition):
         return None
 
     def held(self) -> Iterator[HeldText]:
+        """Read the file from its start, and yield each block as a partition in memory."""
         self.file.input.check_unchanged()
         first_row = 0
         for start, data, rows in self.file.blocks(self.part_size):
@@ -234,16 +255,18 @@ class WholeText(TextPartition):
             first_row += rows
 
     def _counted(self, rows: int, first_row: int) -> dict[str, Any]:
-        """Some of them may yet be set aside."""
+        """Give a block's row counts as Partition's arguments, or none if some of its rows may yet be set aside."""
         return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
 
     def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
+        """Write each block to scratch space, compressed."""
         for held in self.held():
             with (location := scratch.new_file("text")).open("wb") as file:
                 file.write(memoryview(pa.compress(held.data, CHUNK_CODEC)))
             yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
+        """Make the partition that reads a chunk back from scratch space."""
         location, start, stop, rows, first_row = chunk
         keys = {"file_index": self.file_index, "estimated_bytes": stop - start, **self._counted(rows, first_row)}
         return StagedText(self.file, self.options, start, stop, location, scratch, **keys)
@@ -254,7 +277,8 @@ class WholeText(TextPartition):
 
     def place(self, row: int) -> str:
         for held in self.held():
-            if row < (rows := scan_rows(held.clean()[1], self.file.dialect)[0]):
+            rows = scan_rows(held.clean()[1], self.file.dialect)[0]
+            if row < rows:
                 return held.place(row)
             row -= rows
         return self.file.input.name

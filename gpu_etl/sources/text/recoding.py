@@ -38,6 +38,8 @@ def encoding_of(head: bytes, given: str | None) -> str:
 
 @dataclass(frozen=True)
 class Recoding:
+    """How to rewrite a file's text into what the parsers read: UTF-8, with newlines and a separator of one byte."""
+
     encoding: str = UTF8
     has_lone_returns: bool = False
     separator: str = ""  # as the file has it; empty if its fields need no rewriting
@@ -49,13 +51,16 @@ class Recoding:
 
     @property
     def changes_text(self) -> bool:
+        """Whether positions in the recoded text differ from those in the file, so that it cannot be read by range."""
         return self.encoding != UTF8 or self.has_lone_returns or bool(self.separator or self.footer_lines)
 
     @property
     def plain_separator(self) -> str:
+        """The separator of the recoded text."""
         return UNIT_SEPARATOR if len(self.separator.encode()) > 1 else self.separator
 
     def stream(self, file: InputFile, raw: Any) -> Any:
+        """Wrap a stream of the file's bytes in one that gives the recoded text."""
         if not self.changes_text:
             return raw
         chunks = self._with_plain_fields(self._without_footer(self._decoded(file, raw)))
@@ -74,6 +79,7 @@ class Recoding:
                 text.detach()
 
     def _without_footer(self, chunks: Iterator[str]) -> Iterator[str]:
+        """Pass text on, always holding back its last `footer_lines` lines."""
         held = ""
         for chunk in chunks:
             text = held + chunk
@@ -84,7 +90,9 @@ class Recoding:
             held = text[cut + 1 :]
 
     def _with_plain_fields(self, chunks: Iterator[str]) -> Iterator[str]:
-        waiting, least = "", 0
+        """Rewrite the fields of each chunk, carrying a row with an open quote over to the next."""
+        waiting = ""
+        least = 0
         for chunk in chunks:
             waiting += chunk
             if len(waiting) >= least:  # an open quote is tried again only when its text has doubled
@@ -99,13 +107,15 @@ class Recoding:
             return text, ""
         if not any(mark and mark in text for mark in (self.quote, self.escape, self.comment)):
             return self._rewritten_unmarked(text), ""
-        rows, at = [], 0
+        rows = []
+        at = 0
         while at < len(text) and (found := self._row(text, at)):
             row, at = found
             rows.append(row)
         return "".join(rows), text[at:]
 
     def _rewritten_unmarked(self, text: str) -> str:
+        """Rewrite text that has no quote, escape or comment, in which only the separators change."""
         if self.separator == WHITESPACE:
             text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
         return self._separators.sub(lambda match: self.plain_separator, text)
@@ -138,6 +148,7 @@ class Recoding:
         return None
 
     def _field(self, quoted: str | None, bare: str) -> str:
+        """Rewrite one field, with quoting in place of its escapes."""
         quote = self.quote
         if quoted is not None:
             return f"{quote}{self._unescaped(quoted, quote * 2)}{quote}{bare}"
@@ -147,14 +158,18 @@ class Recoding:
         return quote + value.replace(quote, quote * 2) + quote if quote else value
 
     def _unescaped(self, text: str, for_quote: str) -> str:
+        """Remove the escape characters. An escaped quote becomes `for_quote`."""
         if not self.escape:
             return text
         return re.sub(f"(?s){re.escape(self.escape)}(.)", lambda it: for_quote if it[1] == self.quote else it[1], text)
 
 
 class _Chunks(io.RawIOBase):
+    """A readable stream over an iterator of bytes."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._left = filter(None, chunks), memoryview(b"")
+        self._chunks = filter(None, chunks)
+        self._left = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -162,5 +177,6 @@ class _Chunks(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._left = self._left or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
+        buffer[:count] = self._left[:count]
+        self._left = self._left[count:]
         return count

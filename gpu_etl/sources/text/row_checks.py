@@ -27,10 +27,12 @@ Rows = Sequence[Sequence[str]]
 def split_rows(text: str, separator: str, quote: str, most: int = -1) -> list[list[str]]:
     """Split a little text into fields, up to `most` rows that are not blank. A blank line gives an empty row."""
     if len(separator) > 1:
-        text, separator = text.replace(separator, UNIT_SEPARATOR), UNIT_SEPARATOR
+        text = text.replace(separator, UNIT_SEPARATOR)
+        separator = UNIT_SEPARATOR
     quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     lines = io.StringIO(re.sub("\r(?!\n)", " ", text), newline="")
-    rows, filled = [], 0
+    rows = []
+    filled = 0
     with suppress(csv.Error):  # a field is longer than the csv module takes
         for row in csv.reader(lines, delimiter=separator, quotechar=quote or None, quoting=quoting):
             rows.append(row)
@@ -55,6 +57,7 @@ def find_swallowed_rows(data: Any, dialect: Dialect) -> int | None:
 
 
 def _is_like_a_row(fields: Sequence[str], number_columns: Sequence[int], width: int) -> bool:
+    """Tell whether a line has the table's width, and numbers or nulls where the table has numbers."""
     is_prose = all(field.startswith(" ") for field in fields[1:])
     if len(fields) != width or is_prose:
         return False
@@ -63,7 +66,9 @@ def _is_like_a_row(fields: Sequence[str], number_columns: Sequence[int], width: 
 
 def find_header_again(data: Any, header: bytes, dialect: Dialect) -> int | None:
     """Give the offset of the first row that repeats the header, as in files that were joined end to end."""
-    found = re.search(rb"(?m)^(?:\xef\xbb\xbf)?%b\r?$" % re.escape(header), data) if header in bytes(data) else None
+    if header not in bytes(data):
+        return None
+    found = re.search(rb"(?m)^(?:\xef\xbb\xbf)?%b\r?$" % re.escape(header), data)
     if found is None or (dialect.quote and bytes(data[: found.start()]).count(dialect.quote.encode()) % 2):
         return None  # if it is there, it is inside a quoted field
     return found.start()
@@ -71,8 +76,10 @@ def find_header_again(data: Any, header: bytes, dialect: Dialect) -> int | None:
 
 def check_ending(file: str, tail: bytes, dialect: Dialect, columns: int) -> None:
     """Refuse a file that ends in a row cut short, or in totals and notes. `tail` is the last TAIL_BYTES of its rows."""
-    text, is_whole = tail.decode(errors="replace"), len(tail) < TAIL_BYTES
-    text = text if is_whole else text.partition("\n")[2]
+    text = tail.decode(errors="replace")
+    is_whole = len(tail) < TAIL_BYTES
+    if not is_whole:
+        text = text.partition("\n")[2]  # the first line may be only part of one
     lines = text.rstrip().split("\n")
     if dialect.quote and lines[-1].count(dialect.quote) % 2:
         return
@@ -83,7 +90,8 @@ def check_ending(file: str, tail: bytes, dialect: Dialect, columns: int) -> None
     *others, last = [rows[number] for number in filled]
     has_line_end = "\n" in text[len(text.rstrip()) :]
     if not has_line_end and len(last) < columns <= min(map(len, others)):
-        footer, problem = 1, f"has {len(last)} of {columns} fields and no line end, so the file seems to be cut short"
+        footer = 1
+        problem = f"has {len(last)} of {columns} fields and no line end, so the file seems to be cut short"
     elif footer := _count_footer_rows([*others, last], is_whole):
         problem = "looks like a total, or a note below the table"
     else:
@@ -135,6 +143,7 @@ def _is_total(last: Sequence[str], others: Rows, is_whole: bool) -> bool:
 
 
 def _has_means(fields: Mapping[int, str], numbers: Mapping[int, Sequence[float]]) -> bool:
+    """Tell whether any field is within 1% of the mean of the numbers above it. Both are keyed by column."""
     means = [(fields[column], sum(values) / len(values)) for column, values in numbers.items()]
     return any(NUMBER.fullmatch(field) and math.isclose(_number(field), mean, rel_tol=0.01) for field, mean in means)
 

@@ -41,7 +41,8 @@ _NOT_TABLES = {
 # As SNAP, KONECT and NumPy put them above their rows. A row may also start with #, as a colour or a hashtag does.
 _COMMENTS = r"(?:(?:#[ #\t][^\n]*|#[^\n\t,;|]*|%[ %][^\n]*|%\r?)\n)+"
 _DECIMAL_COMMA = re.compile(r" *[+-]?\d*,\d+([eE][+-]?\d+)? *")
-_NUMBERS_BETWEEN_COLONS, _CLOCK = re.compile(r"[\d.]+(:[\d.]+)+"), re.compile(r"\d\d?(:[0-5]\d)+(\.\d+)?")
+_NUMBERS_BETWEEN_COLONS = re.compile(r"[\d.]+(:[\d.]+)+")
+_CLOCK = re.compile(r"\d\d?(:[0-5]\d)+(\.\d+)?")
 # Words that are far more often a column's name than a value.
 _COLUMN_WORDS = re.compile(
     "(ad|address|age|answer|author|brand|category|city|class|code|colou?r|comment|content|country|customer|date|day"
@@ -53,6 +54,8 @@ _COLUMN_WORDS = re.compile(
 
 @dataclass
 class Sniffed:
+    """How to read a file, with the doubts that become errors only if what they concern is used."""
+
     file: TextFile
     is_named: bool = True  # false where the names are made up
     warnings: list[str] = field(default_factory=list)
@@ -61,6 +64,8 @@ class Sniffed:
 
 
 class _Head(NamedTuple):
+    """The first lines of a file, which all guesses are made from."""
+
     data: bytes  # whole lines from the start of the file
     start: int  # of the first that is not skipped
 
@@ -72,23 +77,32 @@ class _Head(NamedTuple):
 def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     """Work out how to read a file. Gives None if it has neither rows nor a header."""
     codec = codec_of(file)
-    recoding, skipped = _decoding(file, codec, options), options.skip_rows or 0
+    recoding = _decoding(file, codec, options)
+    skipped = options.skip_rows or 0
     head = _read_head(file, codec, recoding, skipped)
-    if not (text := head.text).strip():
+    text = head.text
+    if not text.strip():
         return None
     is_open = not (options.format or options.sep)
     if options.format == "jsonl" or (is_open and _JSON.match(text)):
-        dialect, lines = Dialect(UNIT_SEPARATOR, "", 2), count_lines(head.data[: head.start])
+        dialect = Dialect(UNIT_SEPARATOR, "", 2)
+        lines = count_lines(head.data[: head.start])
         return Sniffed(TextFile(file, codec, dialect, (), head.start, lines, recoding, is_json=True))
     for pattern, what in _NOT_TABLES.items():
         if is_open and re.match(pattern, text):
             raise DataError(f"{file.name} is {what}.")
 
     if hint := re.match(r'"?sep=(.)"?\r?\n', text):  # for Excel
-        skipped, text = skipped + 1, text[hint.end() :]
-    separator = options.sep or (hint[1] if hint else "\t" if options.format == "tsv" else None)
+        skipped += 1
+        text = text[hint.end() :]
+    separator = options.sep
+    if not separator and hint:
+        separator = hint[1]
+    elif not separator and options.format == "tsv":
+        separator = "\t"
     comments = "" if options.comment or options.skip_rows is not None else _leading_comments(text, separator, options)
-    skipped, text = skipped + comments.count("\n"), text[len(comments) :]
+    skipped += comments.count("\n")
+    text = text[len(comments) :]
     written = _field_syntax(file, text, separator, comments[:1], options)
     if written.is_spaced or written.escape or written.comment or written.plain_separator != written.separator:
         recoding = replace(
@@ -103,6 +117,7 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
 
 
 def _decoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recoding:
+    """Work out a file's encoding and line ends, and refuse one that is not text."""
     with inflated(file, codec) as stream:
         raw = stream.read(HEAD_BYTES)
     encoding = encoding_of(raw, options.encoding)
@@ -117,6 +132,7 @@ def _decoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recod
 
 
 def _read_head(file: InputFile, codec: str | None, recoding: Recoding, skipped: int) -> _Head:
+    """Read the first lines of a file, with at least two after the `skipped` ones if it has so many."""
     with inflated(file, codec) as raw:
         stream = recoding.stream(file, raw)
         head = stream.read(HEAD_BYTES)
@@ -264,7 +280,8 @@ def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed 
     plain = re.sub(r"(?m) +(?=\r?$)", "", head.text) if separator == " " else head.text
     lines = split_rows(plain, separator, text.dialect.quote, HEAD_ROWS)
     numbers = [n for n, row in enumerate(lines) if len(row) == 2 or any(field.strip() for field in row)]
-    if not (rows := [lines[number] for number in numbers]):
+    rows = [lines[number] for number in numbers]
+    if not rows:
         if len(lines) > head.data.count(b"\n", head.start) // 2:
             return None
         raise DataError(f"Cannot make out the first row of {name}. If quotes mean nothing there, set `quote` to null.")
@@ -276,7 +293,8 @@ def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed 
             f"{counted(numbers[titles], 'line')} above the header of {name} "
             f"({separator.join(filter(None, rows[0]))!r:.60}) went unread. Set `skip_rows` to confirm or change that."
         )
-    first, rest = [field.strip() for field in rows[titles]], rows[titles + 1 :]
+    first = [field.strip() for field in rows[titles]]
+    rest = rows[titles + 1 :]
     line = count_lines(head.data[: head.start]) + numbers[titles] + 1
     has_header = _is_header(first, rest, options) if options.header == INFER else options.header
     if has_header is None:
@@ -289,13 +307,16 @@ def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed 
     data = rows if has_header is False else rest
     width = max(map(len, data), default=len(first))
     ends_empty = all(len(row) == width > 1 and not row[-1].strip() for row in data)
-    names, start, header = options.names, head.start, b""
+    names = options.names
+    start = head.start
+    header = b""
     if has_header is not False:
         start += scan_rows(head.data[start:] + b"\n", text.dialect, numbers[titles] + 1)[1]
         header = head.data[head.start : start].rstrip(b"\r\n").rpartition(b"\n")[2]
         if not header.decode(errors="ignore").encode() == header:
             raise DataError(f"{name}, line {line}: the header is not {text.recoding.encoding}. Set `encoding`.")
-        names = _header_names(found, first[:-1] if ends_empty and first[1:] and not first[-1] else first, options)
+        has_trailing_separator = ends_empty and len(first) > 1 and not first[-1]
+        names = _header_names(found, first[:-1] if has_trailing_separator else first, options)
     found.is_named = names is not None
     names = names or tuple(f"column_{n + 1}" for n in range(width))
     if len(names) > MAX_COLUMNS:
@@ -307,7 +328,8 @@ def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed 
         found.warnings.append(
             f"{name} is read with decimal commas. Set `decimal` to ',' to confirm that, or to '.' if they are text."
         )
-    start, has_spare = min(start, len(head.data)), ends_empty and width == len(names) + 1
+    start = min(start, len(head.data))
+    has_spare = ends_empty and width == len(names) + 1
     found.file = replace(
         text,
         dialect=replace(text.dialect, fields=len(names) + has_spare, keeps_empty_rows=options.keep_empty_rows),
@@ -323,6 +345,7 @@ def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed 
 
 
 def _may_be_numbers(column: str, options: ReadOptions) -> bool:
+    """Tell whether the options leave it possible that a column holds numbers."""
     return column not in options.time_format and options.dtypes.get(column, "int").startswith(("int", "uint", "float"))
 
 
@@ -343,7 +366,8 @@ def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
         return len(rows[number]) < width or filled[number] <= (width // 2 if width > 2 else 0) or is_prose
 
     titles = next((number for number in range(len(filled)) if not is_title(number)), 0)
-    header, rest = [name.strip() for name in rows[titles]], rows[titles + 1 :]
+    header = [name.strip() for name in rows[titles]]
+    rest = rows[titles + 1 :]
     words_above_numbers = _count_words_above_numbers(header, rest, options)
     if titles and _is_header(header, rest, options) is not False:
         has_signs = _is_named(header, options) or words_above_numbers or max(filled[:titles]) == 1
@@ -371,10 +395,12 @@ def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
 
 
 def _looks_like_names(row: Sequence[str]) -> bool:
+    """Tell whether a row has several fields, which are all usual names of columns."""
     return len(row) > 1 and all(map(_is_column_word, row))
 
 
 def _is_column_word(text: str) -> bool:
+    """Tell whether the last word of some text is a usual name of a column."""
     return bool(_COLUMN_WORDS.fullmatch(re.split("[_ ]", text.lower())[-1]))
 
 
@@ -386,6 +412,7 @@ def _is_named(row: Sequence[str], options: ReadOptions) -> bool:
 
 
 def _count_words_above_numbers(first: Sequence[str], rest: Rows, options: ReadOptions) -> int:
+    """Count the columns that have a word in the first row and only numbers below it, which is a sign of a header."""
     count = 0
     for column, value in enumerate(first):
         is_hex = options.names and column < len(options.names) and options.dtypes.get(options.names[column]) == "hex"
@@ -414,6 +441,7 @@ def _is_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool |
 
 
 def _is_header_with_numbers(first: Sequence[str], numbers: list[str], rest: Rows, options: ReadOptions) -> bool | None:
+    """Decide as `_is_header` does, for a first row that has these `numbers` among its fields."""
     not_hex = ["" if re.fullmatch("[0-9a-f]{6,}", field) else field for field in first]  # hex may have no letter
     words = _count_words_above_numbers(not_hex, rest, options)
     start = int(numbers[0]) if numbers[0].isdecimal() else -1
@@ -421,12 +449,9 @@ def _is_header_with_numbers(first: Sequence[str], numbers: list[str], rest: Rows
     are_years = are_counting and numbers[1:] and 1900 <= start < 2100 and not any(set(numbers) & {*row} for row in rest)
     columns = [_values(rest, column, options) for column, field in enumerate(first) if field in numbers]
     are_fractions = all(values and not any(map(str.isdecimal, values)) for values in columns)
-    if (
-        are_counting
-        and start == 0
-        and numbers[1:]
-        and (are_fractions or (not first[0] and rest[:1] and rest[0][0] == "0"))
-    ):
+    counts_from_zero = are_counting and start == 0 and len(numbers) > 1
+    has_row_index = not first[0] and bool(rest) and rest[0][0] == "0"
+    if counts_from_zero and (are_fractions or has_row_index):
         return True  # pandas has numbered the columns, and perhaps the rows
     if options.names:
         return None if words > 1 else False
@@ -457,6 +482,7 @@ def _vote(value: str, below: Sequence[str]) -> int:
 
 
 def _header_names(found: Sniffed, header: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
+    """Give the columns' names, from the header and the `names` option. Raises if the two disagree."""
     file = found.file.input.name
     if options.names is None:
         names = tuple(name or f"column_{n + 1}" for n, name in enumerate(header))

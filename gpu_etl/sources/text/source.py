@@ -30,16 +30,21 @@ INFLATION = 4  # about how much compressed text grows
 
 
 class TextSource(Source):
+    """Text files, read as one table. A type that is not declared is guessed, and widens if a pass refutes it."""
+
     format = "text"
     _expected: object = None
     set_aside: Any = None  # the bad rows, once a pass has found them
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
-        self.files, self._splittable = files, True
+        self.files = files
+        self._splittable = True  # until a cut at a newline falls inside a quoted field
         self._open(options)
 
     def _open(self, options: ReadOptions) -> None:
-        self.options, self._given_options = options, options
+        """Sniff every file, settle the columns, and guess their types from the first files."""
+        self.options = options
+        self._given_options = options
         found = [sniffed for file in self.files if (sniffed := sniff(file, options))]
         self.warnings = next((sniffed.warnings for sniffed in found if sniffed.warnings), ())
         self.texts = [sniffed.file for sniffed in found]
@@ -73,11 +78,12 @@ class TextSource(Source):
             self._open(replace(self._given_options, header=False))
 
     def _header_columns(self) -> list[ColumnSchema]:
-        """A later file's names are spelt as the first's."""
+        """Collect the columns of all the headers. A later file's names are respelt as the first file has them."""
         names: dict[str, None] = dict.fromkeys(self.options.names or ())
         for number, text in enumerate(self.texts):
             if not names.keys() >= set(text.names):
-                known, own = spellings(names), spellings(text.names)
+                known = spellings(names)
+                own = spellings(text.names)
                 respelt = (known.get(folded(n), n) if folded(n) in own and n not in names else n for n in text.names)
                 self.texts[number] = replace(text, names=tuple(respelt))
                 names |= dict.fromkeys(self.texts[number].names)
@@ -124,6 +130,7 @@ class TextSource(Source):
         return kind._replace(origin="guessed") if kind.origin == "stored" and name in self._own else kind
 
     def _check_for(self, types: Mapping[str, ReadType]) -> None:
+        """Set the types that a row must have if it is not to be set aside."""
         self.texts = [
             replace(text, checked=tuple((name, kind) for name, kind in types.items() if name in text.names))
             for text in self.texts
@@ -133,17 +140,22 @@ class TextSource(Source):
         is_declared = all(self.spelling(column.name) in self.options.dtypes for column in schema)
         if self.options.on_bad_rows != "quarantine" or is_declared:
             return self
-        source, fitted = copy.copy(self), {self.spelling(c.name): ReadType(c.dtype, "fitted") for c in schema}
+        source = copy.copy(self)
+        fitted = {self.spelling(column.name): ReadType(column.dtype, "fitted") for column in schema}
         source._check_for(fitted | {name: self.read_type(name) for name in self.options.dtypes})
-        if source._expected == (expected := [text.checked for text in source.texts]):
+        expected = [text.checked for text in source.texts]
+        if source._expected == expected:
             return self
         source._expected = expected
-        source.partitions, source.partitioned_for, source.set_aside = [], None, None
+        source.partitions = []
+        source.partitioned_for = None
+        source.set_aside = None
         return source
 
     def _sample(self, text: TextFile, guess: bool) -> None:
         """Guess types from the first block, and read on only as far as the first row that has all its fields."""
-        held, rows = None, 0
+        held = None
+        rows = 0
         for held in self._whole(text, SAMPLE_BYTES if guess else SAMPLE_BYTES // 64).held():
             position, data = held.clean()
             try:
@@ -164,7 +176,8 @@ class TextSource(Source):
 
     def _guess(self, held: HeldText) -> None:
         """Widen the guessed types until they take this block, and warn of any numbers that this leaves as text."""
-        text, (position, data) = held.file, held.clean()
+        text = held.file
+        position, data = held.clean()
         types = {name: self.read_type(name) for name in text.names if name not in self.options.dtypes}
         guessed = {name: kind for name, kind in types.items() if kind.dtype in GUESSES}
         self._widen(held.guessed(held.layout(guessed), position, data))
@@ -183,11 +196,13 @@ class TextSource(Source):
                 self.stray_words = {name: f"'{word:.40}' ({text.input.name})", **self.stray_words}
 
     def _widen(self, types: dict[str, str]) -> None:
+        """Give these columns new types in the schema."""
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)
 
     def learn(self, restart: Restart) -> list[str]:
         if not isinstance(restart, Widen):
-            self._splittable, self.partitioned_for = False, None
+            self._splittable = False
+            self.partitioned_for = None
             return []
         warnings = [
             f"Column {name} looked like {self.schema[name].dtype}, but holds {evidence}. Starting again with it as "
@@ -241,6 +256,7 @@ class TextSource(Source):
         return (held for text in self.texts for held in self._whole(text, part_size).held())
 
     def _whole(self, text: TextFile, part_size: int) -> WholeText:
+        """Make one partition of a whole file, which is read from its start in blocks of `part_size`."""
         size = text.input.size * (INFLATION if text.codec else 1)
         return WholeText(
             text, self.options, text.data_start, size, part_size, file_index=text.input.index, estimated_bytes=size
@@ -248,6 +264,6 @@ class TextSource(Source):
 
 
 def _header_doubt(files: Sequence[Sniffed]) -> DataError | None:
-    """A first line that another file has too is a header."""
+    """Give the first doubt about a header that still stands. A first line that two files share is a header."""
     first_lines = Counter(sniffed.file.names for sniffed in files)
     return next((own.header_doubt for own in files if own.header_doubt and first_lines[own.file.names] == 1), None)
