@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,16 @@ from gpu_etl.storage.location import Location
 MOST_COLUMNS = 1000  # a wider array is taken as a whole
 
 
+class _NonFinite(NamedTuple):
+    """How many values of a column are not finite, and the first of them."""
+
+    values: int
+    first_row: int
+    first_value: float
+
+
 def survey_arrays(file: Location) -> list[dict[str, Any]]:
+    """Describe each array in a file: its shape and type, and the range and problems of any numbers."""
     found = []
     for key in array_keys(file):
         with read_array(file, key) as (array, is_fortran):
@@ -25,18 +34,22 @@ def survey_arrays(file: Location) -> list[dict[str, Any]]:
 
 
 def _figures(array: Streamed, is_fortran: bool) -> dict[str, Any]:
+    """Read an array of numbers, and give each column's range, its table size if it could be ids, and problems."""
     width = array.shape[1] if len(array.shape) == 2 and array.shape[1] <= MOST_COLUMNS else 1
-    lowest, highest, whole = [math.inf] * width, [-math.inf] * width, True
-    bad: dict[int, tuple[int, int, float]] = {}  # by column: how many, and the first one's row and value
+    lowest = [math.inf] * width
+    highest = [-math.inf] * width
+    whole = True
+    bad: dict[int, _NonFinite] = {}  # by column
     for column, row, values in _columns(array, is_fortran, width):
-        if not (finite := np.isfinite(values)).all():
-            count, *first = bad.get(column, (0, row + int(finite.argmin()), float(values[finite.argmin()])))
-            bad[column], values = (count + int((~finite).sum()), int(first[0]), first[1]), values[finite]
+        finite = np.isfinite(values)
+        if not finite.all():
+            first = int(finite.argmin())
+            known = bad.get(column, _NonFinite(0, row + first, float(values[first])))
+            bad[column] = known._replace(values=known.values + int((~finite).sum()))
+            values = values[finite]
         if len(values):
-            lowest[column], highest[column] = (
-                min(lowest[column], values.min().item()),
-                max(highest[column], values.max().item()),
-            )
+            lowest[column] = min(lowest[column], values.min().item())
+            highest[column] = max(highest[column], values.max().item())
             whole = whole and (values.dtype.kind != "f" or bool((values == np.floor(values)).all()))
     could_be_ids = whole and not bad and min(lowest) >= 0
     return {
@@ -51,8 +64,9 @@ def _figures(array: Streamed, is_fortran: bool) -> dict[str, Any]:
 
 
 def _columns(array: Streamed, is_fortran: bool, width: int) -> Iterator[tuple[int, int, Array]]:
-    """Runs of one column's values, each with its first row. Both count from 0."""
-    start, rows = 0, math.prod(array.shape) // width
+    """Yield runs of one column's values, as the column, the run's first row and the values. Both count from 0."""
+    start = 0
+    rows = math.prod(array.shape) // width
     for block in array.blocks:
         if is_fortran:
             while len(block):

@@ -14,34 +14,46 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.storage.location import STREAMING_BYTES, Location
 
 BLOCK_ROWS = 1 << 16
-_NPY, _ZIP = b"\x93NUMPY", b"PK\x03\x04"
+_NPY = b"\x93NUMPY"
+_ZIP = b"PK\x03\x04"
 
 
 class Streamed(NamedTuple):
+    """An array that is never whole in memory."""
+
     shape: tuple[int, ...]
     dtype: Any
     blocks: Iterable[Array]  # of whole rows
 
     @classmethod
     def of(cls, values: Any, dtype: str) -> "Streamed":
+        """Wrap values that are already in memory, as one block."""
         array = np.asarray(values, dtype)
         return cls(array.shape, array.dtype, [array])
 
 
+class OpenArray(NamedTuple):
+    """An array that is being read from a file."""
+
+    array: Streamed
+    is_fortran: bool  # if so, its blocks are flat, and run down one column after another
+
+
 def write_raw(file: Any, array: Streamed) -> None:
+    """Write an array's values in C order, with no header."""
     for block in array.blocks:
         file.write(np.ascontiguousarray(block, array.dtype).reshape(-1).view(np.uint8).data)
 
 
 def write_npy(file: Any, array: Streamed) -> None:
-    """In version 1.0 and C order, which TorchRec's helpers assume."""
+    """Write an .npy file, in version 1.0 and C order, which TorchRec's helpers assume."""
     header = {"descr": npy.dtype_to_descr(np.dtype(array.dtype)), "fortran_order": False, "shape": array.shape}
     npy.write_array_header_1_0(file, header)
     write_raw(file, array)
 
 
 def write_npz(file: BinaryIO, arrays: Mapping[str, Streamed]) -> None:
-    """Uncompressed, and with no date, so that the same arrays give the same bytes."""
+    """Write an .npz file, uncompressed and with no date, so that the same arrays give the same bytes."""
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
@@ -49,7 +61,7 @@ def write_npz(file: BinaryIO, arrays: Mapping[str, Streamed]) -> None:
 
 
 def array_keys(location: Location) -> list[str | None]:
-    """[None] for an .npy file, and the names in an .npz."""
+    """Give the names of the arrays in an .npz file, or [None] for an .npy file."""
     head = location.read(0, 6)
     if head.startswith(_ZIP):
         with _readable(location), location.open() as file, zipfile.ZipFile(file) as archive:
@@ -62,24 +74,25 @@ def array_keys(location: Location) -> list[str | None]:
 @contextmanager
 def read_array(
     location: Location, key: str | None = None, raw: tuple[tuple[int, ...], str] | None = None
-) -> Iterator[tuple[Streamed, bool]]:
-    """The array, and whether it is in Fortran order, when its blocks are flat. `raw` stands in for a header."""
+) -> Iterator[OpenArray]:
+    """Open an .npy file, or the array `key` of an .npz. `raw` gives the shape and type of a file with no header."""
     with _readable(location), ExitStack() as stack:
         file = stack.enter_context(location.open(ahead=STREAMING_BYTES))
         if key is not None:
             file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(f"{key}.npy"))
         if raw:
-            shape, is_fortran, dtype = raw[0], False, np.dtype(raw[1])
+            shape = raw[0]
+            dtype = np.dtype(raw[1])
+            is_fortran = False
         else:
             reader = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, is_fortran, dtype = reader(file)
-        yield (
-            Streamed(shape, dtype, _blocks(file, (math.prod(shape),) if is_fortran or not shape else shape, dtype)),
-            is_fortran,
-        )
+        block_shape = (math.prod(shape),) if is_fortran or not shape else shape
+        yield OpenArray(Streamed(shape, dtype, _blocks(file, block_shape, dtype)), is_fortran)
 
 
 def _blocks(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[Array]:
+    """Read an array of this shape from a stream, BLOCK_ROWS rows at a time."""
     for start in range(0, shape[0], BLOCK_ROWS):
         block = (min(BLOCK_ROWS, shape[0] - start), *shape[1:])
         yield np.frombuffer(file.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)
@@ -87,6 +100,7 @@ def _blocks(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator
 
 @contextmanager
 def _readable(location: Location) -> Iterator[None]:
+    """Report what NumPy or zipfile raise on a damaged file as a DataError."""
     try:
         yield
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:

@@ -20,16 +20,20 @@ _SECONDS = "timestamp[s"  # with or without a zone
 
 
 def file_problem(file: Location, entry: Mapping[str, Any]) -> str | None:
-    name, size = entry["path"], file.size()
+    """Say how a file differs from its entry in a manifest, or give None if it does not."""
+    name = entry["path"]
+    size = file.size()
+    if size is None:
+        return f"{name} is missing."
     if size != entry["bytes"]:
-        return f"{name} is missing." if size is None else f"{name} has {size:,} bytes, not {entry['bytes']:,}."
-    return (
-        None if file.sha256() == entry["sha256"] else f"{name} has changed: its checksum differs from the manifest's."
-    )
+        return f"{name} has {size:,} bytes, not {entry['bytes']:,}."
+    if file.sha256() != entry["sha256"]:
+        return f"{name} has changed: its checksum differs from the manifest's."
+    return None
 
 
 def parquet_batches(file: Location, schema: Schema) -> Iterator[dict[str, pa.Array]]:
-    """As they are stored, with any NaN."""
+    """Read a Parquet file's values as they are stored, with any NaN. Raises unless it has this schema."""
     with file.open() as stream:
         parquet = open_parquet(stream)
         found = [column_schema(field.name, field.type) for field in parquet.schema_arrow]
@@ -44,7 +48,7 @@ def parquet_batches(file: Location, schema: Schema) -> Iterator[dict[str, pa.Arr
 
 
 def _as_stored(column: ColumnSchema) -> ColumnSchema:
-    """Parquet has no unit of seconds, and holds such times in milliseconds."""
+    """Give a column's name and type as Parquet has them. It has no unit of seconds, and stores milliseconds."""
     return ColumnSchema(column.name, column.dtype.replace(_SECONDS, "timestamp[ms"), is_list=column.is_list)
 
 
@@ -52,11 +56,13 @@ class Examination:
     """The digest of the batches that it is shown, and each column's first bad value."""
 
     def __init__(self, name: str, schema: Schema) -> None:
-        self._name, self._schema = name, schema
-        self.digest, self.problems = Digest(), dict[str, str]()
+        self._name = name
+        self._schema = schema
+        self.digest = Digest()
+        self.problems: dict[str, str] = {}
 
     def add(self, batch: Mapping[str, pa.Array]) -> int:
-        """Returns its rows."""
+        """Digest and check a batch, and return its number of rows."""
         more = host_engine().digest({name: normalize(batch[name]) for name in self._schema.column_names}, self._schema)
         self.digest += more
         for column in self._schema:
@@ -66,8 +72,11 @@ class Examination:
 
 
 def _value_problem(column: ColumnSchema, values: pa.Array) -> str | None:
-    if column.dtype in FLOATS and pc.all(finite := pc.is_finite(values)).as_py() is False:
-        return f"holds {values.filter(pc.invert(finite))[0].as_py()}, which is not finite"
+    """Describe a value that is not finite, or an id outside its table. Gives None if there is neither."""
+    if column.dtype in FLOATS:
+        finite = pc.is_finite(values)
+        if pc.all(finite).as_py() is False:
+            return f"holds {values.filter(pc.invert(finite))[0].as_py()}, which is not finite"
     # Null is no damage: Bucketize and SpreadIds give it, and a join or a lag may too.
     if column.table_size is not None and values.null_count < len(values):
         for bound in pc.min_max(values).as_py().values():

@@ -25,7 +25,8 @@ MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
 JOURNAL = "_unfinished.json"
 QUARANTINE = "_quarantine.jsonl"
-REPORT, REPORT_PAGE = "report.json", "report.html"
+REPORT = "report.json"
+REPORT_PAGE = "report.html"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
@@ -37,6 +38,7 @@ _OUR_NAMES = {MANIFEST: _PART_NAME, WORKFLOW: _TABLE_NAME, JOURNAL: f"{_PART_NAM
 
 
 def refuse_unfinished(folder: Location) -> None:
+    """Raise InputNotReady if a folder is an output whose commit has begun and not ended."""
     is_committing = (folder / JOURNAL).exists() and not (folder / MANIFEST).exists()
     if is_committing or (is_torn(folder / MANIFEST) and owned_files(folder / MANIFEST)):
         raise InputNotReady(
@@ -45,12 +47,12 @@ def refuse_unfinished(folder: Location) -> None:
 
 
 def is_leftover(child: Location) -> bool:
-    """Whether this is a trace of a write that is under way, or was cut short."""
+    """Tell whether this is a trace of a write that is under way, or was cut short."""
     return child.name == JOURNAL or bool(_STAGING.fullmatch(child.name))
 
 
 def read_marker(file: Location) -> dict[str, Any] | None:
-    """The document, if it exists and gpu-etl wrote it."""
+    """Read a JSON document that gpu-etl wrote. Gives None if the file is missing, damaged or someone else's."""
     with suppress(DataError, FileNotFoundError, NotADirectoryError, IsADirectoryError):
         document = file.read_json()
         if isinstance(document, dict) and str(document.get("format")).startswith("gpu-etl "):
@@ -98,6 +100,7 @@ def owned_files(marker: Location, new: Collection[str] = ()) -> set[str]:
 
 
 def _parquet_folders(names: Collection[str]) -> set[str]:
+    """Give the prefixes of the folders in which these names put Parquet files."""
     return {_folder_in(name) for name in names if name.endswith(".parquet")}
 
 
@@ -110,20 +113,19 @@ def _present(folder: Location, names: Collection[str]) -> dict[str, Location]:
 
 
 def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
-    """The names in a marker. One that leads out of the folder is never followed."""
-    files, sidecars = document.get("files"), document.get("sidecars", [])
-    names = (
-        [entry.get("path") if isinstance(entry, dict) else None for entry in files + sidecars]
-        if isinstance(files, list) and isinstance(sidecars, list)
-        else [None]
-    )
+    """Give the file names in a marker. Raises if one could lead out of the folder."""
+    files = document.get("files")
+    sidecars = document.get("sidecars", [])
+    names: list[Any] = [None]  # which fails the check below
+    if isinstance(files, list) and isinstance(sidecars, list):
+        names = [entry.get("path") if isinstance(entry, dict) else None for entry in files + sidecars]
     if not all(isinstance(name, str) and _FILE_NAME.fullmatch(name) for name in names):
         raise DataError(f"{where} is damaged: its list of files is not a list of plain file names.")
     return [str(name) for name in names]
 
 
 def _folder_in(name: str) -> str:
-    """With its slash, or empty."""
+    """Give the folder of a relative name, with its slash: "train/" for "train/a.npy", and "" for "a.npy"."""
     return name[: name.rfind("/") + 1]
 
 
@@ -134,7 +136,7 @@ class Contents(NamedTuple):
     staged: Sequence[Location]
 
     def with_sidecars(self, parts: Mapping[str, Any]) -> "Contents":
-        """Further files, which hold no rows of the output."""
+        """Add files that hold no rows of the output. `parts` has the staged Part for each name."""
         entries = [{"path": path, "bytes": part.size, "sha256": part.sha256} for path, part in parts.items()]
         document = {**self.document, "sidecars": [*self.document.get("sidecars", ()), *entries]}
         return Contents(document, [*self.staged, *(part.staged for part in parts.values())])
@@ -145,14 +147,16 @@ class Destination:
 
     def __init__(self, folder: Location, marker: str, staging: Location | None = None, is_parquet: bool = True) -> None:
         self._is_parquet = is_parquet
-        self.folder, self._marker = folder, marker
+        self.folder = folder
+        self._marker = marker
         self.staging = staging or folder / f"_staging-{uuid.uuid4().hex}"
-        self._made: list[Location] = []
+        self._made: list[Location] = []  # the folders that entering made, innermost first
         self._document: Mapping[str, Any] = {}
-        self._moves: Mapping[str, Location] = {}
-        self._old: set[str] = set()
+        self._moves: Mapping[str, Location] = {}  # the staged file for each name that is still to be moved in
+        self._old: set[str] = set()  # the names to remove before that
 
     def existing(self) -> dict[str, Any] | None:
+        """Read the marker of the output that is here now, if there is one."""
         return read_marker(self.folder / self._marker)
 
     def check(self, overwrite: bool, new: Collection[str] = ()) -> None:
@@ -167,11 +171,9 @@ class Destination:
         # Readers take every Parquet file in a folder that has some, and trainers every file with one of their names.
         mixing = _parquet_folders(new) | ({""} if self._is_parquet else set())
         for name, child in _present(self.folder, new).items():
-            if name not in ours and (
-                name in new
-                or name in (MANIFEST, WORKFLOW, JOURNAL)
-                or (name.endswith(".parquet") and _folder_in(name) in mixing)
-            ):
+            is_marker = name in (MANIFEST, WORKFLOW, JOURNAL)
+            would_mix = name.endswith(".parquet") and _folder_in(name) in mixing
+            if name not in ours and (name in new or is_marker or would_mix):
                 raise OutputError(
                     f"{child} is not part of an output that gpu-etl wrote here, so it will be neither deleted nor "
                     "mixed with a new one. Move it, or choose another folder."
@@ -194,7 +196,8 @@ class Destination:
     def _prepare(self, contents: Contents) -> None:
         """Write all that the commit needs, so that on a disk it only has to rename, and cannot run out of space."""
         names = listed_files(contents.document, self.folder)
-        self._document, self._moves = contents.document, dict(zip(names, contents.staged, strict=True))
+        self._document = contents.document
+        self._moves = dict(zip(names, contents.staged, strict=True))
         self.staging.make_folder()
         self.folder.make_folder()
         old_and_new = sorted({*names, *self._owned(names)})
@@ -204,27 +207,35 @@ class Destination:
         (self.staging / "cleared").write_json(journal | {"cleared_for": self.staging.name})
 
     def can_finish(self, contents: Contents) -> bool:
-        """Whether every file of a commit that was cut short is still waiting, or already in its place."""
-        sizes, begun = Sizes(), self._has_begun(contents.document)
-        return all(
-            sizes.of(staged) == entry["bytes"] or (begun and sizes.of(self.folder / entry["path"]) == entry["bytes"])
-            for entry, staged in zip(
-                [*contents.document["files"], *contents.document.get("sidecars", ())], contents.staged, strict=True
-            )
-        )
+        """Tell whether every file of a commit that was cut short is still staged, or already in its place."""
+        sizes = Sizes()
+        has_begun = self._has_begun(contents.document)
+        entries = [*contents.document["files"], *contents.document.get("sidecars", ())]
+        for entry, staged in zip(entries, contents.staged, strict=True):
+            if sizes.of(staged) == entry["bytes"]:
+                continue
+            is_in_place = has_begun and sizes.of(self.folder / entry["path"]) == entry["bytes"]
+            if not is_in_place:
+                return False
+        return True
 
     def _has_begun(self, document: Mapping[str, Any]) -> bool:
-        """Whether the old files have gone, so that any that are here are new ones."""
+        """Tell whether this commit has removed the old files, so that any that are here are new ones."""
         journal = read_marker(self.folder / JOURNAL) or {}
         return journal.get("cleared_for") == self.staging.name or self.existing() == json.loads(json.dumps(document))
 
     def _owned(self, new: Collection[str]) -> set[str]:
+        """Name the files here that are ours to replace, by the marker and the journal."""
         journal = self.folder / JOURNAL
         if read_marker(journal) and not self.existing():  # it is exact, where a torn marker gives only a guess
             return owned_files(journal)
         return owned_files(self.folder / self._marker, new) | owned_files(journal, new)
 
     def _retract(self, guard: Guard) -> None:
+        """Put the journal in the old marker's place, so that the folder no longer looks finished.
+
+        Files that an earlier attempt at this commit has already moved in are left where they are.
+        """
         waiting = {child.name for child in self.staging.children()}
         moved = {name for name, staged in self._moves.items() if staged.name not in waiting}
         if moved and not self._has_begun(self._document):
@@ -236,6 +247,7 @@ class Destination:
         _remove(guard, self.folder / self._marker)
 
     def _move_in(self, guard: Guard) -> None:
+        """Remove the old files, note that in the journal, and move the staged files in."""
         old = [child for name, child in _present(self.folder, self._old).items() if name in self._old]
         if old:
             self.folder.sync()  # the old marker must not come back without its files
@@ -260,6 +272,7 @@ class Destination:
             folder.sync()
 
     def tidy(self) -> None:
+        """Remove the journal and all staging folders, and the folder itself if that leaves it empty."""
         (self.folder / JOURNAL).remove()
         for child in self.folder.children():
             if _STAGING.fullmatch(child.name):

@@ -34,6 +34,8 @@ _FOREIGN = {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"7z\xbc\xaf": "a 7z archive",
 
 @dataclass(frozen=True)
 class InputFile:
+    """One file of a dataset, as it was when the dataset was opened."""
+
     location: Location
     index: int  # the first half of its rows' keys
     name: str  # for messages: its path from the folder that all the dataset's files share
@@ -43,7 +45,7 @@ class InputFile:
 
     @cached_property
     def labels(self) -> list[tuple[str, str | None]]:
-        """The columns in the names of the folders between those two."""
+        """The columns in the names of the folders from `searched` down to the file, such as `day=1`, with values."""
         folders = self.location.path[len(self.searched.path) :].split("/")[:-1]
         if is_web(self.location.fs):  # a URL escapes the name, which has Hive's own escapes in it
             folders = [unquote(folder) for folder in folders]
@@ -51,15 +53,20 @@ class InputFile:
         return [(name, None if value == HIVE_NULL else value) for name, value in pairs]
 
     def head(self) -> bytes:
+        """Read the first 8 bytes, which tell the format and the compression."""
         with self.location.open() as file:
             return file.read(8)
 
     def check_unchanged(self) -> None:
+        """Raise if the file has changed or gone since it was listed."""
         if self.difference():
             raise DataError(f"{self.name} has changed or gone since the dataset was opened. Start again.")
 
     def difference(self) -> str | None:
-        """How the file differs here and now. Times go by whole seconds, since a node's copy may keep no more."""
+        """Say how the file, as this machine sees it now, differs from the listed one; or give None.
+
+        Times are compared in whole seconds, since a node's copy may keep no more.
+        """
         try:
             size, version = self.location.state(FileState(self.size, self.version))
         except (FileNotFoundError, NotADirectoryError):
@@ -73,20 +80,16 @@ class InputFile:
 def list_files(
     locations: Sequence[Location], output: Location | None = None, marker: str | None = None
 ) -> list[InputFile]:
-    """A list is taken as given, and the files of each glob or folder in natural order.
+    """List the files that these paths name, in the order given, and those of a glob or folder in natural order.
 
     A search passes over the files that gpu-etl wrote in a job's `output`. Each file needs any `marker` in its folder,
     or in one above it that was searched.
     """
     found = [match for location in locations for match in _matches(location, output)]
-    for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found) if marker else ():
-        place = folder
-        while not (place / str(marker)).exists():
-            if place == searched or not searched.holds(place):
-                raise InputNotReady(
-                    f"{folder} has no {marker}, so it may not be complete yet. Run the job again once it is."
-                )
-            place = place.parent
+    if marker:
+        for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found):
+            _require_marker(folder, searched, marker)
+    # Names leave out the folders that all the files share.
     skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found]).rfind("/") + 1
     states = at_once(Location.state, [file for file, _ in found], locations[0])
     return [
@@ -95,7 +98,19 @@ def list_files(
     ]
 
 
+def _require_marker(folder: Location, searched: Location, marker: str) -> None:
+    """Raise InputNotReady unless the marker is in this folder, or in one above it as far as `searched`."""
+    current = folder
+    while not (current / marker).exists():
+        if current == searched or not searched.holds(current):
+            raise InputNotReady(
+                f"{folder} has no {marker}, so it may not be complete yet. Run the job again once it is."
+            )
+        current = current.parent
+
+
 def refuse_changed(files: Sequence[InputFile]) -> None:
+    """Raise if any file has changed since it was listed. A job checks this before it commits."""
     states = at_once(Location.state, [file.location for file in files], files[0].location)
     for file, state in zip(files, states, strict=True):
         if state != (file.size, file.version):
@@ -103,6 +118,7 @@ def refuse_changed(files: Sequence[InputFile]) -> None:
 
 
 def refuse_reading_back(files: Sequence[InputFile], output: Location) -> None:
+    """Raise if a search that began outside the output folder has taken in a file that lies inside it."""
     output = output.real()
     for file in files:
         if output.holds(file.location.parent.real()) and not output.holds(file.searched.real()):
@@ -127,7 +143,10 @@ def _refuse_output_among_input(files: Sequence[Location], searched: Location) ->
 
 
 def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
-    fs, path, fixed = location.fs, location.path, location
+    """Expand a path, folder or glob. Gives each file with the folder where the search began, or with itself."""
+    fs = location.fs
+    path = location.path
+    fixed = location  # becomes the part of a glob before its first wildcard
     fs.invalidate_cache()
     without_query = path.partition("?")[0] if is_web(fs) else path
     if not glob.has_magic(without_query):
@@ -144,8 +163,10 @@ def _matches(location: Location, output: Location | None) -> list[tuple[Location
         for match in fs.glob(glob.escape(fixed.path) + pattern):
             if _is_hidden(pattern) or not _is_hidden(match[len(fixed.path) :]):
                 paths += _walk(replace(location, path=match))
-    if output and paths and (written := _written_in(output.real(), fixed.real())):
-        paths = [path for path in paths if replace(location, path=path).real().path not in written]
+    if output and paths:
+        written = _written_in(output.real(), fixed.real())
+        if written:
+            paths = [path for path in paths if replace(location, path=path).real().path not in written]
     if not paths:
         raise InputNotReady(f"No file matches {location}. Check the path, or run the job again once the data is there.")
     files = [replace(location, path=path) for path in sorted(set(paths), key=natural_key)]
@@ -156,7 +177,10 @@ def _matches(location: Location, output: Location | None) -> list[tuple[Location
 
 
 def _written_in(output: Location, searched: Location) -> set[str]:
-    """By the markers of the output and of its folders. A search that starts in one of those is meant for its files."""
+    """Give the paths of the files that gpu-etl wrote in the output and its folders, by their markers.
+
+    A folder in which the search starts is left out, since that search is meant for its files.
+    """
     inner = [
         output / name for name, entry in output.listing().items() if entry["type"] != "file" or entry.get("islink")
     ]
@@ -174,9 +198,11 @@ def _written_in(output: Location, searched: Location) -> set[str]:
 
 
 def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
+    """List the data files at or under a location. `is_folder` saves a request, where it is already known."""
     if not (location.is_folder() if is_folder is None else is_folder):
         return [location.path]
-    kinds, listing = {"file": False, "directory": True}, location.listing()
+    kinds = {"file": False, "directory": True}
+    listing = location.listing()
     beside = {MERLIN_SCHEMA}
     if MANIFEST in listing:  # a workflow may have been saved among its output
         beside |= {n for n, e in listing.items() if e["type"] == "directory" and read_marker(location / n / WORKFLOW)}
@@ -189,11 +215,12 @@ def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Manifests, markers and checksum files, which Spark and pandas skip too; and scratch space."""
+    """Tell whether a search skips this path: names that start with _ or ., as in Spark, and scratch space."""
     return any(part.startswith(("_", ".")) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
 
 
 def format_of(file: InputFile) -> str:
+    """Tell a file's format from its first bytes: "parquet", "arrow", "orc" or "text"."""
     head = file.head()
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
@@ -201,4 +228,7 @@ def format_of(file: InputFile) -> str:
     is_binary = any(byte < 32 and byte not in b"\t\r\n" for byte in head) or not head.isascii()  # so it is no header
     magics = {b"PAR1": "parquet", b"ARROW1": "arrow", ARROW_STREAM: "arrow", b"ORC": "orc"}
     kind = next((kind for magic, kind in magics.items() if head.startswith(magic)), "text")
-    return kind if is_binary or (kind == "orc" and b"ORC" in file.location.read(max(3, file.size - 4))) else "text"
+    if is_binary:
+        return kind
+    is_orc = kind == "orc" and b"ORC" in file.location.read(max(3, file.size - 4))  # it ends with its name too
+    return kind if is_orc else "text"

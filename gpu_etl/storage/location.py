@@ -27,10 +27,13 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 # What a remote file buffers. The libraries' own default is 50 MB, even for a read of eight bytes.
-SEEKING_BYTES, STREAMING_BYTES, _UPLOAD_BYTES = 1 << 16, 1 << 23, 1 << 25
+SEEKING_BYTES = 1 << 16
+STREAMING_BYTES = 1 << 23
+_UPLOAD_BYTES = 1 << 25
 REQUESTS_AT_ONCE = 16
 RETRY_SECONDS = 0.1, 0.3, 1.0, 3.0  # the pause before each further try of a request
-COPY_SECONDS, SLOWEST_COPY = 30.0, 1_000_000  # how long a store may take over a copy, and bytes a second beyond that
+COPY_SECONDS = 30.0  # how long a store may take over a copy of any size
+SLOWEST_COPY = 1_000_000  # in bytes a second, which gives a large copy more time
 CLAIM_SECONDS = 10.0  # after which a claim to a name was left by a process that died
 DRAFT = re.compile(r"\.[0-9a-f]{32}\.(tmp|claim)")  # a file on its way to its name
 _CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EROFS, errno.EBADF  # as some mounts answer
@@ -39,13 +42,14 @@ _CLIENT_LIBRARIES = "botocore.", "aiobotocore.", "aiohttp.", "azure.", "gcsfs." 
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is absolute, so it means the same on every worker."""
+    """A path on an fsspec file system. It is absolute, so it means the same on every worker."""
 
     fs: Any = field(repr=False)  # holds any credentials
     path: str
 
     @classmethod
     def of(cls, url: object, storage_options: Mapping[str, Any] | None = None) -> "Location":
+        """Make a location from a local path or a URL."""
         if isinstance(url, Location):
             return url
         if not isinstance(url, str | os.PathLike) or not str(url):
@@ -60,6 +64,7 @@ class Location:
 
     @property
     def _is_object(self) -> bool:
+        """Whether the store has no real folders and no rename, as S3 has not."""
         return not has_folders(self.fs)
 
     @property
@@ -95,13 +100,15 @@ class Location:
         return f"Location({str(self)!r})"
 
     def holds(self, other: "Location") -> bool:
-        """Whether `other` is this, or lies under it. Links are not followed."""
+        """Tell whether `other` is this, or lies under it. Links are not followed."""
         return self.fs.protocol == other.fs.protocol and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
 
     def real(self) -> "Location":
+        """Resolve any links in a local path."""
         return Location.of(os.path.realpath(self.path)) if self.is_local else self
 
     def open(self, mode: str = "rb", ahead: int = SEEKING_BYTES) -> Any:
+        """Open the file. `ahead` is how many bytes a remote file fetches at a time when it is read."""
         if self.is_local:
             return open(self.path, mode)
         return self.fs.open(self.path, mode, block_size=ahead if mode == "rb" else _UPLOAD_BYTES)
@@ -134,6 +141,7 @@ class Location:
             raise
 
     def _draft(self, suffix: str = "tmp") -> "Location":
+        """Give a fresh, hidden name in the same folder."""
         return self.parent / f".{uuid.uuid4().hex}.{suffix}"
 
     def sync(self) -> None:
@@ -209,6 +217,7 @@ class Location:
         return self.fs.isdir(self.path)
 
     def size(self) -> int | None:
+        """Give the file's size in bytes, or None if it is not there."""
         try:
             return self.fs.size(self.path)
         except (FileNotFoundError, NotADirectoryError):
@@ -226,7 +235,7 @@ class Location:
         return FileState(details["size"] or 0, version_in(details))
 
     def listing(self) -> dict[str, dict[str, Any]]:
-        """fsspec's details of what this folder holds, by name, from one request."""
+        """List this folder in one request: fsspec's details of each entry, by name. A missing folder is empty."""
         self.fs.invalidate_cache(self.path)
         try:
             found = {entry["name"].rstrip("/"): entry for entry in self.fs.ls(self.path, detail=True)}
@@ -236,6 +245,7 @@ class Location:
         return {posixpath.basename(path): found[path] for path in sorted(found) if path != self.path}
 
     def children(self) -> list["Location"]:
+        """List what is in this folder, in the order of the names. A missing folder is empty."""
         if self.is_local:
             with suppress(FileNotFoundError, NotADirectoryError):
                 return [self / name for name in sorted(os.listdir(self.path))]
@@ -247,11 +257,13 @@ class Location:
             self.fs.makedirs(self.path, exist_ok=True)
 
     def copy_to(self, target: "Location") -> None:
+        """Copy the file through this process, so that the target may be on another store."""
         with self.open(ahead=STREAMING_BYTES) as source, target.open("wb") as copy:
             shutil.copyfileobj(source, copy, STREAMING_BYTES)
         target.sync()
 
     def move_to(self, target: "Location") -> None:
+        """Move the file within its store, replacing the target: by a rename where there is one, and else by a copy."""
         if self._is_object:
             self._copy_object(target)
             self.remove()
@@ -263,7 +275,8 @@ class Location:
             except OSError as error:
                 if error.errno != errno.EXDEV:  # the target's folder is a link to another disk
                     raise
-                self.copy_to(draft := target.parent / f".{target.name}.tmp")
+                draft = target.parent / f".{target.name}.tmp"
+                self.copy_to(draft)
                 draft.move_to(target)
                 target.parent.sync()
                 self.remove()
@@ -280,6 +293,7 @@ class Location:
             time.sleep(0.2)
 
     def sha256(self) -> str:
+        """Read the whole file, and give its SHA-256 in hex."""
         checksum = hashlib.sha256()
         with self.open(ahead=STREAMING_BYTES) as file:
             while data := file.read(1 << 22):
@@ -331,25 +345,28 @@ class Location:
 
 
 def _laid_out(value: object, depth: int = 0) -> str:
-    """A line for each key, and for each column or file under one. Python's own indenting is ten times as slow."""
+    """Format JSON with a line for each key, and for each entry under one. Python's indenting is ten times as slow."""
     if depth == 2 or not value or not isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     if isinstance(value, list):
-        ends, lines = "[]", [_laid_out(item, depth + 1) for item in value]
+        ends = "[]"
+        lines = [_laid_out(item, depth + 1) for item in value]
     else:
-        ends, lines = "{}", [f"{_laid_out(str(key))}: {_laid_out(item, depth + 1)}" for key, item in value.items()]
+        ends = "{}"
+        lines = [f"{_laid_out(str(key))}: {_laid_out(item, depth + 1)}" for key, item in value.items()]
     margin = "\n" + " " * depth
     return ends[0] + ",".join(f"{margin} {line}" for line in lines) + margin + ends[1]
 
 
 class Sizes:
-    """The sizes of files that are not changing: a request for each of the first few, and then one for each folder."""
+    """A cache of file sizes. It makes a request for each of the first 100 files, and then lists whole folders."""
 
     def __init__(self) -> None:
         self._known: dict[str, int | None] = {}
         self._listed: set[str] = set()
 
     def of(self, file: Location) -> int | None:
+        """Give a file's size, or None if it is not there. The file must not be changing."""
         if file.path not in self._known and len(self._known) >= 100 and file.parent.path not in self._listed:
             self._listed.add(file.parent.path)
             self._known |= {(file.parent / name).path: entry["size"] for name, entry in file.parent.listing().items()}
@@ -359,7 +376,7 @@ class Sizes:
 
 
 def at_once(request: Callable[[T], U], items: Iterable[T], where: Location) -> list[U]:
-    """Small requests to one storage. A remote one spends most of its time waiting, so several run together."""
+    """Map a small request over items, in order. If `where` is remote, several run together to hide the waiting."""
     if where.is_local:
         return [request(item) for item in items]
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
@@ -390,7 +407,7 @@ def unless_refused() -> Iterator[None]:
 
 @contextmanager
 def storage_errors() -> Iterator[None]:
-    """A full disk, a missing file or a refused permission is the user's to fix, not a crash."""
+    """Turn a storage failure, such as a full disk or a refused permission, into an error for the user to fix."""
     try:
         yield
     except OSError as error:
@@ -400,17 +417,14 @@ def storage_errors() -> Iterator[None]:
                 f"No space left on the disk{place}. Any earlier output is as it was.\n"
                 "Free some space, or put the output or work_dir on a larger disk, and run the job again."
             ) from error
-        advice = (
-            " Check the credentials, and what they allow."
-            if isinstance(error, PermissionError) and not error.errno
-            else ""
-        )
+        is_refused_by_store = isinstance(error, PermissionError) and not error.errno
+        advice = " Check the credentials, and what they allow." if is_refused_by_store else ""
         raise DataError(f"Storage failed: {str(error.strerror or error).rstrip('.')}{place}.{advice}") from error
     except Exception as error:
-        if isinstance(error, TypeError) and (
-            option := re.search(r"Session\.__init__.* keyword argument (.*)", str(error))
-        ):
-            raise WorkflowError(f"storage_options: s3fs has no option {option[1]}.") from None
+        if isinstance(error, TypeError):
+            option = re.search(r"Session\.__init__.* keyword argument (.*)", str(error))
+            if option:
+                raise WorkflowError(f"storage_options: s3fs has no option {option[1]}.") from None
         if not type(error).__module__.startswith(_CLIENT_LIBRARIES):
             raise
         raise DataError(f"Storage failed: {str(error).rstrip('.')}. Check the endpoint and the credentials.") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import Schema, schema_from_json, schema_to_json
@@ -21,11 +21,20 @@ EXPORT_FORMAT = "gpu-etl export"
 EXPORT_VERSION = 1
 
 
+class Manifest(NamedTuple):
+    """A manifest that has been read: its JSON, and the schema in it."""
+
+    document: dict[str, Any]
+    schema: Schema
+
+
 def header(kind: str, version: int) -> dict[str, Any]:
+    """Give the keys with which each of our JSON documents begins."""
     return {"format": kind, "format_version": version, "written_by": f"gpu-etl {__version__}"}
 
 
 def build_manifest(schema: Schema, parts: Sequence[Part], details: Mapping[str, Any]) -> dict[str, Any]:
+    """Make the manifest of these parts, which also gives each its final name. `details` are further keys."""
     digits = max(5, len(str(len(parts) - 1)))  # so that the names also sort as text
     return {
         **header(FORMAT, FORMAT_VERSION),
@@ -38,7 +47,7 @@ def build_manifest(schema: Schema, parts: Sequence[Part], details: Mapping[str, 
 
 
 def read_document(file: Location, kind: str, newest: int) -> dict[str, Any]:
-    """A manifest or a saved workflow, in a format version that this release knows."""
+    """Read a JSON document of this `kind`, and refuse it if its format version is above `newest`."""
     document = file.read_json()
     if not isinstance(document, dict) or document.get("format") != kind:
         raise DataError(f"{file} is not a {kind}.")
@@ -61,19 +70,20 @@ def damage_in(file: Location) -> Iterator[None]:
         raise DataError(f"{file} is damaged ({type(error).__name__}: {error}). Restore it from a copy.") from error
 
 
-def read_manifest(folder: Location) -> tuple[dict[str, Any], Schema]:
+def read_manifest(folder: Location) -> Manifest:
+    """Read the manifest of a folder of Parquet parts."""
     document = read_document(folder / MANIFEST, FORMAT, FORMAT_VERSION)
     with damage_in(folder / MANIFEST):
-        return document, schema_from_json(document["schema"])
+        return Manifest(document, schema_from_json(document["schema"]))
 
 
-def read_export(folder: Location) -> tuple[dict[str, Any], Schema] | None:
-    """The manifest of a trainer's format, if the folder has one."""
+def read_export(folder: Location) -> Manifest | None:
+    """Read the manifest of a folder in a trainer's format, or give None if the folder is not one."""
     if (read_marker(folder / MANIFEST) or {}).get("format") != EXPORT_FORMAT:
         return None
     document = read_document(folder / MANIFEST, EXPORT_FORMAT, EXPORT_VERSION)
     with damage_in(folder / MANIFEST):
-        return document, schema_from_json(document["schema"])
+        return Manifest(document, schema_from_json(document["schema"]))
 
 
 def _has_manifest(folder: Location) -> bool:
@@ -82,22 +92,26 @@ def _has_manifest(folder: Location) -> bool:
     return False
 
 
-def _export_above(folder: Location) -> tuple[dict[str, Any], Schema] | None:
+def _export_above(folder: Location) -> Manifest | None:
+    """Read the manifest of the export that this folder is a split of, if there is one and it may be read."""
     with unless_refused():  # the reader may have been given this folder alone
         return read_export(folder.parent)
     return None
 
 
 def schema_beside(files: Sequence["InputFile"]) -> Schema:
-    """The tags and table sizes of files that all belong to one of our outputs."""
+    """Give the schema, with tags and table sizes, of the output that lists all these files; or an empty one."""
     folder = files[0].location.parent
     if any(file.location.parent != folder for file in files):
         return Schema()
+    manifest = None
+    prefix = ""
     if _has_manifest(folder):
-        (document, schema), prefix = read_manifest(folder), ""
-    elif folder.name in ("train", "val", "valid", "test") and (found := _export_above(folder)):
-        (document, schema), prefix = found, f"{folder.name}/"
-    else:
+        manifest = read_manifest(folder)
+    elif folder.name in ("train", "val", "valid", "test"):
+        manifest = _export_above(folder)
+        prefix = f"{folder.name}/"
+    if manifest is None:
         return Schema()
-    listed = set(listed_files(document, folder))
-    return schema if all(prefix + file.location.name in listed for file in files) else Schema()
+    listed = set(listed_files(manifest.document, folder))
+    return manifest.schema if all(prefix + file.location.name in listed for file in files) else Schema()

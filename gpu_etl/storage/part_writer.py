@@ -16,18 +16,25 @@ from gpu_etl.storage.location import Location
 
 @dataclass(frozen=True)
 class Part:
+    """A finished file that waits in a staging folder to be committed."""
+
     staged: Location
     size: int
     sha256: str
     digest: Digest
 
     def to_json(self, name: str) -> dict[str, Any]:
+        """Give its entry in a manifest, under its final name."""
         return {"path": name, "rows": self.digest.rows, "bytes": self.size, "sha256": self.sha256}
 
 
 class _ChecksummedFile(io.RawIOBase):
+    """A file that counts and hashes the bytes as they are written."""
+
     def __init__(self, file: Any) -> None:
-        self._file, self.sha256, self.size = file, hashlib.sha256(), 0
+        self._file = file
+        self.sha256 = hashlib.sha256()
+        self.size = 0
 
     def writable(self) -> bool:
         return True
@@ -43,13 +50,17 @@ class _ChecksummedFile(io.RawIOBase):
 
 
 def staged_name() -> str:
-    """A fresh one, so that a task that is run twice never writes where its twin does."""
+    """Give a fresh file name, so that a task that is run twice never writes where its twin does."""
     return f"{uuid.uuid4().hex}.tmp"
 
 
 class PartWriter:
+    """Writes one Parquet file in a staging folder. As a context manager, it removes the file unless finished."""
+
     def __init__(self, engine: Engine, staging: Location, schema: Schema) -> None:
-        self._engine, self._schema, self._digest = engine, schema, Digest()
+        self._engine = engine
+        self._schema = schema
+        self._digest = Digest()
         self._location = staging / staged_name()
         self._file = self._location.open("wb")
         self._finished = False
@@ -61,12 +72,13 @@ class PartWriter:
         return self._digest.rows
 
     def write(self, frame: Frame, digest: Digest | None = None) -> None:
+        """Append a frame's rows. A caller that already has their digest passes it, to save computing it again."""
         digest = digest or self._engine.digest(frame, self._schema)
         self._writer.write(frame)
         self._digest += digest  # last, so that a write that failed to allocate can be tried again
 
     def finish(self) -> Part:
-        """Close the file and sync it, so that no record or manifest can name a part that a power cut would take."""
+        """Close the file and sync it, so that no checkpoint or manifest can name a part that a power cut would take."""
         self._close()
         self._location.sync()
         self._finished = True
@@ -92,11 +104,12 @@ class PartWriter:
 
 
 def write_file(staging: Location, write: Callable[[BinaryIO], None]) -> Part:
-    """Any other kind of file."""
+    """Stage a file of any other kind, whose bytes come from `write`. Its Part has an empty digest."""
     location = staging / staged_name()
     try:
         with location.open("wb") as file:
-            write(sink := _ChecksummedFile(file))  # type: ignore[arg-type]
+            sink = _ChecksummedFile(file)
+            write(sink)  # type: ignore[arg-type]
         location.sync()
     except BaseException:
         location.remove()

@@ -20,11 +20,11 @@ class Scratch:
     def __init__(self, folder: Location, private: Location | None = None, keeper: object = None) -> None:
         self.folder = folder
         self._private = private  # this folder or one above it, which is to be closed to other users
-        self._keeper = keeper
+        self._keeper = keeper  # the Scratch that this is a part of, which must outlive it
 
     @classmethod
     def temporary(cls, root: Location | None) -> "Scratch":
-        """It is removed when this process lets go of it, and of all its parts."""
+        """Make scratch space under `root`, which is removed once this process lets go of it and of all its parts."""
         folder = (root or Location.of(tempfile.gettempdir())) / f"gpu-etl-{uuid.uuid4().hex}"
         # The machine's temporary folder is open to all its users, and scratch files hold the data.
         scratch = cls(folder, None if root else folder)
@@ -32,19 +32,22 @@ class Scratch:
         return scratch
 
     def part(self, name: str) -> "Scratch":
+        """Give a subfolder as scratch space that can be cleared by itself."""
         return Scratch(self.folder / name, self._private, self)
 
     def made(self) -> Location:
+        """Make the folder if it is not there yet, and return it."""
         if self._private:
             os.makedirs(self._private.path, 0o700, exist_ok=True)
         self.folder.make_folder()
         return self.folder
 
     def new_file(self, kind: str) -> Location:
-        """A fresh name each time, so that a task that is run twice never writes where its twin does."""
+        """Give a fresh file name, so that a task that is run twice never writes where its twin does."""
         return self.made() / f"{kind}-{uuid.uuid4().hex}"
 
     def clear(self) -> None:
+        """Remove the folder and all in it, as far as that is possible."""
         with suppress(DataError, RuntimeError), storage_errors():  # at exit, no thread can be started
             self.folder.remove(recursive=True)
 

@@ -91,6 +91,7 @@ def has_folders(fs: Any) -> bool:
 
 
 def _implements(fs: Any, method: str) -> bool:
+    """Tell whether a file system overrides fsspec's default for this method."""
     return getattr(type(fs), method, None) is not getattr(AbstractFileSystem, method, None)
 
 

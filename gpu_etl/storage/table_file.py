@@ -25,7 +25,7 @@ WHOLE_BYTES = 64_000_000  # a larger file is streamed twice: for its checksum, a
 
 @dataclass(frozen=True)
 class TableFile:
-    """Its checksum is checked whenever it is read: other ids in its place would go unnoticed."""
+    """A Chunk in a Parquet file. Each read verifies its checksum, since other ids would go unnoticed."""
 
     location: Location
     rows: int
@@ -40,7 +40,7 @@ class TableFile:
                 yield {name: normalize(batch[name]) for name in batch.column_names}
 
     def measured(self) -> "TableFile":
-        """With `text_bytes`, which a saved workflow does not list."""
+        """Fill in `text_bytes` from the file's footer, since a saved workflow does not list it."""
         with self._opened() as parquet:
             metadata = parquet.metadata
         values = [metadata.row_group(n).column(0) for n in range(metadata.num_row_groups)]
@@ -53,8 +53,10 @@ class TableFile:
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
+        """Verify the file's checksum, and open it."""
         data = self.location.read() if self.size <= WHOLE_BYTES else None
-        if self.sha256 != (self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()):
+        checksum = self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()
+        if checksum != self.sha256:
             raise DataError(
                 f"{self.location} is not the file that was saved: its checksum differs. Restore it from a copy."
             )
@@ -63,6 +65,7 @@ class TableFile:
 
 
 def held_chunk(frame: Frame) -> HeldChunk:
+    """Move a frame to the host, and make it a chunk of a table."""
     frame = moved(frame, host_engine())
     is_text = "value" in frame and column_schema("", frame["value"].type).dtype == "string"
     return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
@@ -79,9 +82,13 @@ def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
 
 
 def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
-    """A file is copied as it is, so that saving a workflow over its own folder leaves it readable."""
+    """Write a chunk into a folder, under a staged name.
+
+    A chunk that is already a file is copied as it is, so that saving a workflow over its own folder leaves it readable.
+    """
     if isinstance(chunk, TableFile):
-        chunk.location.copy_to(copy := folder / staged_name())
+        copy = folder / staged_name()
+        chunk.location.copy_to(copy)
         return replace(chunk, location=copy).measured()
     frames = list(chunk.frames(BATCH_ROWS))
     schema = Schema(_described(name, [frame[name] for frame in frames]) for name in frames[0])

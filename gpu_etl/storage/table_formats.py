@@ -13,6 +13,8 @@ from gpu_etl.storage.location import Location, at_once, unless_refused
 
 
 class _TableFormat(NamedTuple):
+    """How to recognise one kind of table, and what to read it with instead."""
+
     title: str
     log_folder: str  # in the table's root
     log_file: str | None  # a pattern for a file in it, where the folder's name is not enough
@@ -70,6 +72,7 @@ def _files_under_each_folder(files: Sequence[Location]) -> dict[Location, list[s
 
 
 def _is_root(folder: Location, table_format: _TableFormat) -> bool:
+    """Tell whether a folder has this format's log in it."""
     log = folder / table_format.log_folder
     with unless_refused():  # the reader may have been given only a folder below this one
         if not log.is_folder():

@@ -112,6 +112,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
         return await self._kind(path) == "directory"
 
     async def _kind(self, url: str) -> str | None:
+        """Give "file" or "directory", or None if the server has nothing at this URL."""
         try:
             return (await self._info(url))["type"]
         except (FileNotFoundError, aiohttp.ClientResponseError):  # servers refuse unknown paths in many ways
@@ -127,7 +128,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
 
     @cached_property
     def _folder(self) -> tempfile.TemporaryDirectory[str]:
-        """It is closed to other users, and removed when the process ends."""
+        """The folder for downloads. It is closed to other users, and removed when the process ends."""
         return tempfile.TemporaryDirectory(prefix="gpu-etl-downloads-")
 
     async def _download(self, url: str, outdated: _Download | None) -> _Download:
@@ -141,6 +142,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             return download
 
     async def _fetch(self, url: str, path: Path) -> _Download:
+        """Download a file to this path, taking its checksum on the way."""
         session = await self.set_session()
         checksum = hashlib.sha256()
         # By default aiohttp ends any request after five minutes, however well it is going.
@@ -157,6 +159,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
         return _Download(path, FileState(path.stat().st_size, checksum.hexdigest()), validator)
 
     def _discard(self, url: str) -> None:
+        """Remove the local copy of a file, if there is one."""
         if download := self._downloads.pop(url, None):
             download.path.unlink(missing_ok=True)
 
