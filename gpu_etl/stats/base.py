@@ -1,4 +1,4 @@
-"""What every statistic is made of."""
+"""The interface of a statistic: tasks accumulate partial results, which are merged and then finished."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,15 +16,18 @@ Totals = dict[str, int | Fraction]
 
 @dataclass(frozen=True)
 class Fitted:
+    """The result of a statistic: its exact totals, and a table if it has a row for each key."""
+
     totals: Totals
     table: Table | None = None
 
 
 class Place(NamedTuple):
-    """Of a batch. Rows in files, and `position`, are known only to a statistic that `needs_rows`."""
+    """Where a batch lies in the input. It is filled in only for a statistic that `needs_rows`."""
 
-    runs: Sequence[tuple[int, int, int]] = ((0, 0, 0),)  # where each starts in the batch, its file, and its row there
-    position: int = 0  # among all the rows
+    # For each run of consecutive rows: its offset in the batch, its file, and its first row in that file.
+    runs: Sequence[tuple[int, int, int]] = ((0, 0, 0),)
+    position: int = 0  # of the batch's first row, among all the rows
 
 
 class Accumulator(Protocol):
@@ -33,38 +36,42 @@ class Accumulator(Protocol):
     totals: Totals
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The memory that it holds, which `flush` frees."""
 
     def add(self, column: Column, place: Place) -> None:
-        """If it fails to allocate, it has changed nothing."""
+        """Add one batch. If that fails to allocate, it has changed nothing, and can be tried again."""
 
     def flush(self) -> Sequence[Frame]:
         """Hand over the keyed rows gathered so far."""
 
 
 def together(engine: Engine, *columns: Column) -> tuple[Column, ...]:
-    """For an accumulator that takes several columns as they are, coded or not."""
+    """Pass columns on unchanged, dictionary-encoded or not: the `joint` of an accumulator that takes several."""
     return columns
 
 
 @dataclass(frozen=True)
 class Statistic(ABC):
-    """A statistic of the values of one or more columns: of them all alike, unless it has a `joint` computation."""
+    """A statistic of one or more columns.
+
+    The values of all its columns are pooled, unless it has a `joint` computation that combines them row by row.
+    """
 
     kind: ClassVar[str]  # its name in a saved workflow
-    needs_rows: ClassVar[bool] = False
-    takes_dictionaries: ClassVar[bool] = False
+    needs_rows: ClassVar[bool] = False  # whether its accumulator must know where each batch lies
+    takes_dictionaries: ClassVar[bool] = False  # whether its accumulator takes dictionary-encoded strings
 
     columns: tuple[str, ...]
     dtype: str
 
     def steps(self, column: str) -> list[Step]:
-        """What a column goes through before it is counted."""
+        """Give the steps that a column goes through before it is accumulated."""
         return []
 
     @property
     def joint(self) -> Compute | None:
-        """From all the columns to the one thing that the accumulator takes."""
+        """The function from all the columns to the one thing that the accumulator takes, if there is one."""
         return None
 
     @property
@@ -73,18 +80,19 @@ class Statistic(ABC):
         return None
 
     def continuing(self, earlier: Fitted) -> Self | None:
-        """The statistic that adds new data to an earlier result, or None if none can."""
+        """Give the statistic that adds new data to an earlier result, or None if that cannot be done."""
         return self
 
     def concluded(self, gathered: Fitted) -> Fitted:
-        """What is kept."""
+        """Turn the merged result of a pass into what the workflow keeps."""
         return gathered
 
     @abstractmethod
-    def accumulator(self, engine: Engine) -> Accumulator: ...
+    def accumulator(self, engine: Engine) -> Accumulator:
+        """Make an empty accumulator for one task."""
 
     def merge(self, a: Totals, b: Totals) -> Totals:
-        """Must be exactly associative and commutative."""
+        """Merge two partial totals, by default by adding them. It must be exactly associative and commutative."""
         return {name: a.get(name, 0) + b.get(name, 0) for name in a | b}
 
 
@@ -96,16 +104,16 @@ class KeyedStatistic(Statistic):
     sort_keys: ClassVar[tuple[SortKey, ...]]  # the table's order, in which no two rows tie
 
     def as_partial(self, earlier: Frame) -> Frame:
-        """Host rows of the table that it continues."""
+        """Turn host rows of the earlier table into partial rows, to be merged with those of the new data."""
         return earlier
 
     @abstractmethod
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
-        """Partial rows as one partial frame, with about a row for each value."""
+        """Combine partial frames into one, with about a row for each value."""
 
     @abstractmethod
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
-        """From all the partial rows of one shard, those that may reach the table, in its order."""
+        """Merge all the partial rows of one shard. Gives those that may reach the table, in its order, and totals."""
 
     def order(self, engine: Engine, merged: Frame) -> Column:
         """Give the row numbers in the table's order."""
@@ -113,9 +121,9 @@ class KeyedStatistic(Statistic):
 
     @property
     def most_rows(self) -> int | None:
-        """Where the table is cut off."""
+        """The most rows that the table keeps, or None if it keeps all."""
         return None
 
     @abstractmethod
     def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
-        """A run of the table, from merged rows that are in its order."""
+        """Make the table's rows from `first_row` on, from merged rows that are in its order."""

@@ -35,6 +35,7 @@ class Content(Statistic):
 
     @classmethod
     def of(cls, columns: Sequence[ColumnSchema]) -> "Content":
+        """Make the statistic that digests these columns."""
         return cls(tuple(column.name for column in columns), "", tuple(columns))
 
     def as_fitted(self, fitted_dtype: Callable[[str], str]) -> Self:
@@ -63,7 +64,7 @@ class Content(Statistic):
 
 @dataclass(frozen=True)
 class OrderedContent(Content):
-    """It also has `order n`."""
+    """A Content whose totals also have `order n`, a digest that depends on the order of the file's rows."""
 
     needs_rows = True
 
@@ -97,25 +98,28 @@ class DigestAccumulator:
     nbytes = 0
 
     def __init__(self, engine: Engine, statistic: Content) -> None:
-        self.engine, self._statistic = engine, statistic
+        self.engine = engine
+        self._statistic = statistic
         self.totals: Totals = {}
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
         statistic = self._statistic
         frame = dict(zip(statistic.columns, columns, strict=True))
-        for column in (column for column in statistic.schemas if column.name in statistic.widened):
-            frame[column.name] = OnHost("digests", partial(squeezed_into, column.dtype))(
-                self.engine, frame[column.name]
-            )
+        for column in statistic.schemas:
+            if column.name in statistic.widened:
+                narrow = OnHost("digests", partial(squeezed_into, column.dtype))
+                frame[column.name] = narrow(self.engine, frame[column.name])
         self.add_hashes(self.engine.row_hashes(frame, Schema(statistic.schemas)), place)
 
     def add_hashes(self, hashes: Integers, place: Place) -> None:
+        """Add a batch's row hashes to the totals of the digests that they belong to."""
         statistic = self._statistic
         runs = statistic.cut_runs(place.runs, len(hashes))
         digests = self.engine.digests_of_hashes(hashes, [*(run.start for run in runs), len(hashes)])
         for run, found in zip(runs, digests, strict=True):
             figures = {"rows": found.rows, "fingerprint": found.unordered}
-            figures |= {"order": (Digest(run.row) + found).ordered} if statistic.needs_rows else {}
+            if statistic.needs_rows:
+                figures["order"] = (Digest(run.row) + found).ordered
             for figure, number in figures.items():
                 name = f"{figure} {run.label}"
                 self.totals[name] = self.totals.get(name, 0) + number
@@ -125,29 +129,53 @@ class DigestAccumulator:
 
 
 def files_of(totals: Totals) -> dict[int, Digest]:
-    """Those that have rows, in order."""
+    """Give the digest of each file that has rows, by its number and in order, from the totals of a Content."""
     numbers = sorted(int(name.split()[1]) for name in totals if name.startswith("rows "))
     figures = "rows", "fingerprint", "order"
     return {n: Digest(*(int(totals.get(f"{figure} {n}", 0)) for figure in figures)) for n in numbers}
 
 
-def find_among(known: Totals, given: Totals) -> tuple[dict[int, int], bool]:
-    """For each given file whose rows are known, how many known rows come before them.
+class FoundRows(NamedTuple):
+    """Which given files hold known rows."""
+
+    first_rows: dict[int, int]  # for each such file, how many known rows come before its own
+    is_reordered: bool  # whether any of them has its rows in another order
+
+
+class _Match(NamedTuple):
+    """A run of known files with the wanted rows. The least match is the first in the same order, if any is."""
+
+    is_reordered: bool
+    first_row: int
+
+
+def find_among(known: Totals, given: Totals) -> FoundRows:
+    """Find the given files' rows among the known ones. Both arguments are the totals of a Content.
 
     Rows are known if they are those of a run of known files: the rows of all given files together, or else of one.
-    Also whether any that were found are in another order.
     """
-    starts = list(accumulate(files_of(known).values(), initial=Digest()))
-    ends, files = {start.rows: start for start in starts}, files_of(given)
+    # The digest of all known rows up to each boundary between files.
+    prefixes = list(accumulate(files_of(known).values(), initial=Digest()))
+    prefix_by_rows = {prefix.rows: prefix for prefix in prefixes}
+    files = files_of(given)
 
-    def before(digest: Digest) -> tuple[int, bool] | None:
-        runs = ((start, start + digest, ends.get(start.rows + digest.rows)) for start in starts)
-        same = [(end != wanted, start.rows) for start, wanted, end in runs if end and end.unordered == wanted.unordered]
-        return (min(same)[1], min(same)[0]) if same else None
+    def find(digest: Digest) -> _Match | None:
+        matches = []
+        for start in prefixes:
+            wanted = start + digest
+            end = prefix_by_rows.get(start.rows + digest.rows)
+            if end and end.unordered == wanted.unordered:
+                matches.append(_Match(end != wanted, start.rows))
+        return min(matches, default=None)
 
-    whole = before(sum(files.values(), Digest())) if files else None
-    apart = {} if whole and not whole[1] else {n: found for n, digest in files.items() if (found := before(digest))}
+    whole = find(sum(files.values(), Digest())) if files else None
+    apart: dict[int, _Match] = {}
+    if whole is None or whole.is_reordered:
+        for number, digest in files.items():
+            if match := find(digest):
+                apart[number] = match
     if whole and len(apart) < len(files):
-        firsts = accumulate((digest.rows for digest in files.values()), initial=whole[0])
-        return dict(zip(files, firsts, strict=False)), whole[1]
-    return {number: rows for number, (rows, _) in apart.items()}, any(moved for _, moved in apart.values())
+        firsts = accumulate((digest.rows for digest in files.values()), initial=whole.first_row)
+        return FoundRows(dict(zip(files, firsts, strict=False)), whole.is_reordered)
+    first_rows = {number: match.first_row for number, match in apart.items()}
+    return FoundRows(first_rows, any(match.is_reordered for match in apart.values()))

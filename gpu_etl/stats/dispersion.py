@@ -36,6 +36,7 @@ class _Dispersion(NamedTuple):
     standard_error: float
 
     def suits_a_sample(self, expected: float) -> bool:
+        """Tell whether the ratio is clearly below that of fresh rows, and not far below a sample's `expected` one."""
         shortfall = max(LEAST_SHORTFALL, STANDARD_ERRORS * self.standard_error)
         return _TOO_CLOSE * expected <= self.ratio <= 1 - shortfall
 

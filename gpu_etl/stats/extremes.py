@@ -13,7 +13,7 @@ from gpu_etl.stats.base import Place, Statistic, Totals
 
 @dataclass(frozen=True)
 class Extremes(Statistic):
-    """It has `min` and `max` once it has seen a value."""
+    """The lowest and the highest value. The totals have `min` and `max` once a value has been seen."""
 
     kind = "extremes"
 
@@ -30,11 +30,14 @@ class Extremes(Statistic):
         return super().merge(a, b) | ({"min": min(ends), "max": max(ends)} if ends else {})
 
     def of(self, engine: Engine, column: Column) -> tuple[Sequence[int | Fraction], tuple[int, int]]:
+        """Measure one batch. Gives its lowest and highest value, if it has any, and its counts of values and nulls."""
         return portable.extremes(engine, column, self.dtype), engine.count_nulls(column)
 
 
 @dataclass(frozen=True)
 class Lengths(Extremes):
+    """The lowest and the highest length of a column's lists."""
+
     kind = "lengths"
 
     def steps(self, column: str) -> list[Step]:
@@ -46,10 +49,13 @@ class Lengths(Extremes):
 
 
 class _Range:
+    """The accumulator of Extremes and Lengths."""
+
     nbytes = 0
 
     def __init__(self, engine: Engine, statistic: Extremes) -> None:
-        self._engine, self._statistic = engine, statistic
+        self._engine = engine
+        self._statistic = statistic
         self.totals: Totals = {"values": 0, "nulls": 0}
 
     def add(self, column: Column, place: Place) -> None:

@@ -1,4 +1,4 @@
-"""For each key: its rows, and exact sums and extremes of some columns. The rows may be dealt into folds."""
+"""Group statistics: each key's row count, and exact sums and extremes of some columns, optionally by fold."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ _WORKING_FACTOR = 8  # exact figures are worked out in Python's integers
 
 @dataclass(frozen=True)
 class KeyedSums(KeyedStatistic):
-    """The first `keys` of its columns make the key, and null is a key like any other."""
+    """Counts and sums by key. The first `keys` columns make the key, and null is a key like any other."""
 
     kind = "sums"
     on_host = True
@@ -44,7 +44,7 @@ class KeyedSums(KeyedStatistic):
     on_nonfinite: Literal["error", "null"]
     folds: int = 1
     seed: int | None = None
-    first_position: int = 0
+    first_position: int = 0  # the rows of earlier fits, which the folds of new rows count on from
 
     @property
     def needs_rows(self) -> bool:  # type: ignore[override]
@@ -64,8 +64,8 @@ class KeyedSums(KeyedStatistic):
         return _Sums(self)
 
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
-        """One frame has few rows to lose, and is combined when it is merged."""
-        return keyed_sums.combined(frames) if frames[1:] else frames[0]
+        """Combine partial sums. A lone frame is left as it is: it has few rows to lose, and is combined when merged."""
+        return keyed_sums.combined(frames) if len(frames) > 1 else frames[0]
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = keyed_sums.combined(frames)
@@ -80,33 +80,42 @@ def _to_host(engine: Engine, *columns: Column) -> list[Column]:
 
 
 class _Sums:
+    """The accumulator of KeyedSums. It sums into a Summer's cells, and turns those into rows when they are many."""
+
     def __init__(self, statistic: KeyedSums) -> None:
-        self._statistic, self._parts = statistic, list[Frame]()
+        self._statistic = statistic
+        self._parts: list[Frame] = []
         self._summer: Summer | None = None
         self.totals: Totals = {"rows": 0, "values": 0, "nulls": 0}
 
     @property
     def nbytes(self) -> int:
-        """With the room that it takes to combine them."""
+        """The memory that it holds, with the room that it takes to combine the parts."""
         summed = sum(column.nbytes for part in self._parts for column in part.values())
-        return 4 * summed + (self._summer.nbytes + 2 * ROW_BYTES * self._summer.most_rows if self._summer else 0)
+        if not self._summer:
+            return 4 * summed
+        return 4 * summed + self._summer.nbytes + 2 * ROW_BYTES * self._summer.most_rows
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
-        own, rows = self._statistic, len(columns[0])
-        key, summed = key_of(*columns[: own.keys]), columns[own.keys :]
-        for start in range(0, rows, step := min(STEP_ROWS, MOST_CELLS // own.folds)):
+        statistic = self._statistic
+        rows = len(columns[0])
+        key = key_of(*columns[: statistic.keys])
+        summed = columns[statistic.keys :]
+        step = min(STEP_ROWS, MOST_CELLS // statistic.folds)
+        for start in range(0, rows, step):
             keys, *values = (column.slice(start, step) for column in (key, *summed))
-            folds = keyed_sums.folds_of(own.seed, own.folds, own.first_position + place.position + start, len(keys))
-            self._summer = self._summer or Summer(key.type, len(summed), own.measures, own.folds)
+            position = statistic.first_position + place.position + start
+            folds = keyed_sums.folds_of(statistic.seed, statistic.folds, position, len(keys))
+            self._summer = self._summer or Summer(key.type, len(summed), statistic.measures, statistic.folds)
             self._summer.add(keys, values, folds)
             if self._summer.cells > MOST_CELLS:
                 self._sum()
         nulls = sum(column.null_count for column in summed)
-        self.totals = own.merge(
-            self.totals, {"rows": rows, "values": rows * (len(summed) or 1) - nulls, "nulls": nulls}
-        )
+        present = rows * (len(summed) or 1) - nulls
+        self.totals = statistic.merge(self.totals, {"rows": rows, "values": present, "nulls": nulls})
 
     def _sum(self) -> None:
+        """Turn the Summer's cells into a part, and combine the parts once the later ones outgrow the first."""
         if self._summer:
             self._parts.append(self._summer.rows())
             self._summer = None
@@ -127,13 +136,14 @@ class KeyFigures:
     folds: int
 
     def figures(self) -> Figures:
+        """Give the group statistics of the whole table, which are worked out once in each process."""
         table = self.used
         return table.derived("figures", lambda: Figures(table.whole(), self.folds))
 
     def prepared(
         self, engine: Engine, name: Hashable, values: Callable[[], Column]
     ) -> tuple[Callable[[Column], Column], Column]:
-        """What gives keys their numbers, and one figure's column."""
+        """Give the function from keys to their row ids, and the column of one statistic, which those ids index."""
         table = self.used
         return table.key_numbers(engine, "keys", lambda: self.figures().keys), table.column(engine, name, values)
 
@@ -155,6 +165,7 @@ class KeyFigures:
 
     @property
     def used(self) -> Table:
+        """The table, which must have been fitted by now."""
         assert self.table is not None, "the plan runs no column before its statistics are fitted"
         return self.table
 

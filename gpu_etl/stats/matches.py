@@ -29,6 +29,7 @@ class Matches(Statistic):
         return self._count
 
     def _count(self, engine: Engine, *keys: Column) -> Totals:
+        """Give the totals of one batch of keys."""
         found = _on_host(engine, self.table_rows(engine, *keys))
         hashes = _on_host(engine, hash_buckets(engine, keys, _HASH_BITS))
         matched = int(np.count_nonzero(found))
@@ -52,6 +53,8 @@ def _on_host(engine: Engine, column: Column) -> np.ndarray:
 
 
 class _Counts:
+    """The accumulator of Matches. It is handed totals, and only merges them."""
+
     nbytes = 0
 
     def __init__(self, statistic: Matches) -> None:

@@ -12,6 +12,8 @@ from gpu_etl.stats.base import Place, Statistic, Totals
 
 @dataclass(frozen=True)
 class Moments(Statistic):
+    """The exact sum and sum of squares of a column, with its counts of values and nulls."""
+
     kind = "moments"
 
     on_nonfinite: Literal["error", "null"] = "error"
@@ -24,10 +26,13 @@ class Moments(Statistic):
 
 
 class _Sums:
+    """The accumulator of Moments."""
+
     nbytes = 0
 
     def __init__(self, engine: Engine, statistic: Moments) -> None:
-        self._engine, self._statistic = engine, statistic
+        self._engine = engine
+        self._statistic = statistic
         self.totals: Totals = {"values": 0, "nulls": 0, "sum": Fraction(0), "sum_of_squares": Fraction(0)}
 
     def add(self, column: Column, place: Place) -> None:
@@ -41,19 +46,20 @@ class _Sums:
 
 
 def exact_mean(totals: Totals) -> Fraction:
-    """With no values, the mean counts as 0."""
+    """Give the mean as a fraction. With no values, it counts as 0."""
     return Fraction(totals["sum"]) / totals["values"] if totals.get("values") else Fraction(0)
 
 
 def mean_and_std(totals: Totals) -> tuple[float, float]:
     """Give the mean and the std, each rounded once. With no spread, the std counts as 1."""
-    count, mean = totals.get("values", 0), exact_mean(totals)
+    count = totals.get("values", 0)
+    mean = exact_mean(totals)
     variance = (totals["sum_of_squares"] - mean * totals["sum"]) / (count - 1) if count > 1 else Fraction(0)
     return float(mean), _square_root(variance) or 1.0
 
 
 def _square_root(value: Fraction) -> float:
-    """Correctly rounded: the integer root has bits to spare, and its last one records any remainder."""
+    """Give the correctly rounded square root. The integer root has bits to spare, and its last marks a remainder."""
     shift = max(0, 66 + (value.denominator.bit_length() - value.numerator.bit_length()) // 2)
     scaled, remainder = divmod(value.numerator << 2 * shift, value.denominator)
     root = math.isqrt(scaled)

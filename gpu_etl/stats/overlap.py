@@ -28,9 +28,11 @@ class _Sign(NamedTuple):
     expected: float = 0
 
     def is_missing(self, keys: int) -> bool:
+        """Tell whether the sign was expected often enough among so many keys, and was seen far less often."""
         return self.expected >= LEAST_SHARE * keys and is_far_below(self.observed, self.expected)
 
     def is_shown(self, strength: float) -> bool:
+        """Tell whether the sign was seen at least `strength` times as often as expected, and not just a few times."""
         return self.observed >= max(LEAST_SIGHTINGS, strength * self.expected)
 
 
@@ -90,7 +92,9 @@ def _other_targets(fitted: KeyCounts, given: KeyCounts) -> _Sign:
         is_level = fitted.rows == given.rows
         changed = int(np.count_nonzero(is_level & (fitted.sums != given.sums)))
         return _Sign(changed, int(np.count_nonzero(is_level & (fitted.sums != 0))) / 2)
-    before, now, key_rows = _by_class(fitted), _by_class(given), np.tile(fitted.rows, 2)
+    before = _by_class(fitted)
+    now = _by_class(given)
+    key_rows = np.tile(fitted.rows, 2)
     # A class that a key had once, among enough other rows, would have been new to it without that row.
     single_share = np.count_nonzero((before == 1) & (key_rows > _least_rows(fitted))) / fitted.rows.sum()
     is_known = key_rows > 0
@@ -103,7 +107,8 @@ def _other_counts(fitted: KeyCounts, given: KeyCounts) -> tuple[_Sign, _Sign]:
     If the rows are fresh, each of a key's rows on both sides is a fitted one by the same chance. Rare keys may have
     been taken out of the fit, so only keys with `least` fitted rows count, and the chances are conditional on that.
     """
-    before, now, changed = fitted.rows, given.rows, 0
+    before, now = fitted.rows, given.rows
+    changed = 0
     least = _least_rows(fitted)
     if _is_binary(fitted) and _is_binary(given):
         before, now = _by_class(fitted), _by_class(given)
@@ -135,6 +140,7 @@ def _least_rows(fitted: KeyCounts) -> int:
 
 
 def _is_binary(counts: KeyCounts) -> bool:
+    """Tell whether every key's sum could be that of targets that are 0 or 1."""
     sums = counts.sums
     return sums is not None and bool(np.all((sums >= 0) & (sums <= counts.rows) & (sums == np.floor(sums))))
 

@@ -14,7 +14,11 @@ from gpu_etl.stats.vocabulary import ValueCounts
 
 @dataclass(frozen=True)
 class Quantiles(ValueCounts):
-    """Of n values, numbered from 0, `cut k` is number floor(n * k / `parts`), and `middle` is the lower middle one."""
+    """The values at some ranks.
+
+    Of n sorted values, numbered from 0, the total `cut k` is number floor(n * k / `parts`), and `middle` is the lower
+    middle one.
+    """
 
     kind = "quantiles"
     sort_keys = (SortKey("value"),)
@@ -37,7 +41,9 @@ class Quantiles(ValueCounts):
 
     def concluded(self, gathered: Fitted) -> Fitted:
         assert gathered.table is not None
-        count, before, found = int(gathered.totals["values"]), 0, dict[int, int | float]()
+        count = int(gathered.totals["values"])
+        before = 0  # the values in the frames so far
+        found: dict[int, int | float] = {}  # by rank
         ranks = {f"cut {k}": count * k // self.parts for k in range(1, self.parts)} | {"middle": (count - 1) // 2}
         for frame in gathered.table.frames():
             more, before = values_at_ranks(frame, before, list(ranks.values()))
@@ -46,5 +52,5 @@ class Quantiles(ValueCounts):
 
 
 def cuts_of(totals: Totals) -> list[Fraction]:
-    """Rising, with no repeats."""
+    """Give the cuts among the totals of Quantiles, rising and with no repeats."""
     return sorted({Fraction(value) for name, value in totals.items() if name.startswith("cut ")})

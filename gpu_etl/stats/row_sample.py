@@ -21,8 +21,10 @@ SAMPLE_ROWS = 512
 LEAST_DISTINCT = 0.8  # the share of the rows that occur once. Where it is lower, rows recur by chance
 LEAST_CONTAINED = 50  # sampled rows that must all recur, to show that the absorbed rows are all there
 LEAST_RUN = 10  # sampled rows on each side of the end of an overlap
-_HASH, _POSITION = "hash ", "position "
-_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+_HASH = "hash "
+_POSITION = "position "
+_LOWEST = -(2**63)
+_HIGHEST = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class SampledContent(Content):
 
 @dataclass(frozen=True)
 class Positions(Content):
-    """It has only `position h`: where the row lies whose hash is h, for each hash up to `highest` that occurs once."""
+    """Where sampled rows lie: the total `position h` for each row hash h up to `highest` that occurs once."""
 
     needs_rows = True
 
@@ -69,7 +71,7 @@ class Comparison(NamedTuple):
 
     @classmethod
     def of(cls, absorbed: Counter[int], given: Counter[int]) -> "Comparison | None":
-        """Give None if either has so many equal rows that a recurring one says nothing."""
+        """Compare two samples, or give None if either has so many equal rows that a recurring one says nothing."""
         samples = absorbed, given
         if not all(map(_is_mostly_distinct, samples)):
             return None
@@ -80,10 +82,12 @@ class Comparison(NamedTuple):
 
     @property
     def has_all_absorbed(self) -> bool:
+        """Whether every absorbed row of the sample recurs, and they are enough to go by."""
         return len(self.absorbed) >= LEAST_CONTAINED and self.absorbed <= self.given
 
     @property
     def has_some_absorbed(self) -> bool:
+        """Whether enough of the given rows are absorbed ones, and enough are not, to look for an overlap."""
         return min(len(self.given & self.absorbed), len(self.given - self.absorbed)) >= LEAST_RUN
 
     def overlaps_at_an_end(self, positions: Totals) -> bool:
@@ -91,8 +95,8 @@ class Comparison(NamedTuple):
 
         Rows that recur all through the data are no overlap: a table with a row a day for each user has those too.
         """
-        places = {row_hash: positions[f"{_POSITION}{row_hash}"] for row_hash in self.given}
-        is_absorbed = [row_hash in self.absorbed for row_hash in sorted(places, key=places.__getitem__)]
+        row_ids = {row_hash: positions[f"{_POSITION}{row_hash}"] for row_hash in self.given}
+        is_absorbed = [row_hash in self.absorbed for row_hash in sorted(row_ids, key=row_ids.__getitem__)]
         return _starts_with_run(is_absorbed) or _starts_with_run(is_absorbed[::-1])
 
 
@@ -102,7 +106,9 @@ def _is_mostly_distinct(sample: Counter[int]) -> bool:
 
 def _starts_with_run(is_absorbed: Sequence[bool]) -> bool:
     """Tell whether absorbed rows lead, for longer than chance would have them, and few of the others are absorbed."""
-    run, absorbed, rows = is_absorbed.index(False), sum(is_absorbed), len(is_absorbed)
+    run = is_absorbed.index(False)
+    absorbed = sum(is_absorbed)
+    rows = len(is_absorbed)
     if run < LEAST_RUN or absorbed - run > (1 - LEAST_DISTINCT) * (rows - run):
         return False
     return math.log(math.comb(rows, run)) - math.log(math.comb(absorbed, run)) >= EVIDENCE
@@ -113,6 +119,8 @@ def _on_host(engine: Engine, words: Integers) -> np.ndarray:
 
 
 class _Sampler(DigestAccumulator):
+    """The accumulator of SampledContent. Beside the digests, it keeps the smallest hashes that it has seen."""
+
     def __init__(self, engine: Engine, statistic: Content) -> None:
         super().__init__(engine, statistic)
         self._smallest = np.empty(0, np.int64)
@@ -126,7 +134,8 @@ class _Sampler(DigestAccumulator):
         changes.subtract(merged[SAMPLE_ROWS:].tolist())
         for row_hash, change in changes.items():
             name = f"{_HASH}{row_hash}"
-            if count := self.totals.pop(name, 0) + change:
+            count = self.totals.pop(name, 0) + change
+            if count:
                 self.totals[name] = count
 
     def _candidates(self, hashes: Integers) -> np.ndarray:
@@ -146,6 +155,8 @@ class _Sampler(DigestAccumulator):
 
 
 class _Locator(DigestAccumulator):
+    """The accumulator of Positions."""
+
     def __init__(self, engine: Engine, statistic: Positions) -> None:
         super().__init__(engine, statistic)
         self._highest = statistic.highest

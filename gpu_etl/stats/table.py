@@ -24,14 +24,16 @@ class Chunk(Protocol):
 
     @property
     def text_bytes(self) -> int:
-        """About what its values take, if they are strings; else 0."""
+        """The estimated bytes of its values if they are strings, and else 0."""
 
     def frames(self, rows: int) -> Iterator[Frame]:
-        """Host frames of up to this many rows: at least one, so that the types are known."""
+        """Yield host frames of up to this many rows: at least one, so that the types are known."""
 
 
 @dataclass(frozen=True)
 class HeldChunk:
+    """A Chunk that is in memory, on the host."""
+
     frame: Frame
     text_bytes: int
 
@@ -44,52 +46,64 @@ class HeldChunk:
 
 
 def held_table(frame: Frame) -> "Table":
+    """Make a table of one host frame."""
     return Table([HeldChunk(frame, 0)])
 
 
 class Table:
-    """`keeper` is whatever has to live for the chunks' files to stay."""
+    """The rows of a fitted statistic, in chunks, with a cache of what this process has built from them.
+
+    `keeper` is whatever has to live for the chunks' files to stay. Neither it nor the cache is pickled.
+    """
 
     def __init__(self, chunks: Sequence[Chunk], keeper: object = None) -> None:
-        self.chunks, self.keeper = chunks, keeper
+        self.chunks = chunks
+        self.keeper = keeper
         self.rows = sum(chunk.rows for chunk in chunks)
         self._derived: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     def frames(self) -> Iterator[Frame]:
+        """Yield the rows in order, as host frames of bounded size."""
         return (frame for chunk in self.chunks for frame in chunk.frames(BATCH_ROWS))
 
     @property
     def nbytes(self) -> int:
+        """The estimated bytes of the whole table in memory."""
         return lookup_bytes(self.rows, sum(chunk.text_bytes for chunk in self.chunks))
 
     def whole(self) -> Frame:
+        """Read all the rows into one host frame."""
         return concat_frames(host_engine(), [f for chunk in self.chunks for f in chunk.frames(chunk.rows or 1)])
 
     def derived(self, name: Hashable, build: Callable[[], T]) -> T:
-        """It is built once in each process, and shared by its threads."""
+        """Give what `build` makes, which is cached under `name`: built once in a process, and shared by its threads."""
         with self._lock:
             if name not in self._derived:
                 self._derived[name] = build()
             return self._derived[name]
 
     def lookup(self, engine: Engine) -> Lookup:
-        """From `value` to `id`."""
+        """Give the look-up from `value` to `id` on this engine."""
         batches = ((engine.from_arrow(f["value"]), engine.from_arrow(f["id"])) for f in self.frames())
         return self.derived(("look-up", engine.name), lambda: engine.build_lookup(batches, self.rows))
 
     def key_numbers(self, engine: Engine, name: Hashable, keys: Callable[[], Column]) -> Callable[[Column], Column]:
-        """Gives each value's place among the host's distinct `keys`. After those come null, and then any other."""
+        """Give a function from values to their offsets among the distinct `keys`, which are a host column.
+
+        Of n keys, null gives n, and any unknown value n + 1.
+        """
 
         def build() -> Callable[[Column], Column]:
-            count = len(distinct := keys())
+            distinct = keys()
+            count = len(distinct)
             lookup = engine.build_lookup([(engine.from_arrow(distinct), engine.sequence(0, count))], count)
             return lambda column: lookup.probe(column, IdRule(count, count + 1, 1, "int64"))
 
         return self.derived(("key numbers", name, engine.name), build)
 
     def column(self, engine: Engine, name: Hashable, values: Callable[[], Column]) -> Column:
-        """A host column that follows from the table, on this engine."""
+        """Give a host column that follows from the table on this engine, where it is cached under `name`."""
         return self.derived(("column", name, engine.name), lambda: engine.from_arrow(values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,7 +111,7 @@ class Table:
 
 
 def lookup_bytes(rows: int, text_bytes: int) -> int:
-    """About what a table takes in memory, as a look-up or as columns. Small look-ups are sparse."""
+    """Estimate what a table takes in memory, as a look-up or as columns. Small look-ups are sparse."""
     slots = max(rows * 3 // 2, min(8 * rows, 1 << 16))
     return 24 * slots + 2 * text_bytes if text_bytes else 16 * slots
 
@@ -105,11 +119,8 @@ def lookup_bytes(rows: int, text_bytes: int) -> int:
 def within_budget(sizes: Mapping[Table, int], budget: int) -> set[Table]:
     """Choose as many of these tables as fit, by their sizes in memory."""
     rising = sorted(sizes, key=sizes.__getitem__)
-    return {
-        table
-        for table, total in zip(rising, accumulate(map(sizes.__getitem__, rising)), strict=True)
-        if total <= budget
-    }
+    totals = accumulate(sizes[table] for table in rising)
+    return {table for table, total in zip(rising, totals, strict=True) if total <= budget}
 
 
 class TableUser(ABC):
@@ -117,10 +128,12 @@ class TableUser(ABC):
 
     @property
     @abstractmethod
-    def used(self) -> Table: ...
+    def used(self) -> Table:
+        """The table that it needs."""
 
     @abstractmethod
-    def prepare(self, engine: Engine) -> object: ...
+    def prepare(self, engine: Engine) -> object:
+        """Build what it needs from the table, unless this process already has."""
 
 
 class KeyedLookup(TableUser):

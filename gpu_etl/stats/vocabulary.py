@@ -12,12 +12,12 @@ from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
 from gpu_etl.stats.table import Table, held_table
 
-_NEW = 2**62  # in place of an id
+_NEW = 2**62  # stands in for the id of a value that has none yet, and sorts after every real one
 
 
 @dataclass(frozen=True)
 class ValueCounts(KeyedStatistic):
-    """Its partial rows have `value` and `count`."""
+    """A statistic that counts each distinct value. Its partial rows have `value` and `count`."""
 
     takes_dictionaries = True
 
@@ -35,7 +35,7 @@ class ValueCounts(KeyedStatistic):
 
 @dataclass(frozen=True)
 class Vocabulary(ValueCounts):
-    """Its table has `value`, `id` and `count`, by falling count and then rising value."""
+    """Numbers the distinct values. Its table has `value`, `id` and `count`, by falling count and then rising value."""
 
     kind = "vocabulary"
     sort_keys: ClassVar[tuple[SortKey, ...]] = SortKey("count", descending=True), SortKey("value")
@@ -59,9 +59,11 @@ class Vocabulary(ValueCounts):
 
     @property
     def is_complete(self) -> bool:
+        """Whether every value of the fitted data is in the table."""
         return self.min_count <= 1 and self.max_values is None and self.given is None
 
     def empty_table(self) -> Table:
+        """Make a table with the right columns and no rows."""
         values, counts = host_engine().counter(self.dtype).result()
         return held_table({"value": values, "id": counts, "count": counts})
 
@@ -74,7 +76,9 @@ class Vocabulary(ValueCounts):
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
         merged = self.combine_rows(engine, frames)
         # What misses the cut within its shard misses it overall.
-        kept = self.order(engine, merged)[: engine.count_at_least(merged["count"], self.min_count)][: self.max_values]
+        order = self.order(engine, merged)
+        frequent = engine.count_at_least(merged["count"], self.min_count)
+        kept = order[:frequent][: self.max_values]
         return take_frame(engine, merged, kept), {"distinct": frame_rows(merged)}
 
     @property
@@ -88,7 +92,7 @@ class Vocabulary(ValueCounts):
 
 @dataclass(frozen=True)
 class _Grown(Vocabulary):
-    """The earlier table's rows come with their `id`, which they keep. New values follow them."""
+    """A vocabulary that is being updated. The earlier rows come with their `id`, and keep it; new values follow."""
 
     sort_keys = SortKey("id"), *Vocabulary.sort_keys
 
@@ -99,20 +103,25 @@ class _Grown(Vocabulary):
         lookup = engine.build_lookup([(ids["value"], ids["id"])], frame_rows(ids))
         merged["id"] = lookup.probe(merged["value"], IdRule(_NEW, _NEW, 1, "int64"))
         is_known = engine.words(merged["id"]) < _NEW
+        # Take back the one that `as_partial` added to each earlier count.
         merged["count"] = engine.from_words(engine.words(merged["count"]) - is_known.astype("int64"), "int64")
         old_counts = engine.take(merged["count"], rows_below(engine, merged["id"], _NEW))
-        frequent = [engine.count_at_least(counts, self.min_count) for counts in (merged["count"], old_counts)]
-        kept = self.order(engine, merged)[: len(old_counts) + frequent[0] - frequent[1]][: self.max_values]
+        frequent = engine.count_at_least(merged["count"], self.min_count)
+        frequent_new = frequent - engine.count_at_least(old_counts, self.min_count)
+        kept = self.order(engine, merged)[: len(old_counts) + frequent_new][: self.max_values]
         return take_frame(engine, merged, kept), {"distinct": frame_rows(merged) - len(old_counts)}
 
     def as_partial(self, earlier: Frame) -> Frame:
-        """A supplied vocabulary has counts of 0, which a counter cannot hold. So each value counts one more."""
+        """Add one to each earlier count, since a supplied vocabulary has counts of 0, which a counter cannot hold."""
         return {**earlier, "count": host_engine().from_words(host_engine().words(earlier["count"]) + 1, "int64")}
 
 
 class _Counts:
+    """The accumulator of ValueCounts."""
+
     def __init__(self, engine: Engine, dtype: str) -> None:
-        self._engine, self._dtype = engine, dtype
+        self._engine = engine
+        self._dtype = dtype
         self._counter = engine.counter(self._dtype)
         self.totals: Totals = {"values": 0, "nulls": 0}
 
