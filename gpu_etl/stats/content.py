@@ -25,7 +25,7 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Content(Statistic):
-    """For file number n, it has `rows n` and `fingerprint n`."""
+    """The digest of each file's rows, in any order. For file number n, the totals are `rows n` and `fingerprint n`."""
 
     kind = "content"
 
