@@ -26,21 +26,25 @@ from gpu_etl.job import lease
 from gpu_etl.job.execution import Job
 from gpu_etl.storage.location import storage_errors
 
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10  # after which the client says why it is still waiting
+_WINDOWS_DETACHED = 0x208  # DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP
 
 
 @dataclass(frozen=True)
 class _Order:
+    """Everything that a driver needs to run the job. It is pickled and sent there."""
+
     file: WorkflowFile = field(repr=False)  # Dask logs a task's arguments, and this may hold credentials
     job: str
     overwrite: bool
     run: str
 
     def carry_out(self, connect: Callable[[], clusters.Cluster], is_revived: bool = False) -> GpuEtlError | None:
-        """An error is returned, for a client that is still there. `status` has it too."""
+        """Run the job. An error is returned, for a client that is still there; `status` shows it too."""
         try:
             with collected_warnings(), storage_errors():
-                if (job := Job(self.file)).id != self.job:
+                job = Job(self.file)
+                if job.id != self.job:
                     raise DataError("The input files have changed since the job was submitted. Submit it again.")
                 job.run(self.overwrite, self.run, connect, is_revived)
         except GpuEtlError as error:
@@ -49,7 +53,7 @@ class _Order:
 
 
 def detach(job: Job, overwrite: bool) -> dict[str, Any]:
-    """Returns once the driver has passed its checks and begun."""
+    """Start a driver for the job, and return once it has passed its checks and begun."""
     if not overwrite and job.is_done():
         return job.summary("already done", None)
     job.check_output(overwrite)
@@ -67,6 +71,7 @@ def detach(job: Job, overwrite: bool) -> dict[str, Any]:
 
 
 def _start_on_cluster(order: _Order, client: Any) -> None:
+    """Submit the driver as a task that goes on after this client has left, and wait until it has begun."""
     from distributed import fire_and_forget
 
     future = client.submit(_drive, order, key=f"drive-{order.run}", priority=1000)
@@ -81,11 +86,12 @@ def _start_on_cluster(order: _Order, client: Any) -> None:
 
 
 def _drive(order: _Order) -> GpuEtlError | None:
-    """If its worker is lost, Dask runs it again on another, and there it resumes."""
+    """Run the job from inside a task. If its worker is lost, Dask runs it again on another, and there it resumes."""
     from distributed import Client, get_worker, secede
 
     secede()  # it gives up the worker's thread, which may be the only one
-    worker, options = get_worker(), order.file.cluster
+    worker = get_worker()
+    options = order.file.cluster
     shape = ClusterOptions(engine=options.engine, timeout=options.timeout)
     client = Client(worker.scheduler.address, security=worker.security, name="worker", set_as_default=False)
     try:
@@ -97,8 +103,9 @@ def _drive(order: _Order) -> GpuEtlError | None:
 
 
 def _start_here(order: _Order) -> int:
+    """Start the driver as a process in a session of its own, wait until it has begun, and return its id."""
     command = [sys.executable, "-c", f"from {__name__} import _main; _main()"]
-    apart: dict[str, Any] = {"creationflags": 0x208} if os.name == "nt" else {"start_new_session": True}
+    apart: dict[str, Any] = {"creationflags": _WINDOWS_DETACHED} if os.name == "nt" else {"start_new_session": True}
     with tempfile.TemporaryFile() as answer:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=answer, stderr=subprocess.DEVNULL, **apart)
         threading.Thread(target=process.communicate, args=[cloudpickle.dumps(order)], daemon=True).start()
@@ -114,12 +121,14 @@ def _start_here(order: _Order) -> int:
 
 
 def _main() -> None:
+    """Be the driver process: read the order from standard input, and write any error to standard output."""
     interrupt_on_sigterm()
     order = pickle.load(sys.stdin.buffer)
     pickle.dump(order.carry_out(lambda: clusters.start(order.file.cluster, None)), sys.stdout.buffer)
 
 
 def _wait_until_begun(order: _Order, has_ended: Callable[[], bool], outcome: Callable[[], Any]) -> None:
+    """Poll the lease until the run is past its checks. If the driver ends first, raise the error that it gives."""
     patience = time.monotonic() + PATIENCE_SECONDS
     while not has_ended():
         seen = lease.latest(order.file.out)

@@ -15,6 +15,7 @@ from gpu_etl.plan.projection import with_dtypes
 
 
 def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
+    """Describe what the job would read, fit and write, and what that would cost, as JSON for `--dry-run`."""
     resources, where = planned(file.cluster)
     extents = {name: extent_of(view, resources) for name, view in inputs.opened.items()}
     described = {
@@ -26,9 +27,9 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
         }
         for name, view in inputs.opened.items()
     }
-    fitted = Extent(
-        *map(sum, zip(*(astuple(extents[name]) for name in (extents if file.split else file.fit_on)), strict=True))
-    )
+    fitted_inputs = extents if file.split else file.fit_on
+    figures = [astuple(extents[name]) for name in fitted_inputs]
+    fitted = Extent(*map(sum, zip(*figures, strict=True)))
     expected = forecast(file, inputs, list(extents.values()), fitted, resources)
     passes = [
         [

@@ -42,42 +42,41 @@ class _Staged:
 
 
 class Job:
+    """A workflow file with its inputs opened and checked. Its `id` is the same whenever its output would be."""
+
     def __init__(self, file: WorkflowFile) -> None:
         with collected_warnings() as self._first_warnings:
-            self.file, self.inputs = file, open_inputs(file)
+            self.file = file
+            self.inputs = open_inputs(file)
         self.id = job_id(file, self.inputs)
         self._files = [found for view in self.inputs.opened.values() for found in view.source.files]
         self._folders = [WORKFLOW_FOLDER, *folders_of(file.output, file.outputs)]
 
     def _destination(self, name: str, work: Workspace | None = None) -> Destination:
+        """Give the output folder of this name. With `work`, its files are staged in that workspace."""
         return output.destination(self.file.out, name, work.staging(name) if work else None)
 
     def is_done(self) -> bool:
+        """Tell whether every output folder was committed by this job, and still has its files at their sizes."""
         sizes = Sizes()
         for destination in map(self._destination, self._folders):
             document = destination.existing() or {}
-            if document.get("job") != self.id or any(
-                sizes.of(destination.folder / entry["path"]) != entry["bytes"] for entry in document["files"]
-            ):
+            if document.get("job") != self.id:
                 return False
+            for entry in document["files"]:
+                if sizes.of(destination.folder / entry["path"]) != entry["bytes"]:
+                    return False
         return True
 
     def check_output(self, overwrite: bool) -> list[str]:
-        """Returns the folders that an earlier job wrote for inputs that this one lacks: their ids would be stale."""
+        """Raise if the job may not write its output, and return the names of the folders that it is to retire."""
         out = self.file.out
         if out.exists() and not out.is_folder():
             raise OutputError(f"{out} is a file, and the output is a folder. Choose another path.")
         output.check_layout(out, self._folders)
         output.check_names(out, self.file.output.trainer)
         reports.check_room_for_bad_rows(self.file)
-        written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
-        retired = [
-            folder.name
-            for folder in out.children()
-            if folder.name not in self._folders and folder.name != WORK_FOLDER and folder.is_folder()
-            if (overwrite and folder.name in written and "job" in (read_marker(folder / MANIFEST) or {}))
-            or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self.id))
-        ]
+        retired = self._folders_to_retire(overwrite)
         read = {folder.real().path for folder in {found.location.parent for found in self._files}}
         for destination in map(self._destination, [*self._folders, *retired]):
             if destination.folder.real().path in read:
@@ -93,7 +92,22 @@ class Job:
             warn(f"{out / name} goes with the old job: this one has no such input, and other ids.")
         return retired
 
+    def _folders_to_retire(self, overwrite: bool) -> list[str]:
+        """Name the folders that an earlier job wrote for inputs that this one lacks. Their ids would be stale."""
+        out = self.file.out
+        written = (self._destination(WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
+        retired = []
+        for folder in out.children():
+            if folder.name in self._folders or folder.name == WORK_FOLDER or not folder.is_folder():
+                continue
+            is_old_output = overwrite and folder.name in written and "job" in (read_marker(folder / MANIFEST) or {})
+            # A journal shows a commit that was cut short, which may be this job's own.
+            if is_old_output or (read_marker(folder / JOURNAL) and (overwrite or unfinished_job(out) == self.id)):
+                retired.append(folder.name)
+        return retired
+
     def check_cluster(self, cluster: Cluster) -> None:
+        """Raise unless every worker can read the inputs, and shares the output and work folders."""
         if cluster.client is not None:
             cluster._workers()
             preflight.check_inputs(cluster.client, self._files)
@@ -106,6 +120,11 @@ class Job:
     def run(
         self, overwrite: bool, run: str, connect: Callable[[], Cluster], is_revived: bool = False
     ) -> dict[str, Any]:
+        """Take the lease, produce and commit the output, and return the summary.
+
+        `run` is this attempt's id. `connect` is called only if there is work for a cluster. `is_revived` says that Dask
+        has started this run again, after losing its worker.
+        """
         out = self.file.out
         if not overwrite and self.is_done():
             reports.check_again(self.file, self.id)
@@ -141,11 +160,16 @@ class Job:
         work = None
         if unfinished_job(self.file.out) == self.id:
             work = Workspace(self.file.out, self.file.work_dir, self.id, self._files)
+        # The checkpoint holds the contents of each folder, and the description of the cluster.
         [ready] = work.checkpoints.load(["commit"], with_files=False) if work else [MISSING]
-        if ready is MISSING or not all(self._destination(n, work).can_finish(c) for n, c in ready[0].items()):
+        can_commit = ready is not MISSING and all(
+            self._destination(name, work).can_finish(contents) for name, contents in ready[0].items()
+        )
+        if not can_commit:
             with connect() as cluster:
                 self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
-                lease.state["cluster"] = where = repr(cluster)
+                where = repr(cluster)
+                lease.state["cluster"] = where
                 work = work or Workspace(self.file.out, self.file.work_dir, self.id, self._files)
                 runner = Runner(cluster, work.checkpoints, work.scratch)
                 lease.on_interrupt = runner.interrupt
@@ -163,6 +187,7 @@ class Job:
         return _Staged(work, *ready)
 
     def _commit(self, staged: _Staged, retired: list[str], lease: Lease) -> None:
+        """Move the staged output into place, put the report beside it, and remove the workspace."""
         work = staged.work
         lease.state.update(phase="commit", progress=None, rows=None)
         lease.publish()
@@ -173,14 +198,18 @@ class Job:
         work.remove()
 
     def _produce(self, runner: Runner, work: Workspace) -> dict[str, Contents]:
+        """Fit the workflow, and stage every output and the report. Gives the contents of each output folder."""
         views = self.inputs.views
         for name in self._folders:
             work.staging(name).make_folder()
         for view in (self.inputs.fit_view, *self.inputs.opened.values(), *views.values()):
             passes.job_part_size(view, runner)
         with collected_warnings() as shared_warnings, runner.keeping_decoded():
-            if (first := runner.checkpointed("engine", lambda: runner.engine.name)) != runner.engine.name:
-                warn(f"The job began on the {first} engine. Its parts may differ in the last bit of a logarithm.")
+            first_engine = runner.checkpointed("engine", lambda: runner.engine.name)
+            if first_engine != runner.engine.name:
+                warn(
+                    f"The job began on the {first_engine} engine. Its parts may differ in the last bit of a logarithm."
+                )
             store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
@@ -189,7 +218,8 @@ class Job:
                 if self.file.checks.min_match_rate is None:
                     counts = {key: result.totals for key, result in fitted.results.items()}
                     refuse_unmatched_labels(fitted.plan(), counts, self.inputs.fit_view.name, self.inputs.labels)
-        options, out = self.file.output, self.file.out
+        options = self.file.output
+        out = self.file.out
         fitted_on = () if self.file.fitted else tuple(views[name].name for name in self.file.fit_on)
         watcher = Watcher(self.file.fitted.plan().outputs if self.file.fitted else {}, fitted_on)
         with collected_warnings() as everything:
@@ -204,6 +234,7 @@ class Job:
         return contents
 
     def summary(self, status: str, cluster: str | None) -> dict[str, Any]:
+        """Describe the committed output, from its manifests."""
         manifests = {name: self._destination(name).existing() or {} for name in self._folders[1:]}
         first = next(iter(manifests.values()))
         return {

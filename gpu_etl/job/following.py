@@ -21,10 +21,10 @@ _KEYS = "state", "phase", "progress", "rows", "error", "cluster", "host", "pid"
 
 
 def status(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """How the job that writes to this folder is doing. docs/jobs.md lists the keys."""
+    """Tell how the job that writes to this folder is doing. docs/jobs.md lists the keys."""
     out = Location.of(output, storage_options)
     with storage_errors():
-        seen = lease.hold_small_tables(out, trusting=True)
+        seen = lease.probe_latest(out, trusting=True)
         state = seen.state if seen else _finished(out)
     times = {key: state.get(key) and _timestamp(state[key]) for key in ("started", "updated")}
     return {
@@ -37,7 +37,8 @@ def status(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
 
 def cancel(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Stop the job, wait until it has stopped, and return its status. What it finished is kept for a resume."""
-    out, deadline = Location.of(output, storage_options), time.monotonic() + CANCEL_SECONDS
+    out = Location.of(output, storage_options)
+    deadline = time.monotonic() + CANCEL_SECONDS
     with storage_errors():
         seen = lease.latest(out)
         if seen and seen.state.get("state") == "running":  # even if it is dead: Dask may be about to start it again
@@ -50,6 +51,7 @@ def cancel(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
 
 
 def _finished(out: Location) -> dict[str, Any]:
+    """Work out the state of a job that has left no lease, from what it has committed."""
     workflow = read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}
     manifests = [read_marker(folder_of(out, name) / MANIFEST) or {} for name in workflow.get("outputs", ())]
     if not manifests:
@@ -58,12 +60,8 @@ def _finished(out: Location) -> dict[str, Any]:
     if any(manifest.get("job") != workflow.get("job") or not manifest for manifest in manifests):
         return {"state": "failed", "error": "An output of the job is missing or has been replaced. Run the job again."}
     warnings = list(dict.fromkeys(message for manifest in manifests for message in manifest["warnings"]))
-    return {
-        "state": "done",
-        "progress": 1.0,
-        "rows": sum(split["rows"] for m in manifests for split in m.get("splits", {"": m}).values()),
-        "warnings": warnings,
-    }
+    rows = sum(split["rows"] for manifest in manifests for split in manifest.get("splits", {"": manifest}).values())
+    return {"state": "done", "progress": 1.0, "rows": rows, "warnings": warnings}
 
 
 def _timestamp(seconds: float) -> str:
@@ -71,10 +69,13 @@ def _timestamp(seconds: float) -> str:
 
 
 class Publishing(Reporter):
-    """Passes everything on, and keeps the lease's state up to date."""
+    """A Reporter that passes everything on to another, and copies progress and warnings into the lease's state."""
 
     def __init__(self, inner: Reporter, held: lease.Lease) -> None:
-        self._inner, self._lease, self._state, self.notified = inner, held, held.state, inner.notified
+        self._inner = inner
+        self._lease = held
+        self._state = held.state
+        self.notified = inner.notified
 
     def check(self) -> None:
         if self._lease.interruption:
@@ -82,14 +83,18 @@ class Publishing(Reporter):
 
     @contextmanager
     def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
-        state, done = self._state, [0, 0]
+        state = self._state
+        rows_done = 0
+        bytes_done = 0
         state.update(phase=title, progress=0.0, rows=0)
         with self._inner.phase(title, estimated_bytes) as pass_on:
 
-            def advance(rows: int, more: int) -> None:
-                done[:] = done[0] + rows, done[1] + more
-                state.update(rows=done[0], progress=round(min(1, done[1] / max(1, estimated_bytes)), 4))
-                pass_on(rows, more)
+            def advance(rows: int, nbytes: int) -> None:
+                nonlocal rows_done, bytes_done
+                rows_done += rows
+                bytes_done += nbytes
+                state.update(rows=rows_done, progress=round(min(1, bytes_done / max(1, estimated_bytes)), 4))
+                pass_on(rows, nbytes)
 
             yield advance
 

@@ -33,22 +33,27 @@ END_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Inputs:
+    """A job's inputs, with the workflow bound to their columns."""
+
     opened: Mapping[str, View]  # by input
     views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
-    passes: Sequence[Sequence[Aggregation]]
+    passes: Sequence[Sequence[Aggregation]]  # what each pass of the fit computes
     checked: FittedGraph  # the workflow, with no statistics unless it was fitted before
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 
 
 def open_inputs(file: WorkflowFile) -> Inputs:
-    views = opened = {name: _open(file, name) for name in file.inputs}
+    """Open every input, and refuse all that can be found wrong with the workflow before reading their rows."""
+    opened = {name: _open(file, name) for name in file.inputs}
+    views = opened
     if file.split:
         with file.document.at("split"):
             split = Split(next(iter(opened.values())), file.split)
-        views, fit_view = {name: split.part(name) for name in file.outputs}, split.part(*file.fit_on)
-    elif not file.fit_on[1:]:
+        views = {name: split.part(name) for name in file.outputs}
+        fit_view = split.part(*file.fit_on)
+    elif len(file.fit_on) <= 1:
         fit_view = views[file.fit_on[0]]
     else:
         fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
@@ -56,10 +61,13 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     if file.fitted:
         with file.document.at("update" if file.document.has("update") else "fitted"):
             plan, updated = to_update(file.fitted, fit_view, file.update)
-        checked, passes = file.fitted, plan.passes(again={item.key for item in updated})
+        checked = file.fitted
+        passes = plan.passes(again={item.key for item in updated})
     else:
-        plan = plan_fit(file.graph, fit_view, {}, types := Types())
-        checked, passes = FittedGraph(file.graph, plan.input_schema, {}, types, is_pending=True), plan.passes()
+        types = Types()
+        plan = plan_fit(file.graph, fit_view, {}, types)
+        checked = FittedGraph(file.graph, plan.input_schema, {}, types, is_pending=True)
+        passes = plan.passes()
     for name in file.checks.ignore:
         if name not in plan.outputs:
             raise file.document.error(
@@ -84,17 +92,21 @@ def open_inputs(file: WorkflowFile) -> Inputs:
 
 
 def _overrides(file: WorkflowFile, output: str) -> Overrides:
-    """A job's own `min_match_rate` is held against its report, like its other checks, so no pass stops for it."""
+    """Give what the job's settings change in the workflow for one output.
+
+    A job's own `min_match_rate` is held against its report, like its other checks, so no pass stops for it.
+    """
     given = next(iter(file.inputs.values())) if file.split else file.inputs[output]
     return Overrides(given.out_of_fold, None if file.checks.min_match_rate is None else 0)
 
 
 def _open(file: WorkflowFile, name: str) -> View:
-    given, document = file.inputs[name], file.document
+    """Open one input. An error in its options points at their line in the workflow file."""
+    given = file.inputs[name]
+    document = file.document
     # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
-    lenient = (file.fitted or (not file.split and name not in file.fit_on)) and not document.has(
-        "inputs", name, "read", "dtypes"
-    )
+    is_only_transformed = file.fitted or (not file.split and name not in file.fit_on)
+    lenient = is_only_transformed and not document.has("inputs", name, "read", "dtypes")
     read = given.read
     while True:
         try:
@@ -115,16 +127,19 @@ def _open(file: WorkflowFile, name: str) -> View:
 
 
 def _ends(file: InputFile) -> str:
-    """A copy may keep a file's size and time. The end of Parquet or gzip depends on all that is in it."""
+    """Hash both ends of a local file, since a changed copy may keep its size and time.
+
+    The end of Parquet or gzip depends on all that is in it.
+    """
     if not file.location.is_local:
         return ""
-    return hashlib.sha256(
-        file.location.read(0, END_BYTES) + file.location.read(max(0, file.size - END_BYTES))
-    ).hexdigest()
+    head = file.location.read(0, END_BYTES)
+    tail = file.location.read(max(0, file.size - END_BYTES))
+    return hashlib.sha256(head + tail).hexdigest()
 
 
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:
-    """The same for two runs exactly when they would write the same output."""
+    """Give an id that is the same for two runs exactly when they would write the same output."""
     described = {
         "inputs": {
             name: {
@@ -138,7 +153,8 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
         "nodes": GraphWriter(file.graph, inputs.plan, {}, for_identity=True).nodes,
         "output": asdict(replace(file.output, path=None, storage_options=None)),
     }
-    if folds := {name: given.out_of_fold for name, given in file.inputs.items() if given.out_of_fold is not None}:
+    folds = {name: given.out_of_fold for name, given in file.inputs.items() if given.out_of_fold is not None}
+    if folds:
         described["out_of_fold"] = folds
     if file.fitted_from:
         described |= {"fitted": hashlib.sha256((file.fitted_from / WORKFLOW).read()).hexdigest(), "update": file.update}

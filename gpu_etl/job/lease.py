@@ -30,61 +30,72 @@ _ROOM = 4096  # the file is padded, so that even on a full disk there is room fo
 
 
 class Sighting(NamedTuple):
+    """A run's file, as it was read at one moment."""
+
     number: int
     state: dict[str, Any]  # empty while the file is being made
 
 
 def latest(out: Location) -> Sighting | None:
+    """Read the run file with the highest number, or give None if there is none. Its run may have died since."""
     folder = out / WORK_FOLDER
-    while numbers := [int(match[1]) for child in folder.children() if (match := _RUN_FILE.fullmatch(child.name))]:
+    while True:
+        matches = [_RUN_FILE.fullmatch(child.name) for child in folder.children()]
+        number = max((int(match[1]) for match in matches if match), default=None)
+        if number is None:
+            return None
         try:
-            return Sighting(max(numbers), dict(json.loads((folder / f"run-{max(numbers)}.json").read())))
-        except FileNotFoundError:
+            return Sighting(number, dict(json.loads((folder / f"run-{number}.json").read())))
+        except FileNotFoundError:  # it was removed after the listing
             continue
         except (ValueError, TypeError):
-            return Sighting(max(numbers), {})
-    return None
+            return Sighting(number, {})
 
 
-def hold_small_tables(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
-    """The latest run, whose `state` is "running" only if it is alive. That may take watching its beat.
+def probe_latest(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
+    """Give the latest run, with the state "dead" if it only claims to be running. That may take watching its beat.
 
-    `trusting` takes a very recent beat for life, although the run may have been killed since.
+    `trusting` takes a very recent beat for life, although the run may have been killed since. `waiting` is called
+    before any watching.
     """
     seen = latest(out)
     if seen is None or seen.state.get("state", "running") != "running":
         return seen
-    age, process = time.time() - seen.state.get("updated", time.time()), _is_process_alive(seen.state)
-    if (process and abs(age) < LEASE_SECONDS) or (
-        process is None and trusting and seen.state and abs(age) < 2 * BEAT_SECONDS
-    ):
+    age = time.time() - seen.state.get("updated", time.time())
+    is_alive = _is_process_alive(seen.state)
+    if is_alive and abs(age) < LEASE_SECONDS:
         return seen
-    if process is not False:
+    has_just_beaten = bool(seen.state) and abs(age) < 2 * BEAT_SECONDS
+    if is_alive is None and trusting and has_just_beaten:
+        return seen
+    if is_alive is not False:
         waiting()
         deadline = time.monotonic() + min(max(LEASE_SECONDS - age, 3 * BEAT_SECONDS), LEASE_SECONDS)
         while time.monotonic() < deadline:
             time.sleep(BEAT_SECONDS / 8)
-            if (now := latest(out)) != seen:
-                return now if now is None or now.state else hold_small_tables(out, trusting=trusting)
+            now = latest(out)
+            if now != seen:
+                return now if now is None or now.state else probe_latest(out, trusting=trusting)
     elif latest(out) != seen:  # it ended in good order just now
-        return hold_small_tables(out, trusting=trusting)
+        return probe_latest(out, trusting=trusting)
     return Sighting(seen.number, seen.state | {"state": "dead"})
 
 
 def request_cancel(out: Location, run: str) -> None:
+    """Leave a file that tells this run to stop, which it finds at its next beat."""
     with suppress(FileNotFoundError):  # it has just finished
         (out / WORK_FOLDER / f"cancel-{run}").write(b"cancel\n", durable=False)
 
 
 def _machine() -> str:
-    """The same for two processes exactly when they mean the same by a process id."""
+    """Give a name that is the same for two processes exactly when they mean the same by a process id."""
     with suppress(OSError):
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
 
 
 def _is_process_alive(state: dict[str, Any]) -> bool | None:
-    """None if this machine cannot tell."""
+    """Tell whether a run's process is alive, or give None if this machine cannot tell."""
     if state.get("machine") != _machine():
         return None
     try:
@@ -100,15 +111,23 @@ def _is_process_alive(state: dict[str, Any]) -> bool | None:
 
 
 class Lease:
-    """Held inside the `with` block. A run that fails leaves its file, with the error, for `status` to find."""
+    """A run's hold on an output folder, which a thread renews for as long as the `with` block lasts.
+
+    A run that fails leaves its file, with the error, for `status` to find. A revived run, which Dask has started again,
+    takes the folder only from its own earlier self.
+    """
 
     def __init__(self, out: Location, run: str, note: Callable[[str], None], is_revived: bool = False) -> None:
-        """A revived run takes the folder only from its own earlier self."""
-        self._out, self._folder, self._note, self._is_revived = out, out / WORK_FOLDER, note, is_revived
-        self._over, self._lock = threading.Event(), threading.RLock()
+        self._out = out
+        self._folder = out / WORK_FOLDER
+        self._note = note
+        self._is_revived = is_revived
+        self._over = threading.Event()
+        self._lock = threading.RLock()
         self._heart = threading.Thread(target=self._beat, name="gpu-etl-lease", daemon=True)
-        self._number, self._lost = 0, False
-        self._renewed = 0.0
+        self._number = 0
+        self._lost = False
+        self._renewed = 0.0  # when the folder was last known to be ours
         self.interruption: BaseException | None = None
         self.on_interrupt: Callable[[BaseException], None] = lambda error: None
         self.state: dict[str, Any] = {
@@ -134,8 +153,10 @@ class Lease:
             self._number = seen.number + 1 if seen else 0
             with suppress(FileNotFoundError):  # a run that has just finished may take the folder with it
                 self._folder.make_folder()
-                if self._file.create(self._encoded()) and (latest(self._out) or (-1,))[0] == self._number:
-                    break
+                if self._file.create(self._encoded()):
+                    newest = latest(self._out)
+                    if newest and newest.number == self._number:
+                        break
         else:
             raise DataError(f"Nothing can be written in {self._out}. Check that its bucket or its disk is there.")
         self._remove_files(keep=(self._file.name, f"cancel-{self.state['run']}"))
@@ -151,9 +172,12 @@ class Lease:
                 self._remove_files()
                 self._folder.remove_if_empty()
             return
-        ending = (
-            "cancelled" if isinstance(error, Cancelled) else "failed" if isinstance(error, Exception) else "stopped"
-        )
+        if isinstance(error, Cancelled):
+            ending = "cancelled"
+        elif isinstance(error, Exception):
+            ending = "failed"
+        else:
+            ending = "stopped"
         message = str(error) if isinstance(error, GpuEtlError) else redacted(f"{type(error).__name__}: {error}")
         self.state |= {"state": ending, "error": message[:2000] if ending == "failed" else None}
         with suppress(GpuEtlError), storage_errors():
@@ -165,17 +189,21 @@ class Lease:
                     file.write(self._encoded())
 
     def check(self) -> None:
-        """Raises if the folder is no longer this run's, or the run has been cancelled."""
+        """Raise if the folder is no longer this run's, or the run has been cancelled."""
         self._check_owner()
         if (self._folder / f"cancel-{self.state['run']}").exists():
             raise Cancelled("The job was cancelled. The same command resumes it.")
 
     def guard(self) -> None:
-        """For before each change to the output. It costs nothing while the last beat is too recent for a takeover."""
+        """Raise if another run may have taken the folder. It is called before each change to the output.
+
+        It costs nothing while the last beat is too recent for a takeover.
+        """
         if self._lost or not 0 <= time.time() - self._renewed < 2 * BEAT_SECONDS:
             self.publish()
 
     def _check_owner(self) -> None:
+        """Raise unless the latest run file is this run's. Once lost, the lease stays lost."""
         with self._lock:  # on HDFS the file is gone for a moment while a beat replaces it
             seen = latest(self._out)
         if self._lost or seen is None or (seen.number, seen.state.get("run")) != (self._number, self.state["run"]):
@@ -183,6 +211,7 @@ class Lease:
             raise OutputError(f"Another run has taken over {self._out}, or {self._folder} was deleted. This one stops.")
 
     def publish(self) -> None:
+        """Renew the lease, by writing the current state to the run's file."""
         with self._lock:
             checked = time.time()
             self._check_owner()
@@ -190,6 +219,7 @@ class Lease:
             self._renewed = checked
 
     def _beat(self) -> None:
+        """Renew the lease at intervals, and interrupt the job if it is cancelled or taken over."""
         while not self._over.wait(BEAT_SECONDS) and not self._lost:
             with suppress(Exception):  # storage may falter, and the next beat tries again
                 try:
@@ -203,6 +233,7 @@ class Lease:
         return json.dumps(self.state | {"updated": time.time()}).encode().ljust(_ROOM)
 
     def _remove_files(self, keep: tuple[str, ...] = ()) -> None:
+        """Remove the files of runs, their cancel requests and their drafts, except those named in `keep`."""
         ours = re.compile(rf"{_RUN_FILE.pattern}|cancel-[0-9a-f]{{32}}|{DRAFT.pattern}")
         for child in self._folder.children():
             if ours.fullmatch(child.name) and child.name not in keep:
@@ -210,7 +241,8 @@ class Lease:
 
 
 def refuse_if_running(out: Location, note: Callable[[str], None]) -> Sighting | None:
-    seen = hold_small_tables(
+    """Raise if a live run has the folder. Otherwise give the latest run, if there was one."""
+    seen = probe_latest(
         out, trusting=False, waiting=lambda: note(f"Another run has {out}. Watching whether it is alive.")
     )
     if seen and seen.state["state"] == "running":

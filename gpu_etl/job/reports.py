@@ -34,7 +34,11 @@ def stage(
     job: str,
     staging: Location,
 ) -> None:
-    """Raises CheckFailed, and then leaves the report in the work folder. `warnings` grows as they are given."""
+    """Make the report, hold it to the job's checks, and write it to `staging`.
+
+    If a check fails, this raises CheckFailed and leaves the report in the work folder instead. `warnings` is the list
+    that collects them, so it also gets those that are given here.
+    """
     in_hex = {column.name for view in inputs.opened.values() for column in view.source.schema if column.dtype == HEX}
     profiles = {name: watcher.profiles[view.name] for name, view in inputs.views.items()}
     joins = {name: watcher.joins[view.name] for name, view in inputs.views.items()}
@@ -43,18 +47,18 @@ def stage(
     set_aside = {name: watcher.set_aside[inputs.views[name].name] for name in file.outputs[: len(file.inputs)]}
     bad_rows = {name: found for name, found in set_aside.items() if found and found.count}
     for name, view in inputs.views.items():
-        bad, good, own = (
-            bad_rows[name].count if name in bad_rows else 0,
-            watcher.rows[view.name],
-            report["inputs"][name],
-        )
-        own |= {"rows_read": good + bad, "rows_quarantined": bad, "rows_dropped": good - own["rows"]}
+        bad = bad_rows[name].count if name in bad_rows else 0
+        good = watcher.rows[view.name]
+        entry = report["inputs"][name]
+        entry |= {"rows_read": good + bad, "rows_quarantined": bad, "rows_dropped": good - entry["rows"]}
     if not file.fitted and file.checks.min_rows is None and fitted.plan().needed():
         _refuse_empty_fit(report["inputs"])
     report["checks"] = file.checks.results(report)
     warn(*file.checks.unchecked(report))
-    is_failed = (failed := failures(report)) and file.checks.on_fail == "fail"
-    warn(*() if is_failed else failed)
+    failed = failures(report)
+    is_failed = bool(failed) and file.checks.on_fail == "fail"
+    if not is_failed:
+        warn(*failed)
     status = "failed" if is_failed else "done"
     report |= {"warnings": list(warnings), "job": job, "engine": runner.engine.name, "status": status}
     folder = file.out / WORK_FOLDER if is_failed else staging
@@ -66,7 +70,10 @@ def stage(
 
 
 def _refuse_empty_fit(inputs: Mapping[str, Mapping[str, int]]) -> None:
-    """With nothing learnt, every id of the other inputs would be unknown, and no number would be scaled."""
+    """Raise if the fitted inputs have no rows and another has some.
+
+    With nothing learnt, every id of the other inputs would be unknown, and no number would be scaled.
+    """
     fitted_on = [name for name, own in inputs.items() if own["fitted"]]
     filled = [name for name, own in inputs.items() if own["rows"]]
     if filled and set(filled).isdisjoint(fitted_on):
@@ -78,6 +85,7 @@ def _refuse_empty_fit(inputs: Mapping[str, Mapping[str, int]]) -> None:
 
 
 def _write_quarantine(found: Mapping[str, SetAside], file: Location) -> None:
+    """Write every input's bad rows to one file, or leave no file if there are none."""
     file.remove()
     if found:
         with file.open("wb") as stream:
@@ -87,13 +95,15 @@ def _write_quarantine(found: Mapping[str, SetAside], file: Location) -> None:
 
 
 def _failure(failed: Sequence[str], end: str) -> CheckFailed:
+    """Make the error that lists the first failed checks, and closes with the sentence `end`."""
     rest = [f"{len(failed) - MOST_FAILURES:,} more checks failed."] if failed[MOST_FAILURES:] else []
     return CheckFailed("\n".join(["The data failed its checks.", *failed[:MOST_FAILURES], *rest, end]))
 
 
 def check_again(file: WorkflowFile, job: str) -> None:
-    """The limits are no part of a job's id, so they may have changed since it was done."""
-    if (report := read_marker(file.out / REPORT) or {}).get("job") == job:
+    """Hold a finished job's report to the current limits. They are no part of its id, so they may have changed."""
+    report = read_marker(file.out / REPORT) or {}
+    if report.get("job") == job:
         failed = failures({"checks": file.checks.results(report)})
         if failed and file.checks.on_fail == "fail":
             raise _failure(failed, f"An earlier run committed it under other limits, and {file.out} is left as it is.")
@@ -108,7 +118,7 @@ def check_room_for_bad_rows(file: WorkflowFile) -> None:
 
 
 def publish(staging: Location, out: Location) -> None:
-    """Each step can be made again."""
+    """Move the staged report and bad rows beside the output, sparing others' files. It is safe to repeat."""
     if not (staging / REPORT).exists():
         return
     is_foreign = {

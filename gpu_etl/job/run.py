@@ -57,6 +57,7 @@ def submit(
 
 
 def _planned(job: Job, overwrite: bool) -> dict[str, Any]:
+    """Give the summary of a dry run, with a warning if the real job would be refused."""
     try:
         job.check_output(overwrite)
     except OutputError as error:

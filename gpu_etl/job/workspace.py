@@ -1,7 +1,7 @@
 """Where a job keeps its unfinished work, and how a later run knows whether that work is its own.
 
     out/_work/job.json              which job the rest belongs to
-    out/_work/gpu-etl-TOKEN/        records, and the staged files of each output folder
+    out/_work/gpu-etl-TOKEN/        checkpoints, and the staged files of each output folder
     WORK_DIR/gpu-etl-TOKEN/scratch  WORK_DIR is `_work`, unless the job names another
 
 Each fresh start has a new token, so that nothing a stray task of an older run writes can be taken for new work.
@@ -21,16 +21,22 @@ from gpu_etl.version import __version__
 
 
 def unfinished_job(out: Location) -> str | None:
+    """Give the id of the job whose unfinished work is in this output folder, if there is any."""
     return (read_marker(out / WORK_FOLDER / "job.json") or {}).get("job")
 
 
 class Workspace:
-    """Only the holder of the lease may make one."""
+    """A job's checkpoints, staged files and scratch space. Only the holder of the lease may make one.
+
+    Making it takes over an earlier run's work if that was of the same job and version, and else discards it.
+    """
 
     def __init__(self, out: Location, work_dir: Location | None, job: str, inputs: Sequence[InputFile]) -> None:
         self._root = out / WORK_FOLDER
-        self._work_dir, self._file = work_dir or self._root, self._root / "job.json"
-        earlier, identity = read_marker(self._file) or {}, {"job": job, "version": __version__}
+        self._work_dir = work_dir or self._root
+        self._file = self._root / "job.json"
+        earlier = read_marker(self._file) or {}
+        identity = {"job": job, "version": __version__}
         is_ours = earlier.items() >= identity.items() and SCRATCH_FOLDER.fullmatch(str(earlier.get("folder")))
         self._name = earlier["folder"] if is_ours else f"gpu-etl-{uuid.uuid4().hex}"
         if is_ours:
@@ -39,17 +45,18 @@ class Workspace:
             self._discard(earlier, job)
         if earlier.get("work_dir") not in (None, work_dir and work_dir.path):
             warn(f"work_dir has changed. You may delete {earlier['work_dir']}/{earlier['folder']}.")
-        place = {"folder": self._name, "work_dir": work_dir and work_dir.path}
-        self._file.write_json({"format": "gpu-etl work", **identity, **place})
+        where = {"folder": self._name, "work_dir": work_dir and work_dir.path}
+        self._file.write_json({"format": "gpu-etl work", **identity, **where})
         self.folder = self._root / self._name
         self.scratch = Scratch(self._work_dir / self._name / "scratch")
         self.checkpoints = Checkpoints(self.folder / "records", [self.scratch.folder, self.folder], inputs)
 
     def staging(self, name: str) -> Location:
-        """Its own name tells a commit that was cut short from any other."""
+        """Give the staging folder of one output. Its name tells this workspace's unfinished commit from any other."""
         return self.folder / f"{self._name[-12:]}-{digest_of(name)[:12]}"
 
     def _discard(self, earlier: dict[str, str], job: str) -> None:
+        """Remove the work that an earlier job.json describes, with a warning if it had any checkpoints."""
         name = str(earlier.get("folder"))
         if not SCRATCH_FOLDER.fullmatch(name):
             return
@@ -60,6 +67,7 @@ class Workspace:
             Scratch(folder).clear()
 
     def remove(self) -> None:
+        """Remove this work, and any that older runs have left in the output folder."""
         strays = [child for child in self._root.children() if SCRATCH_FOLDER.fullmatch(child.name)]
         for folder in (self._work_dir / self._name, *strays):
             Scratch(folder).clear()
