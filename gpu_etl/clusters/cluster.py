@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.clusters import local_workers, preflight, tls
 from gpu_etl.clusters.engine_choice import HERE, Choice, ask_workers, choose, wanted_engine
@@ -47,21 +47,25 @@ class Cluster:
         client: Any = None,
         choice: Choice | None = None,
     ) -> None:
-        self._options, self._work_dir, self._exit = options, work_dir, ExitStack()
-        self._shares_scratch: dict[frozenset[str], bool] = {}
+        self._options = options
+        self._work_dir = work_dir
+        self._exit = ExitStack()
+        self._shares_scratch: dict[frozenset[str], bool] = {}  # by the set of workers that was asked
         self._wanted = wanted_engine(options.engine)
         self.client = client
         self._thread = threading.current_thread()
         self._is_shared = self._thread is threading.main_thread()
         self._demand: Any = None  # the future of a task that asks for a worker
-        self._timeout, self._had_workers = options.timeout or CONNECT_SECONDS, False
+        self._timeout = options.timeout or CONNECT_SECONDS
+        self._had_workers = False
         if options.scheduler and options.local_settings:
             ignored = ", ".join(options.local_settings)
             warn(f"The cluster at {options.scheduler} has its own workers, so these settings are ignored: {ignored}.")
         with self._exit:
             if options.scheduler:
                 security = tls.security_of(options)
-                preflight.reach(address := tls.scheduler_address(options.scheduler, security), security, self._timeout)
+                address = tls.scheduler_address(options.scheduler, security)
+                preflight.reach(address, security, self._timeout)
                 self._connect(address, security)
             self._choice = choice or (self._start_here() if self.client is None else self._ask())
             self._exit = self._exit.pop_all()
@@ -91,25 +95,29 @@ class Cluster:
         return self._choice.engine
 
     def _ask(self) -> Choice:
+        """Choose the engine by what the connected workers can run."""
         if self._wanted == "cpu":
             return Choice(host_engine())
         self._workers()
         return choose(self._wanted, ask_workers(self.client))
 
     def _start_here(self) -> Choice:
-        options, choice = self._options, Choice(host_engine())
+        """Choose the engine for this machine, and start any worker processes that it needs."""
+        options = self._options
+        choice = Choice(host_engine())
         if self._wanted != "cpu" and options.processes is False:
             choice = choose(self._wanted, {HERE: trial.verdict_here()})
         elif self._wanted != "cpu":
             choice = self._start_gpu_workers()
         if options.processes and self.client is None:
             local_workers.check_protocol(options, gpu=False)
-            self._connect(
-                self._exit.enter_context(local_workers.start_cpu_workers(options, local_workers.cpu_shape(options)[0]))
-            )
+            workers = local_workers.cpu_shape(options).workers
+            started = local_workers.start_cpu_workers(options, workers)
+            self._connect(self._exit.enter_context(started))
         return choice
 
     def _start_gpu_workers(self) -> Choice:
+        """Start a worker for each card. If that fails, none is left running, and `auto` chooses the CPU."""
         verdict = local_workers.tried_for_workers(self._options)
         if not verdict.problem:
             try:
@@ -127,6 +135,7 @@ class Cluster:
         return choice
 
     def _connect(self, address: Any, security: Any = None) -> None:
+        """Connect a client to an address or a local cluster, until this cluster is closed."""
         from distributed import Client
 
         try:
@@ -136,7 +145,10 @@ class Cluster:
         self._exit.callback(disconnect, self.client)
 
     def _workers(self) -> dict[str, Any]:
-        """Once work has begun, a cluster that has lost its workers gets longer to replace them."""
+        """Wait for a worker, and give the scheduler's description of each, by address.
+
+        Once work has begun, a cluster that has lost its workers gets longer to replace them.
+        """
         is_adaptive = getattr(self.client.cluster, "_adaptive", None) is not None
         is_patient = self._had_workers or (is_adaptive and not self._options.timeout)
         seconds = max(self._timeout, REPLACE_SECONDS) if is_patient else self._timeout
@@ -145,12 +157,13 @@ class Cluster:
         return workers
 
     def _demand_worker(self) -> None:
-        """An adaptive cluster starts a worker only for a task, and keeps its last one while that holds a result."""
+        """Submit an empty task. An adaptive cluster starts a worker only for one, and keeps it for the result."""
         if self._demand is None:
             self._demand = self.client.submit(int, key=f"gpu-etl-demand-{uuid.uuid4().hex}")
             self._exit.callback(self._demand.release)
 
     def _resources(self) -> Resources:
+        """Work out the threads and memory that tasks have now."""
         if self.client is not None:
             workers = self._workers()
             threads = {address: worker["nthreads"] for address, worker in workers.items()}
@@ -158,20 +171,22 @@ class Cluster:
             host = Resources.of([(threads[w], limits[w] or machine_memory()) for w in workers])
         elif self.engine == "gpu":
             memory = local_workers.worker_memory(self._options, 1, self._choice.verdicts[HERE].cards)
-            threads, host = {HERE: 1}, Resources.of([(1, memory)])
+            threads = {HERE: 1}
+            host = Resources.of([(1, memory)])
         else:
             count, memory = local_workers.cpu_shape(self._options)
             return Resources.of([(count, count * memory)])
         if self.engine == "cpu":
             return host
-        verdicts, sharers = self._choice.verdicts, Counter[str]()
+        verdicts = self._choice.verdicts
+        sharers = Counter[str]()  # the threads that use each card
         for worker, verdict in verdicts.items():  # workers that dask-cuda did not start may all have one card
             sharers[verdict.cards[0].uuid] += threads.get(worker, 1)
         share = min(verdict.memory // sharers[verdict.cards[0].uuid] for verdict in verdicts.values())
         return host.on_device(share, min(verdict.cards[0].total for verdict in verdicts.values()))
 
     def _new_scratch(self) -> Scratch | None:
-        """None where the workers cannot see it."""
+        """Make temporary scratch space, or give None if the workers cannot see it. An unseen `work_dir` raises."""
         scratch = Scratch.temporary(self._work_dir)
         if self.client is None:
             return scratch
@@ -183,13 +198,15 @@ class Cluster:
         return scratch if self._shares_scratch.setdefault(workers, True) else None
 
     def close(self) -> None:
+        """Disconnect, and stop any workers that this cluster started."""
         with suppress(ValueError):
             _open.remove(self)
         self._exit.close()
 
     def __enter__(self) -> "Cluster":
         # The block's end closes it, whatever other threads are doing.
-        self._thread, self._is_shared = threading.current_thread(), False
+        self._thread = threading.current_thread()
+        self._is_shared = False
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -224,8 +241,9 @@ def cluster(*, work_dir: str | os.PathLike[str] | None = None, **options: Any) -
 
 
 def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
-    """A cluster of the shape asked for; or, if none is, the one in use."""
-    client, choice = None, None
+    """Open a cluster of the shape asked for. If the options name at most an engine, reuse the one in use."""
+    client = None
+    choice = None
     if options == ClusterOptions(engine=options.engine):
         client = current_client()
         if outer := _innermost():
@@ -236,52 +254,61 @@ def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
 
 
 def adopt(client: Any) -> Cluster:
-    """A client that need not be Dask's current one. Closing the result leaves it open."""
+    """Open a cluster on a client that need not be Dask's current one. Closing the result leaves the client open."""
     return _opened(Cluster(ClusterOptions(), client=client))
 
 
 def _opened(new: Cluster) -> Cluster:
+    """Register a cluster as in use, until it is closed."""
     _open.append(new)
     return new
 
 
 def _innermost() -> Cluster | None:
     """Give the cluster that this thread opened last, or else the last that serves all threads."""
-    thread, clusters = threading.current_thread(), list(_open)
+    thread = threading.current_thread()
+    clusters = list(_open)
     usable_here = [own for own in clusters if own._thread is thread] or [own for own in clusters if own._is_shared]
     return usable_here[-1] if usable_here else None
 
 
-def planned(options: ClusterOptions) -> tuple[Resources, str]:
-    """What a cluster of this shape would have, and its description, as far as can be told without starting it."""
-    wanted, threads = (
-        wanted_engine(options.engine),
-        Cluster(replace(options, engine="cpu", scheduler=None, processes=False)),
-    )
+class PlannedCluster(NamedTuple):
+    """What a cluster would have, and its description for the user."""
+
+    resources: Resources
+    description: str
+
+
+def planned(options: ClusterOptions) -> PlannedCluster:
+    """Describe a cluster of this shape, as far as that can be done without starting it."""
+    wanted = wanted_engine(options.engine)
+    threads = Cluster(replace(options, engine="cpu", scheduler=None, processes=False))
     if options.scheduler or (options.processes and wanted == "cpu"):
         count, memory = local_workers.cpu_shape(options)
         shape = f"{counted(count, 'worker')} of {format_size(memory)}"
         where = f"{options.scheduler}, taken to have {shape}" if options.scheduler else f"cpu engine, {shape}"
-        return Resources.of([(1, below_dask_thresholds(memory))] * count), where
+        return PlannedCluster(Resources.of([(1, below_dask_thresholds(memory))] * count), where)
     if wanted == "cpu":
-        return threads._resources(), repr(threads)
+        return PlannedCluster(threads._resources(), repr(threads))
     verdict = local_workers.survey_for_workers(options)
     if reason := choose(wanted, {HERE: verdict}).reason:
-        return threads._resources(), f"{threads!r} ({reason})"
+        return PlannedCluster(threads._resources(), f"{threads!r} ({reason})")
     cards = verdict.cards[: options.workers]
     memory = below_dask_thresholds(local_workers.worker_memory(options, len(cards), cards))
-    sizes = min(card.free for card in cards), min(card.total for card in cards)
-    return Resources.of([(1, memory)] * len(cards)).on_device(*sizes), f"gpu engine, {', '.join(map(str, cards))}"
+    host = Resources.of([(1, memory)] * len(cards))
+    resources = host.on_device(min(card.free for card in cards), min(card.total for card in cards))
+    return PlannedCluster(resources, f"gpu engine, {', '.join(map(str, cards))}")
 
 
 def current() -> Cluster:
-    """The innermost open cluster, else the current Dask client, else this process."""
+    """Give the cluster in use: the innermost open one, else that of the current Dask client, else this process."""
     return _innermost() or Cluster(ClusterOptions(processes=False), client=current_client())
 
 
 def own_memory() -> int:
-    """What this process may use for data."""
-    if (own := _innermost()) and own.client is None:
+    """Give the bytes that this process may use for data."""
+    own = _innermost()
+    if own and own.client is None:
         return own._resources().process_memory
     return usable(machine_memory())
 
@@ -301,6 +328,7 @@ def disconnect(client: Any) -> None:
 
 
 def current_client() -> Any:
+    """Give the open cluster's Dask client, or else the user's current one. None means this process."""
     if own := _innermost():
         return own.client
     if "distributed" in sys.modules:

@@ -20,6 +20,8 @@ HERE = "this machine"
 
 @dataclass(frozen=True)
 class Choice:
+    """The engine that a cluster runs, and the evidence for choosing it."""
+
     engine: Engine
     fallback: Problem | None = None  # why `auto` did not choose the GPU
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by worker
@@ -38,6 +40,7 @@ class Choice:
 
 
 def wanted_engine(given: str | None) -> str:
+    """Give the engine that was asked for: the given one, else GPU_ETL_ENGINE, else "auto"."""
     wanted = given or os.environ.get("GPU_ETL_ENGINE") or "auto"
     if wanted not in ENGINES:
         raise WorkflowError(f"GPU_ETL_ENGINE is wrong: '{wanted}' is not a valid choice. {suggest(wanted, ENGINES)}")
@@ -45,7 +48,10 @@ def wanted_engine(given: str | None) -> str:
 
 
 def choose(wanted: str, verdicts: Mapping[str, Verdict]) -> Choice:
-    """One job has one engine, so a single worker without a usable GPU puts them all on the CPU."""
+    """Choose the engine from the workers' verdicts. Raises if "gpu" is wanted and cannot be had.
+
+    One job has one engine, so a single worker without a usable GPU puts them all on the CPU.
+    """
     unfit = {worker: verdict.problem for worker, verdict in sorted(verdicts.items()) if verdict.problem}
     if not unfit:
         return Choice(gpu_engine(), None, verdicts)
@@ -61,6 +67,7 @@ def choose(wanted: str, verdicts: Mapping[str, Verdict]) -> Choice:
 
 
 def ask_workers(client: Any) -> dict[str, Verdict]:
+    """Have each worker try the GPU engine, and give their verdicts by address."""
     verdicts = preflight.ask(client, _worker_verdict, seconds=trial.TRIAL_SECONDS)
     for verdict in verdicts.values():
         if isinstance(verdict, Exception):
@@ -69,5 +76,5 @@ def ask_workers(client: Any) -> dict[str, Verdict]:
 
 
 async def _worker_verdict() -> Verdict:
-    """The first trial takes seconds, in which the worker must go on answering the scheduler."""
+    """Try the GPU engine on a thread: that takes seconds, in which the worker must go on answering the scheduler."""
     return await asyncio.to_thread(trial.verdict_here)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.clusters.resources import machine_memory, threads_within
@@ -16,11 +16,23 @@ from gpu_etl.engines.gpu import trial
 from gpu_etl.engines.gpu.hardware import Card
 from gpu_etl.engines.gpu.survey import MODULES, Verdict, is_importable, survey
 
-POOL_SHARE, STORED_SHARE = 0.8, 0.7
-TAKEN_WARNING = 10**9
+POOL_SHARE = 0.8  # of a card, for the RMM pool
+STORED_SHARE = 0.7  # of a card, for results before they spill
+TAKEN_WARNING = 10**9  # the bytes of a card that others may use without a warning
 # What is left outside the pool, for the worker's CUDA context and loaded kernels. Those grow with the card.
-CONTEXT_BYTES, CONTEXT_SHARE = 750_000_000, 0.02
+CONTEXT_BYTES = 750_000_000
+CONTEXT_SHARE = 0.02
 LEAST_POOL = 250_000_000
+
+
+class CpuShape(NamedTuple):
+    workers: int
+    memory: int  # of each
+
+
+class DeviceSizes(NamedTuple):
+    pool: int  # the RMM pool's first size
+    spill_limit: int
 
 
 def worker_memory(options: ClusterOptions, workers: int, cards: Sequence[Card] = ()) -> int:
@@ -32,19 +44,22 @@ def worker_memory(options: ClusterOptions, workers: int, cards: Sequence[Card] =
     return max(whole - taken, whole // 2) // workers
 
 
-def cpu_shape(options: ClusterOptions) -> tuple[int, int]:
-    """The number of CPU workers and the memory of each: by default, one for each core that there is memory for."""
+def cpu_shape(options: ClusterOptions) -> CpuShape:
+    """Choose the CPU workers and their memory: by default, one for each core that there is memory for."""
     from dask.system import CPU_COUNT
 
     cores = threads_within(machine_memory(), CPU_COUNT)
     if options.memory_limit:
         cores = max(1, min(CPU_COUNT, machine_memory() // worker_memory(options, 1)))
     workers = options.workers or cores
-    return workers, worker_memory(options, workers)
+    return CpuShape(workers, worker_memory(options, workers))
 
 
 def survey_for_workers(options: ClusterOptions) -> Verdict:
-    """Without `devices`, cards that others are using are passed over: every worker gets the fullest card's pool."""
+    """Find the cards that workers could use, without touching CUDA.
+
+    Without `devices`, cards that others are using are passed over: every worker gets the fullest card's pool.
+    """
     verdict = survey(options.devices or (), modules=MODULES | {"dask_cuda": "dask-cuda"})
     if not options.devices:
         most = max((card.free for card in verdict.cards), default=0)
@@ -59,17 +74,23 @@ def survey_for_workers(options: ClusterOptions) -> Verdict:
 
 
 def tried_for_workers(options: ClusterOptions) -> Verdict:
-    """This process uses only NVML. A worker with a broken install could hang the start, so a trial goes first."""
-    if (verdict := survey_for_workers(options)).problem:
+    """Find the cards for workers, and try the engine on them in another process.
+
+    This process uses only NVML. A worker with a broken install could hang the start, so the trial goes first.
+    """
+    verdict = survey_for_workers(options)
+    if verdict.problem:
         return verdict
     _check_gpu_settings(options, verdict.cards)
     return trial.verdict_apart(verdict)
 
 
 def _check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
+    """Refuse settings that cannot work on these cards, and warn of those that will have no effect."""
     check_protocol(options, gpu=True)
     total = min(card.total for card in cards)
-    if (pool := in_bytes(options.rmm_pool_size or POOL_SHARE, total)) < LEAST_POOL:
+    pool = in_bytes(options.rmm_pool_size or POOL_SHARE, total)
+    if pool < LEAST_POOL:
         raise WorkflowError(
             f"rmm_pool_size is {format_size(pool)}, and a pool needs {format_size(LEAST_POOL)}. "
             "Give a fraction such as 0.8, or a size with its unit."
@@ -83,11 +104,12 @@ def _check_gpu_settings(options: ClusterOptions, cards: Sequence[Card]) -> None:
 
 
 def _largest_pool(cards: Sequence[Card]) -> int:
+    """Give the largest pool that each of these cards has room for, beside a CUDA context."""
     return min(card.free - max(CONTEXT_BYTES, int(card.total * CONTEXT_SHARE)) for card in cards)
 
 
-def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, int]:
-    """The pool and the spill limit, in bytes: dask-cuda would take a fraction of card 0, whichever a worker has."""
+def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> DeviceSizes:
+    """Give the sizes in bytes, since dask-cuda would take a fraction of card 0, whichever card a worker has."""
     total = min(card.total for card in cards)
     wanted = in_bytes(options.rmm_pool_size or POOL_SHARE, total)
     pool = min(wanted, _largest_pool(cards))
@@ -101,7 +123,7 @@ def device_sizes(options: ClusterOptions, cards: Sequence[Card]) -> tuple[int, i
         )
     if pool < wanted and options.rmm_pool_size and not crowded:
         warn(f"rmm_pool_size is more than the card can give. Each RMM pool gets {format_size(pool)}.")
-    return pool // 256 * 256, limit
+    return DeviceSizes(pool // 256 * 256, limit)  # RMM takes only multiples of 256
 
 
 def cuda_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
@@ -118,7 +140,8 @@ def numbering_cards_as_nvml() -> Iterator[None]:
     """
     import dask
 
-    variable, order = "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
+    variable = "CUDA_DEVICE_ORDER"
+    order = "PCI_BUS_ID"
     own = os.environ.pop(variable, None)  # Dask would prefer this process's value to its configuration
     try:
         environment = {**dask.config.get("distributed.nanny.environ", {}), variable: order}
@@ -130,6 +153,7 @@ def numbering_cards_as_nvml() -> Iterator[None]:
 
 
 def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str, Any]:
+    """Give dask-cuda's arguments for device memory."""
     pool, limit = device_sizes(options, cards)
     return {
         "rmm_pool_size": pool,
@@ -141,18 +165,21 @@ def device_arguments(options: ClusterOptions, cards: Sequence[Card]) -> dict[str
 
 
 def start_gpu_workers(options: ClusterOptions, cards: Sequence[Card]) -> Any:
+    """Start a LocalCUDACluster with one worker on each card."""
     from dask_cuda import LocalCUDACluster
 
     with numbering_cards_as_nvml():
         started = LocalCUDACluster(**cuda_arguments(options, cards))
     # A worker whose set-up fails, as when its pool cannot be allocated, just goes away.
-    if failed := len(cards) - len(started.scheduler.workers):
+    failed = len(cards) - len(started.scheduler.workers)
+    if failed:
         started.close()
         raise ClusterError(f"{failed} of {len(cards)} failed in their set-up, and logged why")
     return started
 
 
 def start_cpu_workers(options: ClusterOptions, workers: int) -> Any:
+    """Start a LocalCluster of so many worker processes."""
     from distributed import LocalCluster
 
     protocol = "tcp" if options.protocol == "ucx" else options.protocol  # UCX is there to move device memory
@@ -160,7 +187,7 @@ def start_cpu_workers(options: ClusterOptions, workers: int) -> Any:
 
 
 def check_protocol(options: ClusterOptions, gpu: bool) -> None:
-    """A worker that lacks its protocol's package would fail to start, and say nothing."""
+    """Raise if the protocol's package is missing. A worker without it would fail to start, and say nothing."""
     if options.protocol == "tls" and not is_importable("cryptography"):
         raise ClusterError("protocol tls makes its own certificates, which takes: pip install cryptography")
     if options.protocol == "ucx" and gpu and not is_importable("distributed_ucxx"):
@@ -168,6 +195,7 @@ def check_protocol(options: ClusterOptions, gpu: bool) -> None:
 
 
 def _shared_arguments(options: ClusterOptions, workers: int, cards: Sequence[Card] = ()) -> dict[str, Any]:
+    """Give the arguments that LocalCluster and LocalCUDACluster have in common."""
     return {
         "n_workers": workers,
         "threads_per_worker": 1,

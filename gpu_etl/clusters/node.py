@@ -28,6 +28,8 @@ LOST_WORKERS = 10  # that one task, such as a detached job's driver, outlives. D
 
 @dataclass(frozen=True)
 class Node:
+    """The flags of `gpu-etl cluster`: what to start on this machine."""
+
     options: ClusterOptions  # with `scheduler`, it joins that one
     host: str | None = None
     port: int = 8786
@@ -39,13 +41,17 @@ class Node:
 
 
 def serve(node: Node, ready: Callable[[dict[str, Any]], None]) -> None:
+    """Run a scheduler, workers or both until a signal stops them. `ready` gets their description once they are up."""
     security = tls.security_of(node.options)
     address = node.options.scheduler and tls.scheduler_address(node.options.scheduler, security)
     if address and not node.has_workers:
         raise WorkflowError("With --scheduler and --workers 0 there is nothing to start.")
     # Workers that join another machine must be reachable from it, and Dask picks the interface that leads there.
-    host = node.host or (None if address and not _is_loopback(urlsplit(address).hostname or "") else LOOPBACK)
-    if not (host and _is_loopback(host)) and not (address.startswith("tls:") if address else security):
+    joins_another_machine = address and not _is_loopback(urlsplit(address).hostname or "")
+    host = node.host or (None if joins_another_machine else LOOPBACK)
+    is_private = host and _is_loopback(host)
+    has_tls = address.startswith("tls:") if address else security
+    if not is_private and not has_tls:
         warn(
             f"The cluster listens on {host or 'the network'} without TLS, so anyone who can reach it can run code "
             "here. Give --tls-ca-file, --tls-cert and --tls-key, or let only trusted machines reach it."
@@ -63,7 +69,9 @@ def _is_loopback(host: str) -> bool:
 
 
 def _cards(options: ClusterOptions) -> Sequence[Card]:
-    if (wanted := wanted_engine(options.engine)) == "cpu":
+    """Choose the cards to start workers on. None means CPU workers."""
+    wanted = wanted_engine(options.engine)
+    if wanted == "cpu":
         return ()
     verdict = local_workers.tried_for_workers(options)
     if reason := choose(wanted, {HERE: verdict}).reason:
@@ -79,9 +87,12 @@ async def _serve(
     cards: Sequence[Card],
     ready: Callable[[dict[str, Any]], None],
 ) -> None:
+    """Start the workers, and a scheduler if there is no `address` to join. Wait until they end or are stopped."""
     from distributed import Scheduler
 
-    task, loop, servers = asyncio.current_task(), asyncio.get_running_loop(), []
+    task = asyncio.current_task()
+    loop = asyncio.get_running_loop()
+    servers = []
     assert task is not None
     http = node.http_address or f"{LOOPBACK}:0"
 
@@ -110,7 +121,8 @@ async def _serve(
                 except (OSError, RuntimeError) as error:
                     cause = error.__cause__ or error
                     raise ClusterError(f"The scheduler cannot listen on {host}:{node.port} ({cause}).") from None
-                address, http = scheduler.address, f"{LOOPBACK}:0"
+                address = scheduler.address
+                http = f"{LOOPBACK}:0"  # the scheduler has taken the given one
             nannies = _nannies(node, address, host, security, cards, http) if node.has_workers else []
             stack.push_async_callback(lambda: asyncio.gather(*(nanny.close() for nanny in nannies)))
             try:
@@ -128,10 +140,14 @@ async def _serve(
 
 
 def _nannies(node: Node, address: str, host: str | None, security: Any, cards: Sequence[Card], http: str) -> list[Any]:
-    """A CPU worker's threads share its look-up tables, so by default there is one, with a thread for each core."""
+    """Make the nannies of this machine's workers: one for each card, or else those for the CPU.
+
+    A CPU worker's threads share its look-up tables, so by default there is one, with a thread for each core.
+    """
     from distributed import Nanny
 
-    options, count = node.options, len(cards) or node.options.workers or 1
+    options = node.options
+    count = len(cards) or options.workers or 1
     if count > 1 and not http.endswith(":0"):
         warn(f"Only one of the workers can answer at {http}.")
     shared = {

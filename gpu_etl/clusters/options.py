@@ -11,6 +11,7 @@ from gpu_etl.core.validation import Options, Positive, Size, as_words, checked_b
 
 
 def _devices(value: object) -> list[str]:
+    """Read the `devices` option, which is a list or one string with commas."""
     return [device.strip() for word in as_words(value) for device in word.split(",")]
 
 
@@ -38,5 +39,5 @@ class ClusterOptions(Options):
 
     @property
     def local_settings(self) -> list[str]:
-        """The names of those that are given."""
+        """The names of the given settings that shape a local cluster."""
         return [field.name for field in fields(self)[6:] if getattr(self, field.name) is not None]

@@ -23,7 +23,7 @@ _checked: set[tuple[str, str]] = set()  # the workers known to have our version,
 
 
 def bounded(client: Any, call: Callable[[], Any], seconds: float | None = None) -> Any:
-    """The result of a call of the client's, or TimeoutError."""
+    """Make a call of the client's and give its result, or raise TimeoutError if it takes too long."""
 
     async def answer() -> Any:
         return await call()
@@ -32,7 +32,7 @@ def bounded(client: Any, call: Callable[[], Any], seconds: float | None = None) 
 
 
 def reach(address: str, security: Any, seconds: float, role: str = "client") -> None:
-    """Dask's own connecting waits for ever on a port that is open but silent."""
+    """Raise unless a Dask scheduler answers here. Dask itself waits for ever on a port that is open but silent."""
     from distributed import Security, rpc
 
     async def identify() -> Any:
@@ -53,7 +53,10 @@ def reach(address: str, security: Any, seconds: float, role: str = "client") -> 
 
 
 def _apart(question: Callable[[], Any]) -> Any:
-    """On a thread of its own: in a notebook this one has an event loop already, and it has to heed a cancel."""
+    """Run a coroutine on a thread of its own, and wait for its result.
+
+    In a notebook this thread has an event loop already, and it has to heed a cancel.
+    """
     answer: Future[Any] = Future()
 
     def run() -> None:
@@ -69,10 +72,12 @@ def _apart(question: Callable[[], Any]) -> Any:
 
 
 def is_lost_connection(error: BaseException) -> bool:
+    """Tell whether an error of Dask's means that the scheduler can no longer be reached."""
     return isinstance(error, OSError) or "scheduler-connection-lost" in str(error)
 
 
 def describe_workers(client: Any) -> dict[str, Any]:
+    """Give the scheduler's description of each worker, by address."""
     try:
         if client.status != "running":
             raise ConnectionError
@@ -82,7 +87,7 @@ def describe_workers(client: Any) -> dict[str, Any]:
 
 
 def ask(client: Any, function: Callable[..., Any], *arguments: Any, seconds: float | None = None) -> dict[str, Any]:
-    """Each worker's answer, or the exception that it raised. A worker that has just died is left out."""
+    """Call a function on every worker, and give each one's answer or exception. One that has just died is left out."""
     try:
         answers = bounded(client, lambda: client.run(function, *arguments, on_error="return"), seconds)
     except OSError:
@@ -93,8 +98,11 @@ def ask(client: Any, function: Callable[..., Any], *arguments: Any, seconds: flo
             "It may hang, or the scheduler may be unable to reach its address."
         ) from None
     lost = {worker for worker, answer in answers.items() if isinstance(answer, OSError)}
-    if unreachable := lost and sorted(lost & describe_workers(client).keys()):
-        raise ClusterError(f"The scheduler cannot reach the worker at {unreachable[0]}: {answers[unreachable[0]]}")
+    if lost:
+        unreachable = sorted(lost & describe_workers(client).keys())
+        if unreachable:
+            first = unreachable[0]
+            raise ClusterError(f"The scheduler cannot reach the worker at {first}: {answers[first]}")
     return {worker: answer for worker, answer in answers.items() if worker not in lost}
 
 
@@ -115,13 +123,15 @@ def wait_for_workers(client: Any, seconds: float, demand: Callable[[], None]) ->
             )
         reporter().check()
         time.sleep(0.1)
-    if new := {(client.id, address) for address in workers} - _checked:
+    new = {(client.id, address) for address in workers} - _checked
+    if new:
         _check_versions(client)
         _checked.update(new)
     return workers
 
 
 def _check_versions(client: Any) -> None:
+    """Raise unless the scheduler and every worker have this version of gpu-etl."""
     question = pkgutil.resolve_name, "gpu_etl:__version__"  # it can be asked where gpu-etl is absent
     found = {f"The worker at {address}": answer for address, answer in sorted(ask(client, *question).items())}
     try:
@@ -135,6 +145,7 @@ def _check_versions(client: Any) -> None:
 
 
 def check_inputs(client: Any, files: Sequence[InputFile]) -> None:
+    """Raise unless every worker sees a sample of the input files just as this machine does."""
     sample = [*files[:: max(1, len(files) // SAMPLED_FILES)], *files[-1:]]
     for worker, problem in _problems(client, _differing, sample).items():
         raise ClusterError(
@@ -144,7 +155,7 @@ def check_inputs(client: Any, files: Sequence[InputFile]) -> None:
 
 
 def check_shared(client: Any, folder: Location, what: str) -> None:
-    """That what one machine writes there, the others read."""
+    """Raise unless every worker can read and write this folder. `what` names it in the error."""
     if problems := unshared(client, folder):
         worker, problem = next(iter(problems.items()))
         raise ClusterError(
@@ -154,8 +165,10 @@ def check_shared(client: Any, folder: Location, what: str) -> None:
 
 
 def unshared(client: Any, folder: Location) -> dict[str, str]:
+    """Write a probe in the folder, and give the problem of each worker that cannot see it or write beside it."""
     folder.make_folder()
-    (probe := folder / f"probe-{uuid.uuid4().hex}").write(b"?", durable=False)
+    probe = folder / f"probe-{uuid.uuid4().hex}"
+    probe.write(b"?", durable=False)
     try:
         return _problems(client, _cannot_share, probe)
     finally:
@@ -163,15 +176,18 @@ def unshared(client: Any, folder: Location) -> dict[str, str]:
 
 
 def all_see(client: Any, file: Location) -> bool:
+    """Tell whether every worker finds this file."""
     return not _problems(client, _cannot_see, file)
 
 
 def _problems(client: Any, check: Callable[[Any], str | None], argument: Any) -> dict[str, str]:
+    """Run a check on every worker, and give the problems that it finds, by address."""
     answers = ask(client, _beside_the_loop, check, argument, seconds=STORAGE_SECONDS)
     return {worker: str(answer) for worker, answer in sorted(answers.items()) if answer}
 
 
 async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) -> str | None:
+    """Run a check on a thread, so that slow storage does not block the worker. A storage error is its answer."""
     try:
         with storage_errors():
             return await asyncio.to_thread(check, argument)
@@ -180,6 +196,7 @@ async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) ->
 
 
 def _differing(files: Sequence[InputFile]) -> str | None:
+    """Describe the first of these files that is not here as it was listed, if any is not."""
     for file in files:
         if difference := file.difference():
             return f"{file.location.full_name} {difference}"
@@ -191,8 +208,10 @@ def _cannot_see(file: Location) -> str | None:
 
 
 def _cannot_share(probe: Location) -> str | None:
+    """Say so if this worker does not see the probe. Otherwise write beside it, which raises if that is refused."""
     if not probe.exists():
         return f"it does not see what is written in {probe.parent.full_name}."
-    (own := probe.parent / f"probe-{uuid.uuid4().hex}").write(b"!", durable=False)
+    own = probe.parent / f"probe-{uuid.uuid4().hex}"
+    own.write(b"!", durable=False)
     own.remove()
     return None

@@ -27,8 +27,9 @@ _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_
 
 
 def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
-    """The machine's memory, or the limit of the container or Slurm job: any group above this process may set one."""
-    limits, groups = [psutil.virtual_memory().total], []
+    """Give the machine's memory, or any lower limit of Slurm's or of a cgroup above this process."""
+    limits = [psutil.virtual_memory().total]
+    groups = []
     with suppress(OSError):
         groups = [line.split(":", 2) for line in proc.read_text().splitlines()]
     for _, controller, path in groups:
@@ -57,19 +58,22 @@ def below_dask_thresholds(limit: int) -> int:
 
 
 def release_freed() -> None:
-    """Arrow's allocator keeps what is freed for a second or so, which would count against the limit."""
+    """Hand freed memory back now. Arrow keeps it for a second or so, which would count against the limit."""
     pa.default_memory_pool().release_unused()
 
 
 def usable(limit: int) -> int:
+    """Give what a process with this memory limit has left for data, after Python and the libraries."""
     return max(limit - PROCESS_BYTES, limit // 4)
 
 
 def threads_within(limit: int, cores: int) -> int:
+    """Give as many threads as there are cores and memory for, and at least one."""
     return max(1, min(cores, usable(limit) // LEAST_THREAD_BYTES))
 
 
 def power_of_two(least: float) -> int:
+    """Give the smallest power of two, from 1 up, that is not below `least`."""
     return 1 << max(0, -int(-least // 1) - 1).bit_length()
 
 
@@ -79,12 +83,13 @@ def batch_bytes(part_size: int) -> int:
 
 
 def shard_count(size: float, shard_bytes: int, unsharded_bytes: int) -> int:
+    """Give 1 for a size that need not be sharded, and else the power of two that keeps shards in `shard_bytes`."""
     return 1 if size <= unsharded_bytes else power_of_two(size / shard_bytes)
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Memory is what is usable for data."""
+    """A cluster's threads and the memory that they can use for data, from which every budget follows."""
 
     threads: int  # over all workers
     thread_memory: int
@@ -93,21 +98,22 @@ class Resources:
 
     @classmethod
     def of(cls, processes: list[tuple[int, int]]) -> "Resources":
-        """From the threads and the memory limit of each process."""
+        """Sum up a cluster, from the thread count and the memory limit of each of its processes."""
         each = min(usable(limit) // threads for threads, limit in processes)
         return cls(sum(threads for threads, _ in processes), each, min(usable(limit) for _, limit in processes))
 
     def on_device(self, share: int, total: int) -> "Resources":
-        """With `share` bytes of a card for each thread. The host's memory still counts: it holds what does not fit."""
+        """Limit each thread to `share` bytes of a card. The host's memory still counts: it holds what does not fit."""
         return Resources(self.threads, min(share, self.thread_memory), min(share, self.process_memory), total)
 
     @property
     def _efficient_size(self) -> int:
+        """The partition size beyond which this engine gets no faster."""
         return DEVICE_PART_SIZE if self.device_memory else DEFAULT_PART_SIZE
 
     @property
     def part_size(self) -> int:
-        """A partition takes several times its size while it is parsed, transformed and encoded."""
+        """The size of a partition, which takes several times as much while it is parsed, transformed and encoded."""
         return max(1 << 16, min(self._efficient_size, self.thread_memory // 16))
 
     @property
@@ -131,16 +137,19 @@ class Resources:
         return max(256, self.thread_memory // 12)
 
     def shard_bytes(self, total: int = 0) -> int:
-        """Less than the largest, where that keeps the threads busy."""
+        """Give the size of a shard of an exchange of `total` bytes: below the largest, if that keeps threads busy."""
         return min(self.largest_shard, max(self._efficient_size, total // (4 * self.threads)))
 
     def unsharded_bytes(self, total: int) -> int:
-        """Shards are sorted twice, which pays only for a table of more than twice a thread's share."""
+        """Give the size up to which a table is left whole.
+
+        Shards are sorted twice, which pays only for a table of more than twice a thread's share.
+        """
         return max(self.shard_bytes(total), min(self.largest_shard, 2 * total // self.threads))
 
     @property
     def sorting_budget(self) -> int:
-        """How many bytes of whole rows one task deals or sorts at a time. That needs about three times as much."""
+        """How many bytes of whole rows one task partitions or sorts at a time. That needs about three times as much."""
         return max(1024, self.thread_memory // 8)
 
     @property
@@ -149,25 +158,26 @@ class Resources:
         return max(DEFAULT_PART_SIZE, self.thread_memory // 3)
 
     def table_shards(self, table_bytes: int) -> int:
-        """For a look-up table that does not stay in memory."""
+        """Give the number of shards for a look-up table that does not stay in memory."""
         return power_of_two(table_bytes / max(1024, self.thread_memory // 4))
 
     def exchange_allowance(self, tasks: int) -> int:
-        """What one task may leave in memory. Any worker may come to hold the results of all of them."""
+        """Give the bytes that one of so many tasks may leave in memory. Any worker may come to hold them all."""
         return self.process_memory // 8 // max(1, tasks)
 
     def scan_tasks(self, estimated_bytes: int) -> int:
+        """Give the number of tasks for a pass that accumulates. They are few and long, to leave less to merge."""
         return self._tasks(estimated_bytes, min(SCAN_BYTES, 8 * self.thread_memory), 1)
 
     def short_tasks(self, estimated_bytes: int) -> int:
-        """Beyond the fewest, as many as leave each half a partition of the efficient size."""
+        """Give the number of tasks for a pass that keeps nothing between partitions.
+
+        Beyond the fewest, there are as many as leave each half a partition of the efficient size.
+        """
         fewest, most = TASKS_PER_THREAD
-        return self._tasks(
-            estimated_bytes,
-            TASK_BYTES,
-            max(fewest, min(most, 2 * estimated_bytes // self._efficient_size // self.threads)),
-        )
+        halves_per_thread = 2 * estimated_bytes // self._efficient_size // self.threads
+        return self._tasks(estimated_bytes, TASK_BYTES, max(fewest, min(most, halves_per_thread)))
 
     def _tasks(self, estimated_bytes: int, most_each: int, per_thread: int) -> int:
-        """Enough tasks that none has more than `most_each`, in whole rounds of the threads."""
+        """Give enough tasks that none has more than `most_each` bytes, in at least `per_thread` whole rounds."""
         return self.threads * max(per_thread, -(-estimated_bytes // max(1, most_each * self.threads)))

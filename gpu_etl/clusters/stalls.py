@@ -15,7 +15,7 @@ ANSWER_SECONDS = 2.0
 
 
 class StallWatch:
-    """It is asked again and again while tasks are waiting, and raises once the cluster has stood still too long."""
+    """Watches a cluster while tasks are waiting, and raises once it has stood still too long."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -23,10 +23,12 @@ class StallWatch:
         self._paused_since: float | None = None
 
     def note_progress(self) -> None:
+        """Start the clocks again, because a task has finished."""
         self._deserted_since = None
         self._paused_since = None
 
     def check(self) -> None:
+        """Ask the scheduler about its workers, and raise if they have been gone or paused too long."""
         try:
             scheduler = preflight.bounded(
                 self._client, lambda: self._client.scheduler.identity(n_workers=-1), ANSWER_SECONDS
@@ -37,6 +39,7 @@ class StallWatch:
         self._check_paused(scheduler["workers"])
 
     def _check_deserted(self, workers: Mapping[str, Any]) -> None:
+        """Raise if the cluster has had no workers for REPLACE_SECONDS."""
         if workers:
             self._deserted_since = None
         elif self._deserted_since is None:
@@ -46,8 +49,9 @@ class StallWatch:
             raise ClusterError("The cluster lost all its workers. Once it has some, the same command resumes.")
 
     def _check_paused(self, workers: Mapping[str, Any]) -> None:
-        """A paused worker starts no task until its memory falls, and with no task running, nothing makes it fall.
+        """Raise if a worker is paused, and no task has run for PAUSED_SECONDS.
 
+        A paused worker starts no task until its memory falls, and with no task running, nothing makes it fall.
         Other workers that are idle do not help: the tasks that are left wait on the paused one.
         """
         paused = [address for address, worker in workers.items() if worker["status"] == "paused"]

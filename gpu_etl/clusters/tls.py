@@ -11,7 +11,10 @@ _FILES = "tls_ca_file", "tls_cert", "tls_key"
 
 
 def security_of(options: ClusterOptions) -> Any:
-    """From the settings, else from GPU_ETL_TLS_CERT and its kin, else from Dask's configuration. None: no TLS."""
+    """Give Dask's Security object, or None for no TLS.
+
+    The files come from the settings, else from GPU_ETL_TLS_CERT and its kin, else from Dask's configuration.
+    """
     from distributed import Security
 
     files = {name: getattr(options, name) or os.environ.get(f"GPU_ETL_{name.upper()}") for name in _FILES}
@@ -39,7 +42,10 @@ def security_of(options: ClusterOptions) -> Any:
 
 
 def scheduler_address(given: str, security: Any) -> str:
-    """With its protocol, which must suit the certificates: having them never ends in a plain connection."""
+    """Give the address with its protocol, and refuse a protocol that does not suit the certificates.
+
+    Having certificates never ends in a plain connection.
+    """
     protocol, _, rest = given.rpartition("://")
     if protocol == "tls" and security is None:
         raise WorkflowError(f"{given} needs certificates. Give --tls-ca-file, --tls-cert and --tls-key.")
