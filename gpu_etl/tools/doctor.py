@@ -17,30 +17,39 @@ _PACKAGES = "dask", "distributed", "numba", "numpy", "pandas", "pyarrow"
 
 
 def diagnose(scheduler: str | None = None, **tls: Any) -> dict[str, Any]:
-    """docs/cli.md lists the keys."""
+    """Report which engine would run here or on a scheduler's workers, and why. docs/cli.md lists the keys."""
     if scheduler:
         with Cluster(ClusterOptions(engine="cpu", scheduler=scheduler, **tls)) as cluster:
             cluster._workers()
-            verdicts, versions = ask_workers(cluster.client), cluster.client.run(_versions)
+            verdicts = ask_workers(cluster.client)
+            versions = cluster.client.run(_versions)
     else:
         verdict = survey_for_workers(ClusterOptions())
-        verdicts, versions = {HERE: verdict if verdict.problem else trial.verdict_apart(verdict)}, {HERE: _versions()}
-    choice, wanted = choose("auto", verdicts), wanted_engine(None)
-    overruled = wanted == "cpu" and not choice.fallback
-    return {
-        "engine": "cpu" if overruled else None if wanted == "gpu" and choice.fallback else choice.engine.name,
-        "reason": "GPU_ETL_ENGINE is cpu" if overruled else choice.reason,
-        "fix": "unset GPU_ETL_ENGINE" if overruled else choice.fallback and choice.fallback.fix,
-        "machines": [_machine(name, verdict, versions.get(name, {})) for name, verdict in sorted(verdicts.items())],
-    }
+        verdicts = {HERE: verdict if verdict.problem else trial.verdict_apart(verdict)}
+        versions = {HERE: _versions()}
+    choice = choose("auto", verdicts)
+    wanted = wanted_engine(None)
+    engine: str | None = choice.engine.name
+    reason = choice.reason
+    fix = choice.fallback.fix if choice.fallback else None
+    if wanted == "cpu" and not choice.fallback:
+        engine = "cpu"
+        reason = "GPU_ETL_ENGINE is cpu"
+        fix = "unset GPU_ETL_ENGINE"
+    elif wanted == "gpu" and choice.fallback:
+        engine = None  # a job would be refused
+    machines = [_machine(name, verdict, versions.get(name, {})) for name, verdict in sorted(verdicts.items())]
+    return {"engine": engine, "reason": reason, "fix": fix, "machines": machines}
 
 
 def _versions() -> dict[str, str]:
+    """Give the versions of this process's system, Python and main packages."""
     system = {"system": platform.platform(), "python": platform.python_version(), "gpu-etl": __version__}
     return system | {name: importlib.metadata.version(name) for name in _PACKAGES}
 
 
 def _machine(name: str, verdict: Verdict, versions: dict[str, str]) -> dict[str, Any]:
+    """Describe one machine for the report: its cards, its versions, and what keeps it from using them."""
     hardware = verdict.hardware
     return {
         "name": name,

@@ -26,7 +26,7 @@ SAMPLE_ROWS = 10_000
 
 
 def inspect_path(path: str | Location) -> list[dict[str, Any]]:
-    """One description; or, for a job's folder, one for each output and one for its workflow."""
+    """Describe what a path holds. A job's folder gives a description for each output, and one for its workflow."""
     location = Location.of(path)
     with storage_errors():
         if location.name in (MANIFEST, WORKFLOW):
@@ -40,12 +40,15 @@ def inspect_path(path: str | Location) -> list[dict[str, Any]]:
 
 
 def _written(folder: Location) -> dict[str, Any] | None:
+    """Describe a folder that gpu-etl wrote, or give None for any other."""
     if (folder / MANIFEST).exists():
-        return _export(folder, *found) if (found := read_export(folder)) else _output(folder)
+        export = read_export(folder)
+        return _export(folder, export.document, export.schema) if export else _output(folder)
     return _workflow(folder) if read_marker(folder / WORKFLOW) else None
 
 
 def _output(folder: Location) -> dict[str, Any]:
+    """Describe a folder of Parquet parts, from its manifest."""
     manifest, schema = read_manifest(folder)
     with damage_in(folder / MANIFEST):
         return {
@@ -60,6 +63,7 @@ def _output(folder: Location) -> dict[str, Any]:
 
 
 def _export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Describe a folder in a trainer's format, from its manifest."""
     with damage_in(folder / MANIFEST):
         return {
             "kind": "export",
@@ -74,16 +78,20 @@ def _export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[
 
 
 def _arrays(location: Location) -> list[dict[str, Any]]:
+    """Describe each NumPy file at or under a path."""
     files = [file.location for file in list_files([location]) if file.name.endswith((".npy", ".npz"))]
     return [{"kind": "arrays", "path": str(file), "arrays": survey_arrays(file)} for file in files]
 
 
 def _workflow(folder: Location) -> dict[str, Any]:
+    """Describe a saved workflow: its graph, its columns and the main figures of its statistics."""
     document = saved.read_saved(folder)
     with damage_in(folder / WORKFLOW):
         rows = {entry["path"]: entry["rows"] for entry in document["files"]}
         statistics = []
-        for item in (item for item in document["statistics"] if not item["kind"].startswith(("content", "matches"))):
+        for item in document["statistics"]:
+            if item["kind"].startswith(("content", "matches")):  # these serve only the checks for leaks
+                continue
             totals = saved.totals_from_json(item["totals"])
             figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
             if item["table"] and item["kind"] == "vocabulary":
@@ -102,11 +110,11 @@ def _workflow(folder: Location) -> dict[str, Any]:
 
 
 def _raw(location: Location) -> dict[str, Any]:
+    """Describe input data, from its headers and its first rows."""
     source = open_source(location, ReadOptions())
     readable = [column.name for column in source.schema if is_supported(column.dtype)]
-    chosen = Node(
-        "columns", groups=tuple((name,) for name in readable)
-    )  # as they are, though one may look like a range
+    # Groups take the names as they are, though one may look like a range.
+    chosen = Node("columns", groups=tuple((name,) for name in readable))
     sample = head(View(source, transforms=(FittedGraph(chosen),)), SAMPLE_ROWS) if readable else None
     columns = schema_to_json(source.schema)
     for column in columns:
@@ -115,6 +123,7 @@ def _raw(location: Location) -> dict[str, Any]:
             column["null_share"] = values.null_count / len(values)
             column["example"] = str(values.drop_null()[0].as_py()) if values.null_count < len(values) else None
     counts = [partition.rows for partition in source.cut(2**62)]
+    sample_rows = len(sample or ())
     description = {
         "kind": "data",
         "path": str(location),
@@ -122,7 +131,7 @@ def _raw(location: Location) -> dict[str, Any]:
         "files": len(source.files),
         "bytes": sum(file.size for file in source.files),
         "rows": None if None in counts else sum(filter(None, counts)),
-        "sample_rows": len(sample or ()),
+        "sample_rows": sample_rows,
         "columns": columns,
     }
     if isinstance(source, TextSource) and source.texts:
@@ -133,6 +142,7 @@ def _raw(location: Location) -> dict[str, Any]:
             "header": first.header_lines > 0,
             "compression": first.codec,
         }
-        description |= {"format": "jsonl", "separator": None, "header": False} if first.is_json else {}
-        description["rows"] = len(sample or ()) if len(sample or ()) < SAMPLE_ROWS else None
+        if first.is_json:
+            description |= {"format": "jsonl", "separator": None, "header": False}
+        description["rows"] = sample_rows if sample_rows < SAMPLE_ROWS else None
     return description

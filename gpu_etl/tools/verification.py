@@ -1,7 +1,7 @@
 """`gpu-etl verify`: checking an output against its manifest."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.clusters.cluster import Cluster
 from gpu_etl.clusters.options import ClusterOptions
@@ -20,8 +20,13 @@ from gpu_etl.storage.location import Location, storage_errors
 from gpu_etl.storage.manifest import EXPORT_FORMAT, damage_in, read_export, read_manifest
 
 
+class _CheckedFile(NamedTuple):
+    digest: Digest
+    problems: list[str]
+
+
 def verify_path(path: str | Location, table_sizes: Sequence[int] = ()) -> list[dict[str, Any]]:
-    """A verdict for an output folder, or for each folder of a job: its `path`, `rows` and `problems`."""
+    """Check an output folder, or each folder of a job. Gives each one's `path`, `rows` and `problems`."""
     location = Location.of(path)
     if not location.is_folder():
         raise WorkflowError(f"{location} is not a folder. Give the path of an output.")
@@ -40,10 +45,12 @@ def verify_path(path: str | Location, table_sizes: Sequence[int] = ()) -> list[d
 
 
 def _is_ours(folder: Location) -> bool:
+    """Tell whether gpu-etl has written in this folder, or has begun to."""
     return any(child.name in (MANIFEST, WORKFLOW) or is_leftover(child) for child in folder.children())
 
 
 def _job_record(out: Location) -> Mapping[str, Any]:
+    """Read the document of a job's saved workflow, or give an empty one if it cannot be read."""
     try:
         return saved.read_saved(out / "workflow")
     except GpuEtlError:  # reported when that folder's turn comes
@@ -51,7 +58,9 @@ def _job_record(out: Location) -> Mapping[str, Any]:
 
 
 def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]) -> dict[str, Any]:
-    rows, problems = None, []
+    """Check one folder: a saved workflow, an export or an output. `job` is the workflow document beside it."""
+    rows = None
+    problems = []
     try:
         if (folder / WORKFLOW).exists():
             saved.check(folder)
@@ -61,7 +70,8 @@ def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]
             with damage_in(folder / MANIFEST):
                 rows = sum(split["rows"] for split in manifest.get("splits", {"": manifest}).values())
                 problems = list(check(folder, manifest, schema, Runner(Cluster(ClusterOptions(engine="cpu")))))
-                problems += size_problems(needed_sizes(manifest, schema), table_sizes) if table_sizes else ()
+                if table_sizes:
+                    problems += size_problems(needed_sizes(manifest, schema), table_sizes)
             if job.get("job") and manifest.get("job", job["job"]) != job["job"]:
                 problems.append("It was written by a different job than the workflow beside it.")
         else:
@@ -72,6 +82,7 @@ def _verify(folder: Location, job: Mapping[str, Any], table_sizes: Sequence[int]
 
 
 def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Schema, runner: Runner) -> Iterator[str]:
+    """Yield each way in which a folder of Parquet parts differs from its manifest."""
     entries = manifest["files"]
     listed = {entry["path"] for entry in (*entries, *manifest.get("sidecars", ()))}
     yield from filter(None, (file_problem(folder / entry["path"], entry) for entry in manifest.get("sidecars", ())))
@@ -82,23 +93,26 @@ def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Sche
     results = runner.map(
         _check_file, (schema,), work, f"verify {folder.name}", sum(entry["bytes"] for entry in entries)
     )
-    for _, problems in results:
-        yield from problems
-    if not any(problems for _, problems in results):
-        for key, found in sum((digest for digest, _ in results), Digest()).to_json().items():
+    for result in results:
+        yield from result.problems
+    if not any(result.problems for result in results):
+        for key, found in sum((result.digest for result in results), Digest()).to_json().items():
             if manifest[key] != found:
                 yield f"The manifest's {key} is {manifest[key]}, but the files give {found}."
 
 
-def _check_file(context: Context, schema: Schema, file: Location, entry: Mapping[str, Any]) -> tuple[Digest, list[str]]:
+def _check_file(context: Context, schema: Schema, file: Location, entry: Mapping[str, Any]) -> _CheckedFile:
+    """Check one part against its entry in the manifest, and digest its rows. It runs as a task."""
     if problem := file_problem(file, entry):
-        return Digest(), [problem]
+        return _CheckedFile(Digest(), [problem])
     examination = Examination(file.name, schema)
     try:
         for batch in parquet_batches(file, schema):
-            context.channel.advance(rows := examination.add(batch), entry["bytes"] * rows // max(1, entry["rows"]))
+            rows = examination.add(batch)
+            context.channel.advance(rows, entry["bytes"] * rows // max(1, entry["rows"]))
     except DataError as error:
-        return Digest(), [str(error)]
-    if (digest := examination.digest).rows != entry["rows"]:
-        return digest, [f"{file.name} has {counted(digest.rows, 'row')}, not {entry['rows']:,}."]
-    return digest, list(examination.problems.values())
+        return _CheckedFile(Digest(), [str(error)])
+    digest = examination.digest
+    if digest.rows != entry["rows"]:
+        return _CheckedFile(digest, [f"{file.name} has {counted(digest.rows, 'row')}, not {entry['rows']:,}."])
+    return _CheckedFile(digest, list(examination.problems.values()))

@@ -20,6 +20,8 @@ _ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
 
 
 class Role(Enum):
+    """What a column seems to be for, which decides its branch in the starter file."""
+
     ID = auto()
     JOINED_IDS = auto()
     NUMBER = auto()
@@ -38,10 +40,12 @@ class Role(Enum):
 
 
 def _words(name: str) -> list[str]:
+    """Split a name such as userId or user_id into lower-case words."""
     return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _share(flags: pa.Array) -> float:
+    """Give the share of these booleans that are true."""
     return float(pc.mean(flags.cast("int8")).as_py())
 
 
@@ -54,21 +58,29 @@ def _is_text(values: pa.Array) -> bool:
 
 
 def roles(sample: Mapping[str, pa.Array], is_edge_list: bool) -> dict[str, Role]:
+    """Guess each column's role. The label has a usual name for one, or else is a last or first column of 0 and 1."""
     found = {name: Role.ID if is_edge_list else _role(name, values) for name, values in sample.items()}
     plain = [name for name, values in sample.items() if values.type.num_fields == 0 and found[name] != Role.EMPTY]
     named = (name for label in _LABELS for name in plain if "_".join(_words(name)) == label)
-    ends = [name for name in plain[-1:] + plain[:1] if plain[2:] and found[name] == Role.NUMBER]
-    ends = [name for name in ends if _is_binary(sample[name])]
-    if label := next(named, None) or next(iter(ends), None):
-        values = sample[label]
-        found[label] = (
-            Role.BINARY_LABEL if _is_binary(values) else Role.CLASS_LABEL if _is_text(values) else Role.NUMBER_LABEL
-        )
+    ends = plain[-1:] + plain[:1] if len(plain) > 2 else []
+    binary_ends = [name for name in ends if found[name] == Role.NUMBER and _is_binary(sample[name])]
+    label = next(named, None) or next(iter(binary_ends), None)
+    if label:
+        found[label] = _label_role(sample[label])
     return found
 
 
+def _label_role(values: pa.Array) -> Role:
+    """Tell which kind of label these values make."""
+    if _is_binary(values):
+        return Role.BINARY_LABEL
+    return Role.CLASS_LABEL if _is_text(values) else Role.NUMBER_LABEL
+
+
 def _role(name: str, column: pa.Array) -> Role:
-    values, words = elements(column).drop_null(), _words(name)
+    """Guess the role of one column, as a feature."""
+    values = elements(column).drop_null()
+    words = _words(name)
     if not len(values):
         return Role.EMPTY
     if column.type.num_fields:
@@ -82,6 +94,7 @@ def _role(name: str, column: pa.Array) -> Role:
 
 
 def _of_text(values: pa.Array, distinct: float) -> Role:
+    """Guess the role of a column of text. `distinct` is the share of its values that differ."""
     if _share(pc.match_substring_regex(values, _ISO)) == 1:
         try:
             values.cast("timestamp[us]")
@@ -95,6 +108,7 @@ def _of_text(values: pa.Array, distinct: float) -> Role:
 
 
 def _of_numbers(values: pa.Array, words: list[str]) -> Role:
+    """Guess the role of a column of numbers. `words` are those of its name."""
     numbers = values.cast("float64", safe=False)
     if _share(pc.is_finite(numbers)) < 1:
         return Role.WITH_INFINITIES

@@ -1,11 +1,11 @@
-"""The text of the file."""
+"""`gpu-etl init`: writing a starter workflow file from a sample of the data."""
 
 import json
 import os
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import yaml
@@ -62,8 +62,13 @@ _LEFT_OUT = {
 }
 
 
+class _Sample(NamedTuple):
+    source: Source
+    columns: dict[str, pa.Array]  # the first rows of each column that can be read
+
+
 def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: bool) -> str:
-    """With a `target`, it also writes the text there."""
+    """Give the text of a starter workflow file for this data. With a `target`, also write it there."""
     with storage_errors():
         file = Location.of(target) if target else None
         if file and file.exists() and not overwrite:
@@ -77,12 +82,13 @@ def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: b
 
 
 def _path(data: Location, file: Location | None) -> str:
-    """A path in the file starts from the file's folder."""
+    """Spell the data's path for the workflow file: relative to its folder if it lies there, and else in full."""
     is_near = file and file.is_local and data.is_local and file.parent.holds(data)
     return os.path.relpath(data.path, file.parent.path) if file and is_near else data.full_name
 
 
-def _sampled(location: Location, read: Mapping[str, Any]) -> tuple[Source, dict[str, pa.Array]]:
+def _sampled(location: Location, read: Mapping[str, Any]) -> _Sample:
+    """Open the data with these read options, and read its first rows."""
     source = open_source(location, ReadOptions.from_mapping(read, "--read"))
     names = [c.name for c in source.schema if is_supported(c.dtype) and c.name != "*" and range_size(c.name) == 1]
     if not names:
@@ -91,60 +97,84 @@ def _sampled(location: Location, read: Mapping[str, Any]) -> tuple[Source, dict[
             f"{location} has no column of a type that gpu-etl reads: {kinds}. Store numbers, text or times."
         )
     rows = head(View(source, transforms=(FittedGraph(as_node(names)),)), min(50_000, SAMPLE_VALUES // len(names)))
-    return source, {name: rows[name].combine_chunks() for name in names}
+    return _Sample(source, {name: rows[name].combine_chunks() for name in names})
 
 
 def _text(location: Location, path: str, read: Mapping[str, Any]) -> str:
+    """Sample the data at `location`, and write the workflow file for it, in which its path is `path`."""
     source, sample = _sampled(location, read)
     first = source.texts[0] if isinstance(source, TextSource) and source.texts else None
-    layout, own = known_layout(sample, not source.missing_hint, first.recoding.separator if first else None)
-    if own:
-        source, sample = _sampled(location, read := own | dict(read))
+    layout = known_layout(sample, not source.missing_hint, first.recoding.separator if first else None)
+    if layout.read:
+        read = layout.read | dict(read)
+        source, sample = _sampled(location, read)
     warn(*source.warnings)
-    is_edge_list = (
-        bool(source.missing_hint)
-        and len(sample) in (2, 3)
-        and not any(pa.types.is_floating(v.type) for v in sample.values())
-    )
+    found = _guess_roles(source, sample, layout.name)
+
+    rows = counted(len(next(iter(sample.values()))), "row")
+    guessed_from = f"{rows} of {layout.name}" if layout.name else rows
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}",
+        f"# Guessed from {guessed_from}. Check each branch, then run `gpu-etl submit`.",
+        "version: 1",
+        "inputs:  # the first is fitted, and all are transformed",
+        f"  train: {_value(path)}",
+    ]
+    for warning in source.warnings:
+        lines += _comment(warning)
+    if source.missing_hint:
+        lines += _comment("The data has no header. `read: {names: [...]}` would name its columns.")
+    shown = {key: value for key, value in read.items() if key != "storage_options"}
+    if len(shown) < len(read):
+        lines += _comment("Add the storage options under `read`.")
+    if shown:
+        lines.append("read:")
+        lines += [f"  {key}: {_value(value)}" for key, value in shown.items()]
+    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_features(found)]
+    return "\n".join([*lines, "output:", "  path: out", "  # shuffle: full", ""])
+
+
+def _guess_roles(source: Source, sample: Mapping[str, pa.Array], layout: str) -> dict[str, Role]:
+    """Give a role to every column of the source. If that would leave out all of them, they count as ids."""
+    has_floats = any(pa.types.is_floating(values.type) for values in sample.values())
+    is_edge_list = bool(source.missing_hint) and len(sample) in (2, 3) and not has_floats
     found = dict.fromkeys(source.schema.column_names, Role.UNREADABLE) | roles(sample, is_edge_list)
     if layout == "Criteo":
         found |= {name: Role.COUNT for name in sample if folded(name).upper() in DENSE}
         found |= {name: Role.ID for name in sample if re.fullmatch(r"c\d+", folded(name))}
     if _BRANCHES.keys().isdisjoint(found.values()):
         found |= dict.fromkeys(sample, Role.ID)
-    rows = counted(len(next(iter(sample.values()))), "row")
-    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}"]
-    lines += [f"# Guessed from {rows}{f' of {layout}' * bool(layout)}. Check each branch, then run `gpu-etl submit`."]
-    lines += ["version: 1", "inputs:  # the first is fitted, and all are transformed", f"  train: {_value(path)}"]
-    lines += [line for warning in source.warnings for line in _comment(warning)]
-    lines += _comment("The data has no header. `read: {names: [...]}` would name its columns.") * bool(
-        source.missing_hint
-    )
-    shown = {key: value for key, value in read.items() if key != "storage_options"}
-    lines += _comment("Add the storage options under `read`.") * (len(shown) < len(read))
-    lines += ["read:"] * bool(shown) + [f"  {key}: {_value(value)}" for key, value in shown.items()]
-    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_features(found)]
-    return "\n".join([*lines, "output:", "  path: out", "  # shuffle: full", ""])
+    return found
 
 
 def _features(found: Mapping[str, Role]) -> list[str]:
-    lines, by_role = [], {role: [name for name in found if found[name] == role] for role in Role}
+    """Write the lines under `features:`: a branch for each role, and comments on the columns that are left out."""
+    by_role = {role: [name for name in found if found[name] == role] for role in Role}
+    lines = []
     for role, (comment, operators, tags) in _BRANCHES.items():
-        if by_role[role]:
-            lines += [*_comment(comment, "  "), f"  - columns: {_value(_with_ranges(by_role[role]))}"]
-            lines += ["    ops:"] * bool(operators) + [f"      - {operator}" for operator in operators]
-            lines += [f"    tags: [{tags}]"] * bool(tags)
+        if not by_role[role]:
+            continue
+        lines += _comment(comment, "  ")
+        lines.append(f"  - columns: {_value(_with_ranges(by_role[role]))}")
+        if operators:
+            lines.append("    ops:")
+            lines += [f"      - {operator}" for operator in operators]
+        if tags:
+            lines.append(f"    tags: [{tags}]")
     for role, why in _LEFT_OUT.items():
-        lines += _comment(f"Left out, since {why}: {abbreviate(by_role[role], 50)}.", "  ") * bool(by_role[role])
+        if by_role[role]:
+            lines += _comment(f"Left out, since {why}: {abbreviate(by_role[role], 50)}.", "  ")
     return lines
 
 
 def _with_ranges(names: list[str]) -> list[str]:
+    """Shorten names to ranges such as C1..C26, if those expand to the same names again."""
     short = abbreviate(names, len(names)).split(", ")
     return short if expand(short) == names else names
 
 
 def _comment(text: str, indent: str = "") -> list[str]:
+    """Wrap text as YAML comments, in which nothing can be taken for a variable."""
     plain = "".join(letter if letter.isprintable() else " " for letter in text).replace("${", "$ {")
     return textwrap.wrap(
         plain, 110, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ", break_on_hyphens=False
@@ -152,6 +182,7 @@ def _comment(text: str, indent: str = "") -> list[str]:
 
 
 def _value(value: Any) -> str:
+    """Write a value as YAML on one line, with quotes only where it needs them."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_value(key)}: {_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

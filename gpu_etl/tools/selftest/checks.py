@@ -31,6 +31,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a check ended."""
+
     passed: bool
     seconds: float
     detail: str | None = None

@@ -22,6 +22,7 @@ HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def draw_keys(rng: np.random.Generator, rows: int, space: int, column: int) -> NDArray[Any]:
+    """Draw skewed 32-bit keys from about `space` distinct ones, which differ from column to column."""
     ranks = np.exp(rng.random(rows) ** 0.8 * np.log(space + 1)).astype(np.uint32)
     keys = (ranks + np.uint32(column << 24)) * np.uint32(0x9E3779B1)  # a bijection, so ranks stay distinct
     keys ^= keys >> 15
@@ -29,19 +30,22 @@ def draw_keys(rng: np.random.Generator, rows: int, space: int, column: int) -> N
 
 
 def as_hex(keys: NDArray[Any], missing: NDArray[Any]) -> pa.Array:
+    """Spell 32-bit keys as eight hex digits, with nulls where they are `missing`."""
     digits = HEX[(keys[:, None] >> np.arange(28, -1, -4, dtype=np.uint32)) & 15]
     return pa.array(digits.view("S8").ravel(), pa.binary(), mask=missing).cast(pa.string())
 
 
 def make_tables(rng: np.random.Generator, rows: int) -> tuple[pa.Table, pa.Table]:
-    """The same rows twice: with integer keys, and with hex strings."""
+    """Generate rows of logs, and give them twice: with integer keys, and with hex strings."""
     dense = {"label": pa.array((rng.random(rows) < 0.256).astype(np.int32))}
     for i, (nulls, scale) in enumerate(zip(COUNT_NULLS, COUNT_SCALES, strict=True), 1):
         counts = np.minimum(rng.lognormal(scale, 1.6, rows), 2e7).astype(np.int32)
         dense[f"I{i}"] = pa.array(counts - 3 if i == 2 else counts, mask=rng.random(rows) < nulls)
-    numbers, strings = dict(dense), dict(dense)
+    numbers = dict(dense)
+    strings = dict(dense)
     for i, space in enumerate(KEY_SPACES, 1):
-        keys, missing = draw_keys(rng, rows, space, i), rng.random(rows) < KEY_NULLS.get(i, 0)
+        keys = draw_keys(rng, rows, space, i)
+        missing = rng.random(rows) < KEY_NULLS.get(i, 0)
         numbers[f"C{i}"] = pa.array(keys.view(np.int32), mask=missing)
         strings[f"C{i}"] = as_hex(keys, missing)
     return pa.table(numbers), pa.table(strings)

@@ -39,6 +39,7 @@ READ_OPTIONS = {
 
 
 def checks(folder: Path, rows: int) -> list[Check]:
+    """List the checks, which depend on their order: generate the logs, then run each job on the CPU and the GPU."""
     seconds = DEFAULT_SECONDS + rows / SLOWEST_ROWS_PER_SECOND
     found = [Check("cpu", "generate logs", partial(generate, folder, rows), seconds)]
     for kind in READ_OPTIONS:
@@ -48,8 +49,10 @@ def checks(folder: Path, rows: int) -> list[Check]:
 
 
 def generate(folder: Path, rows: int) -> Measured:
+    """Write the logs for the timed jobs, and a few rows to warm up on."""
     folder.mkdir(parents=True)
-    needed, free = rows * DISK_BYTES_PER_ROW, shutil.disk_usage(folder).free
+    needed = rows * DISK_BYTES_PER_ROW
+    free = shutil.disk_usage(folder).free
     require(
         needed <= free,
         f"{rows:,} rows need {format_size(needed)} of disk, and the temporary folder has {format_size(free)}. "
@@ -64,6 +67,7 @@ def generate(folder: Path, rows: int) -> Measured:
 
 
 def _write_day(folder: Path, day: int, rows: int) -> None:
+    """Write one day's logs, both as Parquet and as TSV."""
     with_numbers, with_strings = click_logs.make_tables(np.random.default_rng([0, day]), rows)
     for kind in READ_OPTIONS:
         (folder / kind).mkdir(parents=True, exist_ok=True)
@@ -93,7 +97,8 @@ def check_job(folder: Path, kind: str, engine: str) -> Measured:
 
 def _run_job(folder: Path, kind: str) -> dict[str, Any]:
     """Run the job, and give its digests and its speed. Its output is removed."""
-    file, out = folder / "workflow.yaml", folder / "out"
+    file = folder / "workflow.yaml"
+    out = folder / "out"
     file.write_text(json.dumps({"inputs": {"train": kind}, "read": READ_OPTIONS[kind], "features": FEATURES}))
     try:
         summary = submit(file, output=out)

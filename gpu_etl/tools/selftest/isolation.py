@@ -31,6 +31,7 @@ class Isolation:
         self._child: psutil.Process | None = None
 
     def run(self, check: Check) -> Outcome:
+        """Run a check in the child. A child that hangs, crashes or loses its device is ended, and later replaced."""
         started = time.perf_counter()
         try:
             outcome = self._started().submit(_watched_attempt, check).result(check.seconds)
@@ -46,12 +47,14 @@ class Isolation:
         return Outcome(False, time.perf_counter() - started, problem)
 
     def _started(self) -> ProcessPoolExecutor:
+        """Give the pool of one child process, starting it if there is none."""
         if self._pool is None:
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_quieten)
             self._child = psutil.Process(self._pool.submit(os.getpid).result())
         return self._pool
 
     def _is_healthy(self) -> bool:
+        """Tell whether the child still answers, and can still use its device."""
         try:
             return self._started().submit(attempt, _touch_device).result(PROBE_SECONDS).passed
         except (TimeoutError, BrokenProcessPool):

@@ -25,7 +25,10 @@ _WORDS = ["é", "e", "日本語", "\U0001f600", "NA", "007", "a,b", 'say "hi"', 
 
 @dataclass(frozen=True)
 class Case:
-    """`data` is stored as Parquet if it is a table, and else as text. One of the last three fields is given."""
+    """One job, and what it must give: `digests`, values that are `near`, or an `error`.
+
+    `data` is stored as Parquet if it is a table, and else as text.
+    """
 
     name: str
     graph: Any
@@ -38,7 +41,7 @@ class Case:
 
 
 def generated() -> pa.Table:
-    """Only `random()` is used, since Python promises that its sequence stays."""
+    """Generate the jobs' input. Only `random()` is used, since Python promises that its sequence stays."""
     draw = random.Random(0).random
 
     def pick(choices: Any) -> Any:
@@ -63,6 +66,7 @@ def generated() -> pa.Table:
 
 
 def as_text(table: pa.Table) -> str:
+    """Write some columns of the generated table as CSV, with hex keys, quotes and Windows line ends."""
     lines = ["key,src,n,x"]
     for row in table.select(["id", "src", "n", "x"]).to_pylist():
         key = "" if row["id"] is None else f"{row['id'] % 2**64:x}"
@@ -72,6 +76,7 @@ def as_text(table: pa.Table) -> str:
 
 
 def cases() -> list[Case]:
+    """List the jobs, with their stored results."""
     table = generated()
     scaled = ["n"] >> ops.FillMissing() >> ops.Clip(min_value=0) >> ops.Normalize(out_dtype="float32")
     return [
@@ -143,6 +148,7 @@ def cases() -> list[Case]:
 
 
 def checks(engine: str, folder: Path) -> list[Check]:
+    """List a check for each job on this engine."""
     return [
         Check(engine, case.name, partial(_check_in_process, engine, case, folder / str(number)))
         for number, case in enumerate(cases())
@@ -177,7 +183,7 @@ def check_case(case: Case, folder: Path) -> None:
     if case.near:
         values = pq.read_table(folder / "out")[0].to_pylist()
         for value, expected in zip(values, case.near, strict=True):
-            close = value == expected or (
-                None not in (value, expected) and math.isclose(value, expected or 0, rel_tol=2**-23)
-            )
-            require(close, f"got {value}, and expected {expected}")
+            is_close = value == expected
+            if not is_close and value is not None and expected is not None:
+                is_close = math.isclose(value, expected, rel_tol=2**-23)
+            require(is_close, f"got {value}, and expected {expected}")

@@ -54,6 +54,8 @@ _LOSSY_CASTS = [("int64", "int32"), ("int64", "float64"), ("float64", "float32")
 
 
 def checks(rows: int) -> list[Check]:
+    """List a check for each primitive, on columns of so many rows."""
+
     def on_each(computation: Computation, kinds: Sequence[str]) -> Callable[[], None]:
         return partial(compare, [(kind, computation) for kind in kinds], rows)
 
@@ -101,6 +103,7 @@ def compare(cases: Sequence[tuple[str, Computation]], rows: int) -> None:
 
 
 def _compute(computation: Computation, kind: str, rows: int, engine: Engine) -> Any:
+    """Run a computation on a slice of the sample column of this kind."""
     array = sample(kind, rows)
     return computation(engine, engine.from_arrow(array)[SLICE], column_schema("x", array.type))
 
@@ -115,10 +118,12 @@ def _on_device(compute: Callable[[Engine], Any]) -> Any:
 
 
 def _host(engine: Engine, *columns: Column) -> list[pa.Array]:
+    """Bring columns to the host, in the CPU engine's form, so that they can be compared."""
     return [host_engine().from_arrow(engine.to_arrow(column)) for column in columns]
 
 
 def _present(engine: Engine, column: Column) -> Column:
+    """Drop a column's nulls."""
     return engine.take(column, portable.complete_rows(engine, [column]))
 
 
@@ -192,7 +197,7 @@ def _count(engine: Engine, column: Column, described: ColumnSchema) -> Any:
 
 
 def _look_up(engine: Engine, column: Column, described: ColumnSchema) -> Any:
-    """The table has the values of the first half, so the second has some that are unknown."""
+    """Look a column up in a table of the values of its first half, so that the second has some that are unknown."""
     counter = host_engine().counter(described.dtype)
     counter.add(engine.to_arrow(column[: len(column) // 2]))
     known = engine.from_arrow(host_engine().from_arrow(counter.result()[0]).sort())
@@ -212,7 +217,7 @@ def _convert_strings(engine: Engine, column: Column, described: ColumnSchema) ->
 
 
 def check_logarithms(rows: int) -> None:
-    """The engines use different libraries for logarithms, which may differ in the last place."""
+    """Compare the engines' logarithms. They use different libraries, which may differ in the last place."""
 
     def on(engine: Engine) -> tuple[Any, list[int]]:
         column = engine.from_arrow(sample("float64", rows))[SLICE]
@@ -227,6 +232,7 @@ def check_logarithms(rows: int) -> None:
 
 
 def check_parsing(rows: int) -> None:
+    """Compare how the engines parse a block of CSV that has every type, and some awkward rows."""
     quoted = pc.binary_join_element_wise('say "', sample("short strings", rows), '", twice', "")
     columns = {kind: sample(kind, rows) for kind in ("int64", "float32", "float64", "bool")}
     columns |= {"hex": sample("uint32", rows), "string": quoted}

@@ -62,24 +62,27 @@ def check_spilling() -> Measured:
         client = running.client
         results = client.map(_task_result, range(RESULTS))
         client.gather(client.map(len, results))
-        [places] = client.run(_spill_to_disk, [result.key for result in results]).values()
+        [counts] = client.run(_spill_to_disk, [result.key for result in results]).values()
         intact = client.gather(client.map(_is_intact, results, range(RESULTS)))
-    require(places["left the device"] >= RESULTS - 2, f"too few of {RESULTS} results left the device: {places}")
-    require(places["on disk"] == places["left the device"], f"results did not reach the disk: {places}")
+    require(counts["left the device"] >= RESULTS - 2, f"too few of {RESULTS} results left the device: {counts}")
+    require(counts["on disk"] == counts["left the device"], f"results did not reach the disk: {counts}")
     require(all(intact), "values changed on their way to disk and back")
-    return Measured(f"{places['on disk']} of {RESULTS} results went to the host and to disk, and came back whole")
+    return Measured(f"{counts['on disk']} of {RESULTS} results went to the host and to disk, and came back whole")
 
 
 def _host_frame(number: int) -> dict[str, pa.Array]:
+    """Give what the task of this number must return, as Arrow arrays."""
     kinds = "float32", "short strings", "lists of numbers", "lists of strings"
     return {kind: sample(kind, RESULT_ROWS)[number:] for kind in kinds}
 
 
 def _task_result(number: int) -> TaskResult:
+    """Make a frame on the device, nested as the results of real tasks are."""
     return ([{name: gpu_engine().from_arrow(array) for name, array in _host_frame(number).items()}],)
 
 
 def _is_intact(result: TaskResult, number: int) -> bool:
+    """Tell whether a task's result still has the values that it was made from."""
     [[frame]] = result
     return {name: gpu_engine().to_arrow(column) for name, column in frame.items()} == _host_frame(number)
 
@@ -121,6 +124,7 @@ def check_exhaustion(folder: Path) -> Measured:
 
 @contextmanager
 def _pool_filled(client: Any) -> Iterator[int]:
+    """Keep the workers' pools full but for ROOM_BYTES during the block, and give the bytes that this takes."""
     try:
         yield sum(client.run(_fill_pool, ROOM_BYTES).values())
     finally:

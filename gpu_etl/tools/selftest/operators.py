@@ -45,11 +45,13 @@ _OWN_CODE: dict[str, Any] = {code.__name__: code for code in (doubled, is_large,
 
 
 def stored_cases() -> list[Case]:
+    """Read operators.json, with the functions and classes of this module in place of their names."""
     text = (resources.files("gpu_etl.tools.selftest") / "operators.json").read_text(encoding="utf-8")
     return json.loads(text, object_hook=lambda found: _OWN_CODE[found["$function"]] if "$function" in found else found)
 
 
 def checks(engine: str) -> list[Check]:
+    """List a check for each operator on this engine."""
     by_operator: dict[str, list[Case]] = {}
     for case in stored_cases():
         by_operator.setdefault(case["operator"], []).append(case)
@@ -57,6 +59,7 @@ def checks(engine: str) -> list[Check]:
 
 
 def check_operator(engine: str, cases: Sequence[Case]) -> None:
+    """Run one operator's cases over a few partitions, and compare their rows with the stored ones."""
     with cluster(engine=engine, processes=False):
         for case in cases:
             kind = _OWN_CODE.get(case["operator"]) or getattr(ops, case["operator"])

@@ -21,7 +21,9 @@ from gpu_etl.tools.selftest.isolation import Isolation
 
 SECTIONS = "kernels", "operators", "cluster", "cudf", "criteo"
 QUICK_SECTIONS = "operators", "cluster", "criteo"
-FULL_ROWS, QUICK_ROWS, LEAST_ROWS = 50_000_000, 4_000_000, 100
+FULL_ROWS = 50_000_000
+QUICK_ROWS = 4_000_000
+LEAST_ROWS = 100
 
 Report = dict[str, Any]
 
@@ -65,7 +67,7 @@ def selftest(
 
 
 def _obstacles(sections: Sequence[str], problem: Problem | None, machine: Mapping[str, Any]) -> dict[str, str]:
-    """Say why each of these sections that cannot be run cannot."""
+    """Give the reason for each of these sections that cannot be run on this machine."""
     if problem:
         return {name: f"The {name} section was not run: {problem.reason}." for name in sections if name != "operators"}
     # With a traceback, cuDF is there and broken, which its checks report as failures.
@@ -75,6 +77,7 @@ def _obstacles(sections: Sequence[str], problem: Problem | None, machine: Mappin
 
 
 def _checked_rows(rows: int | None, full: bool) -> int:
+    """Give the value of --rows, or its default."""
     if rows is None:
         return FULL_ROWS if full else QUICK_ROWS
     if rows < LEAST_ROWS:
@@ -83,6 +86,7 @@ def _checked_rows(rows: int | None, full: bool) -> int:
 
 
 def _chosen_sections(full: bool, only: Sequence[str]) -> list[str]:
+    """Give the sections that the flags ask for, in the order in which they run."""
     for name in only:
         if name not in SECTIONS:
             raise WorkflowError(f"--only names '{name}', which is not a section. {suggest(name, SECTIONS)}")
@@ -91,6 +95,8 @@ def _chosen_sections(full: bool, only: Sequence[str]) -> list[str]:
 
 
 def _checks(section: str, folder: Path, rows: int, has_gpu: bool) -> list[Check]:
+    """List the checks of one section."""
+
     def stored_results() -> list[Check]:
         engines = ["cpu", "gpu"] if has_gpu else ["cpu"]
         return [check for own in engines for check in operators.checks(own) + jobs.checks(own, folder / own)]
@@ -106,4 +112,5 @@ def _checks(section: str, folder: Path, rows: int, has_gpu: bool) -> list[Check]
 
 
 def _entry(section: str, engine: str, name: str, outcome: Outcome) -> dict[str, Any]:
+    """Give one check's entry in the report."""
     return {"section": section, "engine": engine, "name": name, **asdict(outcome), "seconds": round(outcome.seconds, 2)}

@@ -52,6 +52,7 @@ def sample(kind: str, rows: int) -> pa.Array:
 
 
 def _numbers(keys: pa.Array, dtype: str) -> pa.Array:
+    """Turn integer keys into numbers of this type. Floats get fractions."""
     if dtype.startswith("float"):
         return pc.divide(keys.cast("float64"), 7.0).cast(dtype, safe=False)
     return keys.cast(dtype, safe=False)
@@ -80,7 +81,8 @@ def _lists(rng: np.random.Generator, pool: pa.Array) -> pa.Array:
     rows = len(pool)
     is_null = rng.random(rows) < NULL_SHARE
     lengths = np.where(is_null, 0, rng.integers(4, size=rows))
-    is_null[rows // 2], lengths[rows // 2] = False, min(LONGEST, rows)
+    is_null[rows // 2] = False
+    lengths[rows // 2] = min(LONGEST, rows)
     edges = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     elements = pool.take(rng.integers(rows, size=edges[-1]))
     return pa.ListArray.from_arrays(edges, elements, mask=pa.array(is_null))

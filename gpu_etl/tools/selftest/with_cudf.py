@@ -31,6 +31,7 @@ def checks(folder: Path, rows: int) -> list[Check]:
 
 
 def _table(rows: int, with_times: bool = False) -> pa.Table:
+    """Make a table with a sample column of each kind."""
     return pa.table({kind: sample(kind, rows) for kind in (*FLAT, *LISTS) if with_times or kind != "times"})
 
 
@@ -39,12 +40,15 @@ def _on_the_card() -> Iterator[None]:
     """Run on the GPU engine in this process, which must leave nothing to the host."""
     problem = verdict_here().cudf_problem
     require(problem is None, problem.reason if problem else "")
-    with cluster(engine="gpu", processes=False), reporting_to(reporter := Reporter()):
+    reporter = Reporter()
+    with cluster(engine="gpu", processes=False), reporting_to(reporter):
         yield
     require(not reporter.notified, " ".join(sorted(reporter.notified)))
 
 
 def _require_equal(found: pa.Table, expected: pa.Table) -> None:
+    """Fail unless each expected column is found with exactly its values."""
+
     def is_equal(name: str) -> bool:
         own, wanted = found[name].cast(expected[name].type), expected[name]
         return is_identical(own.combine_chunks(), wanted.combine_chunks())
@@ -54,7 +58,7 @@ def _require_equal(found: pa.Table, expected: pa.Table) -> None:
 
 
 def check_reading(folder: Path, rows: int) -> None:
-    """cuDF reads what pyarrow wrote, in batches; and what the CPU engine wrote, with its encodings."""
+    """Check that cuDF reads what pyarrow wrote, in batches; and what the CPU engine wrote, with its encodings."""
     folder.mkdir(parents=True)
     table = _table(rows)
     pq.write_table(table, folder / "pyarrow", row_group_size=rows // 2)
@@ -66,7 +70,7 @@ def check_reading(folder: Path, rows: int) -> None:
 
 
 def check_writing(folder: Path, rows: int) -> None:
-    """pyarrow reads what cuDF wrote from slices of our columns."""
+    """Check that pyarrow reads what cuDF wrote from slices of our columns."""
     table = _table(rows)
     with _on_the_card():
         Dataset(table).to_parquet(folder, output_files=3)
@@ -74,16 +78,19 @@ def check_writing(folder: Path, rows: int) -> None:
 
 
 def _workflow(table: pa.Table) -> Workflow:
+    """Make a workflow that encodes three of the table's columns, and passes all of them through."""
     ids = ["short strings", "lists of numbers", "category"] >> ops.Categorify() >> ops.Rename(postfix=" id")
     return Workflow(ids + table.column_names)
 
 
 def _frame_table(rows: int) -> pa.Table:
+    """Make a table of every kind of column that a user's frame may have, with times and a categorical."""
     table = _table(rows, with_times=True)
     return table.append_column("category", sample("int8", rows).cast("string").dictionary_encode())
 
 
 def check_frames(rows: int) -> None:
+    """Check that a sliced cuDF frame gives a cuDF frame, with the CPU's values."""
     from gpu_etl.engines.gpu.cudf_frames import frame_from_arrow
 
     table = _frame_table(rows)
@@ -97,6 +104,7 @@ def check_frames(rows: int) -> None:
 
 
 def check_dask_frames(rows: int) -> None:
+    """Check that a Dask frame of cuDF partitions gives cuDF partitions, with the CPU's values."""
     import dask
     import dask.dataframe as dd
 
