@@ -15,6 +15,7 @@ _NARROW_BYTES = 2**31
 
 @cache
 def arrow_type(dtype: str, is_list: bool = False) -> pa.DataType:
+    """Give the Arrow type that holds one of our types in memory."""
     if is_list:
         return pa.list_(arrow_type(dtype))
     if parts := dtypes.timestamp_parts(dtype):
@@ -27,7 +28,7 @@ def arrow_schema(schema: Schema) -> pa.Schema:
 
 
 def column_schema(name: str, kind: pa.DataType) -> ColumnSchema:
-    """How we hold a stored column. A type that we cannot hold keeps Arrow's name for it."""
+    """Describe an Arrow column by our types. A type that we cannot hold keeps Arrow's name for it."""
     is_list = _is_list(kind)
     return ColumnSchema(name, _dtype(kind.value_type if is_list else kind), is_list=is_list)
 
@@ -37,6 +38,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _dtype(kind: pa.DataType) -> str:
+    """Give our name for an Arrow type. All encodings of one kind of value share a name."""
     if pa.types.is_dictionary(kind):
         return _dtype(kind.value_type)
     if _is_list(kind):
@@ -49,7 +51,7 @@ def _dtype(kind: pa.DataType) -> str:
 
 
 def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One contiguous array, of the type that `column_schema` names, with NaN made null."""
+    """Give one contiguous array, of the type that `column_schema` names, with NaN made null."""
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():  # Arrow cannot decode these
         array = array.cast(pa.dictionary(array.type.index_type, pa.string()))
     if isinstance(array, pa.ChunkedArray):
@@ -67,8 +69,10 @@ def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     kind = arrow_type(_dtype(array.type))
     if array.type != kind:
         array = array.cast(kind)
-    if pa.types.is_floating(kind) and pc.any(nan := pc.is_nan(array)).as_py():
-        array = pc.if_else(nan, None, array)
+    if pa.types.is_floating(kind):
+        is_nan = pc.is_nan(array)
+        if pc.any(is_nan).as_py():
+            array = pc.if_else(is_nan, None, array)
     return array
 
 
@@ -83,12 +87,12 @@ def _narrow_text(array: pa.Array) -> pa.Array:
 
 
 def elements(array: pa.Array) -> pa.Array:
-    """The array itself, or the elements of its lists."""
+    """Give the elements of an array's lists, or the array itself if it has no lists."""
     return array.flatten() if _is_list(array.type) else array
 
 
 def list_offsets(array: pa.Array) -> pa.Array:
-    """Where each list starts in `elements(array)`, and where the last one ends."""
+    """Give the offset in `elements(array)` at which each list starts, and then where the last one ends."""
     if isinstance(array, pa.ListArray | pa.LargeListArray) and len(array) and not array.null_count:
         return pc.subtract(array.offsets, array.offsets[0]).cast(pa.int32())
     lengths = pc.list_value_length(array).fill_null(0).cast(pa.int32())
@@ -96,13 +100,14 @@ def list_offsets(array: pa.Array) -> pa.Array:
 
 
 def with_elements(array: pa.Array, values: pa.Array) -> pa.Array:
-    """`values`, which stand for `elements(array)`, in the shape of `array`."""
+    """Put `values`, which stand for `elements(array)`, into the lists of `array`, if it has any."""
     if not _is_list(array.type):
         return values
     return pa.ListArray.from_arrays(list_offsets(array), values, mask=array.is_null() if array.null_count else None)
 
 
 def row_of_element(array: pa.Array, element: int) -> int:
+    """Give the row that holds this offset of `elements(array)`."""
     if not _is_list(array.type):
         return element
     return pc.sum(pc.less_equal(list_offsets(array), element)).as_py() - 1

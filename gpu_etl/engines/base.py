@@ -51,29 +51,36 @@ class Counter(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def add(self, values: Column, counts: Column | None = None) -> None: ...
+    def add(self, values: Column, counts: Column | None = None) -> None:
+        """Count each value once, or as many times as `counts` says."""
 
     def parts(self) -> Sequence[tuple[Column, Column]]:
-        """Values and counts that `result` would merge. It allocates nothing on a device: some may be on the host."""
+        """Give pairs of values and counts that `result` would merge.
+
+        It allocates nothing on a device, so some of them may be on the host.
+        """
 
     def result(self) -> tuple[Column, Column]:
-        """The distinct values and their int64 counts, in no fixed order."""
+        """Give the distinct values and their int64 counts, in no fixed order."""
 
 
 class Lookup(Protocol):
     """A table built once and probed by many threads."""
 
-    def probe(self, values: Column, rule: IdRule) -> Column: ...
+    def probe(self, values: Column, rule: IdRule) -> Column:
+        """Give each value's id. Nulls and unknown values get theirs from the rule."""
 
 
 class ParquetWriter(Protocol):
+    """Writes frames to one Parquet file, which is complete once it is closed."""
+
     def write(self, frame: Frame) -> None: ...
 
     def close(self) -> None: ...
 
 
 class Engine(Protocol):
-    """Stateless and picklable. Every engine gives the same values for the same call."""
+    """The primitives on columns. An engine is stateless and picklable, and all give the same values for a call."""
 
     name: str
     # What a failed allocation raises, if the call that fails has then changed nothing and may be made again.
@@ -84,10 +91,11 @@ class Engine(Protocol):
     def from_arrow(self, array: Any) -> Column:
         """Take a host array, in the types of `arrow_types`, making NaN null."""
 
-    def to_arrow(self, column: Column) -> Any: ...
+    def to_arrow(self, column: Column) -> Any:
+        """Give a column as an Arrow array on the host."""
 
     def decoded(self, column: Column) -> Column:
-        """The plain form of a column that may be coded."""
+        """Give the plain form of a column that may be dictionary-encoded."""
 
     def read_parquet(
         self,
@@ -98,79 +106,91 @@ class Engine(Protocol):
         columns: Sequence[str],
         batch_rows: int,
     ) -> Iterator[Frame]:
-        """Neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local.
+        """Read neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local.
 
-        Strings may come coded. Such a column can be counted, looked up, digested, sliced and taken from.
+        Strings may come dictionary-encoded. Such a column can be counted, looked up, digested, sliced and taken from.
         """
 
     def parse_text(self, block: Any, layout: TextLayout) -> ParsedText:
         """Parse a host buffer of whole rows that ends with a newline. Raises TextFault."""
 
-    def parquet_writer(self, file: BinaryIO, schema: Schema) -> ParquetWriter: ...
+    def parquet_writer(self, file: BinaryIO, schema: Schema) -> ParquetWriter:
+        """Start a Parquet file of this schema in an open file."""
 
     def apply_steps(self, column: Column, dtype: str, steps: Sequence[Step]) -> tuple[Column, list[int]]:
-        """The result, and for each step the number of values that it counted. Raises StepFault."""
+        """Run a chain of steps. Gives the result, and the number of values that each step counted. Raises StepFault."""
 
-    def is_null(self, column: Column) -> Column: ...
+    def is_null(self, column: Column) -> Column:
+        """Give a column that marks the null rows."""
 
     def validity(self, column: Column) -> Integers:
-        """True for each row that is not null."""
+        """Give an array that is true for each row that is not null."""
 
     def words(self, column: Column) -> Integers:
-        """Of a column of fixed width, as int64: an integer widened, a uint64 or a float64 as its bits."""
+        """Give a column of fixed width as int64 words: an integer widened, a uint64 or a float64 as its bits."""
 
     def from_words(self, words: Integers, dtype: str, valid: Integers | None = None) -> Column:
-        """An integer column, from int64 words that fit its type."""
+        """Make an integer column from int64 words that fit its type. It is null where `valid` is false."""
 
     def hashes(self, column: Column) -> Integers:
-        """Each value's MurmurHash3, as int64. A null's is arbitrary."""
+        """Give each value's MurmurHash3, as int64. A null's is arbitrary."""
 
     def unlisted(self, column: Column) -> tuple[Column, Integers | None]:
-        """The elements of a list column, and the int64 edges of its rows; or any other column, and None."""
+        """Give the elements of a list column and the int64 offsets of its rows; or any other column, and None."""
 
-    def listed(self, elements: Column, edges: Integers, valid: Integers) -> Column: ...
+    def listed(self, elements: Column, edges: Integers, valid: Integers) -> Column:
+        """Make a list column from its elements, the offsets of its rows, and which rows are not null."""
 
     def count_nulls(self, column: Column) -> tuple[int, int]:
-        """How many values are present, and how many are null."""
+        """Count the values that are present, and those that are null."""
 
-    def count_at_least(self, column: Column, lowest: int) -> int: ...
+    def count_at_least(self, column: Column, lowest: int) -> int:
+        """Count the integers that are not below `lowest`."""
 
     def histogram(self, column: Column, dtype: str) -> Histogram:
-        """Of a column of fixed width. Times count as their integers."""
+        """Make the histogram of a column of fixed width. Times count as their integers."""
 
     def count_ranks(self, ids: Column, unknown: int, first: int, ranks: int) -> list[int]:
-        """How many ids are from `unknown` to below `first`; each of the `ranks` ids from there; and any higher."""
+        """Count the ids from `unknown` to below `first`; then each of the `ranks` ids from there; then any higher."""
 
     def exact_sums(self, column: Column, dtype: str) -> tuple[Fraction, Fraction]:
-        """The sum and the sum of squares of finite values, with no rounding."""
+        """Give the sum and the sum of squares of finite values, with no rounding."""
 
-    def counter(self, dtype: str) -> Counter: ...
+    def counter(self, dtype: str) -> Counter:
+        """Make an empty counter for values of this type."""
 
     def build_lookup(self, batches: Iterable[tuple[Column, Column]], rows: int) -> Lookup:
-        """A table from distinct values to ids that are at least 0. There is at least one batch, and `rows` in all."""
+        """Build a table from distinct values to ids that are at least 0.
+
+        Each batch is a column of values and one of ids. There is at least one batch, and `rows` rows in all.
+        """
 
     def sequence(self, start: int, length: int) -> Column:
-        """Consecutive int64 numbers."""
+        """Make a column of consecutive int64 numbers."""
 
     def sort_order(self, columns: Sequence[Column], descending: Sequence[bool]) -> Column:
-        """The row numbers in stable sorted order. The columns hold no nulls; strings go by their UTF-8 bytes."""
+        """Give the row ids in stable sorted order. The columns hold no nulls; strings go by their UTF-8 bytes."""
 
     def hash_order(self, column: Column, buckets: int) -> tuple[Column, list[int]]:
-        """The row numbers grouped by hash mod `buckets`, and the `buckets` + 1 edges of the groups."""
+        """Give the row ids grouped by hash mod `buckets`, and the `buckets` + 1 offsets of the groups."""
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> Column:
-        """The row numbers in the order of `scalars.hashing.row_key_hash`."""
+        """Give the row ids of a batch in the order of `scalars.hashing.row_key_hash`."""
 
-    def take(self, column: Column, rows: Column) -> Column: ...
+    def take(self, column: Column, rows: Column) -> Column:
+        """Gather the values at these row ids."""
 
-    def concat(self, columns: Sequence[Column]) -> Column: ...
+    def concat(self, columns: Sequence[Column]) -> Column:
+        """Join columns of one type end to end."""
 
-    def nbytes(self, column: Column) -> int: ...
+    def nbytes(self, column: Column) -> int:
+        """Give a column's size in memory."""
 
-    def digest(self, frame: Frame, schema: Schema) -> Digest: ...
+    def digest(self, frame: Frame, schema: Schema) -> Digest:
+        """Digest all the rows of a frame."""
 
     def digests(self, frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
-        """Of the rows between each two edges, which go from 0 to the frame's end."""
+        """Digest the rows between each two edges, which go from 0 to the frame's end."""
 
     def row_hashes(self, frame: Frame, schema: Schema) -> Integers:
         """Give the hashes that a digest adds up, as int64."""
@@ -180,12 +200,15 @@ class Engine(Protocol):
 
 
 def frame_rows(frame: Frame) -> int:
+    """Give the length of a frame that has at least one column."""
     return len(next(iter(frame.values())))
 
 
 def frames_between(frame: Frame, edges: Sequence[int]) -> Iterator[Frame]:
-    """The edges go from 0 to the frame's end."""
-    return (slice_frame(frame, *own) if edges[2:] else frame for own in pairwise(edges))
+    """Yield the rows between each two edges, which go from 0 to the frame's end."""
+    if len(edges) == 2:
+        return iter([frame])
+    return (slice_frame(frame, start, stop) for start, stop in pairwise(edges))
 
 
 def slice_frame(frame: Frame, start: int, stop: int) -> Frame:

@@ -44,6 +44,8 @@ _SIGN_BIT = -(2**63)
 
 
 class Instruction(NamedTuple):
+    """An operation code, with its integer operands `a` and `b` and its float operands `x` and `y`."""
+
     code: int
     a: int = 0
     b: int = 0
@@ -52,25 +54,33 @@ class Instruction(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """Encoded instructions. `flip` is the sign bit for a uint64, and else 0: xor with it makes signed order right."""
+
     ints: NDArray[np.int64]  # a row for each instruction: code, a, b, flip
     floats: NDArray[np.float64]  # a row for each instruction: x, y
     steps: list[int]  # the step that each instruction came from
 
 
 def layout(dtype: str) -> int:
-    """Any other type travels as int64."""
+    """Give the code for how a kernel holds this type in memory. A type with no layout of its own goes as int64."""
     return LAYOUT_TYPES.index(dtype) if dtype in LAYOUT_TYPES else INT64
 
 
 def encode(dtype: str, steps: Sequence[Step]) -> Chain:
-    """`flip` is the sign bit where the integer is a uint64: xor with it makes signed comparison right."""
+    """Encode the steps of a column that starts as `dtype`."""
     return _encoded(dtype, tuple(steps), tuple(map(id, steps)))
 
 
 @lru_cache(maxsize=1 << 13)
 def _encoded(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -> Chain:
-    """Equal steps may differ, as 0.0 and -0.0 do, so only the very same ones share a result."""
-    ints, floats, origins = [], [], []
+    """Encode steps, with a cache.
+
+    `identities` is only part of its key. Equal steps may differ, as 0.0 and -0.0 do, so only the very same objects
+    share a result.
+    """
+    ints = []
+    floats = []
+    origins = []
     for index, step in enumerate(steps):
         after = dtype_after(dtype, [step])
         flip = _SIGN_BIT if (after if dtype in FLOATS else dtype) == "uint64" else 0
@@ -83,6 +93,7 @@ def _encoded(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -
 
 
 def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
+    """Yield the instructions that apply one step to values of this type. There may be none."""
     is_float = dtype in FLOATS
     match step:
         case Fill(value) if is_float:
@@ -90,7 +101,8 @@ def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
         case Fill(value):
             yield Instruction(FILL_INT, int(value))
         case Clamp(low, high) if is_float:
-            x, y = -math.inf if low is None else low, math.inf if high is None else high
+            x = -math.inf if low is None else low
+            y = math.inf if high is None else high
             yield Instruction(CLAMP_FLOAT, x=_rounded(x, dtype), y=_rounded(y, dtype))
         case Clamp(low, high):
             least, most = integer_range(dtype)
@@ -114,6 +126,7 @@ def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
 
 
 def _cast(source: str, target: str) -> Iterator[Instruction]:
+    """Yield the instructions of a cast: a check that each value survives it, and then any conversion."""
     if source in FLOATS and target in FLOATS:
         if (source, target) == ("float64", "float32"):
             yield Instruction(REQUIRE_FLOAT32_RANGE)
@@ -126,15 +139,18 @@ def _cast(source: str, target: str) -> Iterator[Instruction]:
         yield Instruction(REQUIRE_EXACT, 24 if target == "float32" else 53)
         yield Instruction(TO_FLOAT)
     else:
-        (low, high), (least, most) = integer_range(target), integer_range(source)
+        low, high = integer_range(target)
+        least, most = integer_range(source)
         if least < low or high < most:
             yield Instruction(REQUIRE_RANGE, max(low, least), min(high, most))
 
 
 def _bits(value: int) -> int:
+    """Give the int64 that has the bits of this int64 or uint64."""
     return value - 2**64 if value >= 2**63 else value
 
 
 def _rounded(value: float, dtype: str) -> float:
+    """Round a constant to the float type of its column."""
     with np.errstate(over="ignore"):
         return float(np.float32(value)) if dtype == "float32" else float(value)

@@ -12,7 +12,10 @@ NULL_WORD = 0xA0761D6478BD642F
 
 @dataclass(frozen=True)
 class Digest:
-    """`a + b` is the digest of a's rows followed by b's, so workers need not know where their rows lie."""
+    """The hashes of some rows, without and with their order.
+
+    `a + b` is the digest of a's rows followed by b's, so workers need not know where their rows lie.
+    """
 
     rows: int = 0
     unordered: int = 0
@@ -27,6 +30,6 @@ class Digest:
 
 
 def row_seed(schema: Schema) -> int:
-    """Where each row's hash starts, which makes the digests cover column names and types."""
+    """Give the state from which each row's hash starts, which makes the digests cover column names and types."""
     text = "".join(f"{column.name}\0{type_label(column)}\0" for column in schema)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little")

@@ -16,17 +16,17 @@ _NEWEST_KNOWN = 0, 68  # numba whose private cache methods have been tried
 
 
 def scalar(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
-    """A helper that kernels call, on any device."""
+    """Compile a helper that kernels call, on any device."""
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper of an inner loop that the compiler would take to be too long to copy into it."""
+    """Compile a helper of an inner loop, and force it inline where the compiler would find it too long."""
     return scalar(function, forceinline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
+    """Compile a CPU loop that Python calls. It releases the GIL, and is compiled once per install."""
     # numba checks a cached kernel against its own file alone, and names the cache after the function.
     function.__qualname__ += f"_{source_digest()}"
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
@@ -41,7 +41,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
-    """numba readies its whole compiler before it loads a kernel, in a third of a second. Ours call none of that."""
+    """A cache that loads a kernel without readying numba's compiler.
+
+    Readying it takes a third of a second, and our kernels call none of it.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with self._guard_against_spurious_io_errors():
@@ -59,6 +62,8 @@ def source_digest(*more: Path) -> str:
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
+    """Calls back when numba starts to compile one of our functions."""
+
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
 

@@ -8,12 +8,15 @@ _heard: ContextVar[set[str] | None] = ContextVar("notes", default=None)
 
 
 def note(message: str) -> None:
-    if (heard := _heard.get()) is not None:
+    """Tell the listener, if there is one, that some work went to the host."""
+    heard = _heard.get()
+    if heard is not None:
         heard.add(message)
 
 
 @contextmanager
 def noting(heard: set[str]) -> Iterator[None]:
+    """Collect the notes of the block in this set."""
     token = _heard.set(heard)
     try:
         yield

@@ -16,12 +16,13 @@ NULL_HASH = 2**32 - 1  # cuDF's
 
 
 def by_element(engine: Engine, column: Column, compute: Callable[[Column], Column]) -> Column:
+    """Apply a function to a column, or to the elements of its lists."""
     elements, edges = engine.unlisted(column)
     return compute(elements) if edges is None else engine.listed(compute(elements), edges, engine.validity(column))
 
 
 def ordered_words(engine: Engine, column: Column, dtype: str) -> Integers:
-    """Words that compare as the numbers do."""
+    """Give a column of numbers as int64 words that compare as the numbers do."""
     words = engine.words(column)
     if dtype in FLOATS:  # negating the magnitude also makes -0.0 equal 0.0
         return engine.arrays.where(words < 0, (words ^ SIGN) * -1, words)
@@ -29,20 +30,21 @@ def ordered_words(engine: Engine, column: Column, dtype: str) -> Integers:
 
 
 def number_of(word: int, dtype: str) -> int | Fraction:
-    """The reverse of `ordered_words`."""
+    """Give the exact number that one of `ordered_words` stands for."""
     if dtype in FLOATS:
         return Fraction(math.copysign(float(np.int64(abs(word)).view(np.float64)), word))
     return word - SIGN if dtype == "uint64" else word
 
 
 def extremes(engine: Engine, column: Column, dtype: str) -> list[int | Fraction]:
-    """The lowest and the highest of finite numbers; or nothing, if all are null."""
+    """Give the lowest and the highest of finite numbers; or nothing, if all are null."""
     elements = engine.unlisted(column)[0]
     words = ordered_words(engine, elements, dtype)[engine.validity(elements)]
     return [number_of(word, dtype) for word in _range(engine, words)]
 
 
 def length_extremes(engine: Engine, lists: Column) -> list[int]:
+    """Give the lengths of the shortest and the longest list; or nothing, if all are null."""
     edges: Integers = engine.unlisted(lists)[1]
     return _range(engine, (edges[1:] - edges[:-1])[engine.validity(lists)])
 
@@ -52,7 +54,7 @@ def _range(engine: Engine, words: Integers) -> list[int]:
 
 
 def buckets(engine: Engine, column: Column, dtype: str, edges: Sequence[float]) -> Column:
-    """How many of the rising edges lie at or below each value."""
+    """Give each value's bucket: how many of the rising edges lie at or below it."""
     if dtype in FLOATS:  # an edge of 0.1 is meant to take in the float32 that is written 0.1
         with np.errstate(over="ignore"):
             held = pa.array(np.array(edges, np.float64).astype(dtype))
@@ -63,14 +65,14 @@ def buckets(engine: Engine, column: Column, dtype: str, edges: Sequence[float]) 
     bounds = ordered_words(engine, engine.from_arrow(held), dtype)
 
     def found(values: Column) -> Column:
-        places = engine.arrays.searchsorted(bounds, ordered_words(engine, values, dtype), side="right")
-        return engine.from_words(places, "int32", engine.validity(values))
+        indices = engine.arrays.searchsorted(bounds, ordered_words(engine, values, dtype), side="right")
+        return engine.from_words(indices, "int32", engine.validity(values))
 
     return by_element(engine, column, found)
 
 
 def hash_buckets(engine: Engine, columns: Sequence[Column], count: int) -> Column:
-    """As cuDF hashes a row: the columns' hashes are folded from the left with Boost's hash_combine."""
+    """Give each row's hash mod `count`. As in cuDF, columns are folded from the left with Boost's hash_combine."""
     first, *others = (engine.arrays.where(engine.validity(c), engine.hashes(c), NULL_HASH) for c in columns)
     for hashes in others:
         first = (first ^ (hashes + 0x9E3779B9 + (first << 6) + (first >> 2))) & NULL_HASH
@@ -78,6 +80,7 @@ def hash_buckets(engine: Engine, columns: Sequence[Column], count: int) -> Colum
 
 
 def complete_rows(engine: Engine, columns: Sequence[Column]) -> Column:
+    """Give the ids of the rows in which none of these columns is null."""
     valid = engine.validity(columns[0])
     for column in columns[1:]:
         valid = valid & engine.validity(column)
@@ -85,37 +88,46 @@ def complete_rows(engine: Engine, columns: Sequence[Column]) -> Column:
 
 
 def rows_below(engine: Engine, column: Column, limit: int) -> Column:
+    """Give the ids of the rows whose integer is below the limit."""
     return engine.from_words(engine.arrays.flatnonzero(engine.words(column) < limit), "int64")
 
 
 def sliced_lists(engine: Engine, lists: Column, start: int, stop: int | None) -> Column:
-    """Python's `[start:stop]` of each list."""
-    xp, (elements, edges) = engine.arrays, _parts(engine, lists)
+    """Take Python's `[start:stop]` of each list."""
+    xp = engine.arrays
+    elements, edges = _parts(engine, lists)
     lengths = edges[1:] - edges[:-1]
 
-    def place(index: int) -> Integers:
+    def offset_in_list(index: int) -> Integers:
         if index < 0:
             return xp.where(lengths < -index, 0, lengths + index)
         return xp.where(lengths < index, lengths, index)
 
-    first, last = place(start), lengths if stop is None else place(stop)
-    new = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(xp.where(last < first, 0, last - first))])
-    places = xp.arange(int(new[-1]), dtype="int64")
-    wanted = places + (edges[:-1] + first - new[:-1])[xp.searchsorted(new, places, side="right") - 1]
-    return engine.listed(engine.take(elements, engine.from_words(wanted, "int64")), new, engine.validity(lists))
+    first = offset_in_list(start)
+    last = lengths if stop is None else offset_in_list(stop)
+    new_edges = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(xp.where(last < first, 0, last - first))])
+    # Each new element comes from its own offset, moved by as much as its list has moved.
+    offsets = xp.arange(int(new_edges[-1]), dtype="int64")
+    wanted = offsets + (edges[:-1] + first - new_edges[:-1])[xp.searchsorted(new_edges, offsets, side="right") - 1]
+    return engine.listed(engine.take(elements, engine.from_words(wanted, "int64")), new_edges, engine.validity(lists))
 
 
 def padded_lists(engine: Engine, lists: Column, dtype: str, length: int, value: object, on_left: bool) -> Column:
-    """No list is longer than `length`. A null one becomes all padding."""
-    xp, (elements, edges), rows = engine.arrays, _parts(engine, lists), len(lists)
-    lengths, new = edges[1:] - edges[:-1], xp.arange(rows + 1, dtype="int64") * length
-    places = xp.arange(rows * length, dtype="int64")
-    row = xp.searchsorted(new, places, side="right") - 1
-    index = places - new[row] + (lengths[row] - length if on_left else 0)
+    """Pad lists, of which none is longer than `length`, to that length. A null one becomes all padding."""
+    xp = engine.arrays
+    elements, edges = _parts(engine, lists)
+    rows = len(lists)
+    lengths = edges[1:] - edges[:-1]
+    new_edges = xp.arange(rows + 1, dtype="int64") * length
+    offsets = xp.arange(rows * length, dtype="int64")
+    row = xp.searchsorted(new_edges, offsets, side="right") - 1
+    index = offsets - new_edges[row] + (lengths[row] - length if on_left else 0)
+    # The padding value goes after the elements, so that one take fetches both.
     wanted = xp.where((index >= 0) & (index < lengths[row]), edges[row] + index, len(elements))
     pool = engine.concat([elements, engine.from_arrow(pa.array([value], arrow_type(dtype)))])
-    return engine.listed(engine.take(pool, engine.from_words(wanted, "int64")), new, xp.full(rows, True, "bool"))
+    return engine.listed(engine.take(pool, engine.from_words(wanted, "int64")), new_edges, xp.full(rows, True, "bool"))
 
 
 def _parts(engine: Engine, lists: Column) -> tuple[Column, Integers]:
+    """Give the elements and the offsets of a column that is known to hold lists."""
     return engine.unlisted(lists)

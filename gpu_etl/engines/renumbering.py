@@ -12,7 +12,7 @@ from gpu_etl.engines.cpu.buffers import Array
 
 
 def renumbered(engine: Engine, column: Column, change: Callable[[Array], Array], least: int = 0) -> Column:
-    """As int64. `change` gets each id less `least`; one below that becomes null."""
+    """Give new int64 ids. `change` gets each id less `least`; an id below `least` becomes null."""
     array = engine.to_arrow(column)
     ids = buffers.words(elements(array).fill_null(0))
     valid = (ids >= least) & elements(array).is_valid().to_numpy(zero_copy_only=False)
@@ -21,6 +21,7 @@ def renumbered(engine: Engine, column: Column, change: Callable[[Array], Array],
 
 
 def partition_size(count: int, partitions: int) -> int:
+    """Give the ids in each of so many ranges, which together hold `count`."""
     return max(1, -(-count // partitions))
 
 

@@ -69,6 +69,7 @@ Step = Fill | Clamp | Log | Scale | Round | Cast | Finite
 
 
 def dtype_after(dtype: str, steps: Iterable[Step]) -> str:
+    """Give the type that a column has after these steps."""
     for step in steps:
         if isinstance(step, Log | Scale):
             dtype = "float64"
@@ -78,7 +79,7 @@ def dtype_after(dtype: str, steps: Iterable[Step]) -> str:
 
 
 def number_steps(dtype: str, steps: Sequence[Step]) -> Sequence[Step]:
-    """The leading steps that go from numbers to numbers."""
+    """Give the leading steps that go from numbers to numbers, which one kernel can run."""
     if dtype not in NUMBERS:
         return []
     for index, step in enumerate(steps):
@@ -92,4 +93,6 @@ class StepFault(Exception):
 
     def __init__(self, step: int, row: int, value: Any) -> None:
         super().__init__(step, row, value)
-        self.step, self.row, self.value = step, row, value
+        self.step = step
+        self.row = row
+        self.value = value

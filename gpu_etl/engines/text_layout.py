@@ -10,6 +10,8 @@ NUMBER_NULLS = ("NA", "N/A", "NaN", "nan", "null", "None", "NULL", "n/a", "\\N",
 
 @dataclass(frozen=True)
 class Dialect:
+    """How the rows of a file are split into fields, and how many they have."""
+
     separator: str
     quote: str  # empty: quotes mean nothing
     fields: int
@@ -17,7 +19,7 @@ class Dialect:
 
     @property
     def filler(self) -> int:
-        """What a blank line may hold beside spaces. In a file of one column, a blank line is a row that holds null."""
+        """The byte that a blank line may hold beside spaces. With one column no line is blank: it holds a null."""
         if self.fields == 1:
             return NOTHING_IS_BLANK
         keeps = self.fields == 2 if self.keeps_empty_rows is None else self.keeps_empty_rows
@@ -26,6 +28,8 @@ class Dialect:
 
 @dataclass(frozen=True)
 class TextColumn:
+    """A column to read: the index of its field in a row, and its type."""
+
     name: str
     field: int
     dtype: str
@@ -37,6 +41,8 @@ class TextColumn:
 
 @dataclass(frozen=True)
 class TextLayout:
+    """How to split rows, and which columns to read from them."""
+
     dialect: Dialect
     columns: tuple[TextColumn, ...]
 
@@ -52,6 +58,8 @@ class ParseError:
 
 @dataclass(frozen=True)
 class ParsedText:
+    """The columns of one block of text, with what the parser noticed on the way."""
+
     frame: dict[str, Any]  # lacks the columns that have a parse error
     rows: int
     short_rows: int
@@ -61,6 +69,8 @@ class ParsedText:
 
 
 class Flaw(IntEnum):
+    """Why some text cannot be split into the rows that were meant."""
+
     TOO_MANY_FIELDS = 1
     UNCLOSED_QUOTE = 2
     TEXT_AFTER_QUOTE = 3
@@ -74,4 +84,5 @@ class TextFault(Exception):
 
     def __init__(self, flaw: Flaw, offset: int) -> None:
         super().__init__(flaw, offset)
-        self.flaw, self.offset = flaw, offset
+        self.flaw = flaw
+        self.offset = offset

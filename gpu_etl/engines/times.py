@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -18,6 +19,13 @@ _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _SECONDS = -62_135_596_800 + 2 * _DAY, 253_402_300_800 - 2 * _DAY  # that datetime holds in any zone
 _HAS_OFFSET = r"[T ].*(Z|UTC|[+-]\d\d(:?\d\d)?)$"
+
+
+class ParsedTimes(NamedTuple):
+    """The times that were read; or None, and the first row that does not fit."""
+
+    values: pa.Array | None
+    bad_row: int = -1
 
 
 def zone_named(name: str) -> tzinfo:
@@ -51,12 +59,16 @@ def _shifted(times: pa.Array, offset_at: Callable[[int], timedelta | None], sign
     def offsets_at(seconds: np.ndarray) -> np.ndarray:
         return np.array([(offset_at(int(own)) or timedelta()).total_seconds() for own in seconds], np.int64)
 
-    ticks, per_second = times.view(pa.int64()), PER_SECOND[times.type.unit]
+    ticks = times.view(pa.int64())
+    per_second = PER_SECOND[times.type.unit]
     seconds = np.clip(ticks.fill_null(0).to_numpy() // per_second, *_SECONDS)
     days = pc.dictionary_encode(pa.array(seconds // _DAY * _DAY))
-    midnights, day_of_row = days.dictionary.to_numpy(), days.indices.to_numpy()
-    at_start, at_end = offsets_at(midnights), offsets_at(midnights + _DAY)
-    offsets, is_changing = at_start[day_of_row], (at_start != at_end)[day_of_row]
+    midnights = days.dictionary.to_numpy()
+    day_of_row = days.indices.to_numpy()
+    at_start = offsets_at(midnights)
+    at_end = offsets_at(midnights + _DAY)
+    offsets = at_start[day_of_row]
+    is_changing = (at_start != at_end)[day_of_row]
     distinct, inverse = np.unique(seconds[is_changing], return_inverse=True)
     offsets[is_changing] = offsets_at(distinct)[inverse]
     return pc.add(ticks, pa.array(sign * per_second * offsets)).view(times.type)
@@ -65,7 +77,8 @@ def _shifted(times: pa.Array, offset_at: Callable[[int], timedelta | None], sign
 def from_iso(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Read ISO 8601 as this type of timestamp. Text with no offset is in the type's zone. Raises ArrowInvalid."""
     raw = texts.cast(pa.large_string()).view(pa.large_binary())
-    has_offset, is_date = pc.match_substring_regex(raw, _HAS_OFFSET), pc.equal(pc.binary_length(raw), 10)
+    has_offset = pc.match_substring_regex(raw, _HAS_OFFSET)
+    is_date = pc.equal(pc.binary_length(raw), 10)
     if has_offset.true_count:  # BigQuery ends its times with " UTC", and others put a space before the offset
         raw = pc.replace_substring_regex(pc.replace_substring(raw, "UTC", "Z"), r" (Z|[+-][\d:]+)$", r"\1")
     # Arrow will not read both forms into one type, so all are first marked as UTC.
@@ -89,10 +102,12 @@ def check_pattern(pattern: str) -> None:
         raise ValueError("it has a part twice") from None
 
 
-def _from_seconds(texts: pa.Array, dtype: str) -> tuple[pa.Array | None, int]:
-    if (row := pc.match_substring_regex(texts, r"^-?\d{1,10}$").index(False).as_py()) >= 0:
-        return None, row
-    return texts.cast(pa.int64()).view(pa.timestamp("s")).cast(arrow_type(dtype)), -1
+def _from_seconds(texts: pa.Array, dtype: str) -> ParsedTimes:
+    """Read text that counts seconds since 1970."""
+    row = pc.match_substring_regex(texts, r"^-?\d{1,10}$").index(False).as_py()
+    if row >= 0:
+        return ParsedTimes(None, row)
+    return ParsedTimes(texts.cast(pa.int64()).view(pa.timestamp("s")).cast(arrow_type(dtype)))
 
 
 def _spelt(values: pa.Array) -> pa.Array:
@@ -104,7 +119,7 @@ def _spelt(values: pa.Array) -> pa.Array:
     return pc.if_else(is_whole, whole.cast(pa.string()), values.cast(pa.string()))
 
 
-def from_pattern(values: pa.Array, pattern: str, dtype: str) -> tuple[pa.Array | None, int]:
+def from_pattern(values: pa.Array, pattern: str, dtype: str) -> ParsedTimes:
     """Read text or whole numbers by a pattern of `strptime`; or give None, and the first row that does not fit."""
     import pandas as pd
 
@@ -117,13 +132,16 @@ def from_pattern(values: pa.Array, pattern: str, dtype: str) -> tuple[pa.Array |
         texts = pc.utf8_lpad(texts, len(example), "0")
     distinct = pc.dictionary_encode(texts)
     parsed = pd.to_datetime(distinct.dictionary.to_pylist(), format=pattern, errors="coerce", utc=True)
-    readings, kind = pa.array(parsed.tz_localize(None)).take(distinct.indices), arrow_type(dtype)
+    readings = pa.array(parsed.tz_localize(None)).take(distinct.indices)
+    kind = arrow_type(dtype)
     converted = readings.cast(kind if dtype == "date" else pa.timestamp(kind.unit), safe=False)
     is_kept = pc.equal(converted.cast(readings.type, safe=False), readings).fill_null(False)
     if example.isdigit() and "%f" not in pattern:  # strptime would take 2022048 for a day in April
         is_kept = pc.and_kleene(is_kept, pc.equal(pc.utf8_length(texts), len(example)))
-    if (row := pc.and_kleene(texts.is_valid(), pc.invert(is_kept)).index(True).as_py()) >= 0:
-        return None, row
+    row = pc.and_kleene(texts.is_valid(), pc.invert(is_kept)).index(True).as_py()
+    if row >= 0:
+        return ParsedTimes(None, row)
     if dtype == "date":
-        return converted, -1
-    return (converted.view(kind) if re.search("%[zZ]", pattern) else from_clock(converted, kind.tz)), -1
+        return ParsedTimes(converted)
+    has_zone = re.search("%[zZ]", pattern)
+    return ParsedTimes(converted.view(kind) if has_zone else from_clock(converted, kind.tz))

@@ -11,4 +11,5 @@ from gpu_etl.engines.steps import Step
 
 
 def value_after(value: Any, dtype: str, steps: Sequence[Step]) -> Any:
+    """Give what these steps make of one value of this type."""
     return host_engine().apply_steps(pa.array([value], arrow_type(dtype)), dtype, steps)[0][0].as_py()

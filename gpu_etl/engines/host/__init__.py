@@ -9,6 +9,7 @@ from gpu_etl.engines.notes import note
 
 
 def on_host(engine: Engine, what: str, *columns: Column) -> list[Any]:
+    """Give columns as Arrow arrays. If that takes them off a device, note that the host computes `what`."""
     if engine.name != "cpu":
         note(f"The host computes {what}.")
     return [engine.to_arrow(column) for column in columns]

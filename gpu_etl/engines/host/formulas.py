@@ -42,6 +42,8 @@ FUNCTIONS = (*_REAL, *_ROUNDING, *_TEXT_TESTS, *_TEXT, *_OF_MANY, "abs", "coales
 
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> ast.expr:
+    """Parse an expression, and refuse what is too long, too deep or outside the language."""
+    # A name in backticks is masked as an identifier for Python's parser, and restored in the tree.
     masked = _QUOTED.sub(lambda match: match[1] or _MASK + match[2].encode().hex(), text.strip())
     if len(text) > MAX_LENGTH:
         raise WorkflowError(f"the expression is longer than {MAX_LENGTH:,} characters.")
@@ -59,14 +61,17 @@ def _parsed(text: str) -> ast.expr:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and re.fullmatch(f"{_MASK}([0-9a-f]{{2}})+", node.id):
             node.id = bytes.fromhex(node.id.removeprefix(_MASK)).decode(errors="replace")
-        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) not in FUNCTIONS:
-            raise WorkflowError(f"expressions have no function {name:.40}. {suggest(name, FUNCTIONS)}")
+        if isinstance(node, ast.Call):
+            name = ast.unparse(node.func)
+            if name not in FUNCTIONS:
+                raise WorkflowError(f"expressions have no function {name:.40}. {suggest(name, FUNCTIONS)}")
         if isinstance(node, ast.Attribute | ast.Subscript | ast.Lambda | ast.comprehension | ast.NamedExpr):
             raise WorkflowError(f"{text!r:.80} goes beyond the expression language. Use a LambdaOp.")
     return tree
 
 
 def columns_in(text: str) -> list[str]:
+    """Name the columns that an expression reads, in the order in which it mentions them."""
     nodes = list(ast.walk(_parsed(text)))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     names = sorted((n for n in nodes if isinstance(n, ast.Name) and n not in called), key=lambda n: n.col_offset)
@@ -76,7 +81,7 @@ def columns_in(text: str) -> list[str]:
 
 
 def type_of(text: str, columns: Sequence[ColumnSchema]) -> ColumnSchema:
-    """It also checks that the expression suits these columns."""
+    """Give the type of an expression's result, by running it on no rows. Raises if it does not suit the columns."""
     empty = {column.name: pa.array([], arrow_type(column.dtype, column.is_list)) for column in columns}
     result = column_schema("", _Evaluation(text, empty, "", "error").result().type)
     if result.dtype == "null":
@@ -85,15 +90,20 @@ def type_of(text: str, columns: Sequence[ColumnSchema]) -> ColumnSchema:
 
 
 def evaluate(text: str, names: Sequence[str], owner: str, on_nonfinite: str, *columns: pa.Array) -> Counted:
+    """Compute an expression from the columns with these names. `owner` is the operator, for messages."""
     evaluation = _Evaluation(text, dict(zip(names, columns, strict=True)), owner, on_nonfinite)
     return Counted(evaluation.result(), int(evaluation.nulled.sum()))
 
 
 def _sort(array: pa.Array) -> str:
-    kind = array.type
-    if pa.types.is_null(kind) or pa.types.is_list(kind):
-        return "null" if pa.types.is_null(kind) else "a list"
-    return "text" if buffers.is_text(array) else "a time" if pa.types.is_temporal(kind) else "a number"
+    """Say what sort of values an array has, in the words of a message."""
+    if pa.types.is_null(array.type):
+        return "null"
+    if pa.types.is_list(array.type):
+        return "a list"
+    if buffers.is_text(array):
+        return "text"
+    return "a time" if pa.types.is_temporal(array.type) else "a number"
 
 
 def _zero_if_null(times: pa.Array) -> pa.Array:
@@ -110,32 +120,43 @@ def _with_dates_in_zone(values: Sequence[pa.Array]) -> list[pa.Array]:
 
 
 class _Evaluation:
-    """`live` marks the rows whose result depends on a value, so that `b != 0 and a / b > 1` is no fault."""
+    """One expression, computed on one batch by walking its tree.
+
+    Each method takes `live`, which marks the rows whose result depends on the value at hand. Only those can fault, so
+    that `b != 0 and a / b > 1` does not.
+    """
 
     def __init__(self, text: str, frame: Mapping[str, pa.Array], owner: str, on_nonfinite: str) -> None:
-        self._text, self._frame, self._owner, self._on_nonfinite = text, frame, owner, on_nonfinite
+        self._text = text
+        self._frame = frame
+        self._owner = owner
+        self._on_nonfinite = on_nonfinite
         self._rows = len(next(iter(frame.values())))
-        self.nulled = np.zeros(self._rows, np.bool_)
+        self.nulled = np.zeros(self._rows, np.bool_)  # the rows in which a non-finite value was made null
 
     def result(self) -> pa.Array:
         return self._value(_parsed(self._text), np.ones(self._rows, np.bool_))
 
     def _refusal(self, node: ast.AST, problem: str) -> WorkflowError:
+        """Make the error for a part of the expression that is wrong whatever the values are."""
         return WorkflowError(f"In {self._text!r:.200}, {ast.unparse(node):.80} {problem}.")
 
     def _fault(self, rows: Array, node: ast.AST, problem: str) -> None:
+        """Raise RowFault for the first of the marked rows, if any is marked."""
         if rows.any():
             row = int(rows.argmax())
             held = ", ".join(f"{name} is {column[row].as_py()!r:.40}" for name, column in self._frame.items())
             raise RowFault(row, f"{self._owner} cannot compute {ast.unparse(node)} where {held}", f": {problem}.")
 
     def _value(self, node: ast.expr, live: Array) -> pa.Array:
+        """Compute a node, and report any error of Arrow's as a mistake in the expression."""
         try:
             return self._computed(node, live)
         except (pa.ArrowException, OverflowError) as error:
             raise self._refusal(node, f"has values of the wrong type or size ({error!s:.200})") from None
 
     def _computed(self, node: ast.expr, live: Array) -> pa.Array:
+        """Compute a node, by its kind."""
         match node:
             case ast.Name(name):
                 return self._frame[name]
@@ -168,15 +189,19 @@ class _Evaluation:
         raise self._refusal(node, "is not part of the expression language")
 
     def _constant(self, value: object) -> pa.Array:
+        """Repeat a constant for every row."""
         is_large = isinstance(value, int) and value >= 2**63
         return pa.repeat(pa.scalar(value, pa.uint64() if is_large else None), self._rows)
 
     def _truth(self, node: ast.expr, live: Array) -> pa.Array:
-        if (value := self._value(node, live)).type != pa.bool_():
+        """Compute a node that must give booleans."""
+        value = self._value(node, live)
+        if value.type != pa.bool_():
             raise self._refusal(node, "is not true or false. Compare it, and join comparisons with `and` and `or`")
         return value
 
     def _logic(self, is_and: bool, operands: Sequence[ast.expr], live: Array) -> pa.Array:
+        """Compute `and` or `or` in three-valued logic. Each operand is live only in the rows still undecided."""
         result = self._truth(operands[0], live)
         for operand in operands[1:]:
             undecided = buffers.values(result.fill_null(is_and)) == is_and
@@ -184,14 +209,16 @@ class _Evaluation:
         return result
 
     def _whole(self, node: ast.expr, array: pa.Array, live: Array) -> pa.Array:
+        """Cast integers to int64, with a fault for a uint64 that is too large."""
         if array.type == pa.uint64():
             self._fault(live & buffers.present(array) & (buffers.words(array) < 0), node, "int64 cannot hold it")
         return array.cast(pa.int64(), safe=False)
 
     def _alike(self, node: ast.expr, values: Sequence[pa.Array], live: Array) -> list[pa.Array]:
-        """In one type."""
+        """Bring values of one sort to one type. Numbers of several types become float64 or int64."""
         known = [value for value in values if _sort(value) != "null"] or values
-        if len(sorts := {_sort(value) for value in known}) > 1:
+        sorts = {_sort(value) for value in known}
+        if len(sorts) > 1:
             raise self._refusal(node, f"mixes {' and '.join(sorted(sorts))}")
         if sorts == {"a time"}:
             values = _with_dates_in_zone(values)
@@ -203,6 +230,7 @@ class _Evaluation:
         return [self._whole(node, value, live) for value in values]
 
     def _finite(self, node: ast.expr, result: pa.Array, wrong: Array, live: Array) -> pa.Array:
+        """Apply `on_nonfinite` to the `wrong` rows of a result: raise a fault, or make them null."""
         wrong = wrong & buffers.present(result)
         if self._on_nonfinite == "error":
             self._fault(wrong & live, node, 'it is not finite.\nGuard it with `if`, or set on_nonfinite="null"')
@@ -210,6 +238,7 @@ class _Evaluation:
         return pc.if_else(wrong, None, result) if wrong.any() else result
 
     def _arithmetic(self, node: ast.expr, op: type, left: pa.Array, right: pa.Array, live: Array) -> pa.Array:
+        """Apply an arithmetic operator. Times subtract to seconds, texts add, and integers stay exact or fault."""
         sorts = _sort(left), _sort(right)
         if op is ast.Sub and sorts == ("a time", "a time"):
             left, right = _with_dates_in_zone([left, right])
@@ -222,7 +251,8 @@ class _Evaluation:
             return pc.binary_join_element_wise(left, right, "")
         if sorts != ("a number", "a number"):
             raise self._refusal(node, f"needs numbers, and has {sorts[0]} and {sorts[1]}")
-        valid, apply = buffers.present(left) & buffers.present(right), _ARITHMETIC[op]
+        valid = buffers.present(left) & buffers.present(right)
+        apply = _ARITHMETIC[op]
         is_real = op is ast.Div or pa.types.is_floating(left.type) or pa.types.is_floating(right.type)
         with np.errstate(all="ignore"):
             rough = apply(*(buffers.values(side).astype(np.float64) for side in (left, right)))
@@ -235,11 +265,13 @@ class _Evaluation:
             else:
                 exact = apply(buffers.words(self._whole(node, left, live)), divisors)
             by_zero = (divisors == 0) & (op in (ast.FloorDiv, ast.Mod))
+            # An int64 that has overflowed is about 2 ** 64 away from the same result in floats.
             wrapped = (np.abs(rough - exact) > 2.0**63) & ~by_zero
         self._fault(wrapped & valid & live, node, "int64 cannot hold it.\nMultiply one side by 1.0 first")
         return self._finite(node, buffers.to_array(exact, pa.int64(), valid), by_zero, live)
 
     def _compared(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Array) -> pa.Array:
+        """Compute one comparison, which may also be `in` or `is None`."""
         match op, right:
             case ast.Is() | ast.IsNot(), ast.Constant(None):
                 value = self._value(left, live)
@@ -268,7 +300,7 @@ class _Evaluation:
         return [order.sort_keys(pc.if_else(live, own, None)) for order, own in zip(orders, texts, strict=True)]
 
     def _suited(self, node: ast.expr, value: pa.Array, other: pa.Array) -> pa.Array:
-        """A constant, as the type of what it is compared with."""
+        """Convert a constant to the type of what it is compared with: to float32, or from text to a time."""
         if any(isinstance(part, ast.Name) for part in ast.walk(node)):
             return value
         if value.type == pa.float64() and other.type == pa.float32():
@@ -283,10 +315,11 @@ class _Evaluation:
         return value
 
     def _called(self, node: ast.expr, name: str, arguments: Sequence[ast.expr], live: Array) -> pa.Array:
+        """Compute a call of one of FUNCTIONS."""
         values = [self._value(argument, live) for argument in arguments]
         if name == "coalesce":
             return pc.coalesce(*self._alike(node, values, live))
-        if name in _OF_MANY and values[1:]:
+        if name in _OF_MANY and len(values) > 1:
             values = self._alike(node, values, live)
             keys = self._sort_keys(arguments, values, live) if _sort(values[0]) == "text" else values
             best = _OF_MANY[name](*keys, skip_nulls=False)
@@ -294,11 +327,14 @@ class _Evaluation:
                 return best
             is_best = pc.make_struct(*(pc.equal(key, best) for key in keys))
             return pc.case_when(is_best, *values)
-        if name in _TEXT_TESTS and len(values) == 2 and isinstance(word := getattr(arguments[1], "value", 0), str):
-            return _TEXT_TESTS[name](values[0], word)
-        if values[1:] or name in (*_OF_MANY, *_TEXT_TESTS):
+        if name in _TEXT_TESTS and len(values) == 2:
+            word = getattr(arguments[1], "value", None)
+            if isinstance(word, str):
+                return _TEXT_TESTS[name](values[0], word)
+        if len(values) > 1 or name in (*_OF_MANY, *_TEXT_TESTS):
             raise self._refusal(node, "has the wrong arguments")
-        [value], is_whole = values, pa.types.is_integer(values[0].type)
+        [value] = values
+        is_whole = pa.types.is_integer(value.type)
         simple: dict[str, Callable[..., Any]] = {**_TEXT, "isnull": pc.is_null, "notnull": pc.is_valid}
         if name in simple:
             return simple[name](value)

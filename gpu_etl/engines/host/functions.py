@@ -18,12 +18,14 @@ from gpu_etl.engines.steps import Cast, StepFault
 
 
 def to_pandas(table: pa.Table) -> Any:
+    """Convert a table to pandas, with Arrow-backed dtypes."""
     import pandas as pd
 
     return table.to_pandas(types_mapper=pd.ArrowDtype)
 
 
 def from_series(series: Any) -> Any:
+    """Convert a pandas series, or any sequence, to Arrow, with NaN as null."""
     try:
         return pa.array(series, from_pandas=True)
     except OverflowError:  # Python integers at or above 2 ** 63
@@ -35,8 +37,9 @@ def one_value(value: object, dtype: str) -> pa.Array:
 
 
 def made_up(column: ColumnSchema, rows: int) -> pa.Array:
-    """Values of its type that few functions refuse: 1, 2 and 3 in turn, as days if they are times."""
-    kind, numbers = arrow_type(column.dtype), np.arange(rows) * 3 // max(1, rows) + 1
+    """Make up values of a column's type that few functions refuse: 1, 2 and 3 in turn, as days if they are times."""
+    kind = arrow_type(column.dtype)
+    numbers = np.arange(rows) * 3 // max(1, rows) + 1
     if pa.types.is_temporal(kind):
         values = pa.array(numbers, pa.int32()).cast(pa.date32()).cast(kind)
     else:
@@ -45,7 +48,10 @@ def made_up(column: ColumnSchema, rows: int) -> pa.Array:
 
 
 def _numpy_backed(table: pa.Table) -> Any:
-    """As NVTabular's functions saw it, but for integers with nulls that float64 would round."""
+    """Convert a table to pandas with NumPy's dtypes, as NVTabular's functions saw it.
+
+    Integers with nulls that float64 would round get a nullable dtype instead.
+    """
     frame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count and (frame[name].abs() >= 2**53).any():
@@ -54,7 +60,11 @@ def _numpy_backed(table: pa.Table) -> Any:
 
 
 def _called(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
-    """pandas lacks some operations on Arrow-backed dtypes, such as `%`, so a function that fails gets NumPy's."""
+    """Call a user's function on a table as pandas, and report its failure as a DataError.
+
+    pandas lacks some operations on Arrow-backed dtypes, such as `%`, so a function that fails is tried again on
+    NumPy's.
+    """
     for frame_of in to_pandas, _numpy_backed:
         try:
             return function(frame_of(table))
@@ -66,6 +76,7 @@ def _called(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
 
 
 def _column(owner: str, result: Any, rows: int) -> pa.Array:
+    """Check that what a user's function gave is a column of so many rows, and convert it to Arrow."""
     if isinstance(result, str | Mapping) or getattr(result, "ndim", 1) != 1 or not hasattr(result, "__len__"):
         raise DataError(f"{owner} gave a {type(result).__name__}, and must give a column: a value for each row.")
     if len(result) != rows:
@@ -95,6 +106,7 @@ class Applied:
     expected: Sequence[ColumnSchema] = ()
 
     def found(self, *columns: pa.Array) -> Frame:
+        """Call the function, and give its columns in the types that it chose."""
         result = _called(self.owner, self.function, pa.table(list(columns), names=list(self.names)))
         if not (isinstance(result, Mapping) or hasattr(result, "columns")):
             raise DataError(f"{self.owner} gave a {type(result).__name__}, and must give a frame or a dict of columns.")
@@ -105,20 +117,19 @@ class Applied:
         return {column.name: self._as_expected(found.get(column.name), column) for column in self.expected}
 
     def _as_expected(self, array: pa.Array | None, expected: ColumnSchema) -> pa.Array:
+        """Cast one of the function's columns to its expected type, and refuse any loss."""
         if array is None:
             raise DataError(f"{self.owner} gave no column {expected.name}, as it did at first.")
         if array.null_count == len(array):
             return pa.nulls(len(array), arrow_type(expected.dtype, expected.is_list))
-        given, fix = column_schema("", array.type), "Declare its `dtype`, or have it give one type for all rows."
+        given = column_schema("", array.type)
+        fix = "Declare its `dtype`, or have it give one type for all rows."
         if given.is_list != expected.is_list or not can_cast(given.dtype, expected.dtype):
             raise DataError(
                 f"{self.owner} gave {type_label(given)} for {expected.name}, not {type_label(expected)}. {fix}"
             )
-        if (
-            given.dtype in FLOATS
-            and expected.dtype in INTEGERS
-            and (pc.max(pc.abs(elements(array))).as_py() or 0) >= 2**53
-        ):
+        is_float_for_integer = given.dtype in FLOATS and expected.dtype in INTEGERS
+        if is_float_for_integer and (pc.max(pc.abs(elements(array))).as_py() or 0) >= 2**53:
             raise DataError(
                 f"{self.owner} gave floats too large to be exact for {expected.name}, which holds integers. "
                 "pandas makes floats of integers beside a null: avoid that, or use Expression or JoinExternal."
@@ -131,7 +142,7 @@ class Applied:
 
 
 def passing_mask(function: Callable[[Any], Any], frame: Any) -> dict[str, Any]:
-    """For trying a Filter's function."""
+    """Give a Filter's function the shape that a trial needs: one column, `passes`, with a value for each row."""
     result = function(frame)
     if not hasattr(result, "columns"):
         return {"passes": result}
@@ -143,15 +154,17 @@ def passing_mask(function: Callable[[Any], Any], frame: Any) -> dict[str, Any]:
 
 
 def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns: pa.Array) -> pa.Array:
-    """The function gives a mask, or the rows that pass."""
-    owner, table = "Filter's function", pa.table(list(columns), names=list(names))
+    """Give the ids of the rows that pass a Filter's function, which gives either a mask or those rows."""
+    owner = "Filter's function"
+    table = pa.table(list(columns), names=list(names))
     result = _called(owner, function, table)
     if not hasattr(result, "columns"):
         mask = _column(owner, result, len(table))
         if mask.type not in (pa.bool_(), pa.null()):
             raise DataError(f"{owner} gave {mask.type} values, and must give true or false, or the rows that pass.")
         return true_rows(mask.cast(pa.bool_()))
-    rows, shared = result.index.to_numpy(), [name for name in names if name in result.columns]
+    rows = result.index.to_numpy()
+    shared = [name for name in names if name in result.columns]
     is_index = rows.dtype.kind == "i" and np.isin(rows, np.arange(len(table))).all()
     forms = (form(table.select(shared)).take(rows) for form in (to_pandas, _numpy_backed))
     if not (is_index and any(map(result[shared].equals, forms))):
@@ -160,4 +173,5 @@ def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns:
 
 
 def true_rows(mask: pa.Array) -> pa.Array:
+    """Give the ids of the rows in which a mask is true, and not false or null."""
     return pa.array(np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False)))

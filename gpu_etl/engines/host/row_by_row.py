@@ -60,9 +60,11 @@ def _differs_among_repeats(function: Applied, columns: Sequence[pa.Array]) -> bo
 
 
 def _differs_apart(function: Applied, columns: Sequence[pa.Array], parts: Sequence[slice]) -> bool:
-    """Rows on which the function fails prove nothing."""
+    """Tell whether any part gets other values alone than within the whole. A call that fails proves nothing."""
     whole = _results(function, columns)
-    for part in parts if whole else ():
+    if not whole:
+        return False
+    for part in parts:
         apart = _results(function, [column[part] for column in columns])
         if not all(_is_near(whole[name][part], apart[name]) for name in whole.keys() & apart.keys()):
             return True
@@ -70,6 +72,7 @@ def _differs_apart(function: Applied, columns: Sequence[pa.Array], parts: Sequen
 
 
 def _results(function: Applied, columns: Sequence[pa.Array]) -> dict[str, list[Any]]:
+    """Give the function's columns as lists, or none if it fails."""
     try:
         return {name: values.to_pylist() for name, values in function.found(*columns).items()}
     except DataError:
@@ -77,7 +80,7 @@ def _results(function: Applied, columns: Sequence[pa.Array]) -> dict[str, list[A
 
 
 def _is_near(a: Any, b: Any) -> bool:
-    """Vectorised arithmetic may round differently for another number of rows."""
+    """Compare results with a tolerance: vectorised arithmetic may round differently for another number of rows."""
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_is_near, a, b))
     if isinstance(a, float) and isinstance(b, float):

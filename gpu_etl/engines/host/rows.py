@@ -1,6 +1,7 @@
 """Small jobs on the rows of tables that are held in memory."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,12 @@ from gpu_etl.engines.host.tuples import key_of
 
 
 def with_null_row(array: pa.Array) -> pa.Array:
+    """Append one null, for a take to point at where there is no value."""
     return pa.concat_arrays([array, pa.nulls(1, array.type)])
 
 
 def without_repeats(frame: Frame) -> Frame:
-    """The first of each set of equal rows."""
+    """Keep the first of each set of equal rows."""
     members = [pa.array(map(repr, c.to_pylist()), pa.string()) if elements(c) is not c else c for c in frame.values()]
     codes = key_of(*members).dictionary_encode(null_encoding="encode").indices
     firsts = np.sort(np.unique(buffers.values(codes), return_index=True)[1])
@@ -40,7 +42,7 @@ class KeyRows:
         self.repeats = bool(self._counts.max() > 1)
 
     def first_rows(self) -> pa.Array:
-        """For each key number. Where there is none, it is the row after the table's last."""
+        """Give the first row of each key number. Where there is none, it is the row after the table's last."""
         return pa.array(self._order[self._starts])
 
     def counts(self) -> pa.Array:
@@ -48,45 +50,56 @@ class KeyRows:
         return pa.array(self._counts, pa.int64())
 
     def pairs(self, is_inner: bool, numbers: pa.Array) -> Frame:
-        """Each of the batch's `rows`, once for each of the table's rows that it `matches`."""
+        """Join a batch's key numbers to the table. Gives the ids of the batch's `rows`, and of their `matches`."""
         codes = buffers.words(numbers)
         counts = self._counts[codes] if is_inner else np.maximum(self._counts[codes], 1)
         rows = np.repeat(np.arange(len(codes)), counts)
-        places = np.arange(len(rows)) + (self._starts[codes] - np.cumsum(counts) + counts)[rows]
-        return {"rows": pa.array(rows), "matches": pa.array(self._order[places])}
+        offsets = np.arange(len(rows)) + (self._starts[codes] - np.cumsum(counts) + counts)[rows]
+        return {"rows": pa.array(rows), "matches": pa.array(self._order[offsets])}
 
 
 def places_of(ids: Array, size: int) -> Array:
-    """For each id below `size`, its place among `ids`, or else their count."""
-    places = np.full(size, len(ids))
-    places[ids] = np.arange(len(ids))
-    return places
+    """Invert `ids`: give, for each id below `size`, its offset in them, or `len(ids)` if it is not there."""
+    offsets = np.full(size, len(ids))
+    offsets[ids] = np.arange(len(ids))
+    return offsets
 
 
-def decoded(name: str, places: Array, lowest: int, values: pa.Array, column: pa.Array) -> pa.Array:
-    """`places` starts at the id `lowest`, and `values` ends with a null."""
+def decoded(name: str, row_of_id: Array, lowest: int, values: pa.Array, column: pa.Array) -> pa.Array:
+    """Turn a column of ids into their values. Raises RowFault for an id outside the table.
+
+    `row_of_id` has the offset in `values` of each id from `lowest` on, and `values` ends with a null.
+    """
     array = elements(column)
     ids = np.where(buffers.present(array), buffers.words(array) - lowest, 0)
-    if len(wrong := np.flatnonzero(buffers.present(array) & ((ids < 0) | (ids >= len(places))))):
+    wrong = np.flatnonzero(buffers.present(array) & ((ids < 0) | (ids >= len(row_of_id))))
+    if len(wrong):
         raise RowFault(
             row_of_element(column, int(wrong[0])),
             f"Column {name} holds {array[wrong[0]]}",
-            f", and this workflow gives it the ids {lowest:,} to {lowest + len(places) - 1:,}.",
+            f", and this workflow gives it the ids {lowest:,} to {lowest + len(row_of_id) - 1:,}.",
         )
-    ids[~buffers.present(array)] = len(places)
-    return with_elements(column, values.take(np.append(places, len(values) - 1)[ids]))
+    ids[~buffers.present(array)] = len(row_of_id)
+    return with_elements(column, values.take(np.append(row_of_id, len(values) - 1)[ids]))
 
 
-def values_at_ranks(frame: Frame, before: int, ranks: Sequence[int]) -> tuple[dict[int, int | float], int]:
-    """From a run of rising values with their counts, which `before` values precede. Also how many precede the next."""
+class RankedValues(NamedTuple):
+    by_rank: dict[int, int | float]
+    values_so_far: int  # up to the end of the frame
+
+
+def values_at_ranks(frame: Frame, before: int, ranks: Sequence[int]) -> RankedValues:
+    """Find those of the ranks that fall in a frame of rising `value` and `count`, which `before` values precede."""
     ends = before + np.cumsum(buffers.values(frame["count"]))
     after = int(ends[-1]) if len(ends) else before
-    return {r: frame["value"][np.searchsorted(ends, r, "right")].as_py() for r in ranks if before <= r < after}, after
+    inside = [rank for rank in ranks if before <= rank < after]
+    return RankedValues({rank: frame["value"][np.searchsorted(ends, rank, "right")].as_py() for rank in inside}, after)
 
 
 def squeezed_into(dtype: str, column: pa.Array) -> pa.Array:
     """Give a column as a narrower type, for a digest. A value that the type lacks becomes some of its hash."""
-    values, kind = elements(column), arrow_type(dtype)
+    values = elements(column)
+    kind = arrow_type(dtype)
     if values.null_count == len(values):
         return with_elements(column, pa.nulls(len(values), kind))
     squeezed = pa.array(host_engine().hashes(values), mask=~buffers.present(values)).cast(kind, safe=False)

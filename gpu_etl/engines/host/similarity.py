@@ -14,7 +14,7 @@ STEP_ENTRIES = 1 << 20
 
 
 def matrix_frame(given: Any) -> Frame:
-    """From a SciPy or CuPy sparse matrix, or from anything that NumPy takes for a dense one."""
+    """Make a matrix frame from a SciPy or CuPy sparse matrix, or from anything that NumPy takes for a dense one."""
     given = given.get() if type(given).__module__.startswith("cupy") else given
     if hasattr(given, "tocsr"):
         sparse = given.tocsr(copy=True)
@@ -27,7 +27,8 @@ def matrix_frame(given: Any) -> Frame:
             rows, columns = np.nonzero(dense)
         except (TypeError, ValueError):
             raise WorkflowError("expected a matrix of numbers, with a row for each id.") from None
-        edges, values = np.searchsorted(rows, np.arange(len(dense) + 1)), dense[rows, columns]
+        edges = np.searchsorted(rows, np.arange(len(dense) + 1))
+        values = dense[rows, columns]
     if not np.isfinite(values).all():
         raise WorkflowError("the matrix holds a null or an infinity. Fill it first.")
     lists = {"columns": pa.array(columns, pa.int64()), "values": pa.array(values.astype(np.float64))}
@@ -35,10 +36,11 @@ def matrix_frame(given: Any) -> Frame:
 
 
 class Matrix:
-    """With its values weighted for a metric."""
+    """A matrix in CSR form, with its values weighted so that the dot product of two rows is the metric."""
 
     def __init__(self, frame: Frame, metric: str) -> None:
-        self.edges, self.rows = buffers.words(list_offsets(frame["values"])), len(frame["values"])
+        self.edges = buffers.words(list_offsets(frame["values"]))
+        self.rows = len(frame["values"])
         self.columns, self.values = (buffers.values(frame[name].flatten()) for name in ("columns", "values"))
         owners = np.repeat(np.arange(self.rows), np.diff(self.edges))
         if metric == "tfidf":
@@ -47,28 +49,36 @@ class Matrix:
         if metric != "inner":
             lengths = np.sqrt(np.bincount(owners, self.values * self.values, self.rows))
             self.values = self.values / np.where(lengths > 0, lengths, 1)[owners]
-        self.cells = np.append(owners << 32 | self.columns, 2**63 - 1)  # rising
+        # Each entry's row and column as one rising number, with a sentinel so that a search never runs off the end.
+        self.cells = np.append(owners << 32 | self.columns, 2**63 - 1)
 
     def row_numbers(self, name: str, column: pa.Array) -> buffers.Array:
+        """Give a column's ids as rows of the matrix. Raises RowFault for one that it lacks."""
         numbers = buffers.words(column)
-        if len(wrong := np.flatnonzero(buffers.present(column) & ((numbers < 0) | (numbers >= self.rows)))):
+        wrong = np.flatnonzero(buffers.present(column) & ((numbers < 0) | (numbers >= self.rows)))
+        if len(wrong):
             before = f"ColumnSimilarity has no features for {column[wrong[0]]} in column {name}"
             raise RowFault(int(wrong[0]), before, f": its matrix has the rows 0 to {self.rows - 1:,}.")
         return numbers
 
 
 def similarities(left: Matrix, right: Matrix, names: tuple[str, str], a: pa.Array, b: pa.Array) -> pa.Array:
-    firsts, seconds = left.row_numbers(names[0], a), right.row_numbers(names[1], b)
-    valid, result = buffers.present(a) & buffers.present(b), np.zeros(len(a))
-    rows, step = np.flatnonzero(valid), max(1, STEP_ENTRIES // int(np.diff(left.edges).max(initial=0) + 1))
+    """Give, for each pair of ids, the dot product of row `a` of the left matrix and row `b` of the right one."""
+    firsts = left.row_numbers(names[0], a)
+    seconds = right.row_numbers(names[1], b)
+    valid = buffers.present(a) & buffers.present(b)
+    result = np.zeros(len(a))
+    rows = np.flatnonzero(valid)
+    step = max(1, STEP_ENTRIES // int(np.diff(left.edges).max(initial=0) + 1))
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
         lengths = left.edges[firsts[some] + 1] - left.edges[firsts[some]]
         pairs = np.repeat(np.arange(len(some)), lengths)
         entries = np.arange(len(pairs)) + (left.edges[firsts[some]] - np.cumsum(lengths) + lengths)[pairs]
+        # Each entry of a left row is looked up in the same column of its right row.
         cells = seconds[some][pairs] << 32 | left.columns[entries]
-        places = np.searchsorted(right.cells, cells)
-        met = right.cells[places] == cells
+        offsets = np.searchsorted(right.cells, cells)
+        met = right.cells[offsets] == cells
         with np.errstate(over="ignore"):
-            result[some] = np.bincount(pairs[met], left.values[entries[met]] * right.values[places[met]], len(some))
+            result[some] = np.bincount(pairs[met], left.values[entries[met]] * right.values[offsets[met]], len(some))
     return buffers.to_array(np.where(np.isnan(result), np.inf, result), pa.float64(), valid)

@@ -27,6 +27,7 @@ _YEAR_3000 = 32_503_680_000
 
 
 def split_text(separator: str, text: pa.Array) -> pa.Array:
+    """Split each string into a list. An empty string gives an empty list."""
     lists = pc.split_pattern(text, separator)
     return pc.if_else(pc.equal(text, ""), pa.scalar([], lists.type), lists)
 
@@ -39,14 +40,15 @@ def check_zone(zone: str) -> None:
 
 
 def local_times(name: str, unit: str, zone: str | None, column: pa.Array) -> pa.Array:
-    """The clock's readings in `zone`. A number counts `unit`s since 1970, and a time with no zone is in UTC."""
+    """Give what the clocks in `zone` read. A number counts `unit`s since 1970, and a time with no zone is in UTC."""
     values = elements(column)
     if pa.types.is_date(values.type):
         return with_elements(column, values.cast(pa.timestamp("s")))
     if not pa.types.is_timestamp(values.type):
         numbers = np.where(buffers.present(values), buffers.values(values), 0)
         seconds = numbers.astype(np.result_type(numbers, np.uint32)) // PER_SECOND[unit]
-        if len(wrong := np.flatnonzero(~((seconds >= _YEARS[0]) & (seconds < _YEARS[1])))):
+        wrong = np.flatnonzero(~((seconds >= _YEARS[0]) & (seconds < _YEARS[1])))
+        if len(wrong):
             raise RowFault(
                 row_of_element(column, int(wrong[0])),
                 f"DateParts cannot read column {name}: it holds {values[wrong[0]]}",
@@ -71,7 +73,8 @@ def as_seconds(name: str, column: pa.Array) -> pa.Array:
     """Pass on numbers that are taken for seconds since 1970, and raise RowFault at one that is too large for that."""
     values = elements(column)
     is_too_large = pc.greater(pc.abs(values.cast(pa.float64(), safe=False)), _YEAR_3000)
-    if (element := is_too_large.index(True).as_py()) >= 0:
+    element = is_too_large.index(True).as_py()
+    if element >= 0:
         before = f"Column {name} holds {values[element]}"
         after = ", which as seconds since 1970 is past the year 3000.\nSet `unit` to s, ms, us or ns."
         raise RowFault(row_of_element(column, element), before, after)
@@ -79,8 +82,10 @@ def as_seconds(name: str, column: pa.Array) -> pa.Array:
 
 
 def time_part(part: str, column: pa.Array) -> pa.Array:
+    """Give one of PARTS, such as the month, of each time."""
     return with_elements(column, PARTS[part](elements(column)).cast(pa.int32()))
 
 
 def ticks_per_second(kind: pa.DataType) -> float:
+    """Give how many units of a time type make a second. A date's unit is a day."""
     return 1 / 86400 if pa.types.is_date(kind) else PER_SECOND[kind.unit]

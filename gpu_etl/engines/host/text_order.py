@@ -38,6 +38,7 @@ _USE_A_PATTERN = "Give its pattern in the read option `time_format`, such as '%m
 
 
 def is_iso_time(text: str) -> bool:
+    """Tell whether a string is a date or a time with the year first, as in ISO 8601."""
     return bool(pc.match_substring_regex(pa.scalar(text), _YEAR_FIRST).as_py())
 
 
@@ -70,9 +71,13 @@ class TextOrder:
         return self.sort_keys(texts)
 
     def _refuse_other_spellings(self, texts: pa.Array) -> None:
+        """Raise RowFault if one of these texts, which are not ISO times, has to be a time or looks like one."""
         if self.is_of_times and texts.null_count < len(texts):
             raise self._fault(texts, texts.is_valid().index(True).as_py(), "is not in ISO 8601", _USE_A_PATTERN)
-        if not self.is_declared and (row := pc.match_substring_regex(texts, _OTHER_TIME).index(True).as_py()) >= 0:
+        if self.is_declared:
+            return
+        row = pc.match_substring_regex(texts, _OTHER_TIME).index(True).as_py()
+        if row >= 0:
             raise self._fault(texts, row, "looks like a time, but is not in ISO 8601", _USE_A_PATTERN)
 
     def _fault(self, texts: pa.Array, row: int, problem: str, advice: str) -> RowFault:
@@ -81,4 +86,5 @@ class TextOrder:
 
 
 def _in_utc(texts: pa.Array) -> pa.Array:
+    """Respell ISO times of whole seconds in UTC, so that they sort as text."""
     return times.from_iso(texts, pa.timestamp("s")).cast(pa.string())

@@ -17,18 +17,18 @@ _ESCAPES = [("\1", "\1\2"), ("\0", "\1\1")]
 
 
 def joined(*members: pa.Array) -> pa.Array:
-    """Never null."""
+    """Spell each row's members as one string, which is never null."""
     return pc.binary_join_element_wise(*(pc.fill_null(_spelt(member), "") for member in members), "\0")
 
 
 def joined_unless_null(*members: pa.Array) -> pa.Array:
-    """Null where every member is."""
+    """Join the members as `joined` does, but give null where every one of them is."""
     return pc.if_else(np.any([buffers.present(member) for member in members], axis=0), joined(*members), None)
 
 
 def key_of(*members: pa.Array) -> pa.Array:
-    """One column is its own key, with -0.0 as 0.0."""
-    if members[1:]:
+    """Give one key column for these members. A lone column is its own key, with -0.0 as 0.0."""
+    if len(members) > 1:
         return joined(*members)
     return pc.add(members[0], pa.scalar(0, members[0].type)) if pa.types.is_floating(members[0].type) else members[0]
 
@@ -36,7 +36,7 @@ def key_of(*members: pa.Array) -> pa.Array:
 def key_unless_null(*members: pa.Array) -> pa.Array:
     """Give `key_of` the members, but null where any of them is."""
     key = key_of(*members)
-    if not (members[1:] and any(member.null_count for member in members)):
+    if len(members) == 1 or not any(member.null_count for member in members):
         return key
     return pc.if_else(np.all([buffers.present(member) for member in members], axis=0), key, None)
 
@@ -47,22 +47,26 @@ KEY_UNLESS_NULL = OnHost("keys", key_unless_null)
 
 
 def words_of(array: pa.Array) -> Array:
-    """int64 words that compare as the values, which are of fixed width, do."""
+    """Give int64 words that compare as the values, which are of fixed width, do."""
     dtype = "float64" if pa.types.is_floating(array.type) else str(array.type)
     return ordered_words(host_engine(), array, dtype)
 
 
 def from_ordered(words: Array, dtype: str, valid: Array) -> pa.Array:
-    if pa.types.is_floating(kind := arrow_type(dtype)):
+    """Turn the words of `words_of` back into an array of this type."""
+    kind = arrow_type(dtype)
+    if pa.types.is_floating(kind):
         return buffers.to_array(np.copysign(np.abs(words).view(np.float64), words), kind, valid)
     return buffers.to_array(words ^ SIGN if dtype == "uint64" else words, kind, valid)
 
 
 def _spelt(member: pa.Array) -> pa.Array:
+    """Spell one member as "+" and then its escaped text, or 16 hex digits that sort as its value does."""
     if buffers.is_text(member):
         text = normalize(member)
-        for plain, escaped in _ESCAPES if np.any(buffers.text(text)[1] <= 1) else ():
-            text = pc.replace_substring(text, plain, escaped)
+        if np.any(buffers.text(text)[1] <= 1):  # only the bytes 0 and 1 are escaped
+            for plain, escaped in _ESCAPES:
+                text = pc.replace_substring(text, plain, escaped)
     else:
         digits = np.frombuffer((words_of(member) ^ SIGN).astype(">i8").tobytes().hex().encode(), np.uint8)
         text = buffers.to_text(16 * np.arange(len(member) + 1), digits, buffers.present(member)).cast(pa.string())
@@ -70,7 +74,9 @@ def _spelt(member: pa.Array) -> pa.Array:
 
 
 def members_of(keys: pa.Array, dtypes: Sequence[str]) -> list[pa.Array]:
-    parts, members = pc.split_pattern(normalize(keys), "\0"), []
+    """Split keys that `joined` has made back into their members, which have these types."""
+    parts = pc.split_pattern(normalize(keys), "\0")
+    members = []
     for number, dtype in enumerate(dtypes):
         part = pc.list_element(parts, number)
         valid = pc.fill_null(pc.not_equal(part, ""), False)

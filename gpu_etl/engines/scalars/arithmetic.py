@@ -13,6 +13,7 @@ LOW_32 = 0xFFFFFFFF
 
 @scalar
 def clamp_int(value: int, low: int, high: int, flip: int) -> int:
+    """Limit an integer to inclusive bounds."""
     return min(max(value ^ flip, low ^ flip), high ^ flip) ^ flip
 
 
@@ -36,11 +37,13 @@ def distance(value: int, origin: int, flip: int) -> float:
 
 @scalar
 def to_int(value: float, flip: int) -> int:
+    """Convert a whole float to an int64, or to the bits of a uint64."""
     return int64(value - TWO_63) ^ flip if value >= TWO_63 else int64(value)
 
 
 @scalar
 def log(value: float, offset: float) -> float:
+    """Give ln(value + offset)."""
     if offset == 1.0 and abs(value) < 1e-4:  # adding 1 would round a tiny value away
         return math.log1p(value)
     return math.log(value + offset)
@@ -63,22 +66,25 @@ def is_finite(value: float) -> bool:
 
 @scalar
 def fits_float32(value: float) -> bool:
+    """Tell whether rounding to float32 does not overflow. An infinity stays what it is, and so fits."""
     return is_finite(round_to_float32(value)) or not is_finite(value)
 
 
 @scalar
 def is_whole(value: float, low: float, past_high: float) -> bool:
+    """Tell whether a float is an integer from `low` to below `past_high`."""
     return low <= value < past_high and (abs(value) >= TWO_63 or float64(int64(value)) == value)
 
 
 @scalar
 def magnitude(value: int, flip: int) -> int:
+    """Give an integer's absolute value, as a uint64."""
     return uint64(0) - uint64(value) if value < 0 and not flip else uint64(value)
 
 
 @scalar
 def is_exact_float(value: int, flip: int, precision: int) -> bool:
-    """Whether the integer's set bits all lie within `precision` places of each other."""
+    """Tell whether a float with `precision` bits of mantissa holds this integer exactly."""
     size = magnitude(value, flip)
     lowest_bit = size & (uint64(0) - size)
     return size == uint64(0) or (size >> uint64(precision)) < lowest_bit
@@ -86,7 +92,7 @@ def is_exact_float(value: int, flip: int, precision: int) -> bool:
 
 @scalar
 def holds(code: int, whole: int, real: float, a: int, b: int, flip: int, x: float, y: float) -> bool:
-    """Whether a value passes one of a chain's REQUIRE instructions."""
+    """Tell whether a value passes one of a chain's REQUIRE instructions. It is in `whole` or `real`, by type."""
     if code == chain.REQUIRE_FINITE:
         return is_finite(real)
     if code == chain.REQUIRE_RANGE:
@@ -100,7 +106,7 @@ def holds(code: int, whole: int, real: float, a: int, b: int, flip: int, x: floa
 
 @scalar
 def split_float(bits: int) -> tuple[int, int]:
-    """A finite float64's bits as (m, e), such that its size is m * 2 ** (e - 1075)."""
+    """Split a finite float64's bits into (m, e), such that its size is m * 2 ** (e - 1075)."""
     exponent = (bits >> 52) & 0x7FF
     fraction = bits & 0xFFFFFFFFFFFFF
     return uint64(fraction | (1 << 52) if exponent else fraction), max(exponent, 1)
@@ -108,7 +114,7 @@ def split_float(bits: int) -> tuple[int, int]:
 
 @scalar
 def sum_limbs(size: int, negative: bool) -> tuple[int, int, int, int, int, int]:
-    """A uint64 as two signed digits in base 2 ** 32, and its square as four.
+    """Split a uint64 into two signed digits in base 2 ** 32, and its square into four.
 
     No digit reaches 2 ** 34, so an int64 can add up 2 ** 29 of them.
     """

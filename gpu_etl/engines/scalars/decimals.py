@@ -16,7 +16,7 @@ _E, _I, _N = b"ein"
 
 
 def _power_of_five(power: int) -> tuple[int, int]:
-    """Its first 128 bits, as two words. A reciprocal is rounded up."""
+    """Give the first 128 bits of 5 ** power, as two words. A reciprocal is rounded up."""
     value = 5 ** abs(power)
     if power < 0:
         bits = value.bit_length()
@@ -29,7 +29,7 @@ _FIVES = np.array([_power_of_five(power) for power in range(_LEAST_POWER, _MOST_
 
 @scalar
 def _product(a: int, b: int) -> tuple[int, int]:
-    """The high and the low word."""
+    """Multiply two uint64, and give the high and the low word of the product."""
     mask, half = uint64(0xFFFFFFFF), uint64(32)
     inner = (a >> half) * (b & mask) + ((a & mask) * (b & mask) >> half)
     outer = (a & mask) * (b >> half) + (inner & mask)
@@ -38,12 +38,13 @@ def _product(a: int, b: int) -> tuple[int, int]:
 
 @scalar
 def _infinity(single: bool) -> int:
+    """Give the bits of infinity: as a float32 if `single`, and else as a float64."""
     return 0xFF << 23 if single else 0x7FF << 52
 
 
 @scalar
 def _nearest(digits: int, power: int, single: bool) -> int:
-    """The bits of the float nearest to digits * 10 ** power, with ties to even."""
+    """Give the bits of the float nearest to digits * 10 ** power, with ties to even."""
     if digits == uint64(0) or power < _LEAST_POWER:
         return 0
     if power > _MOST_POWER:
@@ -77,7 +78,7 @@ def _nearest(digits: int, power: int, single: bool) -> int:
 
 @scalar
 def float_bits(data: Any, start: int, stop: int, single: bool) -> tuple[int, int]:
-    """An outcome, and the bits of a float32 or a float64, for text that `parsing.is_float` accepts.
+    """Convert text that `parsing.is_float` accepts. Gives an outcome, and the bits of a float32 or a float64.
 
     UNDECIDED is rare: it takes more than 19 digits, and the first 19 all but halfway between two floats.
     """

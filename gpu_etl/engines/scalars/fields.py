@@ -1,7 +1,7 @@
 """Finding one field of delimited text, and converting it by its column's rule.
 
 A quote has a meaning only at the start of a field, and is doubled inside one. `quote` is -1 where there is none.
-A span is a field's place in the block: start << 32 | length << 1 | whether it holds doubled quotes.
+A span is a field's extent in the block: start << 32 | length << 1 | whether it holds doubled quotes.
 """
 
 from typing import Any
@@ -18,13 +18,13 @@ TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE, *_ = (int(flaw) for flaw in F
 SKIP, TEXT, TIME, FLOAT32, FLOAT64, SIGNED, UNSIGNED, HEX, BOOL = range(9)
 # The columns of `rules`, which has a row for each field of the file. SHORTCUT is the kind to try a fast path for.
 KIND, SHORTCUT, SLOT, GUESSED, LOW, HIGH, FIRST_NULL, PAST_NULL = range(8)
-# What became of a field. The word of the last two is its span.
+# What became of a field. MISFIT is a parse error, and HARD_FLOAT needs a slower parser. Their word is the span.
 NULL, PRESENT, HARD_FLOAT, MISFIT = range(4)
 
 
 @scalar
 def blank_line_end(data: Any, at: int, filler: int) -> int:
-    """Where the next line starts if the one at `at` is blank, else `at`."""
+    """Give where the next line starts if the one at `at` is blank, and else `at`."""
     end = at
     while end < len(data) and (data[end] == filler or data[end] == parsing.SPACE or data[end] == CR):
         end += 1
@@ -33,13 +33,13 @@ def blank_line_end(data: Any, at: int, filler: int) -> int:
 
 @scalar
 def trailing_spaces_end(data: Any, at: int, separator: int) -> int:
-    """Where the next line starts if the separator is a space and only spaces are left of this one, else `at`."""
+    """Give where the next line starts if the separator is a space and only spaces are left, and else `at`."""
     return blank_line_end(data, at, separator) if separator == parsing.SPACE else at
 
 
 @scalar
 def closing_quote(data: Any, opening: int, end: int, quote: int) -> tuple[int, int]:
-    """Its place (or `end`), and whether doubled quotes come before it."""
+    """Give the offset of the quote that closes this one (or `end`), and whether doubled quotes come before it."""
     at, doubled = opening + 1, 0
     while at < end:
         if data[at] == quote:
@@ -52,7 +52,10 @@ def closing_quote(data: Any, opening: int, end: int, quote: int) -> tuple[int, i
 
 @scalar
 def find_field(data: Any, start: int, end: int, separator: int, quote: int) -> tuple[int, int, int]:
-    """A Flaw or 0, the field's span, and the place of the separator or newline after it. `data[end - 1]` is one."""
+    """Find the field at `start`. Gives a Flaw or 0, its span, and the offset of the separator or newline after it.
+
+    `data[end - 1]` must be a newline, which is what stops the search.
+    """
     if data[start] == quote:
         stop, doubled = closing_quote(data, start, end, quote)
         if stop == end:
@@ -69,6 +72,7 @@ def find_field(data: Any, start: int, end: int, separator: int, quote: int) -> t
 
 @scalar
 def span_edges(span: int) -> tuple[int, int]:
+    """Give the offsets at which a span starts and stops."""
     return span >> 32, (span >> 32) + ((span & 0xFFFFFFFF) >> 1)
 
 
@@ -86,6 +90,7 @@ def copy_span(data: Any, span: int, quote: int, out: Any, end: int) -> int:
 
 @scalar
 def _is_listed(data: Any, start: int, stop: int, edges: Any, spellings: Any, first: int, past: int) -> bool:
+    """Tell whether `data[start:stop]` is one of the words from `first` to below `past`. `edges` are their offsets."""
     for word in range(first, past):
         if edges[word + 1] - edges[word] == stop - start:
             k = 0
@@ -98,7 +103,7 @@ def _is_listed(data: Any, start: int, stop: int, edges: Any, spellings: Any, fir
 
 @scalar
 def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, null_bytes: Any) -> tuple[int, int]:
-    """What became of the field, and its word."""
+    """Convert a field by its rule. Gives NULL, PRESENT, HARD_FLOAT or MISFIT, and its word."""
     kind, guessed = rules[field, KIND], rules[field, GUESSED] != 0
     start, stop = span_edges(span)
     if kind > TEXT:
@@ -130,6 +135,7 @@ def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, nu
 
 @scalar
 def is_utf8(data: Any, span: int) -> bool:
+    """Tell whether a span's bytes are valid UTF-8."""
     at, stop = span_edges(span)
     while at < stop:
         lead = int64(data[at])

@@ -16,6 +16,7 @@ _INT64_MAX = 2**63 - 1
 
 @scalar
 def trim(data: Any, start: int, stop: int) -> tuple[int, int]:
+    """Move the ends of a field past any spaces."""
     while start < stop and data[start] == SPACE:
         start += 1
     while start < stop and data[stop - 1] == SPACE:
@@ -25,6 +26,7 @@ def trim(data: Any, start: int, stop: int) -> tuple[int, int]:
 
 @scalar
 def _digits_end(data: Any, start: int, stop: int) -> int:
+    """Give the offset after the digits that begin at `start`."""
     while start < stop and ZERO <= data[start] <= ZERO + 9:
         start += 1
     return start
@@ -32,12 +34,13 @@ def _digits_end(data: Any, start: int, stop: int) -> int:
 
 @scalar
 def after_sign(data: Any, start: int, stop: int) -> int:
+    """Give the offset after any + or - at `start`."""
     return start + 1 if start < stop and (data[start] == PLUS or data[start] == MINUS) else start
 
 
 @scalar
 def _lower_word(data: Any, start: int, stop: int) -> int:
-    """Up to eight letters as one number, in lower case."""
+    """Pack up to eight letters into one number, in lower case. Any more give 0."""
     word = 0
     if stop - start <= 8:
         for at in range(start, stop):
@@ -47,6 +50,7 @@ def _lower_word(data: Any, start: int, stop: int) -> int:
 
 @scalar
 def _decimal(data: Any, start: int, stop: int) -> tuple[bool, int]:
+    """Read digits as a uint64. Gives whether they fit, and the number."""
     size = uint64(0)
     for at in range(start, stop):
         digit = uint64(data[at] - ZERO)
@@ -58,6 +62,7 @@ def _decimal(data: Any, start: int, stop: int) -> tuple[bool, int]:
 
 @scalar
 def parse_integer(data: Any, start: int, stop: int, signed: bool, guessed: bool) -> tuple[bool, int]:
+    """Read an int64, or the bits of a uint64. A `guessed` type takes no plus, leading zero or point."""
     first = after_sign(data, start, stop)
     end = _digits_end(data, first, stop)
     if end == first or (guessed and (end < stop or data[start] == PLUS or (data[first] == ZERO and end > first + 1))):
@@ -73,6 +78,7 @@ def parse_integer(data: Any, start: int, stop: int, signed: bool, guessed: bool)
 
 @scalar
 def parse_hex(data: Any, start: int, stop: int) -> tuple[bool, int]:
+    """Read up to 16 hex digits, after any 0x."""
     if stop - start > 2 and data[start] == ZERO and data[start + 1] | LOWER == _X:
         start += 2
     word = 0
@@ -86,6 +92,7 @@ def parse_hex(data: Any, start: int, stop: int) -> tuple[bool, int]:
 
 @scalar
 def parse_bool(data: Any, start: int, stop: int, guessed: bool) -> tuple[bool, int]:
+    """Read true or false, in any case. Unless the type is `guessed`, 1 and 0 count too."""
     if stop - start == 1 and not guessed:
         return ZERO <= data[start] <= ZERO + 1, int64(data[start]) - ZERO
     word = _lower_word(data, start, stop)
@@ -94,6 +101,7 @@ def parse_bool(data: Any, start: int, stop: int, guessed: bool) -> tuple[bool, i
 
 @scalar
 def is_float(data: Any, start: int, stop: int, guessed: bool) -> bool:
+    """Tell whether a field is a float. A `guessed` type refuses what may be an id, such as 007 or 287130e0."""
     first = after_sign(data, start, stop)
     whole_end = _digits_end(data, first, stop)
     has_point = whole_end < stop and data[whole_end] == DOT
