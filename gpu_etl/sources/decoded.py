@@ -78,7 +78,7 @@ class Decoded:
         cached = _read(entry, columns) if entry else {}
         if entry:
             is_used_up = self._is_closed and len(cached) == len(entry.types)
-            if is_used_up and self._kept.pop(cache_key, None):
+            if is_used_up and self._kept.pop(cache_key, None) is not None:
                 with suppress(OSError):
                     entry.file.remove()
             if len(cached) == len(columns):
