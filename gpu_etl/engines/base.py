@@ -121,7 +121,7 @@ class Engine(Protocol):
         """Run a chain of steps. Gives the result, and the number of values that each step counted. Raises StepFault."""
 
     def is_null(self, column: Column) -> Column:
-        """Give a column that marks the null rows."""
+        """Give a boolean column that marks the null values. In a list column, it marks the elements."""
 
     def validity(self, column: Column) -> Integers:
         """Give an array that is true for each row that is not null."""

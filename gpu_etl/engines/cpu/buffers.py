@@ -16,25 +16,31 @@ _NUMPY_TYPES: dict[int, np.dtype[Any]] = {}
 
 
 def frozen(array: Array) -> Array:
+    """Give a read-only view of an array."""
     view = array.view()
     view.setflags(write=False)
     return view
 
 
 def allocate(length: int, dtype: DTypeLike) -> Array:
-    """Uninitialized memory from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    """Allocate uninitialized memory from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
     if length < _POOLED:  # the pool lets go of the GIL, and winning it back costs more than a few pages
         return np.empty(length, dtype)
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
 def zeros(length: int, dtype: DTypeLike) -> Array:
-    """For tables. A fresh page that is read before it is written faults twice, and interrupts every other thread."""
-    (array := np.empty(length, dtype)).view(np.uint8).fill(0)
+    """Allocate a table, and write its zeros now.
+
+    A fresh page that is read before it is written faults twice, and interrupts every other thread.
+    """
+    array = np.empty(length, dtype)
+    array.view(np.uint8).fill(0)
     return array
 
 
 def byte_view(buffer: Any) -> Array:
+    """View any buffer as read-only bytes. None gives no bytes."""
     return frozen(np.frombuffer(b"" if buffer is None else buffer, np.uint8))
 
 
@@ -46,20 +52,23 @@ def is_text(array: pa.Array) -> bool:
 
 
 def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
+    """Unpack the bits of an Arrow bitmap that belong to this array, a byte for each."""
     skip = array.offset % 8
     return np.unpackbits(byte_view(buffer)[array.offset // 8 :], count=skip + len(array), bitorder="little")[skip:]
 
 
 def validity(array: pa.Array) -> Array:
-    """A byte for each value, 0 where it is null; or no bytes at all if none is."""
+    """Give a byte for each value, 0 where it is null; or no bytes at all if none is."""
     return frozen(_bits(array.buffers()[0], array)) if array.null_count else _NO_BYTES
 
 
 def present(array: pa.Array) -> Array:
+    """Give a boolean for each value, true where it is not null."""
     return validity(array).view(np.bool_) if array.null_count else np.ones(len(array), np.bool_)
 
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
+    """Give the NumPy type of an Arrow type's values. Times are integers, and booleans are bytes."""
     if kind.id not in _NUMPY_TYPES:
         letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
         _NUMPY_TYPES[kind.id] = np.dtype(np.uint8 if pa.types.is_boolean(kind) else f"{letter}{kind.byte_width}")
@@ -67,8 +76,9 @@ def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
 
 
 def values(array: pa.Array) -> Array:
-    """The values of a column of fixed width. What lies under a null is arbitrary."""
-    dtype, data = numpy_type(array.type), array.buffers()[1]
+    """View the values of a column of fixed width. What lies under a null is arbitrary."""
+    dtype = numpy_type(array.type)
+    data = array.buffers()[1]
     if len(array) == 0:
         return frozen(np.empty(0, dtype))
     if isinstance(array, pa.BooleanArray):
@@ -77,6 +87,7 @@ def values(array: pa.Array) -> Array:
 
 
 def widened(numbers: Array, dtype: DTypeLike) -> Array:
+    """Convert numbers to another type, with no check, and no copy if they have it already."""
     if numbers.dtype == dtype:
         return frozen(numbers)
     wide = allocate(len(numbers), dtype)
@@ -86,7 +97,7 @@ def widened(numbers: Array, dtype: DTypeLike) -> Array:
 
 
 def words(array: pa.Array) -> Array:
-    """Each value as an int64: an integer widened (a uint64 as its bits), a float as the bits of its float64."""
+    """Give each value as an int64: an integer widened (a uint64 as its bits), a float as its float64's bits."""
     numbers = values(array)
     if numbers.dtype.kind == "f":
         numbers = widened(numbers, np.float64)
@@ -94,12 +105,12 @@ def words(array: pa.Array) -> Array:
 
 
 def narrow_words(array: pa.Array) -> Array:
-    """For kernels that widen an int32 themselves."""
+    """Give `words`, but leave an int32 as it is, for kernels that widen it themselves."""
     return values(array) if array.type == pa.int32() else words(array)
 
 
 def text(array: pa.Array) -> tuple[Array, Array]:
-    """The int64 offsets and the bytes of a string column."""
+    """Give the int64 offsets and the bytes of a string column."""
     _, offsets, data = array.buffers()
     if len(array) == 0:
         return frozen(np.zeros(1, np.int64)), byte_view(None)
@@ -109,11 +120,12 @@ def text(array: pa.Array) -> tuple[Array, Array]:
 
 
 def _bitmap(flags: Array | None) -> pa.Buffer | None:
+    """Pack validity flags as Arrow's bitmap, or give None if no value is null."""
     return None if flags is None or flags.all() else pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def to_array(numbers: Array, kind: pa.DataType, valid: Array | None = None) -> pa.Array:
-    """A column of type `kind`, from numbers that fit it or from a uint64's bits."""
+    """Make a column of type `kind`, from numbers that fit it or from a uint64's bits."""
     dtype = numpy_type(kind)
     if pa.types.is_boolean(kind):
         data = np.packbits(numbers != 0, bitorder="little")
@@ -125,6 +137,6 @@ def to_array(numbers: Array, kind: pa.DataType, valid: Array | None = None) -> p
 
 
 def to_text(offsets: Array, data: Array, valid: Array | None = None) -> pa.Array:
-    """A large_string column, from int64 offsets. The bytes are not checked."""
+    """Make a large_string column from int64 offsets and bytes, which are not checked for UTF-8."""
     buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

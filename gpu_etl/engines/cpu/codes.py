@@ -1,4 +1,4 @@
-"""Coded columns: strings as Parquet stores them, an int32 code for each row and a dictionary of the values.
+"""Dictionary-encoded columns: strings as Parquet stores them, an int32 code for each row and a dictionary of values.
 
 Counting, looking up and hashing then work on the dictionary. It may hold a value twice, or one that no row has.
 """
@@ -15,15 +15,17 @@ _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 def is_coded(array: pa.Array) -> bool:
+    """Tell whether a column is dictionary-encoded."""
     return isinstance(array, pa.DictionaryArray)
 
 
 def decoded(array: pa.Array) -> pa.Array:
+    """Give the plain form of a column that may be dictionary-encoded."""
     return array.dictionary_decode() if is_coded(array) else array
 
 
 def coded(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column that was read as a dictionary. It is made plain if it is not of the one form that kernels take."""
+    """Check a column that was read as a dictionary. It is made plain unless it has the one form that kernels take."""
     if stored.type != _CODED or stored.null_count == len(stored):
         return normalize(stored)
     array = stored
@@ -36,30 +38,32 @@ def coded(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def counts(array: pa.DictionaryArray) -> Array:
-    """Of each of the dictionary's values."""
+    """Count the rows that have each of the dictionary's values."""
     found = buffers.zeros(len(array.dictionary) + 1, np.int64)
     _tally(*_codes(array), found)
     return buffers.frozen(found[1:])
 
 
 def spread(array: pa.DictionaryArray, figures: Array, null: int, out: Array) -> None:
-    """Give each row its value's figure, from those of the dictionary's values."""
+    """Fill `out` with each row's figure. `figures` has one for each value of the dictionary, and nulls get `null`."""
     _gather(*_codes(array), np.concatenate([np.array([null], out.dtype), figures]), out)
 
 
 def _codes(array: pa.DictionaryArray) -> tuple[Array, Array]:
-    return buffers.values(indices := array.indices), buffers.validity(indices)
+    """Give a column's int32 codes, and its validity."""
+    indices = array.indices
+    return buffers.values(indices), buffers.validity(indices)
 
 
 @kernel
 def _tally(codes: Array, valid: Array, counts: Array) -> None:
-    """Nulls go first."""
+    """Count code c in `counts[c + 1]`, and nulls in `counts[0]`. `valid` is empty if there are no nulls."""
     for i in range(len(codes)):
         counts[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))] += 1
 
 
 @kernel
 def _gather(codes: Array, valid: Array, figures: Array, out: Array) -> None:
-    """The nulls' figure comes first."""
+    """Give a row with code c `figures[c + 1]`, and a null `figures[0]`. `valid` is empty if there are no nulls."""
     for i in range(len(codes)):
         out[i] = figures[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))]

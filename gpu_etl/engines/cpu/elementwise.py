@@ -11,15 +11,17 @@ from gpu_etl.engines.steps import Cast, Fill, Step, StepFault, dtype_after, numb
 
 
 def apply_steps(column: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Array, list[int]]:
+    """Implement `Engine.apply_steps`: each run of steps on numbers is fused, and any other step goes alone."""
     original = array = elements(column)
-    counts: list[int] = []
+    counts: list[int] = []  # one for each step that has run
     while len(counts) < len(steps):
         run = number_steps(dtype, steps[len(counts) :])
         try:
             if run:
                 array, counted = fused.run_steps(array, dtype, run)
             else:
-                run, counted = [steps[len(counts)]], [0]
+                run = [steps[len(counts)]]
+                counted = [0]
                 array = _other_step(array, dtype, run[0])
         except StepFault as fault:
             row = row_of_element(column, fault.row)
@@ -30,6 +32,7 @@ def apply_steps(column: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa
 
 
 def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
+    """Run a step that does not go from numbers to numbers."""
     if isinstance(step, Fill):
         return array.fill_null(step.value)
     if not isinstance(step, Cast) or step.dtype == dtype:
@@ -38,9 +41,9 @@ def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if dtype == "string":
-        converted, parse_error = text.convert_strings(array, step.dtype)
+        converted, bad_row = text.convert_strings(array, step.dtype)
         if converted is None:
-            raise StepFault(0, parse_error, None)
+            raise StepFault(0, bad_row, None)
         return converted
     if step.dtype == "date" and pa.types.is_timestamp(array.type):
         array = times.to_clock(array, array.type.tz)
@@ -50,6 +53,7 @@ def _other_step(array: pa.Array, dtype: str, step: Step) -> pa.Array:
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast with Arrow, and raise StepFault for the first row that it refuses."""
     try:
         return array.cast(kind)
     except pa.ArrowInvalid:

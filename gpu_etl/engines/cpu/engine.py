@@ -14,6 +14,8 @@ from gpu_etl.engines.histogram import Histogram
 
 
 class CpuEngine:
+    """Computes with Arrow, NumPy and our numba kernels. `Engine` documents each method."""
+
     name = "cpu"
     out_of_memory: tuple[type[Exception], ...] = ()
 

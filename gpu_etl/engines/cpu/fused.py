@@ -21,16 +21,22 @@ BLOCK = 1024
 
 
 def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Array, list[int]]:
-    program, rows, after = chain.encode(dtype, steps), len(array), dtype_after(dtype, steps)
+    """Run steps that go from numbers to numbers. Gives the result and each step's count, or raises StepFault."""
+    program = chain.encode(dtype, steps)
+    rows = len(array)
+    after = dtype_after(dtype, steps)
     counts = [0] * len(steps)
     if not program.steps and after == dtype:
         return array, counts
-    source, target = chain.layout(dtype), chain.layout(after)
+    source = chain.layout(dtype)
+    target = chain.layout(after)
     data = buffers.words(array) if source == INT64 else buffers.values(array)
     valid = np.array(buffers.validity(array)) if array.null_count else np.ones(rows, np.uint8)
-    out, tallies = buffers.allocate(rows, chain.LAYOUT_TYPES[target]), np.zeros(len(program.steps), np.int64)
+    out = buffers.allocate(rows, chain.LAYOUT_TYPES[target])
+    tallies = np.zeros(len(program.steps), np.int64)
     registers = np.zeros(BLOCK, np.int64), np.zeros(BLOCK, np.float64)
-    raw, raw_out = data.view(np.uint8), out.view(np.uint8)
+    raw = data.view(np.uint8)
+    raw_out = out.view(np.uint8)
     row, failed = _run(raw, source, raw_out, target, valid, program.ints, program.floats, tallies, *registers)
     if row >= 0:
         raise StepFault(program.steps[failed], row, array[row].as_py())
@@ -41,6 +47,7 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
 
 @scalar
 def _copy(source: Array, target: Array) -> None:
+    """Copy numbers into the start of `target`, converting them to its type."""
     wide_vectors()
     for i in range(len(source)):
         target[i] = source[i]
@@ -105,9 +112,11 @@ def _run(
     ints: Array,
     reals: Array,
 ) -> tuple[int, int]:
-    """`data` and `out` are raw bytes, so that one compiled kernel serves every type.
+    """Run a chain over a column. Returns the first row that fails and its instruction, or -1 for both.
 
-    Returns the first row that fails and its instruction, or -1.
+    `data` and `out` are raw bytes in the layouts `source` and `target`, so that one compiled kernel serves every type.
+    `valid` has a byte for every row, and is updated in place. `codes` and `constants` are the arrays of a Chain, and
+    `tallies` gets each instruction's count. `ints` and `reals` are the registers, of BLOCK values each.
     """
     wide_vectors()
     for start in range(0, len(valid), BLOCK):

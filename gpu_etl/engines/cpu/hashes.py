@@ -21,13 +21,13 @@ _FLOAT32 = pa.float32()
 
 
 def key_words(array: pa.Array, narrow: bool = False) -> Array:
-    """Words that are equal exactly when the values are, which takes care for -0.0."""
+    """Give words that are equal exactly when the values are, with -0.0 as 0.0. `narrow` leaves an int32 as it is."""
     words = buffers.narrow_words(array) if narrow else buffers.words(array)
     return buffers.frozen(np.where(words == -(2**63), 0, words)) if pa.types.is_floating(array.type) else words
 
 
 def murmur(array: pa.Array) -> Array:
-    """MurmurHash3 of a column without nulls."""
+    """Give each value's MurmurHash3. A null's is arbitrary."""
     out = buffers.allocate(len(array), np.int64)
     if buffers.is_text(array):
         _murmur_strings(*buffers.text(array), out)
@@ -37,13 +37,14 @@ def murmur(array: pa.Array) -> Array:
 
 
 def random_words(seed: int, file: int, first_row: int, rows: int) -> Array:
+    """Give the random uint64 of each of these rows of a file, from the seed and its row key."""
     out = buffers.allocate(rows, np.uint64)
     _hash_row_keys(np.uint64(seed), file, first_row, out)
     return out
 
 
 def seeded_words(seed: int, array: pa.Array) -> Array:
-    """A random number for each value: the seed, having absorbed the value's word in a digest."""
+    """Give a random number for each value: the seed, having absorbed the value's word in a digest."""
     states = np.full(len(array), seed, np.uint64)
     _absorb_column(states, _digest_words(array), buffers.validity(array))
     return states
@@ -58,6 +59,7 @@ def digests(frame: Frame, schema: Schema, edges: Sequence[int]) -> list[Digest]:
 
 
 def row_hashes(frame: Frame, schema: Schema) -> Array:
+    """Hash each row, by folding its columns in schema order into a seed that the schema gives."""
     states = buffers.allocate(frame_rows(frame), np.uint64)
     states[:] = row_seed(schema)
     for column in schema:
@@ -73,6 +75,7 @@ def digests_of_hashes(row_hashes: Array, edges: Sequence[int]) -> list[Digest]:
 
 
 def _digest_words(array: pa.Array) -> Array:
+    """Give each value's word in a row hash: a number itself, or the hash of a string or a list."""
     if not isinstance(array, pa.StringArray | pa.LargeStringArray | pa.ListArray | pa.DictionaryArray):
         return buffers.narrow_words(array)
     out = buffers.allocate(len(array), np.int64)
@@ -106,7 +109,11 @@ def _hash_row_keys(seed: int, file: int, first_row: int, out: Array) -> None:
 
 @kernel
 def _string_words(offsets: Array, data: Array, out: Array) -> None:
-    """As `hashing.text_word`. The first loop has no branch to mispredict, and settles all the short strings."""
+    """Give each string its `hashing.text_word`, faster. String i is `data[offsets[i] : offsets[i + 1]]`.
+
+    The first two loops have no branch to mispredict, and settle the strings of up to eight bytes. The third finishes
+    longer ones, and those too near the end of `data` to load a whole word.
+    """
     wide_vectors()
     for i in range(len(out)):
         start, length = offsets[i], offsets[i + 1] - offsets[i]
@@ -134,6 +141,7 @@ def _list_words(offsets: Array, words: Array, valid: Array, out: Array) -> None:
 
 @kernel
 def _absorb_column(states: Array, words: Array, valid: Array) -> None:
+    """Fold a column's words into the rows' hashes. `valid` is empty if there are no nulls, and picks the loop."""
     wide_vectors()
     for i in range(0 if len(valid) else len(states)):
         states[i] = hashing.absorb(states[i], _word(words[i]))
@@ -144,11 +152,13 @@ def _absorb_column(states: Array, words: Array, valid: Array) -> None:
 
 @scalar
 def _word(number: float) -> int:
+    """Give a number's word as a uint64. A float32 gives the bits of its float64."""
     return np.float64(number).view(np.uint64) if isinstance(number, np.float32) else uint64(number)
 
 
 @kernel
 def _add_up(states: Array) -> tuple[int, int]:
+    """Give the two sums of a Digest over these row hashes, modulo 2 ** 64."""
     unordered, ordered, weight = uint64(0), uint64(0), uint64(1)
     for i in range(len(states)):
         unordered += states[i]

@@ -13,10 +13,12 @@ BLOCK = 512  # rows that a kernel takes through several short loops, which the c
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit the address of `array[index]`, where those are the intrinsic's first two arguments."""
     return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
 
 
 def _load(context: Any, builder: Any, signature: Any, args: Any, kind: Any, items: int) -> Any:
+    """Emit an unaligned load of `kind`, which covers `items` elements from `array[index]`."""
     if config.BOUNDSCHECK:  # as when the parsers are fuzzed
         length = context.make_array(signature.args[0])(context, builder, args[0]).nitems
         for end in args[1], builder.add(args[1], args[1].type(items - 1)):
@@ -29,7 +31,8 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, int32 = cgutils.voidptr_t, ir.IntType(32)
+        pointer = cgutils.voidptr_t
+        int32 = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         address = builder.bitcast(_address(context, builder, signature, args), pointer)
@@ -41,7 +44,7 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def load_word(typing_context: Any, data: Any, offset: Any) -> Any:
-    """The eight bytes at `data[offset]`, at any alignment. The caller checks the bounds."""
+    """Load the eight bytes at `data[offset]`, at any alignment. The caller checks the bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _load(context, builder, signature, args, ir.IntType(64), 8)
@@ -51,7 +54,7 @@ def load_word(typing_context: Any, data: Any, offset: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def equal_bits(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
-    """A bit for each of the 64 integers from `array[offset]`, set if it is `value`. The caller checks the bounds."""
+    """Give a bit for each of 64 integers from `array[offset]`, set if it is `value`. The caller checks the bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(context.get_data_type(array.dtype), 64)
@@ -65,7 +68,7 @@ def equal_bits(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def lowest_bit(typing_context: Any, word: Any) -> Any:
-    """The place of the lowest bit that is set, or 64."""
+    """Give the index of the lowest bit that is set, or 64 if none is."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.false_bit)
@@ -75,7 +78,7 @@ def lowest_bit(typing_context: Any, word: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def bit_length(typing_context: Any, word: Any) -> Any:
-    """As Python's."""
+    """Give the number of bits up to the highest that is set, as Python's `int.bit_length` does."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.sub(args[0].type(64), builder.ctlz(args[0], cgutils.false_bit))
@@ -85,7 +88,7 @@ def bit_length(typing_context: Any, word: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def stack_words(typing_context: Any) -> Any:
-    """An uninitialized array of BLOCK int64 words, which lasts until the calling function returns."""
+    """Make an uninitialized array of BLOCK int64 words, which lasts until the calling function returns."""
     kind = types.Array(types.int64, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -110,7 +113,7 @@ def wide_vectors(typing_context: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def set_bits(typing_context: Any, word: Any) -> Any:
-    """How many bits are set."""
+    """Count the bits that are set."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
@@ -120,5 +123,5 @@ def set_bits(typing_context: Any, word: Any) -> Any:
 
 @scalar
 def zeros_in(block: Any, first: int, length: int) -> int:
-    """A bit for each zero among the 64 words from `first` of a stack array, as far as `length`."""
+    """Give a bit for each zero among the 64 words from `first` of a stack array, as far as `length`."""
     return equal_bits(block, first, 0) & ~uint64(0) >> uint64(max(0, first + 64 - length))

@@ -3,7 +3,7 @@
 A table is a flat array of slots (under 2 ** 32), probed linearly. A slot is a key and then a payload (a count, or an
 id + 1), which is 0 while the slot is free. Both are int32 while they all fit, and else int64. A key is a value's word
 less the table's `bias`. With the salt DIRECT, the table has a power of two of slots and its keys span no more, so a
-key's lowest bits are its place.
+key's lowest bits are its slot.
 
 Rows go a block at a time. A first look at each row's home slot has no branch, so the processor overlaps the loads and
 mispredicts nothing. Only the rows that it leaves are probed one by one.
@@ -23,7 +23,7 @@ AHEAD = 32  # how many rows before its turn a slot is prefetched
 
 @scalar
 def home(word: int, salt: int, size: int) -> int:
-    """It multiplies only 32-bit numbers, which every vector unit does quickly."""
+    """Hash a word to the first slot to try, of `size`. It multiplies only 32-bit numbers, which vectorizes well."""
     x, half, low = uint64(word ^ salt), uint64(32), uint64(0xFFFFFFFF)
     x = (x & low) * uint64(0x9E3779B1) + (x >> half) * uint64(0xC2B2AE3D)
     x = ((x ^ x >> half) & low) * uint64(0x85EBCA6B)
@@ -32,6 +32,7 @@ def home(word: int, salt: int, size: int) -> int:
 
 @scalar
 def _locate(slots: Array, salt: int, keys: Array, homes: Array) -> None:
+    """Fill `homes` with the offset in `slots` of each key's home slot, and prefetch the first few."""
     wide_vectors()
     size = len(slots) // 2
     for i in range(len(keys)):
@@ -42,14 +43,14 @@ def _locate(slots: Array, salt: int, keys: Array, homes: Array) -> None:
 
 @scalar
 def _home_of(slots: Array, homes: Array, row: int) -> int:
-    """The prefetch also keeps a loop from becoming vector gathers, which are slower."""
+    """Give a row's home, and prefetch a later row's. That also keeps a loop from becoming slower vector gathers."""
     prefetch(slots, homes[row + AHEAD & BLOCK - 1])  # past the block's rows it is anywhere, and harmless
     return uint64(homes[row])
 
 
 @scalar
 def _keys_of(words: Array, bias: int, valid: Array, keys: Array) -> None:
-    """Nulls share a key, so that they wait for no memory."""
+    """Fill `keys` from words. Nulls all get the key 0, so that they wait for no memory."""
     wide_vectors()
     for i in range(len(words)):
         keys[i] = words[i] - bias
@@ -59,7 +60,7 @@ def _keys_of(words: Array, bias: int, valid: Array, keys: Array) -> None:
 
 @scalar
 def find(slots: Array, start: int, key: int) -> int:
-    """Where the key's slot starts, or the free one that it would take."""
+    """Probe from the offset `start`. Gives the offset of the key's slot, or of the free one that it would take."""
     at, last = uint64(start), uint64(len(slots) - 2)
     while (slots[at] != key) & (slots[at + uint64(1)] != 0):
         at = at + uint64(2) if at < last else uint64(0)
@@ -68,7 +69,7 @@ def find(slots: Array, start: int, key: int) -> int:
 
 @scalar
 def _add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
-    """Returns how many keys were new. The table has room for them all."""
+    """Add up to BLOCK keys to a table that has room for them all, and return how many were new."""
     wide_vectors()
     homes, amounts, done = stack_words(), stack_words(), stack_words()
     _locate(slots, salt, keys, homes)
@@ -114,6 +115,7 @@ def add_numbers(
 def probe_numbers(
     slots: Array, salt: int, bias: int, words: Array, valid: Array, null: int, unknown: int, out: Array
 ) -> None:
+    """Fill `out` with each word's id, or with `null` or `unknown`."""
     wide_vectors()
     keys, homes, found = stack_words(), stack_words(), stack_words()
     for start in range(0, len(words), BLOCK):
@@ -136,6 +138,7 @@ def probe_numbers(
 
 @kernel
 def rehash(old: Array, slots: Array, salt: int) -> None:
+    """Put every taken slot of `old` into the empty table `slots`."""
     keys, payloads, homes = stack_words(), stack_words(), stack_words()
     for start in range(0, len(old), 2 * (BLOCK - 1)):
         taken = list_slots(old[start : start + 2 * (BLOCK - 1)], 0, keys, payloads)
@@ -147,6 +150,7 @@ def rehash(old: Array, slots: Array, salt: int) -> None:
 
 @scalar
 def list_slots(slots: Array, bias: int, words: Array, payloads: Array) -> int:
+    """Copy the taken slots into two arrays, which need one element to spare, and return how many there are."""
     taken = uint64(0)
     for slot in range(uint64(len(slots) // 2)):
         payload = slots[uint64(2) * slot + uint64(1)]
@@ -157,13 +161,13 @@ def list_slots(slots: Array, bias: int, words: Array, payloads: Array) -> int:
 
 @kernel
 def list_numbers(slots: Array, bias: int, words: Array, payloads: Array) -> None:
-    """Copy the taken slots into two arrays, which have a place to spare."""
+    """Call `list_slots` from Python: copy the taken slots into two arrays, which have one element to spare."""
     list_slots(slots, bias, words, payloads)
 
 
 @kernel
 def bounds(words: Array, valid: Array, bias: int, low: int, high: int) -> tuple[int, int]:
-    """Widened to take in these values' keys."""
+    """Widen `low` and `high` to take in `word - bias` for every word that is not null."""
     wide_vectors()
     if len(valid):
         for i in range(len(words)):

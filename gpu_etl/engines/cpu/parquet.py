@@ -13,9 +13,10 @@ from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers, codes
 
-CODED_ROWS = 1 << 14  # a shorter row group is not worth reading coded
+CODED_ROWS = 1 << 14  # a shorter row group is not worth reading dictionary-encoded
 # The property of an integer column whose values are known to differ by less than NARROW_RANGE.
-IS_NARROW, NARROW_RANGE = "is_narrow", 1 << 26
+IS_NARROW = "is_narrow"
+NARROW_RANGE = 1 << 26
 _PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
 _DICTIONARY_IDS = 1 << 16  # a larger dictionary is slower to write than Snappy, and no smaller
 _INT96_AS_READ = pa.timestamp("us")
@@ -24,6 +25,7 @@ _JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
 
 
 def open_parquet(file: Any, metadata: pq.FileMetaData | None = None, **options: Any) -> pq.ParquetFile:
+    """Open a Parquet file, with INT96 times read as microseconds."""
     # In nanoseconds, Spark's year 9999 would wrap round to 1816.
     return pq.ParquetFile(file, metadata=metadata, coerce_int96_timestamp_unit="us", **options)
 
@@ -36,6 +38,7 @@ def read_parquet(
     columns: Sequence[str],
     batch_rows: int,
 ) -> Iterator[Frame]:
+    """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows."""
     selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
     if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:
         coded = _worth_coding(metadata, row_groups, columns)
@@ -51,14 +54,23 @@ def read_parquet(
             for name, array in frame.items()
             if isinstance(array, pa.TimestampArray) and array.type == _INT96_AS_READ
         ]
-        int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"} if times else ()
-        yield frame | {name: _unwrapped(frame[name]) for name in times if name in int96}
+        if times:
+            int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"}
+            frame |= {name: _unwrapped(frame[name]) for name in times if name in int96}
+        yield frame
 
 
 def _worth_coding(metadata: pq.FileMetaData, row_groups: Sequence[int], columns: Sequence[str]) -> set[str]:
-    """Strings that are stored as codes, and repeat. Arrow would hash any others to make a dictionary of them."""
-    groups, wanted, found = [metadata.row_group(number) for number in row_groups], set(columns), set()
-    for number in range(metadata.num_columns if groups[0].num_rows >= CODED_ROWS else 0):
+    """Name the string columns that are stored with a dictionary, and repeat.
+
+    Arrow would have to hash any others to make a dictionary of them.
+    """
+    groups = [metadata.row_group(number) for number in row_groups]
+    if groups[0].num_rows < CODED_ROWS:
+        return set()
+    wanted = set(columns)
+    found = set()
+    for number in range(metadata.num_columns):
         column = metadata.schema.column(number)
         if column.physical_type == "BYTE_ARRAY" and column.path == column.name and column.name in wanted:
             chunks = [group.column(number) for group in groups]
@@ -68,10 +80,14 @@ def _worth_coding(metadata: pq.FileMetaData, row_groups: Sequence[int], columns:
 
 
 def _unwrapped(times: pa.Array) -> pa.Array:
-    """Past the year 287,564 Spark's count from the first Julian day overflows, and Arrow reads the negative day and
-    nanoseconds as unsigned. No other INT96 lies before that first day, so this can be undone."""
+    """Mend INT96 times that have wrapped round.
+
+    Past the year 287,564 Spark's count from the first Julian day overflows, and Arrow reads the negative day and
+    nanoseconds as unsigned. No other INT96 lies before that first day, so this can be undone.
+    """
     micros = buffers.values(times)
-    if not (is_wrapped := micros < -_JULIAN_MICROS).any():
+    is_wrapped = micros < -_JULIAN_MICROS
+    if not is_wrapped.any():
         return times
     days_mended = micros - np.int64((2**32 * _DAY_MICROS + 2**63) % 2**64 - 2**63)
     is_midnight = (days_mended + _JULIAN_MICROS) % _DAY_MICROS == 0
@@ -97,7 +113,7 @@ def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
 
 
 class Writer:
-    """Each frame becomes a row group, with an encoding chosen for each column."""
+    """Writes each frame as a row group, with an encoding chosen for each column."""
 
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._schema = arrow_schema(schema)

@@ -1,7 +1,7 @@
 """The tokenizer's fast path, for rows that have all their fields and no quote.
 
 It finds a block of rows' separators 64 bytes at a time, and then converts one column after another, with no branch
-that depends on the data. `edges[row * width + field]` is the place of the separator or newline before that field.
+that depends on the data. `edges[row * width + field]` is the offset of the separator or newline before that field.
 """
 
 from numba import int64, uint64
@@ -27,7 +27,10 @@ _ONES = 0x0101010101010101
 
 @scalar
 def find_rows(data: Array, start: int, marks: tuple[int, int, int], width: int, edges: Array) -> int:
-    """How many such rows there are from `start`, as far as `edges` has room."""
+    """Fill `edges` for the plain rows from `start`, as far as it has room, and return how many there are.
+
+    `marks` are the separator, the quote and the dialect's filler.
+    """
     separator, quote, filler = marks
     most = (len(edges) - SPARE_EDGES) // width
     at, found, rows, line_start = start, 1, 0, start
@@ -81,7 +84,7 @@ def _last_digits(text: int, count: int) -> tuple[bool, int]:
 
 @scalar
 def shortcuts(data: Array, edges: Array, field: int, rules: Array, words: Array, states: Array, done: Array) -> None:
-    """Settle a column's empty fields, plain integers and hex. `done` is left 0 for the rest."""
+    """Settle a column's empty fields, plain integers and hex, in `words` and `states`. `done` is 0 for the rest."""
     wide_vectors()
     rows, width, kind = len(words), len(rules), rules[field, SHORTCUT]
     lengths, heads, tails, earlier = stack_words(), stack_words(), stack_words(), stack_words()
@@ -116,5 +119,6 @@ def shortcuts(data: Array, edges: Array, field: int, rules: Array, words: Array,
 
 @scalar
 def field_edges(data: Array, edges: Array, number: int, is_last: bool) -> tuple[int, int]:
+    """Give where the field of this number in `edges` starts and stops. A row's last one loses any carriage return."""
     start, stop = edges[uint64(number)] + 1, int64(edges[uint64(number + 1)])
     return start, stop - 1 if is_last and stop > start and data[uint64(stop - 1)] == CR else stop

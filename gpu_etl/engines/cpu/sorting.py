@@ -24,6 +24,7 @@ _UNSORTED = buffers.frozen(np.empty(0, np.int64))
 
 
 def sort_order(columns: Sequence[pa.Array], descending: Sequence[bool]) -> Array:
+    """Give the row ids in stable sorted order. The columns hold no nulls."""
     order = None
     for column, reverse in reversed(list(zip(columns, descending, strict=True))):
         for words in _ordered_words(column):
@@ -33,23 +34,30 @@ def sort_order(columns: Sequence[pa.Array], descending: Sequence[bool]) -> Array
 
 
 def radix_order(words: Array, order: Array | None = None, reverse: bool = False) -> Array:
-    """`order` (by default the rows as they come), sorted stably by these int64 or uint64 words.
+    """Sort the row ids in `order` (by default all, as they come) stably by these int64 or uint64 words.
 
-    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's place beside it, which
-    makes any sort of such words stable.
+    Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's offset beside it, in the
+    lowest `place_bits` bits, which makes any sort of such words stable.
     """
-    sign, words = _SIGN if words.dtype == np.uint64 else 0, buffers.frozen(words.view(np.int64))
-    rows, order = len(words), _UNSORTED if order is None else buffers.frozen(order)
+    sign = _SIGN if words.dtype == np.uint64 else 0
+    words = buffers.frozen(words.view(np.int64))
+    rows = len(words)
+    order = _UNSORTED if order is None else buffers.frozen(order)
     low, high = number_slots.bounds(words, buffers.byte_view(None), sign, 2**63 - 1, -(2**63))
-    flip, lowest, place_bits = -reverse ^ sign, ~high if reverse else low, rows.bit_length()
+    # `(word ^ flip) - lowest` counts up from 0 in the wanted order.
+    flip = -reverse ^ sign
+    lowest = ~high if reverse else low
+    place_bits = rows.bit_length()
     if 0 < high - low < min(4 * rows, _COUNTED):
         out = buffers.allocate(rows, np.int64)
         _by_counting(words, order, flip, lowest, buffers.zeros(high - low + 2, np.int64), out)
         return out
     for shift in range(0, max(0, high - low).bit_length(), 64 - place_bits):
-        _pack(words, order, flip, lowest, shift, place_bits, packed := buffers.allocate(rows, np.uint64))
+        packed = buffers.allocate(rows, np.uint64)
+        _pack(words, order, flip, lowest, shift, place_bits, packed)
         if IS_ZEN:
-            ends, pending = np.empty(1 << _RADIX_BITS, np.int64), np.empty(2 * (rows // _FEW + 1), np.int64)
+            ends = np.empty(1 << _RADIX_BITS, np.int64)
+            pending = np.empty(2 * (rows // _FEW + 1), np.int64)
             _sort(packed, place_bits, buffers.allocate(rows, np.uint64), ends, pending)
         else:
             packed.sort()
@@ -60,7 +68,7 @@ def radix_order(words: Array, order: Array | None = None, reverse: bool = False)
 
 @scalar
 def _row(words: Array, order: Array, place: int) -> int:
-    """An empty `order` is the rows as they come."""
+    """Give the row id at this offset of `order`, and prefetch a later row's word. An empty `order` is the identity."""
     if len(order) == 0:
         return uint64(place)
     prefetch(words, order[uint64(min(place + number_slots.AHEAD, len(order) - 1))])
@@ -69,6 +77,7 @@ def _row(words: Array, order: Array, place: int) -> int:
 
 @kernel
 def _pack(words: Array, order: Array, flip: int, lowest: int, shift: int, place_bits: int, out: Array) -> None:
+    """Fill `out` with each row's digit from bit `shift` up, above its offset in `order` in the low `place_bits`."""
     for i in range(len(out)):
         digits = uint64((words[_row(words, order, i)] ^ flip) - lowest) >> uint64(shift)
         out[i] = digits << uint64(place_bits) | uint64(i)
@@ -76,7 +85,9 @@ def _pack(words: Array, order: Array, flip: int, lowest: int, shift: int, place_
 
 @kernel
 def _sort(words: Array, place_bits: int, spare: Array, ends: Array, pending: Array) -> None:
-    """From the highest digit down, so that all passes but the first stay in the cache. Places start in order.
+    """Radix-sort packed words in place, from the highest digit down, so that all passes but the first stay in cache.
+
+    The offsets in their low `place_bits` start in order, and so need no sorting.
 
     `pending` is a stack of the runs that are left. They do not overlap, and each is longer than _FEW.
     """
@@ -98,7 +109,10 @@ def _sort(words: Array, place_bits: int, spare: Array, ends: Array, pending: Arr
 
 @scalar
 def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
-    """Order it stably by the highest digit that varies. Returns how many buckets are left to sort, which may be 0."""
+    """Order a run stably by the highest digit that varies, leaving each bucket's end in `ends`.
+
+    Returns how many buckets are left to sort, which may be 0.
+    """
     wide_vectors()
     low, high = ~uint64(0), uint64(0)
     for i in range(len(run)):
@@ -123,6 +137,7 @@ def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
 
 @scalar
 def _insert(run: Array) -> None:
+    """Sort a short or nearly sorted run in place, by insertion."""
     for i in range(1, len(run)):
         word, at = run[uint64(i)], uint64(i)
         while at and run[at - uint64(1)] > word:
@@ -133,6 +148,7 @@ def _insert(run: Array) -> None:
 
 @kernel
 def _unpack(packed: Array, place_bits: int, order: Array) -> None:
+    """Replace each packed word by the row id that its low bits point to in `order`."""
     for i in range(len(packed)):
         place = packed[i] & (1 << place_bits) - 1
         packed[i] = order[uint64(place)] if len(order) else place
@@ -140,6 +156,7 @@ def _unpack(packed: Array, place_bits: int, order: Array) -> None:
 
 @kernel
 def _by_counting(words: Array, order: Array, flip: int, lowest: int, starts: Array, out: Array) -> None:
+    """Counting-sort the row ids into `out`. `starts` begins as zeros, one more than there are possible digits."""
     for i in range(len(out)):
         starts[uint64((words[i] ^ flip) - lowest + 1)] += 1
     for digit in range(1, len(starts)):
@@ -152,7 +169,7 @@ def _by_counting(words: Array, order: Array, flip: int, lowest: int, starts: Arr
 
 
 def _ordered_words(array: pa.Array) -> list[Array]:
-    """Words that sort as the values do, the least significant first."""
+    """Give arrays of words that together sort as the values do, the least significant first."""
     if buffers.is_text(array):
         offsets, data = buffers.text(array)
         lengths = np.diff(offsets)

@@ -4,7 +4,7 @@ A table is a flat int64 array of `size` slots (under 2 ** 32), probed linearly. 
 count, or an id + 1), which is 0 while the slot is free.
 
 A string of up to eight bytes is its own word and its tag is its length, so it is compared without leaving the slot.
-A longer one has its hash as the word, and tag LONG + 16 * the place in the arena where its length and bytes lie.
+A longer one has its hash as the word, and tag LONG + 16 * the offset in the arena where its length and bytes lie.
 
 `valid` and `weights` may be empty: no nulls, and a weight of 1.
 """
@@ -22,6 +22,7 @@ _ODD = 0x9E3779B97F4A7C15
 
 @kernel
 def rehash(old: Array, slots: Array, salt: int, size: int) -> None:
+    """Put every taken slot of `old` into the empty table `slots`."""
     for source in range(0, len(old), 3):
         if old[source + 2]:
             at = 3 * home(old[source], salt, size)
@@ -41,6 +42,7 @@ def list_slots(slots: Array, out: Array) -> None:
 
 @kernel
 def string_words(offsets: Array, data: Array, out: Array) -> None:
+    """Fill `out` with each string's word: its own bytes if it has up to eight, and else a hash of them."""
     for i in range(len(out)):
         start, stop = offsets[i], offsets[i + 1]
         word = uint64(0)
@@ -60,6 +62,7 @@ def string_words(offsets: Array, data: Array, out: Array) -> None:
 
 @scalar
 def _same_text(arena: Array, place: int, data: Array, start: int, length: int) -> bool:
+    """Tell whether the long string at offset `place` of the arena is the `length` bytes from `data[start]`."""
     if int64(load_word(arena, place)) != length:
         return False
     for k in range(0, length, 8):
@@ -71,6 +74,7 @@ def _same_text(arena: Array, place: int, data: Array, start: int, length: int) -
 
 @scalar
 def _find_string(slots: Array, arena: Array, at: int, word: int, data: Array, start: int, length: int) -> int:
+    """Probe from the offset `at`. Gives the offset of the string's slot, or of the free one that it would take."""
     while slots[at + 2] != 0:
         if slots[at] == word:
             tag = slots[at + 1]
@@ -136,6 +140,7 @@ def probe_strings(
     data: Array,
     arena: Array,
 ) -> None:
+    """Fill `out` with each string's id, or with `null` or `unknown`. `words` come from `string_words`."""
     n = len(words)
     for i in range(n):
         prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
@@ -149,7 +154,7 @@ def probe_strings(
 
 @kernel
 def spell_strings(words: Array, tags: Array, arena: Array, offsets: Array, data: Array) -> None:
-    """Turn slots back into strings."""
+    """Turn the words and tags of listed slots back into strings, filling `offsets` and `data`."""
     end = offsets[0] = 0
     for i in range(len(words)):
         place = tags[i] >> 4

@@ -16,6 +16,7 @@ from gpu_etl.engines.scalars.arithmetic import magnitude, split_float, sum_limbs
 
 
 def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
+    """Give the sum and the sum of squares of a column's finite values, with no rounding."""
     total = squares = Fraction(0)
     for start in range(0, len(array), MOST_ROWS):
         part = array[start : start + MOST_ROWS]
@@ -24,13 +25,15 @@ def exact_sums(array: pa.Array, dtype: str) -> tuple[Fraction, Fraction]:
             _add_floats(buffers.words(part), buffers.validity(part), limbs)
         else:
             _add_integers(buffers.narrow_words(part), buffers.validity(part), int(dtype == "uint64"), limbs[0])
-        more = exact_totals(limbs, 0 if dtype in FLOATS else UNIT_EXPONENT)
-        total, squares = total + more[0], squares + more[1]
+        part_total, part_squares = exact_totals(limbs, 0 if dtype in FLOATS else UNIT_EXPONENT)
+        total += part_total
+        squares += part_squares
     return total, squares
 
 
 @kernel
 def _add_integers(words: Array, valid: Array, unsigned: int, limbs: Array) -> None:
+    """Leave the six limbs of the integers' sum and sum of squares in `limbs`. `valid` is empty if none is null."""
     wide_vectors()
     a = b = c = d = e = f = 0
     for i in range(len(words)):
@@ -42,6 +45,7 @@ def _add_integers(words: Array, valid: Array, unsigned: int, limbs: Array) -> No
 
 @kernel
 def _add_floats(words: Array, valid: Array, limbs: Array) -> None:
+    """Add each float64, given as its bits, to the six limbs in its exponent's row of `limbs`."""
     for i in range(len(words)):
         if len(valid) == 0 or valid[i]:
             mantissa, exponent = split_float(words[i])

@@ -21,10 +21,12 @@ _INT32 = range(-(2**31), 2**31)
 
 
 def counter(kind: pa.DataType) -> "HashTable":
+    """Make an empty hash table for values of this type."""
     return _Strings() if _is_text(kind) else _Numbers(kind)
 
 
 def of_ids(batches: Iterable[tuple[pa.Array, pa.Array]], rows: int) -> "HashTable":
+    """Build a look-up from batches of distinct values and their ids, which have `rows` rows in all."""
     table = None
     for values, ids in batches:
         table = table or counter(values.type)
@@ -39,26 +41,36 @@ class Numbering:
     def __init__(self, kind: pa.DataType) -> None:
         zero = np.zeros(2, np.int64)
         empty = buffers.to_text(zero, zero[:0]) if _is_text(kind) else buffers.to_array(zero[:1], kind)
-        self._kind, self._table, self._keys, self.count = kind, counter(kind), [empty], 1
+        self._kind = kind
+        self._table = counter(kind)
+        self._keys = [empty]  # by number, in chunks
+        self.count = 1
 
     @property
     def nbytes(self) -> int:
         return self._table.nbytes + sum(keys.nbytes for keys in self._keys)
 
     def of(self, keys: pa.Array) -> Array:
-        """As int32."""
-        self._table.find(keys, 0, _MISSING, numbers := np.empty(len(keys), np.int32))
-        if len(missing := np.flatnonzero(numbers == _MISSING)):
-            (new := counter(self._kind)).add(strangers := taking.take(keys, missing))
-            self._keys.append(distinct := new.result()[0])
-            first, self.count = self.count, self.count + len(distinct)
+        """Give each key's number as an int32, and number those that are new."""
+        numbers = np.empty(len(keys), np.int32)
+        self._table.find(keys, 0, _MISSING, numbers)
+        missing = np.flatnonzero(numbers == _MISSING)
+        if len(missing):
+            strangers = taking.take(keys, missing)
+            new = counter(self._kind)
+            new.add(strangers)
+            distinct = new.result()[0]
+            self._keys.append(distinct)
+            first = self.count
+            self.count += len(distinct)
             self._table.place(distinct, buffers.frozen(np.arange(first, self.count) + 1), None)
-            self._table.find(strangers, 0, _MISSING, found := np.empty(len(missing), np.int32))
+            found = np.empty(len(missing), np.int32)
+            self._table.find(strangers, 0, _MISSING, found)
             numbers[missing] = found
         return numbers
 
     def keys(self) -> pa.Array:
-        """By number, with zero or the empty string for null."""
+        """Give the key of each number, with zero or the empty string for null."""
         return pa.concat_arrays(self._keys)
 
 
@@ -67,7 +79,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _counting_slots(values: int) -> tuple[int, int]:
-    """How many slots a table that may grow takes for so many values, and how many values those may hold."""
+    """Size a table that may grow. Gives the slots for so many values, and how many values those slots may hold."""
     count = _FIRST_SLOTS
     while (limit := count // (4 if count <= _SPARSE_SLOTS else 2)) < values:
         count *= 4 if count < _SPARSE_SLOTS else 2
@@ -75,12 +87,15 @@ def _counting_slots(values: int) -> tuple[int, int]:
 
 
 def _lookup_slots(values: int) -> tuple[int, int]:
-    """It never grows, so it can be two thirds full. The commonest values come first, and get their own slots."""
+    """Size a table that never grows. Gives the slots for so many values, and how many values those slots may hold.
+
+    It can be two thirds full: the commonest values come first, and get their own slots.
+    """
     return max(values * 3 // 2, min(8 * values, _SPARSE_SLOTS)) + 8, values + 1
 
 
 class HashTable(ABC):
-    """Serves as the engine's Counter, and as its Lookup with each id + 1 for a count."""
+    """A table from values to payloads. It is the engine's Counter, and its Lookup with each id + 1 as the payload."""
 
     def __init__(self) -> None:
         # Values that arrive in another table's slot order would pile up if both tables hashed alike.
@@ -115,23 +130,28 @@ class HashTable(ABC):
 
     @abstractmethod
     def place(self, values: pa.Array, payloads: Array, rows: int | None) -> None:
-        """Some of a look-up's `rows` distinct values. With None, it grows as they come."""
+        """Insert some of a look-up's `rows` distinct values. If `rows` is None, the table grows as they come."""
 
     @abstractmethod
     def result(self) -> tuple[pa.Array, pa.Array]: ...
 
     @abstractmethod
     def _add(self, array: pa.Array, weights: Array) -> None:
-        """Values that come with weights are taken to be distinct."""
+        """Count values, once each or by their weights. Values that come with weights are taken to be distinct."""
 
     @abstractmethod
-    def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None: ...
+    def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
+        """Fill `ids` with each value's payload less 1, or with `null` or `unknown`."""
 
 
 class _Numbers(HashTable):
+    """A table of values of fixed width. While their range is small it is direct: a key is its own slot."""
+
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__()
-        self._kind, self._slots, self._is_direct = kind, np.zeros(2, np.int32), False
+        self._kind = kind
+        self._slots = np.zeros(2, np.int32)
+        self._is_direct = False
         self._bias = 0 if kind.bit_width <= 32 and kind != pa.uint32() else 2**31  # 32-bit hashes are never negative
         self._low, self._high = 2**63 - 1, -(2**63)  # of the keys
         self._most = 0  # no payload is larger
@@ -149,7 +169,10 @@ class _Numbers(HashTable):
         self._insert(array, weights, None)
 
     def _insert(self, array: pa.Array, weights: Array, rows: int | None) -> None:
-        words, valid, row = hashes.key_words(array, narrow=True), buffers.validity(array), 0
+        """Add values, and resize the table whenever it is full or its slots are too narrow."""
+        words = hashes.key_words(array, narrow=True)
+        valid = buffers.validity(array)
+        row = 0
         widest = 2**30 if self._kind == array.type == pa.int32() else 2**32  # past it, the bounds decide nothing
         if self._is_direct or self._high - self._low < widest:
             self._low, self._high = number_slots.bounds(words, valid, self._bias, self._low, self._high)
@@ -164,17 +187,21 @@ class _Numbers(HashTable):
             self._size += room - left
 
     def _slot_type(self) -> type:
+        """Give int32 while every key and payload fits it, and else int64."""
         fits = self._most in _INT32 and (self._low > self._high or (self._low in _INT32 and self._high in _INT32))
         return np.int32 if fits else np.int64
 
     def _table(self) -> tuple[Array, int, int]:
+        """Give the first arguments of the kernels: the slots, the salt and the bias."""
         return self._slots, number_slots.DIRECT if self._is_direct else self._salt, self._bias
 
     def _resize(self, count: int, limit: int) -> None:
-        """A direct table may take as much memory as a hashed one of int64 would."""
-        old, kind = self._slots, self._slot_type()
+        """Move to a table of `count` slots; or to a direct one, if that takes no more memory than those as int64."""
+        old = self._slots
+        kind = self._slot_type()
         direct = max(8, 1 << max(0, self._high - self._low).bit_length())
-        self._is_direct, self._limit = direct * np.dtype(kind).itemsize <= 8 * count, limit
+        self._is_direct = direct * np.dtype(kind).itemsize <= 8 * count
+        self._limit = limit
         # NumPy asks for huge pages, which random probes need.
         self._slots = buffers.zeros(2 * (direct if self._is_direct else count), kind)
         if self._size:
@@ -192,9 +219,13 @@ class _Numbers(HashTable):
 
 
 class _Strings(HashTable):
+    """A table of strings. The bytes of those longer than eight lie in an arena beside the slots."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._slots, self._arena, self._arena_used = np.zeros(3, np.int64), np.empty(0, np.uint8), 0
+        self._slots = np.zeros(3, np.int64)
+        self._arena = np.empty(0, np.uint8)
+        self._arena_used = 0
 
     @property
     def nbytes(self) -> int:
@@ -206,15 +237,18 @@ class _Strings(HashTable):
         self._add(values, payloads)
 
     def _add(self, array: pa.Array, weights: Array) -> None:
-        (words, offsets, data), valid, row = _string_keys(array), buffers.validity(array), 0
+        words, offsets, data = _string_keys(array)
+        valid = buffers.validity(array)
+        row = 0
         while row < len(array):
-            if (needed := max(len(weights), self._size + 1)) > self._limit:
+            needed = max(len(weights), self._size + 1)
+            if needed > self._limit:
                 self._resize(*_counting_slots(needed))
             table = self._slots, self._salt, len(self._slots) // 3, self._limit - self._size
             row, room, self._arena_used = string_slots.add_strings(
                 *table, words, valid, weights, row, offsets, data, self._arena, self._arena_used
             )
-            if row < len(array) and room:
+            if row < len(array) and room:  # it stopped for the arena, and not for slots
                 self._grow_arena(int(offsets[row + 1] - offsets[row]) + 8)
             self._size = self._limit - room
 
@@ -227,11 +261,15 @@ class _Strings(HashTable):
         return buffers.to_text(offsets, data[: offsets[-1]]), buffers.to_array(listed[2, :-1], pa.int64())
 
     def find(self, array: pa.Array, null: int, unknown: int, ids: Array) -> None:
-        (words, *text), table = _string_keys(array), (self._slots, self._salt, len(self._slots) // 3)
+        words, *text = _string_keys(array)
+        table = self._slots, self._salt, len(self._slots) // 3
         string_slots.probe_strings(*table, words, buffers.validity(array), null, unknown, ids, *text, self._arena)
 
     def _resize(self, count: int, limit: int) -> None:
-        old, self._limit, self._slots = self._slots, limit, buffers.zeros(3 * count, np.int64)
+        """Move to a table of `count` slots, which may hold `limit` values."""
+        old = self._slots
+        self._slots = buffers.zeros(3 * count, np.int64)
+        self._limit = limit
         string_slots.rehash(old, self._slots, self._salt, count)
 
     def _grow_arena(self, more: int) -> None:
@@ -241,7 +279,8 @@ class _Strings(HashTable):
 
 
 def _string_keys(array: pa.Array) -> tuple[Array, Array, Array]:
-    """Each string's word, and their offsets and bytes."""
-    text, words = buffers.text(array), buffers.allocate(len(array), np.int64)
+    """Give each string's word, and the strings' offsets and bytes."""
+    text = buffers.text(array)
+    words = buffers.allocate(len(array), np.int64)
     string_slots.string_words(*text, words)
     return buffers.frozen(words), *text

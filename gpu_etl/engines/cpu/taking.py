@@ -12,23 +12,25 @@ LEAST_ROWS = 1 << 15  # a shorter column is in the cache anyway
 
 
 def take(column: pa.Array, rows: pa.Array | Array) -> pa.Array:
-    """As `column.take(rows)`."""
+    """Gather the values at these row ids, as `column.take(rows)` does."""
     if not isinstance(rows, pa.Array):  # Arrow would import pandas to convert them
         rows = buffers.to_array(np.ascontiguousarray(rows, np.int64), pa.int64())
     if len(column) >= LEAST_ROWS and _is_plain(column) and not rows.null_count:
         words = buffers.values(column).view(f"i{column.type.byte_width}")
-        if _take(words, buffers.words(rows), out := buffers.allocate(len(rows), words.dtype)):
+        out = buffers.allocate(len(rows), words.dtype)
+        if _take(words, buffers.words(rows), out):
             return pa.Array.from_buffers(column.type, len(out), [None, pa.py_buffer(out)])
     return column.take(rows)
 
 
 def _is_plain(column: pa.Array) -> bool:
+    """Tell whether a column is numbers of 4 or 8 bytes with no nulls, which the kernel can take."""
     return isinstance(column, pa.NumericArray) and not column.null_count and column.type.byte_width in (4, 8)
 
 
 @kernel
 def _take(words: Array, rows: Array, out: Array) -> bool:
-    """False if a row is out of bounds."""
+    """Fill `out` with the words at these rows. Returns False if a row is out of bounds."""
     for i in range(len(rows)):
         prefetch(words, rows[np.uint64(min(i + number_slots.AHEAD, len(rows) - 1))])
         row = np.uint64(rows[i])

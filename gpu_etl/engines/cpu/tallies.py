@@ -16,7 +16,10 @@ _GOLDEN = 0x9E3779B97F4A7C15  # as a multiplier, it spreads a run of keys most e
 
 @kernel
 def _count_bins(numbers: Array, valid: Array, slots: Array, bins: Array, counts: Array) -> tuple[int, int]:
-    """Returns the least shift that leaves MOST_BINS, and how many there are, in no order. `slots` starts as zeros."""
+    """Count numbers into `bins` and `counts`, in no order. `slots` is a hash table that starts as zeros.
+
+    Returns the least shift that leaves at most MOST_BINS, and how many bins there are.
+    """
     wide_vectors()
     keys, shift, used = stack_words(), 0, 0
     for start in range(0, len(numbers), BLOCK):
@@ -34,7 +37,10 @@ def _count_bins(numbers: Array, valid: Array, slots: Array, bins: Array, counts:
 
 @inlined
 def _tally(slots: Array, keys: Array, amounts: Array) -> int:
-    """Returns how many keys were new. Nearly all are in their home slots, so here a branch costs little."""
+    """Add keys to the table, by their amounts or else 1 each, and return how many were new.
+
+    Nearly all are in their home slots, so here a branch costs little.
+    """
     new, one = 0, uint64(1)
     for i in range(len(keys)):
         key, amount = keys[i], int64(amounts[i]) if len(amounts) else 1
@@ -64,7 +70,9 @@ def _coarsen(slots: Array, bins: Array, counts: Array) -> tuple[int, int]:
 
 
 def histogram(column: pa.Array) -> Histogram:
-    numbers, valid = buffers.values(column), buffers.validity(column)
+    """Make the histogram of a column of fixed width."""
+    numbers = buffers.values(column)
+    valid = buffers.validity(column)
     numbers = numbers if numbers.dtype in (np.int32, np.int64, np.float32) else buffers.widened(numbers, np.float64)
     bins, counts = np.empty((2, MOST_BINS + BLOCK + 1), np.int64)
     shift, used = _count_bins(numbers, valid, buffers.zeros(2 << _SLOT_BITS, np.int64), bins, counts)
@@ -74,7 +82,10 @@ def histogram(column: pa.Array) -> Histogram:
 
 @kernel
 def _count_ranks(ids: Array, valid: Array, unknown: int, first: int, counts: Array) -> None:
-    """Eight tallies in turn, so that a run of one id does not wait on one counter."""
+    """Count ids by class: null or below `unknown`, unknown, each rank from `first`, and the rest.
+
+    Each class has eight counters in `counts`, used in turn, so that a run of one id does not wait on one of them.
+    """
     wide_vectors()
     places, last = stack_words(), len(counts) // 8 - 1
     for start in range(0, len(ids), BLOCK):
@@ -88,6 +99,7 @@ def _count_ranks(ids: Array, valid: Array, unknown: int, first: int, counts: Arr
 
 
 def count_ranks(ids: pa.Array, unknown: int, first: int, ranks: int) -> list[int]:
+    """Count the ids from `unknown` to below `first`; then each of the `ranks` ids from there; then any higher."""
     counts = np.zeros(8 * (ranks + 3), np.int64)
     _count_ranks(buffers.narrow_words(ids), buffers.validity(ids), unknown, first, counts)
     return counts.reshape(-1, 8).sum(axis=1)[1:].tolist()
@@ -95,11 +107,12 @@ def count_ranks(ids: pa.Array, unknown: int, first: int, ranks: int) -> list[int
 
 @kernel
 def _add_to_cells(cells: Array, amounts: Array, totals: Array) -> None:
+    """Add each row's amount to the total of its cell. If `amounts` is empty, each is 1."""
     for row in range(len(cells)):
         prefetch(totals, cells[min(row + number_slots.AHEAD, len(cells) - 1)])
         totals[np.uint64(cells[row])] += amounts[row] if len(amounts) else 1
 
 
 def add_to_cells(totals: Array, cells: Array, amounts: Array | None) -> None:
-    """As `np.add.at`, with 1 for no amounts."""
+    """Add amounts to the totals of their cells, as `np.add.at` does. With no amounts, each is 1."""
     _add_to_cells(buffers.frozen(cells), buffers.frozen(cells[:0] if amounts is None else amounts), totals)

@@ -22,13 +22,14 @@ def count_lines(block: Any) -> int:
 
 
 def scan_rows(block: Any, dialect: Dialect, most: int = -1) -> tuple[int, int]:
-    """The number of whole rows in a block that starts with one, up to `most`, and where the next row starts."""
+    """Count the whole rows in a block that starts with one, up to `most`. Gives that, and where the next starts."""
     return tokenizer.scan_rows(buffers.byte_view(block), *field_rules.marks(dialect), dialect.filler, most)
 
 
 def rows_over_several_lines(block: Any, dialect: Dialect) -> Iterator[tuple[int, int]]:
     """Give the edges of each row that has newlines in quotes, and that would be several whole rows without quotes."""
-    data, stop = buffers.byte_view(block), 0
+    data = buffers.byte_view(block)
+    stop = 0
     while True:
         start, stop = tokenizer.next_row_of_full_lines(data, stop, *field_rules.marks(dialect), dialect.fields)
         if start == stop:
@@ -37,22 +38,29 @@ def rows_over_several_lines(block: Any, dialect: Dialect) -> Iterator[tuple[int,
 
 
 def parse_text(block: Any, layout: TextLayout) -> ParsedText:
-    data, marks, columns = buffers.byte_view(block), field_rules.marks(layout.dialect), layout.columns
-    # The last slot takes the skipped fields. An odd number of cache lines keeps the slots in different cache sets.
-    slots, stride = len(columns) + 1, ((lines := count_lines(block)) // 64 + 1 | 1) * 64 + 8
+    """Parse a block of whole rows that ends with a newline. Raises TextFault for a malformed row."""
+    data = buffers.byte_view(block)
+    marks = field_rules.marks(layout.dialect)
+    columns = layout.columns
+    lines = count_lines(block)
+    slots = len(columns) + 1  # the last takes the skipped fields
+    # An odd number of cache lines keeps the slots in different cache sets.
+    stride = (lines // 64 + 1 | 1) * 64 + 8
     words = buffers.allocate(slots * stride, np.int64).reshape(slots, stride)
     states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
-    spans = np.full(slots, -1, np.int64)
+    spans = np.full(slots, -1, np.int64)  # of each slot's first parse error
     rules = field_rules.encode(columns, layout.dialect.fields)
-    together = min(lines + 1, BLOCK, 64 * max(1, _EDGES // 64 // len(rules[0])))
-    edges = np.empty(together * len(rules[0]) + plain_rows.SPARE_EDGES, np.int32)
+    width = len(rules.by_field)
+    together = min(lines + 1, BLOCK, 64 * max(1, _EDGES // 64 // width))  # rows that the fast path takes at a time
+    edges = np.empty(together * width + plain_rows.SPARE_EDGES, np.int32)
     rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(
         data, *marks, layout.dialect.filler, *rules, words, states, spans, edges
     )
     if flaw:
         raise TextFault(Flaw(flaw), offset)
 
-    frame, parse_errors = {}, []
+    frame = {}
+    parse_errors = []
     for slot, column in enumerate(columns):
         span = int(spans[slot])
         if span < 0:
@@ -68,15 +76,19 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
 
 
 def convert_strings(array: pa.Array, dtype: str, guessed: bool = False) -> tuple[pa.Array | None, int]:
-    """A string column read as a text file's would be; or None, and the first row that does not fit."""
+    """Convert strings as a text file's fields would be. If one does not fit, give None and its row."""
     offsets, data = buffers.text(array)
     states = np.array(buffers.validity(array)) if array.null_count else np.ones(len(array), np.uint8)
-    words, rules = buffers.allocate(len(array), np.int64), field_rules.encode([TextColumn("", 0, dtype, guessed)], 1)
-    parse_error = tokenizer.parse_strings(offsets, data, *rules, words, states)
-    return (None, parse_error) if parse_error >= 0 else _column(data, words, states, dtype, -1)
+    words = buffers.allocate(len(array), np.int64)
+    rules = field_rules.encode([TextColumn("", 0, dtype, guessed)], 1)
+    bad_row = tokenizer.parse_strings(offsets, data, *rules, words, states)
+    if bad_row >= 0:
+        return None, bad_row
+    return _column(data, words, states, dtype, -1)
 
 
 def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.Array:
+    """Copy these spans of the text into a string column."""
     offsets = buffers.allocate(len(spans) + 1, np.int64)
     out = buffers.allocate(int(((spans & 0xFFFFFFFF) >> 1).sum()), np.uint8)
     tokenizer.gather_spans(data, spans, quote, offsets, out)
@@ -84,11 +96,12 @@ def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.A
 
 
 def _column(data: Array, words: Array, states: Array, dtype: str, quote: int) -> tuple[pa.Array | None, int]:
-    """The column that the kernel's words stand for; or None, and the first row that Arrow refuses."""
+    """Make the column that the kernel's words stand for. If Arrow refuses a value, give None and its row."""
     kind = arrow_type(dtype)
     if pa.types.is_floating(kind):
         numbers = words.astype(f"i{kind.byte_width}").view(dtype)
-        if len(hard := np.flatnonzero(states == fields.HARD_FLOAT)):
+        hard = np.flatnonzero(states == fields.HARD_FLOAT)
+        if len(hard):
             numbers[hard] = buffers.values(_strings(data, words[hard], None, quote).cast(kind))
         return buffers.to_array(numbers, kind, states), -1
     if field_rules.kind_of(dtype) > fields.TIME:

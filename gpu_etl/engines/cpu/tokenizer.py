@@ -70,6 +70,7 @@ def next_row_of_full_lines(data: Array, at: int, separator: int, quote: int, wid
 def _read(
     data: Array, span: int, rules: Array, field: int, null_edges: Array, null_bytes: Array, parse_errors: Array
 ) -> tuple[int, int]:
+    """Convert a field as `fields.read_field` does, and keep its span if it is its slot's first parse error."""
     state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
     if state == fields.MISFIT and parse_errors[rules[field, SLOT]] < 0:
         parse_errors[rules[field, SLOT]] = word
@@ -78,7 +79,10 @@ def _read(
 
 @inlined
 def _plain_field(data: Array, at: int, separator: int, rules: Array, field: int) -> tuple[int, int, int]:
-    """An empty field, a plain integer or eight hex digits: its state, its word and its end. For others that is -1."""
+    """Read an empty field, a plain integer or eight hex digits. Gives its state, its word and its end.
+
+    For any other field the end is -1, and the caller takes the general path.
+    """
     byte, word, fits = data[uint64(at)], 0, False
     if (byte == separator) | (byte == LF):
         return fields.NULL, 0, at
@@ -182,6 +186,7 @@ def parse_strings(
 
 @kernel
 def gather_spans(data: Array, spans: Array, quote: int, offsets: Array, out: Array) -> None:
+    """Copy the text of each span end to end into `out`, with quotes undoubled, and fill in their `offsets`."""
     offsets[0] = 0
     for i in range(len(spans)):
         offsets[i + 1] = fields.copy_span(data, spans[i], quote, out, offsets[i])

@@ -225,6 +225,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> DeviceColumn:
 
 
 def _upload_flat(array: pa.Array, dtype: str) -> FlatColumn:
+    """Copy an array that has no lists to the device."""
     if dtype == dtypes.NULL:
         array = array.cast(array_type(dtype))
     valid = _upload_validity(array)

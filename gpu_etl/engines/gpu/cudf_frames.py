@@ -55,6 +55,7 @@ def from_libcudf(column: plc.Column, dtype: str) -> DeviceColumn:
 
 
 def _flat_from_libcudf(column: plc.Column, dtype: str) -> FlatColumn:
+    """View a libcudf column that has no lists as ours, making NaN null."""
     if dtype in dtypes.FLOATS:
         column = plc.transform.column_nans_to_nulls(column)
     if dtype != "string":
@@ -73,6 +74,7 @@ def _bytes(span: Any) -> Array:
 
 
 def _values(column: plc.Column, dtype: str) -> Array:
+    """View the values of a libcudf column of fixed width, from its own offset."""
     if column.size() == 0:
         return nothing(dtype)
     width = cp.dtype(dtype).itemsize
@@ -90,6 +92,7 @@ def _offsets(column: plc.Column) -> Array:
 
 
 def _validity(column: plc.Column) -> Array:
+    """Give a libcudf column's validity as a byte a row, or as no bytes if it has no nulls."""
     return _values(plc.unary.is_valid(column), "uint8") if column.null_count() else nothing("uint8")
 
 
@@ -150,7 +153,10 @@ class CudfInput:
         return CudfInput({**self.series, name: numbers}, schema, self.start, self.stop)
 
     def copy_to_host(self) -> pa.Table:
-        """A column of a type that we cannot hold is left out. A workflow that uses it has already been refused."""
+        """Copy these rows to the host.
+
+        A column of a type that we cannot hold is left out. A workflow that uses it has already been refused.
+        """
         readable = [column.name for column in self.schema if dtypes.is_supported(column.dtype)]
         return pa.table({name: self.column(gpu_engine(), name).to_arrow() for name in readable})
 
@@ -174,6 +180,7 @@ def _categories(series: Any) -> Any:
 
 
 def _from_series(series: Any, dtype: str) -> DeviceColumn:
+    """View a Series as our column. A categorical one is decoded."""
     column = _resident_column(series)
     if not isinstance(series.dtype, cudf.CategoricalDtype):
         return from_libcudf(column, dtype)
@@ -195,6 +202,7 @@ def _resident_column(series: Any) -> plc.Column:
 
 
 def _has_buffers(column: plc.Column) -> bool:
+    """Tell whether a column and its children have every buffer that their rows call for."""
     has_data = column.data() is not None or column.size() == 0 or is_list(column)
     has_mask = column.null_mask() is not None or column.null_count() == 0
     return has_data and has_mask and all(map(_has_buffers, column.children()))

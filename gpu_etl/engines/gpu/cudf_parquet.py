@@ -30,6 +30,7 @@ _NOT_PLAIN = pa.float16(), pa.binary(), pa.large_binary(), pa.binary_view()
 def read_parquet(
     file: Any, path: str | None, metadata: Any, row_groups: Sequence[int], names: Sequence[str], batch_rows: int
 ) -> Iterator[Frame]:
+    """Implement `Engine.read_parquet`: cuDF reads plain numbers and strings, and the host reads the rest."""
     stored = metadata.schema.to_arrow_schema()
     plain = [name for name in names if _is_plain(stored.field(name).type)]
     other = [name for name in names if name not in plain]
@@ -54,6 +55,7 @@ def read_parquet(
 
 
 def _is_plain(kind: pa.DataType) -> bool:
+    """Tell whether cuDF reads a column of this type just as pyarrow does."""
     inner = kind
     while hasattr(inner, "value_type"):  # of a list or a dictionary
         inner = inner.value_type
@@ -61,7 +63,7 @@ def _is_plain(kind: pa.DataType) -> bool:
 
 
 def _read(source: plc.io.SourceInfo, stored: pa.Schema, names: list[str], first: int, rows: int) -> Frame:
-    """What comes back is checked, not trusted. Raises ValueError if it is not what the footer promised."""
+    """Read a range of rows with libcudf. Raises ValueError if what comes back is not what the footer promised."""
     builder = plc.io.parquet.ParquetReaderOptions.builder(source)
     options = builder.use_pandas_metadata(False).use_arrow_schema(False).ignore_missing_columns(False).build()
     options.set_column_names(names)
@@ -113,6 +115,7 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.1
 
 
 def parquet_writer(file: BinaryIO, schema: Schema) -> ParquetWriter:
+    """Choose a writer: cuDF's, unless the schema has times."""
     times = [column.name for column in schema if column.dtype not in (*_PLAIN, dtypes.HEX)]
     return _TimesWriter(file, schema, times) if times else _DeviceWriter(file, schema)
 
@@ -130,7 +133,7 @@ class _TimesWriter(host_parquet.HostWriter):
 
 
 class _Sink(io.RawIOBase):
-    """libcudf does not pass on an exception from a Python file, so a full disk is kept to be raised afterwards."""
+    """A file for libcudf to write to. libcudf drops a Python file's exceptions, so this keeps one for `check`."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.size = file, 0
@@ -156,7 +159,7 @@ class _Sink(io.RawIOBase):
 
 
 class _DeviceWriter:
-    """A write that fails to allocate has written nothing, and can be tried again."""
+    """Writes Parquet with libcudf. A write that fails to allocate has written nothing, and can be tried again."""
 
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._file, self._schema, self._sink = file, schema, _Sink(file)
@@ -178,7 +181,7 @@ class _DeviceWriter:
         self._sink.check()
 
     def _open(self, table: plc.Table) -> plc.io.parquet.ChunkedParquetWriter:
-        """Every column is nullable, or files would differ in schema by their data."""
+        """Start the file. Every column is nullable, or files would differ in schema by their data."""
         metadata = plc.io.types.TableInputMetadata(table)
         for column, described in zip(self._schema, metadata.column_metadata, strict=True):
             leaf = described.set_name(column.name).set_nullability(True)

@@ -15,6 +15,7 @@ from gpu_etl.engines.steps import Cast, Fill, Step, dtype_after, number_steps
 
 
 def apply_steps(column: DeviceColumn, dtype: str, steps: Sequence[Step]) -> tuple[DeviceColumn, list[int]]:
+    """Implement `Engine.apply_steps`. If the device cannot, the host runs the whole chain and reports any fault."""
     try:
         elements, counts = _on_device(column.flattened, dtype, steps)
     except NeedsHost:
@@ -25,6 +26,7 @@ def apply_steps(column: DeviceColumn, dtype: str, steps: Sequence[Step]) -> tupl
 
 
 def _on_device(column: FlatColumn, dtype: str, steps: Sequence[Step]) -> tuple[FlatColumn, list[int]]:
+    """Fuse each run of steps on numbers, and run any other step alone. Raises NeedsHost."""
     counts: list[int] = []
     while remaining := steps[len(counts) :]:
         if run := number_steps(dtype, remaining):

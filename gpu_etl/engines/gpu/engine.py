@@ -33,7 +33,7 @@ from gpu_etl.engines.text_layout import ParsedText, TextLayout
 
 
 class GpuEngine:
-    """It computes with our kernels and CuPy. pyarrow reads and writes its Parquet, until `use_cudf` is called."""
+    """Computes with our kernels and CuPy; `Engine` documents each method. pyarrow does Parquet until `use_cudf`."""
 
     name = GpuHandle.name
     out_of_memory: tuple[type[Exception], ...] = GpuHandle.out_of_memory
@@ -76,6 +76,7 @@ class GpuEngine:
         return column
 
     def parse_text(self, block: Any, layout: TextLayout) -> ParsedText:
+        """Parse on the device, and have the host parse the columns, or the whole block, that the device cannot."""
         try:
             found = text.parse_block(block, layout)
         except NeedsHost:

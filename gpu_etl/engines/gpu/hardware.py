@@ -16,6 +16,8 @@ UNIFIED_SHARE = 0.5  # of the host's memory, for a GPU that has none of its own
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, or one MIG instance, with its memory in bytes."""
+
     index: int  # as nvidia-smi numbers it
     uuid: str
     name: str
@@ -26,18 +28,21 @@ class Card:
 
     @property
     def device(self) -> str:
-        """What names it in CUDA_VISIBLE_DEVICES, under CUDA_DEVICE_ORDER=PCI_BUS_ID. A MIG instance has no index."""
+        """Its name in CUDA_VISIBLE_DEVICES, under CUDA_DEVICE_ORDER=PCI_BUS_ID. A MIG instance has no index."""
         return self.uuid if _is_mig(self.uuid) else str(self.index)
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.name})"
 
     def answers_to(self, device: str) -> bool:
+        """Tell whether this is the card that an index, or the start of a UUID, names."""
         return device == str(self.index) or (not device.isdigit() and self.uuid.startswith(device))
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """This machine's NVIDIA driver and cards. With no driver, `driver` is None."""
+
     driver: str | None = None
     cuda: tuple[int, int] = (0, 0)  # the newest that the driver runs
     cards: tuple[Card, ...] = ()  # the visible ones, in the order of CUDA_VISIBLE_DEVICES
@@ -55,6 +60,7 @@ def _nvml() -> Iterator[None]:
 
 
 def read_hardware() -> Hardware:
+    """Ask NVML for the driver and the visible cards. A missing or broken driver is described, and not raised."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     try:
         with _nvml():
@@ -67,7 +73,7 @@ def read_hardware() -> Hardware:
 
 
 def _cards(visible: str | None) -> Iterator[Card]:
-    """Like CUDA, it stops at the first entry that names no card."""
+    """Yield the cards that CUDA_VISIBLE_DEVICES names, or all. Like CUDA, stop at an entry that names none."""
     cards = [
         _card(pynvml.nvmlDeviceGetHandleByIndex(n)) for n in range(pynvml.nvmlDeviceGetCount()) if not _is_mig(visible)
     ]
@@ -86,6 +92,7 @@ def _is_mig(device: str | None) -> bool:
 
 
 def _card(handle: Any, parent: Any = None) -> Card:
+    """Describe the card of an NVML handle. For a MIG instance, `parent` is the handle of the whole card."""
     whole = handle if parent is None else parent
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(whole)
     names = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
@@ -102,6 +109,7 @@ class _Memory(NamedTuple):
 
 
 def _memory(handle: Any) -> _Memory:
+    """Give a card's memory; or, if it has none of its own, its share of the host's."""
     try:
         own = pynvml.nvmlDeviceGetMemoryInfo(handle)
     except pynvml.NVMLError_NotSupported:
@@ -112,6 +120,7 @@ def _memory(handle: Any) -> _Memory:
 
 
 def pick_cards(cards: Sequence[Card], devices: Sequence[str]) -> list[Card]:
+    """Give the cards that the `devices` option names, in its order and each once."""
     for device in devices:
         if not any(card.answers_to(device) for card in cards):
             raise WorkflowError(f"devices names {device}, but the visible cards are {', '.join(map(str, cards))}.")
@@ -119,7 +128,7 @@ def pick_cards(cards: Sequence[Card], devices: Sequence[str]) -> list[Card]:
 
 
 def pynvml_mem_size(kind: str = "total", index: int = 0) -> int:
-    """The "total" or "free" bytes of the card that nvidia-smi numbers `index`. It creates no CUDA context."""
+    """Give the "total" or "free" bytes of the card that nvidia-smi numbers `index`. It creates no CUDA context."""
     _check_kind(kind)
     try:
         with _nvml():
@@ -129,7 +138,7 @@ def pynvml_mem_size(kind: str = "total", index: int = 0) -> int:
 
 
 def device_mem_size(kind: str = "total", cpu: bool = False) -> int:
-    """The "total" or "free" bytes of the first visible card; or, with `cpu`, of the host. It creates no CUDA context.
+    """Give the "total" or "free" bytes of the first visible card, or with `cpu` the host's. It creates no CUDA context.
 
     >>> device_mem_size("free", cpu=True) <= device_mem_size("total", cpu=True)
     True

@@ -12,6 +12,7 @@ from gpu_etl.engines.gpu.columns import from_arrow
 def read_parquet(
     file: Any, path: str | None, metadata: Any, row_groups: Sequence[int], names: Sequence[str], batch_rows: int
 ) -> Iterator[Frame]:
+    """Read Parquet with the CPU engine, and copy each batch to the device."""
     for batch in host_engine().read_parquet(file, path, metadata, row_groups, names, batch_rows):
         yield {name: from_arrow(array) for name, array in batch.items()}
 

@@ -50,5 +50,6 @@ def group_rows(keys: FlatColumn) -> Groups:
 
 
 def _run_starts(words: Array) -> Array:
+    """Give the offset at which each run of equal words starts."""
     first = cp.full(min(1, len(words)), True, "bool")
     return cp.flatnonzero(cp.concatenate([first, words[1:] != words[:-1]]))

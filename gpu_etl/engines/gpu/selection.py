@@ -22,6 +22,7 @@ def take(column: DeviceColumn, rows: Array) -> DeviceColumn:
 
 
 def take_flat(column: FlatColumn, rows: Array) -> FlatColumn:
+    """Gather these rows of a column that has no lists."""
     valid = _take_validity(column, rows)
     if not column.is_text:
         return FlatColumn(column.dtype, column.values[rows], valid=valid)
@@ -59,6 +60,7 @@ def concat(columns: Sequence[DeviceColumn]) -> DeviceColumn:
 
 
 def concat_flat(columns: Sequence[FlatColumn]) -> FlatColumn:
+    """Join columns of one type, without lists, end to end."""
     first = columns[0]
     if len(columns) == 1:
         return first
@@ -68,6 +70,7 @@ def concat_flat(columns: Sequence[FlatColumn]) -> FlatColumn:
 
 
 def _concat_offsets(parts: Sequence[Array]) -> Array:
+    """Give the offsets of several columns' strings or lists, once they are joined end to end."""
     return _edges(cp.concatenate([offsets[1:] - offsets[:-1] for offsets in parts]))
 
 

@@ -37,12 +37,16 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Problem:
+    """Why something cannot be used, and what the user can do about it."""
+
     reason: str
     fix: str
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a machine has, and whether the GPU engine and cuDF can run on it."""
+
     hardware: Hardware
     packages: Mapping[str, str]
     problem: Problem | None = None  # why the GPU engine cannot run
@@ -52,10 +56,12 @@ class Verdict:
     traceback: str | None = None  # of a trial that failed
 
     def failed(self, reason: str, fix: str) -> "Verdict":
+        """Give this verdict with a problem that rules the engine out."""
         return replace(self, problem=Problem(reason, fix), cudf_problem=None, cards=())
 
 
 def installed_packages() -> dict[str, str]:
+    """Give the version of each relevant package that is installed, without importing any."""
     versions = {}
     for name in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):
@@ -91,6 +97,7 @@ def survey(devices: Sequence[str] = (), *, first_only: bool = False, modules: Ma
 
 
 def _missing_hardware(hardware: Hardware) -> Problem | None:
+    """Give the problem if there is no working driver, or no visible card."""
     if hardware.visible is not None and not hardware.visible.strip():
         return Problem("CUDA_VISIBLE_DEVICES is empty, which hides every GPU", "unset CUDA_VISIBLE_DEVICES")
     if hardware.error:
@@ -109,6 +116,7 @@ def _missing_hardware(hardware: Hardware) -> Problem | None:
 
 
 def _unsupported_hardware(verdict: Verdict, cards: Sequence[Card]) -> Problem | None:
+    """Give the problem if a card or the driver is too old for the installed CUDA packages."""
     hardware, cuda = verdict.hardware, _cuda_version(verdict.packages)
     support, install = SUPPORT[cuda], install_command(verdict, cards)
     for card in cards:
@@ -131,6 +139,7 @@ def _unsupported_hardware(verdict: Verdict, cards: Sequence[Card]) -> Problem | 
 
 
 def _unfit_packages(verdict: Verdict, cards: Sequence[Card], modules: Mapping[str, str]) -> Problem | None:
+    """Give the problem if a package is missing, too old, or known not to work with another."""
     packages = verdict.packages
     for module, name in modules.items():
         if not is_importable(module):
@@ -151,6 +160,7 @@ def _unfit_packages(verdict: Verdict, cards: Sequence[Card], modules: Mapping[st
 
 
 def _cudf_problem(verdict: Verdict, cards: Sequence[Card]) -> Problem | None:
+    """Give the problem if cuDF cannot be used on these cards, or is missing or too old."""
     needed = SUPPORT[_cuda_version(verdict.packages)].cudf_capability
     for card in cards:
         if card.capability < needed:
@@ -189,6 +199,7 @@ def _cuda_version(packages: Mapping[str, str]) -> int:
 
 
 def _numbers(version: str) -> Version:
+    """Give the numbers in a version string, for comparing. With none, it gives (0,)."""
     return tuple(map(int, re.findall(r"\d+", version))) or (0,)
 
 

@@ -12,13 +12,17 @@ SAMPLE_ROWS = 1 << 12
 
 
 def _counted(engine: Engine, words: Integers, valid: Integers) -> list[buffers.Array]:
+    """Count distinct words on the device, and give them and their counts on the host."""
     counter = engine.counter("int64")
     counter.add(engine.from_words(words, "int64", valid))
     return np.split(buffers.words(engine.to_arrow(engine.concat(counter.result()))), 2)  # one wait, not two
 
 
 def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:
-    """Some of the values never need wider bins than all of them do."""
+    """Make the histogram of a column of fixed width.
+
+    It starts from the bins of a sample, since some of the values never need wider bins than all of them do.
+    """
     shift, valid = host_engine().histogram(engine.to_arrow(column[:SAMPLE_ROWS]), dtype).shift, engine.validity(column)
     if not dtype.startswith("float"):
         dtype = "uint64" if dtype == "uint64" else "int64"
@@ -28,6 +32,7 @@ def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:
 
 
 def count_ranks(engine: Engine, ids: Column, unknown: int, first: int, ranks: int) -> list[int]:
+    """Count the ids from `unknown` to below `first`; then each of the `ranks` ids from there; then any higher."""
     words, where = engine.words(ids), engine.arrays.where
     places = where(words < first, 0, where(words < first + ranks, words - (first - 1), ranks + 1))
     found, counts = _counted(engine, places, engine.validity(ids) & (words >= unknown))

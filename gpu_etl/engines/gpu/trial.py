@@ -21,11 +21,12 @@ _outcome: tuple[Verdict, Any] | None = None
 
 
 def verdict_here() -> Verdict:
-    """For this process, which gets a CUDA context if the survey finds nothing wrong."""
+    """Give this process's verdict. The first call makes a CUDA context, if the survey finds nothing wrong."""
     return _tried()[0]
 
 
 def loaded_engine() -> Any:
+    """Give this process's GPU engine, and raise if it cannot run here."""
     verdict, engine = _tried()
     if verdict.problem:
         raise ClusterError(
@@ -36,6 +37,7 @@ def loaded_engine() -> Any:
 
 
 def _tried() -> tuple[Verdict, Any]:
+    """Give the verdict and the engine, or None for the engine. The trial runs only once in a process."""
     global _outcome
     with _lock:
         if _outcome is None:
@@ -45,6 +47,7 @@ def _tried() -> tuple[Verdict, Any]:
 
 
 def _try_engine(verdict: Verdict) -> tuple[Verdict, Any]:
+    """Make the engine, and have it compute something. Gives the verdict, and the engine if that worked."""
     try:
         from gpu_etl.engines.gpu.engine import GpuEngine
 
@@ -87,6 +90,7 @@ def _compute_something(engine: Any) -> None:
 
 
 def _explained(verdict: Verdict, error: str) -> Verdict:
+    """Give a failed verdict, with the likeliest cause and fix for this error text."""
     text, reinstall = error.lower().replace("_", " "), install_command(verdict, verdict.cards)
     if "out of memory" in text or "memoryerror" in text:
         return verdict.failed(f"{verdict.cards[0]} is full ({error})", "stop what nvidia-smi shows to be using it")

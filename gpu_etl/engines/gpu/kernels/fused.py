@@ -18,6 +18,7 @@ from gpu_etl.engines.steps import Cast, Step, dtype_after
 
 
 def run_steps(column: FlatColumn, steps: Sequence[Step]) -> tuple[FlatColumn, list[int]]:
+    """Run steps that go from numbers to numbers. Gives the result and each step's count; a fault raises NeedsHost."""
     program, after = chain.encode(column.dtype, steps), dtype_after(column.dtype, steps)
     counts, codes = [0] * len(steps), program.ints[:, 0].tolist()
     if not codes and after == column.dtype:
@@ -40,14 +41,14 @@ def run_steps(column: FlatColumn, steps: Sequence[Step]) -> tuple[FlatColumn, li
 
 
 def words(column: FlatColumn) -> Array:
-    """Each value as an int64: an integer widened (a uint64 as its bits), a float as the bits of its float64."""
+    """Give each value as an int64: an integer widened (a uint64 as its bits), a float as its float64's bits."""
     if column.dtype == "float32":
         column = run_steps(column.without_validity(), [Cast("float64")])[0]
     return column.values.view("int64") if column.values.dtype.itemsize == 8 else column.values.astype("int64")
 
 
 def as_keys(column: FlatColumn) -> FlatColumn:
-    """With bits that are equal exactly when the values are, which takes care for -0.0."""
+    """Give the column with bits that are equal exactly when the values are, by making -0.0 into 0.0."""
     if column.dtype not in FLOATS:
         return column
     bits = column.values
@@ -56,12 +57,16 @@ def as_keys(column: FlatColumn) -> FlatColumn:
 
 
 def _by_width(bits: Array) -> tuple[Array, Array]:
-    """Columns travel as integers of their width, so that one compiled kernel serves every type."""
+    """Give an array as a kernel's pair of int32 and int64 arguments, of which the other is empty.
+
+    Columns travel as integers of their width, so that one compiled kernel serves every type.
+    """
     return (bits, nothing("int64")) if bits.dtype.itemsize == 4 else (nothing("int32"), bits)
 
 
 @scalar
 def _load(narrow: Array, wide: Array, layout: int, row: int) -> tuple[int, float]:
+    """Read one value into both registers, as an integer and as a float. Its layout says which of them is right."""
     if layout == chain.INT32 or layout == chain.FLOAT32:
         return int64(narrow[row]), float64(np.int32(narrow[row]).view(np.float32))
     return wide[row], np.int64(wide[row]).view(np.float64)
@@ -69,6 +74,7 @@ def _load(narrow: Array, wide: Array, layout: int, row: int) -> tuple[int, float
 
 @scalar
 def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: float) -> None:
+    """Write one value, from the register and to the array that its layout calls for."""
     if layout == chain.INT32:
         narrow[row] = int32(whole)
     elif layout == chain.INT64:
@@ -81,7 +87,7 @@ def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: 
 
 @scalar
 def _instruction(codes: Array, k: int, whole: int, real: float, present: bool) -> tuple[int, float, bool, bool]:
-    """The registers after instruction `k`, and whether it counted or refused the value."""
+    """Run instruction `k` on one value. Gives both registers, its validity, and whether it was counted or refused."""
     code, a, b, flip = codes[k, 0], codes[k, 1], codes[k, 2], codes[k, 3]
     x, y = np.int64(codes[k, 4]).view(np.float64), np.int64(codes[k, 5]).view(np.float64)
     if not present:
@@ -123,6 +129,11 @@ def _run(
     valid_out: Array,
     tallies: Array,
 ) -> None:
+    """Run a chain over every row, and count in `tallies` the values that each instruction counts or refuses.
+
+    A row of `codes` is an instruction's four integers and then the bits of its two floats. `valid` and `valid_out` are
+    empty where there can be no nulls.
+    """
     for row in range(cuda.grid(1), rows, cuda.gridsize(1)):
         whole, real = _load(narrow, wide, source, row)
         present = len(valid) == 0 or valid[row] != 0

@@ -10,7 +10,10 @@ from gpu_etl.engines.gpu.kernels.strings import first_at_least, same_text
 
 
 class SortedTable:
-    """A number is its own word. A string's word is a hash, so the table keeps the bytes to confirm a match."""
+    """A look-up table on the device, sorted by each value's word.
+
+    A number is its own word. A string's word is a hash, so the table keeps the bytes to confirm a match.
+    """
 
     def __init__(self, values: FlatColumn, ids: FlatColumn) -> None:
         words = hashes.words(fused.as_keys(values))
@@ -21,6 +24,7 @@ class SortedTable:
             self._text = order, values.offsets, values.values
 
     def probe(self, column: FlatColumn, rule: IdRule) -> FlatColumn:
+        """Give each value's id. Nulls and unknown values get theirs from the rule."""
         keys, out = fused.as_keys(column), cp.empty(len(column), "int64")
         rows = *hashes.murmur_arguments(keys, hashes.words(keys)), keys.valid
         _probe(*self._sorted, *self._text, *rows, rule.null, rule.unknown, rule.buckets, out)
@@ -44,6 +48,11 @@ def _probe(
     buckets: int,
     out: Array,
 ) -> None:
+    """Fill `out` with each row's id, by a binary search of the rising `keys` for its word.
+
+    For strings, `key_rows` gives each key's row in `key_offsets` and `key_data`, and the rows' own text is in `offsets`
+    and `data`. For numbers, `offsets` is empty. `valid` is empty if there are no nulls.
+    """
     for row in range(cuda.grid(1), len(out), cuda.gridsize(1)):
         if len(valid) and not valid[row]:
             out[row] = null

@@ -54,6 +54,7 @@ def first_at_least(rising: Array, wanted: int) -> int:
 
 @scalar
 def same_text(offsets: Array, data: Array, row: int, other_offsets: Array, other_data: Array, other_row: int) -> bool:
+    """Tell whether a string of one column equals a string of another."""
     start, other_start = offsets[row], other_offsets[other_row]
     length = offsets[row + 1] - start
     if length != other_offsets[other_row + 1] - other_start:
@@ -63,6 +64,7 @@ def same_text(offsets: Array, data: Array, row: int, other_offsets: Array, other
 
 @scalar
 def _common_prefix(data: Array, start: int, other_data: Array, other_start: int, most: int) -> int:
+    """Count the bytes, up to `most`, that are the same from these two offsets on."""
     length = 0
     while length < most and data[start + length] == other_data[other_start + length]:
         length += 1
@@ -129,6 +131,7 @@ def _merge_runs(offsets: Array, data: Array, direction: int, run_length: int, ro
 
 @Kernel
 def _gather_bytes(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    """Copy string i from `data[starts[i]]` to between its `offsets` in `out`. Each thread fills a tile of `out`."""
     for tile in range(cuda.grid(1), (len(out) + TILE - 1) // TILE, cuda.gridsize(1)):
         row_end, shift = 0, 0
         for index in range(tile * TILE, min((tile + 1) * TILE, len(out))):

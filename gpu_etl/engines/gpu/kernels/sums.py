@@ -17,6 +17,7 @@ SIGNED, UNSIGNED, FLOAT = range(3)
 
 
 def exact_sums(column: FlatColumn) -> tuple[Fraction, Fraction]:
+    """Give the sum and the sum of squares of a column's finite values, with no rounding."""
     kind = FLOAT if column.dtype in FLOATS else UNSIGNED if column.dtype == "uint64" else SIGNED
     values, total, squares = words(column), Fraction(0), Fraction(0)
     for start in range(0, len(column), MOST_ROWS):
@@ -29,7 +30,7 @@ def exact_sums(column: FlatColumn) -> tuple[Fraction, Fraction]:
 
 @scalar
 def _digits(word: int, kind: int) -> tuple[int, tuple[int, ...]]:
-    """A value's row in the table of limbs, and what it adds there."""
+    """Give a value's row in the table of limbs, and the six digits that it adds there."""
     if kind == FLOAT:
         mantissa, exponent = split_float(word)
         return exponent, sum_limbs(uint64(mantissa), word < 0)
@@ -38,7 +39,10 @@ def _digits(word: int, kind: int) -> tuple[int, tuple[int, ...]]:
 
 @Kernel
 def _add_up(values: Array, valid: Array, start: int, stop: int, kind: int, limbs: Array) -> None:
-    """A thread keeps its own sums for as long as the exponent stays, which for integers is to the end."""
+    """Add the words from `start` to `stop` to `limbs`, which has six columns and a row for each exponent.
+
+    A thread keeps its own sums for as long as the exponent stays, which for integers is to the end.
+    """
     held, sums, stride = 0, (0, 0, 0, 0, 0, 0), cuda.gridsize(1)
     for row in range(start + cuda.grid(1), stop, stride):
         if len(valid) == 0 or valid[row]:

@@ -24,6 +24,8 @@ HAS_NULLS, FOR_HOST = range(2)
 
 
 class DeviceText(NamedTuple):
+    """What the device has parsed of a block of text."""
+
     columns: dict[str, FlatColumn]  # lacks those left to the host: times, hard floats, and any with a parse error
     rows: int
     short_rows: int
@@ -31,7 +33,7 @@ class DeviceText(NamedTuple):
 
 
 def parse_block(block: Any, layout: TextLayout) -> DeviceText:
-    """Raises NeedsHost for a malformed row, or a newline in quotes."""
+    """Parse a host buffer of whole rows. Raises NeedsHost for a malformed row, or a newline in quotes."""
     data, dialect = upload(np.frombuffer(block, np.uint8)), layout.dialect
     starts = _row_starts(data, dialect.filler)
     rows, slots = len(starts), len(layout.columns) + 1
@@ -56,7 +58,7 @@ def parse_block(block: Any, layout: TextLayout) -> DeviceText:
 
 
 def convert_strings(column: FlatColumn, dtype: str) -> FlatColumn:
-    """A string column read as a text file's would be."""
+    """Convert strings as a text file's fields would be. Raises NeedsHost for times, or a value that it cannot read."""
     if field_rules.kind_of(dtype) == fields.TIME or len(column.values) >= 2**31:  # a span has 31 bits
         raise NeedsHost
     words, states = cp.empty(len(column), "int64"), cp.empty(len(column), "uint8")
@@ -68,12 +70,13 @@ def convert_strings(column: FlatColumn, dtype: str) -> FlatColumn:
 
 
 def _running_totals(sizes: Array) -> tuple[Array, int]:
-    """From sizes that follow a 0: where each part starts and the last ends, and their total."""
+    """Add up sizes that follow a 0. Gives where each part starts and the last ends, and their total."""
     edges = cp.cumsum(sizes)
     return edges, int(edges[-1])
 
 
 def _row_starts(data: Array, filler: int) -> Array:
+    """Find the offset of each line that is not blank, in one pass that counts them and one that writes them."""
     counts = cp.zeros(-(-len(data) // CHUNK) + 1, "int64")
     _find_rows(data, filler, counts, nothing("int64"))
     edges, rows = _running_totals(counts)
@@ -83,6 +86,7 @@ def _row_starts(data: Array, filler: int) -> Array:
 
 
 def _gather(data: Array, spans: Array, valid: Array, quote: int) -> FlatColumn:
+    """Copy spans of the text into a string column, in one pass that measures them and one that copies them."""
     lengths = cp.zeros(len(spans) + 1, "int64")
     _copy_spans(data, spans, quote, lengths, nothing("uint8"))
     offsets, size = _running_totals(lengths)
@@ -106,7 +110,10 @@ def _parse_line(
     valid: Array,
     marks: Array,
 ) -> bool:
-    """Returns whether the row is short."""
+    """Parse one line into `words[slot, row]` and `valid[slot, row]`, and return whether it has too few fields.
+
+    Nulls, and whatever the host has to look at, are flagged in `marks`.
+    """
     at, ended, short = start, False, False
     for field in range(len(rules)):
         state, word, slot = fields.NULL, 0, rules[field, fields.SLOT]
@@ -129,7 +136,10 @@ def _parse_line(
 
 @Kernel
 def _find_rows(data: Array, filler: int, edges: Array, starts: Array) -> None:
-    """With no `starts`, put each chunk's count of rows into `edges`, one place on."""
+    """Write each row's offset to `starts`, from `edges[chunk]` on for each chunk of text.
+
+    If `starts` is empty, only count each chunk's rows, into `edges[chunk + 1]`.
+    """
     for chunk in range(cuda.grid(1), len(edges) - 1, cuda.gridsize(1)):
         count = 0
         for at in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(data))):
@@ -155,6 +165,7 @@ def _parse_lines(
     marks: Array,
     short: Array,
 ) -> None:
+    """Parse the line at each of `starts`. `short` gets the number of short rows, and the offset of the first."""
     for row in range(cuda.grid(1), len(starts), cuda.gridsize(1)):
         start, end = starts[row], starts[row + 1] if row + 1 < len(starts) else len(data)
         if _parse_line(data, start, end, row, separator, quote, rules, null_edges, null_bytes, words, valid, marks):
@@ -173,6 +184,7 @@ def _parse_strings(
     words: Array,
     states: Array,
 ) -> None:
+    """Convert each string by the first rule, into its word and its state. `valid` is empty if there are no nulls."""
     for row in range(cuda.grid(1), len(words), cuda.gridsize(1)):
         span = offsets[row] << 32 | (offsets[row + 1] - offsets[row]) << 1 if len(valid) == 0 or valid[row] else 0
         states[row], words[row] = fields.read_field(data, span, rules, 0, null_edges, null_bytes)
@@ -180,7 +192,7 @@ def _parse_strings(
 
 @Kernel
 def _copy_spans(data: Array, spans: Array, quote: int, offsets: Array, out: Array) -> None:
-    """With no `out`, put each string's length into `offsets`, one place on."""
+    """Copy each span's text to its offset in `out`. If `out` is empty, only measure it, into `offsets[row + 1]`."""
     for row in range(cuda.grid(1), len(spans), cuda.gridsize(1)):
         if len(out):
             fields.copy_span(data, spans[row], quote, out, offsets[row])
