@@ -250,15 +250,15 @@ def start(options: ClusterOptions, work_dir: Location | None) -> Cluster:
             work_dir = work_dir or outer._work_dir
             choice = outer._choice if options.engine in (None, outer._wanted) else None
             options = replace(outer._options, engine=options.engine or outer._wanted, scheduler=None, processes=False)
-    return _opened(Cluster(options, work_dir, client, choice))
+    return _register(Cluster(options, work_dir, client, choice))
 
 
 def adopt(client: Any) -> Cluster:
     """Open a cluster on a client that need not be Dask's current one. Closing the result leaves the client open."""
-    return _opened(Cluster(ClusterOptions(), client=client))
+    return _register(Cluster(ClusterOptions(), client=client))
 
 
-def _opened(new: Cluster) -> Cluster:
+def _register(new: Cluster) -> Cluster:
     """Register a cluster as in use, until it is closed."""
     _open.append(new)
     return new

@@ -56,7 +56,7 @@ def serve(node: Node, ready: Callable[[dict[str, Any]], None]) -> None:
             f"The cluster listens on {host or 'the network'} without TLS, so anyone who can reach it can run code "
             "here. Give --tls-ca-file, --tls-cert and --tls-key, or let only trusted machines reach it."
         )
-    cards = _cards(node.options) if node.has_workers else ()
+    cards = _choose_cards(node.options) if node.has_workers else ()
     if address:
         preflight.reach(address, security, node.options.timeout or JOIN_SECONDS, "worker")
     asyncio.run(_serve(node, address, host, security, cards, ready))
@@ -68,7 +68,7 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def _cards(options: ClusterOptions) -> Sequence[Card]:
+def _choose_cards(options: ClusterOptions) -> Sequence[Card]:
     """Choose the cards to start workers on. None means CPU workers."""
     wanted = wanted_engine(options.engine)
     if wanted == "cpu":
@@ -123,7 +123,7 @@ async def _serve(
                     raise ClusterError(f"The scheduler cannot listen on {host}:{node.port} ({cause}).") from None
                 address = scheduler.address
                 http = f"{LOOPBACK}:0"  # the scheduler has taken the given one
-            nannies = _nannies(node, address, host, security, cards, http) if node.has_workers else []
+            nannies = _make_nannies(node, address, host, security, cards, http) if node.has_workers else []
             stack.push_async_callback(lambda: asyncio.gather(*(nanny.close() for nanny in nannies)))
             try:
                 await asyncio.gather(*nannies)
@@ -139,7 +139,9 @@ async def _serve(
             raise ClusterError(f"The scheduler at {address} has gone, or has sent these workers away.")
 
 
-def _nannies(node: Node, address: str, host: str | None, security: Any, cards: Sequence[Card], http: str) -> list[Any]:
+def _make_nannies(
+    node: Node, address: str, host: str | None, security: Any, cards: Sequence[Card], http: str
+) -> list[Any]:
     """Make the nannies of this machine's workers: one for each card, or else those for the CPU.
 
     A CPU worker's threads share its look-up tables, so by default there is one, with a thread for each core.

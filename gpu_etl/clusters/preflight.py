@@ -41,7 +41,7 @@ def reach(address: str, security: Any, seconds: float, role: str = "client") -> 
             return await asyncio.wait_for(scheduler.identity(), seconds + 1)
 
     try:
-        kind = _apart(identify)["type"]
+        kind = _run_on_thread(identify)["type"]
     except (OSError, ValueError, TypeError) as error:
         cause = str(error.__cause__ or error).rpartition(">: ")[2] or f"no reply in {seconds:g} s"
         hint = "the certificates" if security else "whether it needs TLS"
@@ -52,7 +52,7 @@ def reach(address: str, security: Any, seconds: float, role: str = "client") -> 
         raise ClusterError(f"{address} is a Dask {kind.lower()}. Give the scheduler's address.")
 
 
-def _apart(question: Callable[[], Any]) -> Any:
+def _run_on_thread(question: Callable[[], Any]) -> Any:
     """Run a coroutine on a thread of its own, and wait for its result.
 
     In a notebook this thread has an event loop already, and it has to heed a cancel.
@@ -147,7 +147,7 @@ def _check_versions(client: Any) -> None:
 def check_inputs(client: Any, files: Sequence[InputFile]) -> None:
     """Raise unless every worker sees a sample of the input files just as this machine does."""
     sample = [*files[:: max(1, len(files) // SAMPLED_FILES)], *files[-1:]]
-    for worker, problem in _problems(client, _differing, sample).items():
+    for worker, problem in _collect_problems(client, _find_changed_file, sample).items():
         raise ClusterError(
             f"The worker at {worker} cannot see the input: {problem}\n"
             "Workers read for themselves, so the files need the same path or URL on every machine."
@@ -170,23 +170,23 @@ def unshared(client: Any, folder: Location) -> dict[str, str]:
     probe = folder / f"probe-{uuid.uuid4().hex}"
     probe.write(b"?", durable=False)
     try:
-        return _problems(client, _cannot_share, probe)
+        return _collect_problems(client, _cannot_share, probe)
     finally:
         probe.remove()
 
 
 def all_see(client: Any, file: Location) -> bool:
     """Tell whether every worker finds this file."""
-    return not _problems(client, _cannot_see, file)
+    return not _collect_problems(client, _cannot_see, file)
 
 
-def _problems(client: Any, check: Callable[[Any], str | None], argument: Any) -> dict[str, str]:
+def _collect_problems(client: Any, check: Callable[[Any], str | None], argument: Any) -> dict[str, str]:
     """Run a check on every worker, and give the problems that it finds, by address."""
-    answers = ask(client, _beside_the_loop, check, argument, seconds=STORAGE_SECONDS)
+    answers = ask(client, _check_off_the_loop, check, argument, seconds=STORAGE_SECONDS)
     return {worker: str(answer) for worker, answer in sorted(answers.items()) if answer}
 
 
-async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) -> str | None:
+async def _check_off_the_loop(check: Callable[[Any], str | None], argument: Any) -> str | None:
     """Run a check on a thread, so that slow storage does not block the worker. A storage error is its answer."""
     try:
         with storage_errors():
@@ -195,7 +195,7 @@ async def _beside_the_loop(check: Callable[[Any], str | None], argument: Any) ->
         return str(error)
 
 
-def _differing(files: Sequence[InputFile]) -> str | None:
+def _find_changed_file(files: Sequence[InputFile]) -> str | None:
     """Describe the first of these files that is not here as it was listed, if any is not."""
     for file in files:
         if difference := file.difference():

@@ -68,11 +68,11 @@ def layout(dtype: str) -> int:
 
 def encode(dtype: str, steps: Sequence[Step]) -> Chain:
     """Encode the steps of a column that starts as `dtype`."""
-    return _encoded(dtype, tuple(steps), tuple(map(id, steps)))
+    return _encode_cached(dtype, tuple(steps), tuple(map(id, steps)))
 
 
 @lru_cache(maxsize=1 << 13)
-def _encoded(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -> Chain:
+def _encode_cached(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -> Chain:
     """Encode steps, with a cache.
 
     `identities` is only part of its key. Equal steps may differ, as 0.0 and -0.0 do, so only the very same objects
@@ -97,13 +97,13 @@ def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
     is_float = dtype in FLOATS
     match step:
         case Fill(value) if is_float:
-            yield Instruction(FILL_FLOAT, x=_rounded(float(value), dtype))
+            yield Instruction(FILL_FLOAT, x=_round_constant(float(value), dtype))
         case Fill(value):
             yield Instruction(FILL_INT, int(value))
         case Clamp(low, high) if is_float:
             x = -math.inf if low is None else low
             y = math.inf if high is None else high
-            yield Instruction(CLAMP_FLOAT, x=_rounded(x, dtype), y=_rounded(y, dtype))
+            yield Instruction(CLAMP_FLOAT, x=_round_constant(x, dtype), y=_round_constant(y, dtype))
         case Clamp(low, high):
             least, most = integer_range(dtype)
             yield Instruction(CLAMP_INT, least if low is None else int(low), most if high is None else int(high))
@@ -150,7 +150,7 @@ def _bits(value: int) -> int:
     return value - 2**64 if value >= 2**63 else value
 
 
-def _rounded(value: float, dtype: str) -> float:
+def _round_constant(value: float, dtype: str) -> float:
     """Round a constant to the float type of its column."""
     with np.errstate(over="ignore"):
         return float(np.float32(value)) if dtype == "float32" else float(value)

@@ -40,7 +40,7 @@ def to_clock(times: pa.Array, zone: str | None) -> pa.Array:
         return (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=UTC).astimezone(zone_named(str(zone))).utcoffset()
 
     plain = times.view(pa.timestamp(times.type.unit))
-    return plain if zone in (None, "UTC") else _shifted(plain, offset_at, 1)
+    return plain if zone in (None, "UTC") else _shift(plain, offset_at, 1)
 
 
 def from_clock(readings: pa.Array, zone: str | None) -> pa.Array:
@@ -49,11 +49,11 @@ def from_clock(readings: pa.Array, zone: str | None) -> pa.Array:
     def offset_at(seconds: int) -> timedelta | None:
         return zone_named(str(zone)).utcoffset(_EPOCH + timedelta(seconds=seconds))
 
-    moments = readings if zone in (None, "UTC") else _shifted(readings, offset_at, -1)
+    moments = readings if zone in (None, "UTC") else _shift(readings, offset_at, -1)
     return moments.view(pa.timestamp(readings.type.unit, zone))
 
 
-def _shifted(times: pa.Array, offset_at: Callable[[int], timedelta | None], sign: int) -> pa.Array:
+def _shift(times: pa.Array, offset_at: Callable[[int], timedelta | None], sign: int) -> pa.Array:
     """Move each time by its offset. That is looked up once a day, but for days on which it changes."""
 
     def offsets_at(seconds: np.ndarray) -> np.ndarray:
@@ -110,7 +110,7 @@ def _from_seconds(texts: pa.Array, dtype: str) -> ParsedTimes:
     return ParsedTimes(texts.cast(pa.int64()).view(pa.timestamp("s")).cast(arrow_type(dtype)))
 
 
-def _spelt(values: pa.Array) -> pa.Array:
+def _to_text(values: pa.Array) -> pa.Array:
     """Give values as text. pandas holds whole numbers as floats if any is missing, and those get no point."""
     if not pa.types.is_floating(values.type):
         return values.cast(pa.string())
@@ -123,7 +123,7 @@ def from_pattern(values: pa.Array, pattern: str, dtype: str) -> ParsedTimes:
     """Read text or whole numbers by a pattern of `strptime`; or give None, and the first row that does not fit."""
     import pandas as pd
 
-    texts = pc.utf8_trim_whitespace(_spelt(values))
+    texts = pc.utf8_trim_whitespace(_to_text(values))
     texts = pc.if_else(pc.is_in(texts, pa.array(["", *NUMBER_NULLS])), None, texts)
     if pattern == EPOCH_SECONDS:
         return _from_seconds(texts, dtype)

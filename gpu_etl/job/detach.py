@@ -31,7 +31,7 @@ _WINDOWS_DETACHED = 0x208  # DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Submission:
     """Everything that a driver needs to run the job. It is pickled and sent there."""
 
     file: WorkflowFile = field(repr=False)  # Dask logs a task's arguments, and this may hold credentials
@@ -59,7 +59,7 @@ def detach(job: Job, overwrite: bool) -> dict[str, Any]:
     job.check_output(overwrite)
     lease.refuse_if_running(job.file.out, reporter().note)
     options = replace(job.file.cluster, engine=wanted_engine(job.file.cluster.engine))
-    order = _Order(replace(job.file, cluster=options), job.id, overwrite, uuid.uuid4().hex)
+    order = _Submission(replace(job.file, cluster=options), job.id, overwrite, uuid.uuid4().hex)
     if options.scheduler or (not options.local_settings and clusters.current_client()):
         with clusters.start(options, None) as cluster:
             job.check_cluster(cluster)
@@ -70,7 +70,7 @@ def detach(job: Job, overwrite: bool) -> dict[str, Any]:
     return {"status": "detached", "output": str(job.file.out), "cluster": where}
 
 
-def _start_on_cluster(order: _Order, client: Any) -> None:
+def _start_on_cluster(order: _Submission, client: Any) -> None:
     """Submit the driver as a task that goes on after this client has left, and wait until it has begun."""
     from distributed import fire_and_forget
 
@@ -85,7 +85,7 @@ def _start_on_cluster(order: _Order, client: Any) -> None:
     fire_and_forget(future)
 
 
-def _drive(order: _Order) -> GpuEtlError | None:
+def _drive(order: _Submission) -> GpuEtlError | None:
     """Run the job from inside a task. If its worker is lost, Dask runs it again on another, and there it resumes."""
     from distributed import Client, get_worker, secede
 
@@ -102,7 +102,7 @@ def _drive(order: _Order) -> GpuEtlError | None:
         clusters.disconnect(client)
 
 
-def _start_here(order: _Order) -> int:
+def _start_here(order: _Submission) -> int:
     """Start the driver as a process in a session of its own, wait until it has begun, and return its id."""
     command = [sys.executable, "-c", f"from {__name__} import _main; _main()"]
     apart: dict[str, Any] = {"creationflags": _WINDOWS_DETACHED} if os.name == "nt" else {"start_new_session": True}
@@ -127,7 +127,7 @@ def _main() -> None:
     pickle.dump(order.carry_out(lambda: clusters.start(order.file.cluster, None)), sys.stdout.buffer)
 
 
-def _wait_until_begun(order: _Order, has_ended: Callable[[], bool], outcome: Callable[[], Any]) -> None:
+def _wait_until_begun(order: _Submission, has_ended: Callable[[], bool], outcome: Callable[[], Any]) -> None:
     """Poll the lease until the run is past its checks. If the driver ends first, raise the error that it gives."""
     patience = time.monotonic() + PATIENCE_SECONDS
     while not has_ended():

@@ -25,7 +25,7 @@ def status(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
     out = Location.of(output, storage_options)
     with storage_errors():
         seen = lease.probe_latest(out, trusting=True)
-        state = seen.state if seen else _finished(out)
+        state = seen.state if seen else _read_committed_state(out)
     times = {key: state.get(key) and _timestamp(state[key]) for key in ("started", "updated")}
     return {
         "output": str(out),
@@ -50,7 +50,7 @@ def cancel(output: str | os.PathLike[str], *, storage_options: Mapping[str, Any]
     return found
 
 
-def _finished(out: Location) -> dict[str, Any]:
+def _read_committed_state(out: Location) -> dict[str, Any]:
     """Work out the state of a job that has left no lease, from what it has committed."""
     workflow = read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}
     manifests = [read_marker(folder_of(out, name) / MANIFEST) or {} for name in workflow.get("outputs", ())]

@@ -46,7 +46,7 @@ class Inputs:
 
 def open_inputs(file: WorkflowFile) -> Inputs:
     """Open every input, and refuse all that can be found wrong with the workflow before reading their rows."""
-    opened = {name: _open(file, name) for name in file.inputs}
+    opened = {name: _open_input(file, name) for name in file.inputs}
     views = opened
     if file.split:
         with file.document.at("split"):
@@ -100,7 +100,7 @@ def _overrides(file: WorkflowFile, output: str) -> Overrides:
     return Overrides(given.out_of_fold, None if file.checks.min_match_rate is None else 0)
 
 
-def _open(file: WorkflowFile, name: str) -> View:
+def _open_input(file: WorkflowFile, name: str) -> View:
     """Open one input. An error in its options points at their line in the workflow file."""
     given = file.inputs[name]
     document = file.document
@@ -126,7 +126,7 @@ def _open(file: WorkflowFile, name: str) -> View:
     return View(expecting_types(source, file.fitted) if file.fitted else source, name)
 
 
-def _ends(file: InputFile) -> str:
+def _hash_ends(file: InputFile) -> str:
     """Hash both ends of a local file, since a changed copy may keep its size and time.
 
     The end of Parquet or gzip depends on all that is in it.
@@ -143,7 +143,7 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
     described = {
         "inputs": {
             name: {
-                "files": [(f.location.path, f.size, f.version, _ends(f)) for f in view.source.files],
+                "files": [(f.location.path, f.size, f.version, _hash_ends(f)) for f in view.source.files],
                 "read": view.source.options.identity(),
             }
             for name, view in inputs.opened.items()

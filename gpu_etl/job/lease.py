@@ -153,7 +153,7 @@ class Lease:
             self._number = seen.number + 1 if seen else 0
             with suppress(FileNotFoundError):  # a run that has just finished may take the folder with it
                 self._folder.make_folder()
-                if self._file.create(self._encoded()):
+                if self._file.create(self._encode_state()):
                     newest = latest(self._out)
                     if newest and newest.number == self._number:
                         break
@@ -186,7 +186,7 @@ class Lease:
                 self.publish()
             except OSError:
                 with self._file.open("r+b" if self._file.is_local else "wb") as file:
-                    file.write(self._encoded())
+                    file.write(self._encode_state())
 
     def check(self) -> None:
         """Raise if the folder is no longer this run's, or the run has been cancelled."""
@@ -215,7 +215,7 @@ class Lease:
         with self._lock:
             checked = time.time()
             self._check_owner()
-            self._file.write(self._encoded(), durable=False)
+            self._file.write(self._encode_state(), durable=False)
             self._renewed = checked
 
     def _beat(self) -> None:
@@ -229,7 +229,7 @@ class Lease:
                     self.on_interrupt(error)
                 self.publish()
 
-    def _encoded(self) -> bytes:
+    def _encode_state(self) -> bytes:
         return json.dumps(self.state | {"updated": time.time()}).encode().ljust(_ROOM)
 
     def _remove_files(self, keep: tuple[str, ...] = ()) -> None:

@@ -48,7 +48,7 @@ def submit(
         shape = replace(config.cluster, **{name: value for name, value in flags.items() if value is not None})
         job = Job(replace(config, cluster=shape))
         if dry_run:
-            summary = _planned(job, overwrite)
+            summary = _summarize_plan(job, overwrite)
         elif detach:
             summary = detaching.detach(job, overwrite)
         else:
@@ -56,7 +56,7 @@ def submit(
     return {**summary, "warnings": warnings, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _planned(job: Job, overwrite: bool) -> dict[str, Any]:
+def _summarize_plan(job: Job, overwrite: bool) -> dict[str, Any]:
     """Give the summary of a dry run, with a warning if the real job would be refused."""
     try:
         job.check_output(overwrite)

@@ -32,7 +32,7 @@ class _Reader(NamedTuple):
 
 
 @contextmanager
-def _opened(file: InputFile, kind: str) -> Iterator[_Reader]:
+def _open_reader(file: InputFile, kind: str) -> Iterator[_Reader]:
     """Open an ORC or Arrow file, and report any failure to read it as a DataError."""
     with pa.memory_map(file.location.path) if file.location.is_local else file.location.open() as stream:
         try:
@@ -64,7 +64,7 @@ class ArrowSource(Source):
         self._units: list[int] = []  # how many each file has
         schemas = []
         for file in files:
-            with _opened(file, kind) as reader:
+            with _open_reader(file, kind) as reader:
                 self._units.append(reader.units)
                 schemas.append((file, stored_schema(file, reader.schema), reader.units > 0))
         columns, self._problems = unified(schemas, options)
@@ -83,13 +83,13 @@ class ArrowSource(Source):
                 run = range(first, min(units, first + step))
                 size = unit_bytes * len(run)
                 partitions.append(
-                    _Units(file, self.format, run, part_size, file_index=file.index, estimated_bytes=size)
+                    _UnitRun(file, self.format, run, part_size, file_index=file.index, estimated_bytes=size)
                 )
         return partitions
 
 
 @dataclass
-class _Units(FilePartition):
+class _UnitRun(FilePartition):
     """A partition that is a run of one file's stripes or record batches."""
 
     file: InputFile
@@ -102,19 +102,19 @@ class _Units(FilePartition):
         return self.file
 
     def has(self, name: str) -> bool:
-        with _opened(self.file, self.kind) as reader:
+        with _open_reader(self.file, self.kind) as reader:
             return name in reader.schema.names
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         self.file.check_unchanged()
         if engine.name != "cpu":
             note(f"The host reads {self.kind} files.")
-        with _opened(self.file, self.kind) as reader:
+        with _open_reader(self.file, self.kind) as reader:
             stored = stored_schema(self.file, reader.schema)
             refuse_unreadable(self.file, stored, columns)
             names = list(columns) or reader.schema.names[:1]  # counting rows takes at least one column
             start = 0
-            for table in self._tables(reader, self.units, names):
+            for table in self._read_tables(reader, self.units, names):
                 frame = {
                     name: self.convert(engine, engine.from_arrow(table[name]), name, stored[name].dtype, kind, start)
                     for name, kind in columns.items()
@@ -122,7 +122,7 @@ class _Units(FilePartition):
                 yield Batch(frame, len(table))
                 start += len(table)
 
-    def _tables(self, reader: _Reader, units: range, names: list[str]) -> Iterator[pa.Table]:
+    def _read_tables(self, reader: _Reader, units: range, names: list[str]) -> Iterator[pa.Table]:
         """Read these units as tables of about `batch_bytes`, joining small record batches and cutting large ones."""
         waiting: list[pa.RecordBatch] = []
         size = 0
@@ -140,6 +140,6 @@ class _Units(FilePartition):
             yield pa.Table.from_batches(waiting)
 
     def place(self, row: int) -> str:
-        with _opened(self.file, self.kind) as reader:
-            before = sum(map(len, self._tables(reader, range(self.units.start), reader.schema.names[:1])))
+        with _open_reader(self.file, self.kind) as reader:
+            before = sum(map(len, self._read_tables(reader, range(self.units.start), reader.schema.names[:1])))
         return f"{self.file.name}, row {before + row + 1:,}"

@@ -29,10 +29,10 @@ class Decodable(Protocol):
     def input(self) -> InputFile: ...
 
     @property
-    def piece(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         """The cache key: equal for partitions that give the same single batch, and None if there may be several."""
 
-    def costly(self, frame: Frame) -> Iterable[str]:
+    def columns_to_cache(self, frame: Frame) -> Iterable[str]:
         """Name the columns that would take longer to decode again than to write and read back."""
 
     def own_batches(
@@ -56,7 +56,7 @@ class Decoded:
 
     def __init__(self, scratch: Scratch, budget: int) -> None:
         self._scratch = scratch
-        self._kept: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, _Entry] = {}
         self._lock = threading.Lock()
         self._room = min(budget, shutil.disk_usage(scratch.made().path).free // DISK_SHARE)
         self._is_closed = False
@@ -69,16 +69,16 @@ class Decoded:
         self, partition: Decodable, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics
     ) -> Iterator[Batch]:
         """Read a partition, taking the columns that are cached from the cache, and decoding the others."""
-        cache_key = partition.piece if columns else None
+        cache_key = partition.cache_key if columns else None
         if cache_key is None:
             yield from partition.own_batches(engine, columns, diagnostics)
             return
 
-        entry = self._kept.get(cache_key)
+        entry = self._entries.get(cache_key)
         cached = _read(entry, columns) if entry else {}
         if entry:
             is_used_up = self._is_closed and len(cached) == len(entry.types)
-            if is_used_up and self._kept.pop(cache_key, None) is not None:
+            if is_used_up and self._entries.pop(cache_key, None) is not None:
                 with suppress(OSError):
                     entry.file.remove()
             if len(cached) == len(columns):
@@ -92,12 +92,14 @@ class Decoded:
         for frame, rows in partition.own_batches(engine, missing, found):
             diagnostics.update(found)
             if self._room > 0 and rows and not cached:
-                self._keep(cache_key, {name: frame[name] for name in partition.costly(frame)}, columns, found)
+                self._store(
+                    cache_key, {name: frame[name] for name in partition.columns_to_cache(frame)}, columns, found
+                )
             yield Batch(frame | cached, rows)
 
-    def _keep(self, key: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
+    def _store(self, key: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
         """Write a partition's columns to the cache, if there is room."""
-        batch = pa.record_batch({name: _narrowed(array) for name, array in frame.items()})
+        batch = pa.record_batch({name: _narrow(array) for name, array in frame.items()})
         with self._lock:
             self._room -= batch.get_total_buffer_size()
             if not frame or self._room < 0:
@@ -110,23 +112,23 @@ class Decoded:
             self.close()
             self._scratch.clear()
             return
-        self._kept[key] = _Entry(file, {name: (columns[name], frame[name].type) for name in frame}, diagnostics)
+        self._entries[key] = _Entry(file, {name: (columns[name], frame[name].type) for name in frame}, diagnostics)
 
 
-def _read(kept: _Entry, columns: Mapping[str, ReadType]) -> Frame:
+def _read(entry: _Entry, columns: Mapping[str, ReadType]) -> Frame:
     """Read those of the columns that an entry has. If its file is gone, give none, so that the input is read again."""
-    wanted = {name: kind for name, (read, kind) in kept.types.items() if _serves(read, columns.get(name))}
+    wanted = {name: kind for name, (read, kind) in entry.types.items() if _can_stand_in(read, columns.get(name))}
     if not wanted:
         return {}
     with suppress(OSError, pa.ArrowInvalid, StopIteration):
-        with pa.OSFile(kept.file.path) as file:
+        with pa.OSFile(entry.file.path) as file:
             batch = pa.ipc.open_stream(file).read_next_batch()
-        stored = dict(zip(kept.types, batch.columns, strict=True))
+        stored = dict(zip(entry.types, batch.columns, strict=True))
         return {name: _as_type(stored[name], kind) for name, kind in wanted.items()}
     return {}
 
 
-def _serves(read: ReadType, wanted: ReadType | None) -> bool:
+def _can_stand_in(read: ReadType, wanted: ReadType | None) -> bool:
     """Tell whether a column that was cached as `read` can stand in for one that is `wanted`.
 
     A declared type allows conversions that a fitted one refuses, so it cannot stand in for that.
@@ -134,7 +136,7 @@ def _serves(read: ReadType, wanted: ReadType | None) -> bool:
     return wanted == read or (wanted == ReadType(read.dtype, "fitted") and read.origin != "declared")
 
 
-def _narrowed(array: pa.Array) -> pa.Array:
+def _narrow(array: pa.Array) -> pa.Array:
     """Cast integers to the narrowest type that holds them.
 
     A uint64 is judged by its bits, which the unchecked cast back restores.

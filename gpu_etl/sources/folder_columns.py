@@ -33,11 +33,11 @@ class FilePartition(Partition):
     decoded: Decoded | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
-    def piece(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         """The key of this partition in the cache of decoded columns, or None if it cannot be cached."""
         return None
 
-    def costly(self, frame: Frame) -> Iterable[str]:
+    def columns_to_cache(self, frame: Frame) -> Iterable[str]:
         """Name the columns that are worth caching."""
         return frame
 

@@ -17,7 +17,7 @@ from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
 
 
-def _typed(columns: Iterable[ColumnSchema]) -> Schema:
+def _fill_null_types(columns: Iterable[ColumnSchema]) -> Schema:
     """Give a type to the columns that have none, since they have no values."""
     return Schema(replace(column, dtype="int64") if column.dtype == NULL else column for column in columns)
 
@@ -31,7 +31,7 @@ class FrameSource(Source):
     def __init__(self, frame: Any, options: ReadOptions, label: str = "the frame") -> None:
         self._frame = input_frame(frame)
         self._label = label
-        super().__init__(_typed(self._frame.schema), options)
+        super().__init__(_fill_null_types(self._frame.schema), options)
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
@@ -82,7 +82,7 @@ class DaskSource(Source):
                 break
             sample = input_frame(part.compute()).schema
             columns |= {name: sample[name] for name in unknown}
-        super().__init__(_typed(columns.values()), options)
+        super().__init__(_fill_null_types(columns.values()), options)
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse nothing yet: each partition is checked as it is computed."""

@@ -32,7 +32,7 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
     with storage_errors():
         files = list_files([Location.of(path, options.storage_options) for path in paths], output, options.require)
         filled = [file for file in files if file.size]
-        kind = _one_format(filled, options.format)
+        kind = _detect_format(filled, options.format)
         if kind == "text":
             return TextSource(files, options)
         for file in files:
@@ -43,7 +43,7 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
         return ParquetSource(filled, options)
 
 
-def _one_format(files: Sequence[InputFile], given: str | None) -> str:
+def _detect_format(files: Sequence[InputFile], given: str | None) -> str:
     """Tell the files' format. Raises if they have several, or if it is not the `given` one."""
     firsts: dict[str, InputFile] = {}  # the first file of each format
     if files:

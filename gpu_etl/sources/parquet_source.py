@@ -51,7 +51,7 @@ class ParquetSource(Source):
 
     def __init__(self, files: Sequence[InputFile], options: ReadOptions) -> None:
         self.files = files
-        found = at_once(_contents, files, files[0].location)
+        found = at_once(_read_contents, files, files[0].location)
         self._groups = [groups for _, groups in found]
         schemas = [(file, schema, bool(groups)) for file, (schema, groups) in zip(files, found, strict=True)]
         columns, self._problems = unified(schemas, options)
@@ -95,23 +95,23 @@ class ParquetPartition(FilePartition):
         return self.file
 
     @property
-    def piece(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         return None if self.batch_rows else (self.file, *self.row_groups)
 
-    def costly(self, frame: Frame) -> Iterable[str]:
+    def columns_to_cache(self, frame: Frame) -> Iterable[str]:
         """Name the columns worth caching. Long runs of numbers without nulls decode as fast as they are read back."""
         if frame_rows(frame) < FEW_ROWS or not self.file.location.is_local:
             return frame
         return [name for name, array in frame.items() if array.null_count or not pa.types.is_primitive(array.type)]
 
     def has(self, name: str) -> bool:
-        return name in _footer(self.file).schema
+        return name in _read_footer(self.file).schema
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         if not self.rows:
             return
         self.file.check_unchanged()
-        metadata, stored = _footer(self.file)
+        metadata, stored = _read_footer(self.file)
         refuse_unreadable(self.file, stored, columns)
         if not columns:
             step = self.batch_rows or self.rows
@@ -119,7 +119,7 @@ class ParquetPartition(FilePartition):
             return
         path = self.file.location.path if self.file.location.is_local else None
         start = 0
-        with _opened(self.file) as file:
+        with _open_stream(self.file) as file:
             for frame in engine.read_parquet(
                 file, path, metadata, self.row_groups, list(columns), self.batch_rows or self.rows
             ):
@@ -135,7 +135,7 @@ class ParquetPartition(FilePartition):
 
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[Any]:
+def _open_stream(file: InputFile) -> Iterator[Any]:
     """Open a Parquet file as a stream, and report any failure to read it as a DataError."""
     with pa.OSFile(file.location.path) if file.location.is_local else file.location.open() as stream:
         try:
@@ -147,9 +147,9 @@ def _opened(file: InputFile) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=32)
-def _footer(file: InputFile) -> _Footer:
+def _read_footer(file: InputFile) -> _Footer:
     """Read a file's footer. Files with equal columns share one Schema object."""
-    with _opened(file) as stream:
+    with _open_stream(file) as stream:
         parquet = open_parquet(stream)
         stored = parquet.schema_arrow
     for known, schema in list(_SCHEMAS):  # most files have the columns of the one before
@@ -160,9 +160,9 @@ def _footer(file: InputFile) -> _Footer:
     return _Footer(parquet.metadata, schema)
 
 
-def _contents(file: InputFile) -> _Contents:
+def _read_contents(file: InputFile) -> _Contents:
     """Give a file's schema, and the size of each row group."""
-    metadata, schema = _footer(file)
+    metadata, schema = _read_footer(file)
     if not metadata.num_rows:
         return _Contents(schema, [])
     # An encoded size can be a thousandth of the size in memory, so the types' widths set a floor.

@@ -36,7 +36,7 @@ ALIASES = {
 _FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
-def _mark(value: Any) -> Any:
+def _check_mark(value: Any) -> Any:
     """Check an option that is one punctuation character. A tab may be spelt out."""
     mark = "\t" if value in ("tab", "\\t") else value
     if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark.isalnum() or mark in "\r\n-.":
@@ -44,22 +44,22 @@ def _mark(value: Any) -> Any:
     return mark
 
 
-def _quote(value: Any) -> Any:
+def _check_quote(value: Any) -> Any:
     """Check the `quote` option. An empty one means that nothing is quoted."""
     if value == INFER:
         return value
-    return _mark(value) if value else ""
+    return _check_mark(value) if value else ""
 
 
-def _separator(value: Any) -> Any:
+def _check_separator(value: Any) -> Any:
     """Check the `sep` option: whitespace, one character, or up to 8 bytes of punctuation."""
     if value in ("whitespace", r"\s+"):
         return "whitespace"
     is_long = isinstance(value, str) and 1 < len(value.encode()) <= 8 and not re.search(r"[\w\\\r\n]", value)
-    return value if is_long else _mark(value)
+    return value if is_long else _check_mark(value)
 
 
-def _encoding(value: Any) -> Any:
+def _check_encoding(value: Any) -> Any:
     """Check the `encoding` option, and give the codec's usual name."""
     try:
         "".encode(value)
@@ -68,7 +68,7 @@ def _encoding(value: Any) -> Any:
     return codecs.lookup(value).name.removesuffix("-sig")
 
 
-def _header(value: Any) -> Any:
+def _check_header(value: Any) -> Any:
     """Check the `header` option. As in pandas, 0 means a header on the first line, and None means none."""
     if value is None or (value == 0 and value is not False):
         return value is not None
@@ -77,7 +77,7 @@ def _header(value: Any) -> Any:
     return value
 
 
-def _time_format(value: Any) -> Any:
+def _check_time_format(value: Any) -> Any:
     """Check that a value is a strptime pattern."""
     try:
         times.check_pattern(str(value))
@@ -86,7 +86,7 @@ def _time_format(value: Any) -> Any:
     return value
 
 
-TimeFormat = Annotated[str, checked_by(_time_format)]
+TimeFormat = Annotated[str, checked_by(_check_time_format)]
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,13 @@ class ReadOptions(Options):
     format: Annotated[str, one_of("parquet", "csv", "tsv", "jsonl", "orc", "arrow")] | None = None
     names: Names | None = None
     dtypes: DTypes = field(default_factory=dict)
-    sep: Annotated[str, checked_by(_separator)] | None = None
-    header: Annotated[bool | str, checked_by(_header)] = INFER
-    quote: Annotated[str, checked_by(_quote)] = INFER
+    sep: Annotated[str, checked_by(_check_separator)] | None = None
+    header: Annotated[bool | str, checked_by(_check_header)] = INFER
+    quote: Annotated[str, checked_by(_check_quote)] = INFER
     null_values: Annotated[dict[str, Words], by_column] | Words | None = None
     part_size: Size | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
-    encoding: Annotated[str, checked_by(_encoding)] | None = None
+    encoding: Annotated[str, checked_by(_check_encoding)] | None = None
     decimal: Annotated[str, one_of(".", ",")] | None = None
     skip_rows: Count | None = None
     skip_spaces: bool | None = None
@@ -110,8 +110,8 @@ class ReadOptions(Options):
     max_bad_share: Share = 0.01
     time_format: Annotated[dict[str, TimeFormat], by_column] = field(default_factory=dict)
     thousands: Annotated[str, one_of(",", ".", " ", "'", "_")] | None = None
-    comment: Annotated[str, checked_by(_mark)] | None = None
-    escape: Annotated[str, checked_by(_mark)] | None = None
+    comment: Annotated[str, checked_by(_check_mark)] | None = None
+    escape: Annotated[str, checked_by(_check_mark)] | None = None
     skip_footer: Count | None = None
 
     def __post_init__(self) -> None:

@@ -29,18 +29,18 @@ def survey_arrays(file: Location) -> list[dict[str, Any]]:
         with read_array(file, key) as (array, is_fortran):
             described = {"key": key, "shape": list(array.shape), "dtype": str(array.dtype)}
             is_numbers = array.dtype.kind in "biuf" and all(array.shape)  # objects would need unpickling
-            found.append(described | (_figures(array, is_fortran) if is_numbers else {"problems": []}))
+            found.append(described | (_survey_numbers(array, is_fortran) if is_numbers else {"problems": []}))
     return found
 
 
-def _figures(array: Streamed, is_fortran: bool) -> dict[str, Any]:
+def _survey_numbers(array: Streamed, is_fortran: bool) -> dict[str, Any]:
     """Read an array of numbers, and give each column's range, its table size if it could be ids, and problems."""
     width = array.shape[1] if len(array.shape) == 2 and array.shape[1] <= MOST_COLUMNS else 1
     lowest = [math.inf] * width
     highest = [-math.inf] * width
     whole = True
     bad: dict[int, _NonFinite] = {}  # by column
-    for column, row, values in _columns(array, is_fortran, width):
+    for column, row, values in _column_runs(array, is_fortran, width):
         finite = np.isfinite(values)
         if not finite.all():
             first = int(finite.argmin())
@@ -63,7 +63,7 @@ def _figures(array: Streamed, is_fortran: bool) -> dict[str, Any]:
     }
 
 
-def _columns(array: Streamed, is_fortran: bool, width: int) -> Iterator[tuple[int, int, Array]]:
+def _column_runs(array: Streamed, is_fortran: bool, width: int) -> Iterator[tuple[int, int, Array]]:
     """Yield runs of one column's values, as the column, the run's first row and the values. Both count from 0."""
     start = 0
     rows = math.prod(array.shape) // width

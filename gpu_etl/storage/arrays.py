@@ -64,7 +64,7 @@ def array_keys(location: Location) -> list[str | None]:
     """Give the names of the arrays in an .npz file, or [None] for an .npy file."""
     head = location.read(0, 6)
     if head.startswith(_ZIP):
-        with _readable(location), location.open() as file, zipfile.ZipFile(file) as archive:
+        with _reporting_damage(location), location.open() as file, zipfile.ZipFile(file) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()]
     if head != _NPY:
         raise DataError(f"{location} is not a NumPy file, or is cut short.")
@@ -76,7 +76,7 @@ def read_array(
     location: Location, key: str | None = None, raw: tuple[tuple[int, ...], str] | None = None
 ) -> Iterator[OpenArray]:
     """Open an .npy file, or the array `key` of an .npz. `raw` gives the shape and type of a file with no header."""
-    with _readable(location), ExitStack() as stack:
+    with _reporting_damage(location), ExitStack() as stack:
         file = stack.enter_context(location.open(ahead=STREAMING_BYTES))
         if key is not None:
             file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(f"{key}.npy"))
@@ -88,10 +88,10 @@ def read_array(
             reader = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, is_fortran, dtype = reader(file)
         block_shape = (math.prod(shape),) if is_fortran or not shape else shape
-        yield OpenArray(Streamed(shape, dtype, _blocks(file, block_shape, dtype)), is_fortran)
+        yield OpenArray(Streamed(shape, dtype, _read_blocks(file, block_shape, dtype)), is_fortran)
 
 
-def _blocks(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[Array]:
+def _read_blocks(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[Array]:
     """Read an array of this shape from a stream, BLOCK_ROWS rows at a time."""
     for start in range(0, shape[0], BLOCK_ROWS):
         block = (min(BLOCK_ROWS, shape[0] - start), *shape[1:])
@@ -99,7 +99,7 @@ def _blocks(file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator
 
 
 @contextmanager
-def _readable(location: Location) -> Iterator[None]:
+def _reporting_damage(location: Location) -> Iterator[None]:
     """Report what NumPy or zipfile raise on a damaged file as a DataError."""
     try:
         yield

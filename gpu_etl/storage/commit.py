@@ -92,7 +92,7 @@ def owned_files(marker: Location, new: Collection[str] = ()) -> set[str]:
         return set(listed_files(document, marker))
     if not is_torn(marker):
         return set()
-    present = _present(marker.parent, new).keys()
+    present = _list_contents(marker.parent, new).keys()
     parquet_folders = _parquet_folders(new) if new else {""}
     our_name = re.compile(_OUR_NAMES[marker.name])
     named_by_us = {name for name in present if our_name.fullmatch(name) and _folder_in(name) in parquet_folders}
@@ -104,7 +104,7 @@ def _parquet_folders(names: Collection[str]) -> set[str]:
     return {_folder_in(name) for name in names if name.endswith(".parquet")}
 
 
-def _present(folder: Location, names: Collection[str]) -> dict[str, Location]:
+def _list_contents(folder: Location, names: Collection[str]) -> dict[str, Location]:
     """List what is in the folder, and in those of its own that these names lead into."""
     found = {child.name: child for child in folder.children()}
     for prefix in set(map(_folder_in, names)) - {""}:
@@ -170,7 +170,7 @@ class Destination:
         ours = self._owned(new) | {name for name in (self._marker, JOURNAL) if is_own_marker(self.folder / name)}
         # Readers take every Parquet file in a folder that has some, and trainers every file with one of their names.
         mixing = _parquet_folders(new) | ({""} if self._is_parquet else set())
-        for name, child in _present(self.folder, new).items():
+        for name, child in _list_contents(self.folder, new).items():
             is_marker = name in (MANIFEST, WORKFLOW, JOURNAL)
             would_mix = name.endswith(".parquet") and _folder_in(name) in mixing
             if name not in ours and (name in new or is_marker or would_mix):
@@ -248,7 +248,7 @@ class Destination:
 
     def _move_in(self, guard: Guard) -> None:
         """Remove the old files, note that in the journal, and move the staged files in."""
-        old = [child for name, child in _present(self.folder, self._old).items() if name in self._old]
+        old = [child for name, child in _list_contents(self.folder, self._old).items() if name in self._old]
         if old:
             self.folder.sync()  # the old marker must not come back without its files
         at_once(partial(_remove, guard), old, self.folder)

@@ -85,7 +85,7 @@ def list_files(
     A search passes over the files that gpu-etl wrote in a job's `output`. Each file needs any `marker` in its folder,
     or in one above it that was searched.
     """
-    found = [match for location in locations for match in _matches(location, output)]
+    found = [match for location in locations for match in _expand(location, output)]
     if marker:
         for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found):
             _require_marker(folder, searched, marker)
@@ -142,7 +142,7 @@ def _refuse_output_among_input(files: Sequence[Location], searched: Location) ->
         )
 
 
-def _matches(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
+def _expand(location: Location, output: Location | None) -> list[tuple[Location, Location]]:
     """Expand a path, folder or glob. Gives each file with the folder where the search began, or with itself."""
     fs = location.fs
     path = location.path

@@ -127,7 +127,7 @@ class Location:
         If it is `durable`, that holds after a power cut too.
         """
         if self._is_object:
-            _retried(lambda: self.fs.pipe_file(self.path, data))
+            _retry(lambda: self.fs.pipe_file(self.path, data))
             return
         draft = self._draft()
         try:
@@ -162,7 +162,7 @@ class Location:
     def create(self, data: bytes) -> bool:
         """Write a file unless it exists. Of several who try at once, each with data of their own, one succeeds."""
         if self._is_object:
-            return _retried(lambda: self._create_object(data))
+            return _retry(lambda: self._create_object(data))
         if not self.is_local:
             return self._create_by_claim(data)
         try:
@@ -285,7 +285,7 @@ class Location:
         """Have the store copy this, and wait until the copy is whole: Azure answers as soon as it has begun."""
         size = self.fs.size(self.path)
         is_size_proof = target.size() != size  # or else what is there now could pass for the copy
-        _retried(lambda: self.fs.cp_file(self.path, target.path))
+        _retry(lambda: self.fs.cp_file(self.path, target.path))
         deadline = time.monotonic() + COPY_SECONDS + size / SLOWEST_COPY
         while not (target.size() == size and (is_size_proof or target.sha256() == self.sha256())):
             if time.monotonic() > deadline:
@@ -341,19 +341,19 @@ class Location:
             raise DataError(f"{self} is damaged: it is not valid JSON ({error}).") from None
 
     def write_json(self, document: object) -> None:
-        self.write(_laid_out(document).encode() + b"\n")
+        self.write(_format_json(document).encode() + b"\n")
 
 
-def _laid_out(value: object, depth: int = 0) -> str:
+def _format_json(value: object, depth: int = 0) -> str:
     """Format JSON with a line for each key, and for each entry under one. Python's indenting is ten times as slow."""
     if depth == 2 or not value or not isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     if isinstance(value, list):
         ends = "[]"
-        lines = [_laid_out(item, depth + 1) for item in value]
+        lines = [_format_json(item, depth + 1) for item in value]
     else:
         ends = "{}"
-        lines = [f"{_laid_out(str(key))}: {_laid_out(item, depth + 1)}" for key, item in value.items()]
+        lines = [f"{_format_json(str(key))}: {_format_json(item, depth + 1)}" for key, item in value.items()]
     margin = "\n" + " " * depth
     return ends[0] + ",".join(f"{margin} {line}" for line in lines) + margin + ends[1]
 
@@ -383,7 +383,7 @@ def at_once(request: Callable[[T], U], items: Iterable[T], where: Location) -> l
         return list(pool.map(request, items))
 
 
-def _retried(request: Callable[[], T]) -> T:
+def _retry(request: Callable[[], T]) -> T:
     """Make a request that is safe to repeat, and again if the store answers that it is busy or has faltered."""
     for pause in RETRY_SECONDS:
         try:

@@ -34,14 +34,14 @@ class TableFile:
     text_bytes: int = 0
 
     def frames(self, rows: int) -> Iterator[Frame]:
-        with self._opened() as parquet:
+        with self._open() as parquet:
             batches = parquet.iter_batches(rows, use_threads=False) if self.rows else [parquet.read()]
             for batch in batches:
                 yield {name: normalize(batch[name]) for name in batch.column_names}
 
     def measured(self) -> "TableFile":
         """Fill in `text_bytes` from the file's footer, since a saved workflow does not list it."""
-        with self._opened() as parquet:
+        with self._open() as parquet:
             metadata = parquet.metadata
         values = [metadata.row_group(n).column(0) for n in range(metadata.num_row_groups)]
         return replace(
@@ -52,7 +52,7 @@ class TableFile:
         return {"path": name, "rows": self.rows, "bytes": self.size, "sha256": self.sha256}
 
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _open(self) -> Iterator[pq.ParquetFile]:
         """Verify the file's checksum, and open it."""
         data = self.location.read() if self.size <= WHOLE_BYTES else None
         checksum = self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()
@@ -71,7 +71,7 @@ def held_chunk(frame: Frame) -> HeldChunk:
     return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
 
 
-def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
+def _describe_column(name: str, arrays: list[pa.Array]) -> ColumnSchema:
     """Describe a column for the writer. Ids and counts mostly lie close together, and then pack to almost nothing."""
     column = column_schema(name, arrays[0].type)
     if not pa.types.is_integer(arrays[0].type):
@@ -91,7 +91,7 @@ def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
         chunk.location.copy_to(copy)
         return replace(chunk, location=copy).measured()
     frames = list(chunk.frames(BATCH_ROWS))
-    schema = Schema(_described(name, [frame[name] for frame in frames]) for name in frames[0])
+    schema = Schema(_describe_column(name, [frame[name] for frame in frames]) for name in frames[0])
     with PartWriter(host_engine(), folder, schema) as writer:
         for frame in filter(frame_rows, frames):
             writer.write({name: normalize(column) for name, column in frame.items()})

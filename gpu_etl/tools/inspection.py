@@ -31,23 +31,23 @@ def inspect_path(path: str | Location) -> list[dict[str, Any]]:
     with storage_errors():
         if location.name in (MANIFEST, WORKFLOW):
             location = location.parent
-        found = [_written(location)] if location.is_folder() else []
+        found = [_describe_written(location)] if location.is_folder() else []
         if found and found[0] and found[0]["kind"] == "export":
-            found.append(_written(location / "workflow"))
+            found.append(_describe_written(location / "workflow"))
         if not any(found):
-            found = [_written(child) for child in location.children() if child.is_folder()]
-        return list(filter(None, found)) or _arrays(location) or [_raw(location)]
+            found = [_describe_written(child) for child in location.children() if child.is_folder()]
+        return list(filter(None, found)) or _describe_arrays(location) or [_describe_data(location)]
 
 
-def _written(folder: Location) -> dict[str, Any] | None:
+def _describe_written(folder: Location) -> dict[str, Any] | None:
     """Describe a folder that gpu-etl wrote, or give None for any other."""
     if (folder / MANIFEST).exists():
         export = read_export(folder)
-        return _export(folder, export.document, export.schema) if export else _output(folder)
-    return _workflow(folder) if read_marker(folder / WORKFLOW) else None
+        return _describe_export(folder, export.document, export.schema) if export else _describe_output(folder)
+    return _describe_workflow(folder) if read_marker(folder / WORKFLOW) else None
 
 
-def _output(folder: Location) -> dict[str, Any]:
+def _describe_output(folder: Location) -> dict[str, Any]:
     """Describe a folder of Parquet parts, from its manifest."""
     manifest, schema = read_manifest(folder)
     with damage_in(folder / MANIFEST):
@@ -62,7 +62,7 @@ def _output(folder: Location) -> dict[str, Any]:
         }
 
 
-def _export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def _describe_export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """Describe a folder in a trainer's format, from its manifest."""
     with damage_in(folder / MANIFEST):
         return {
@@ -77,13 +77,13 @@ def _export(folder: Location, manifest: dict[str, Any], schema: Schema) -> dict[
         }
 
 
-def _arrays(location: Location) -> list[dict[str, Any]]:
+def _describe_arrays(location: Location) -> list[dict[str, Any]]:
     """Describe each NumPy file at or under a path."""
     files = [file.location for file in list_files([location]) if file.name.endswith((".npy", ".npz"))]
     return [{"kind": "arrays", "path": str(file), "arrays": survey_arrays(file)} for file in files]
 
 
-def _workflow(folder: Location) -> dict[str, Any]:
+def _describe_workflow(folder: Location) -> dict[str, Any]:
     """Describe a saved workflow: its graph, its columns and the main figures of its statistics."""
     document = saved.read_saved(folder)
     with damage_in(folder / WORKFLOW):
@@ -109,7 +109,7 @@ def _workflow(folder: Location) -> dict[str, Any]:
         }
 
 
-def _raw(location: Location) -> dict[str, Any]:
+def _describe_data(location: Location) -> dict[str, Any]:
     """Describe input data, from its headers and its first rows."""
     source = open_source(location, ReadOptions())
     readable = [column.name for column in source.schema if is_supported(column.dtype)]

@@ -34,11 +34,14 @@ def verify_path(path: str | Location, table_sizes: Sequence[int] = ()) -> list[d
         if not _is_ours(location) and read_export(location.parent):  # one of a trainer's folders
             location = location.parent
         if (read_marker(location / MANIFEST) or {}).get("format") == EXPORT_FORMAT:
-            return [_verify(folder, _job_record(location), table_sizes) for folder in (location, location / "workflow")]
+            return [
+                _verify(folder, _read_job_workflow(location), table_sizes)
+                for folder in (location, location / "workflow")
+            ]
         if _is_ours(location):
             return [_verify(location, {}, table_sizes)]
         folders = [child for child in location.children() if child.is_folder() and not child.name.startswith("_")]
-        job = _job_record(location)
+        job = _read_job_workflow(location)
         expected = {folder_of(location, name) for name in job.get("outputs", ())}
         parts = {folder for folder in folders if _is_ours(folder) or (folder / "part-00000.parquet").exists()}
         return [_verify(folder, job, table_sizes) for folder in sorted(parts | expected, key=str) or [location]]
@@ -49,7 +52,7 @@ def _is_ours(folder: Location) -> bool:
     return any(child.name in (MANIFEST, WORKFLOW) or is_leftover(child) for child in folder.children())
 
 
-def _job_record(out: Location) -> Mapping[str, Any]:
+def _read_job_workflow(out: Location) -> Mapping[str, Any]:
     """Read the document of a job's saved workflow, or give an empty one if it cannot be read."""
     try:
         return saved.read_saved(out / "workflow")

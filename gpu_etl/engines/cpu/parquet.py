@@ -41,7 +41,7 @@ def read_parquet(
     """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows."""
     selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
     if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:
-        coded = _worth_coding(metadata, row_groups, columns)
+        coded = _choose_dictionary_columns(metadata, row_groups, columns)
         batches = [open_parquet(file, metadata, pre_buffer=False, read_dictionary=coded).read_row_groups(**selection)]
     else:
         coded = set()
@@ -56,11 +56,13 @@ def read_parquet(
         ]
         if times:
             int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"}
-            frame |= {name: _unwrapped(frame[name]) for name in times if name in int96}
+            frame |= {name: _unwrap_int96(frame[name]) for name in times if name in int96}
         yield frame
 
 
-def _worth_coding(metadata: pq.FileMetaData, row_groups: Sequence[int], columns: Sequence[str]) -> set[str]:
+def _choose_dictionary_columns(
+    metadata: pq.FileMetaData, row_groups: Sequence[int], columns: Sequence[str]
+) -> set[str]:
     """Name the string columns that are stored with a dictionary, and repeat.
 
     Arrow would have to hash any others to make a dictionary of them.
@@ -79,7 +81,7 @@ def _worth_coding(metadata: pq.FileMetaData, row_groups: Sequence[int], columns:
     return found
 
 
-def _unwrapped(times: pa.Array) -> pa.Array:
+def _unwrap_int96(times: pa.Array) -> pa.Array:
     """Mend INT96 times that have wrapped round.
 
     Past the year 287,564 Spark's count from the first Julian day overflows, and Arrow reads the negative day and
@@ -95,7 +97,7 @@ def _unwrapped(times: pa.Array) -> pa.Array:
     return buffers.to_array(np.where(is_wrapped, mended, micros), times.type, buffers.present(times))
 
 
-def _encoding(column: ColumnSchema) -> tuple[str | None, str]:
+def _choose_encoding(column: ColumnSchema) -> tuple[str | None, str]:
     """Choose a column's encoding and codec. None is a dictionary.
 
     Each is the quickest to write of those that every common reader takes, and that are about as small as Snappy's.
@@ -118,7 +120,7 @@ class Writer:
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._schema = arrow_schema(schema)
         paths = {column.name + (".list.element" if column.is_list else ""): column for column in schema}
-        encodings = {path: _encoding(column) for path, column in paths.items()}
+        encodings = {path: _choose_encoding(column) for path, column in paths.items()}
         # Each write to a Python file has to wait for the GIL, and a page's header is a write of its own.
         self._sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 1 << 20)
         self._writer = pq.ParquetWriter(

@@ -64,7 +64,7 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     for slot, column in enumerate(columns):
         span = int(spans[slot])
         if span < 0:
-            array, row = _column(data, words[slot, :rows], states[slot, :rows], column.dtype, marks[1])
+            array, row = _build_column(data, words[slot, :rows], states[slot, :rows], column.dtype, marks[1])
             if array is not None:
                 frame[column.name] = array
                 continue
@@ -84,10 +84,10 @@ def convert_strings(array: pa.Array, dtype: str, guessed: bool = False) -> tuple
     bad_row = tokenizer.parse_strings(offsets, data, *rules, words, states)
     if bad_row >= 0:
         return None, bad_row
-    return _column(data, words, states, dtype, -1)
+    return _build_column(data, words, states, dtype, -1)
 
 
-def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.Array:
+def _gather_strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.Array:
     """Copy these spans of the text into a string column."""
     offsets = buffers.allocate(len(spans) + 1, np.int64)
     out = buffers.allocate(int(((spans & 0xFFFFFFFF) >> 1).sum()), np.uint8)
@@ -95,18 +95,18 @@ def _strings(data: Array, spans: Array, valid: Array | None, quote: int) -> pa.A
     return buffers.to_text(offsets, out, valid)
 
 
-def _column(data: Array, words: Array, states: Array, dtype: str, quote: int) -> tuple[pa.Array | None, int]:
+def _build_column(data: Array, words: Array, states: Array, dtype: str, quote: int) -> tuple[pa.Array | None, int]:
     """Make the column that the kernel's words stand for. If Arrow refuses a value, give None and its row."""
     kind = arrow_type(dtype)
     if pa.types.is_floating(kind):
         numbers = words.astype(f"i{kind.byte_width}").view(dtype)
         hard = np.flatnonzero(states == fields.HARD_FLOAT)
         if len(hard):
-            numbers[hard] = buffers.values(_strings(data, words[hard], None, quote).cast(kind))
+            numbers[hard] = buffers.values(_gather_strings(data, words[hard], None, quote).cast(kind))
         return buffers.to_array(numbers, kind, states), -1
     if field_rules.kind_of(dtype) > fields.TIME:
         return buffers.to_array(words, kind, states), -1
-    strings = _strings(data, words, states, quote)
+    strings = _gather_strings(data, words, states, quote)
     if dtype == "string":
         strings = strings.view(pa.large_binary())  # so that the cast checks for UTF-8
 

@@ -41,7 +41,7 @@ FUNCTIONS = (*_REAL, *_ROUNDING, *_TEXT_TESTS, *_TEXT, *_OF_MANY, "abs", "coales
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str) -> ast.expr:
+def _parse(text: str) -> ast.expr:
     """Parse an expression, and refuse what is too long, too deep or outside the language."""
     # A name in backticks is masked as an identifier for Python's parser, and restored in the tree.
     masked = _QUOTED.sub(lambda match: match[1] or _MASK + match[2].encode().hex(), text.strip())
@@ -72,7 +72,7 @@ def _parsed(text: str) -> ast.expr:
 
 def columns_in(text: str) -> list[str]:
     """Name the columns that an expression reads, in the order in which it mentions them."""
-    nodes = list(ast.walk(_parsed(text)))
+    nodes = list(ast.walk(_parse(text)))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     names = sorted((n for n in nodes if isinstance(n, ast.Name) and n not in called), key=lambda n: n.col_offset)
     if not names:
@@ -95,8 +95,8 @@ def evaluate(text: str, names: Sequence[str], owner: str, on_nonfinite: str, *co
     return Counted(evaluation.result(), int(evaluation.nulled.sum()))
 
 
-def _sort(array: pa.Array) -> str:
-    """Say what sort of values an array has, in the words of a message."""
+def _kind_of(array: pa.Array) -> str:
+    """Say what kind of values an array has, in the words of a message."""
     if pa.types.is_null(array.type):
         return "null"
     if pa.types.is_list(array.type):
@@ -135,13 +135,13 @@ class _Evaluation:
         self.nulled = np.zeros(self._rows, np.bool_)  # the rows in which a non-finite value was made null
 
     def result(self) -> pa.Array:
-        return self._value(_parsed(self._text), np.ones(self._rows, np.bool_))
+        return self._value(_parse(self._text), np.ones(self._rows, np.bool_))
 
     def _refusal(self, node: ast.AST, problem: str) -> WorkflowError:
         """Make the error for a part of the expression that is wrong whatever the values are."""
         return WorkflowError(f"In {self._text!r:.200}, {ast.unparse(node):.80} {problem}.")
 
-    def _fault(self, rows: Array, node: ast.AST, problem: str) -> None:
+    def _raise_fault(self, rows: Array, node: ast.AST, problem: str) -> None:
         """Raise RowFault for the first of the marked rows, if any is marked."""
         if rows.any():
             row = int(rows.argmax())
@@ -151,11 +151,11 @@ class _Evaluation:
     def _value(self, node: ast.expr, live: Array) -> pa.Array:
         """Compute a node, and report any error of Arrow's as a mistake in the expression."""
         try:
-            return self._computed(node, live)
+            return self._compute(node, live)
         except (pa.ArrowException, OverflowError) as error:
             raise self._refusal(node, f"has values of the wrong type or size ({error!s:.200})") from None
 
-    def _computed(self, node: ast.expr, live: Array) -> pa.Array:
+    def _compute(self, node: ast.expr, live: Array) -> pa.Array:
         """Compute a node, by its kind."""
         match node:
             case ast.Name(name):
@@ -179,13 +179,13 @@ class _Evaluation:
                 return self._arithmetic(node, type(op), self._value(left, live), self._value(right, live), live)
             case ast.Compare(left, ops, rights):
                 triples = zip([left, *rights], ops, rights, strict=False)
-                return reduce(pc.and_kleene, (self._compared(node, *triple, live) for triple in triples))
+                return reduce(pc.and_kleene, (self._compare(node, *triple, live) for triple in triples))
             case ast.IfExp(test, chosen, other):
                 holds = buffers.values(self._truth(test, live).fill_null(False)) != 0
                 values = [self._value(chosen, live & holds), self._value(other, live & ~holds)]
-                return pc.if_else(holds, *self._alike(node, values, live))
+                return pc.if_else(holds, *self._unify(node, values, live))
             case ast.Call(ast.Name(name), arguments, []) if arguments:
-                return self._called(node, name, arguments, live)
+                return self._call(node, name, arguments, live)
         raise self._refusal(node, "is not part of the expression language")
 
     def _constant(self, value: object) -> pa.Array:
@@ -208,89 +208,93 @@ class _Evaluation:
             result = (pc.and_kleene if is_and else pc.or_kleene)(result, self._truth(operand, live & undecided))
         return result
 
-    def _whole(self, node: ast.expr, array: pa.Array, live: Array) -> pa.Array:
+    def _to_int64(self, node: ast.expr, array: pa.Array, live: Array) -> pa.Array:
         """Cast integers to int64, with a fault for a uint64 that is too large."""
         if array.type == pa.uint64():
-            self._fault(live & buffers.present(array) & (buffers.words(array) < 0), node, "int64 cannot hold it")
+            self._raise_fault(live & buffers.present(array) & (buffers.words(array) < 0), node, "int64 cannot hold it")
         return array.cast(pa.int64(), safe=False)
 
-    def _alike(self, node: ast.expr, values: Sequence[pa.Array], live: Array) -> list[pa.Array]:
-        """Bring values of one sort to one type. Numbers of several types become float64 or int64."""
-        known = [value for value in values if _sort(value) != "null"] or values
-        sorts = {_sort(value) for value in known}
-        if len(sorts) > 1:
-            raise self._refusal(node, f"mixes {' and '.join(sorted(sorts))}")
-        if sorts == {"a time"}:
+    def _unify(self, node: ast.expr, values: Sequence[pa.Array], live: Array) -> list[pa.Array]:
+        """Bring values of one kind to one type. Numbers of several types become float64 or int64."""
+        known = [value for value in values if _kind_of(value) != "null"] or values
+        kinds = {_kind_of(value) for value in known}
+        if len(kinds) > 1:
+            raise self._refusal(node, f"mixes {' and '.join(sorted(kinds))}")
+        if kinds == {"a time"}:
             values = _with_dates_in_zone(values)
-            known = [value for value in values if _sort(value) != "null"]
-        if len({value.type for value in known}) == 1 or sorts != {"a number"}:
-            return [value.cast(known[0].type) if _sort(value) == "null" else value for value in values]
+            known = [value for value in values if _kind_of(value) != "null"]
+        if len({value.type for value in known}) == 1 or kinds != {"a number"}:
+            return [value.cast(known[0].type) if _kind_of(value) == "null" else value for value in values]
         if any(pa.types.is_floating(value.type) for value in known):
             return [value.cast(pa.float64(), safe=False) for value in values]
-        return [self._whole(node, value, live) for value in values]
+        return [self._to_int64(node, value, live) for value in values]
 
-    def _finite(self, node: ast.expr, result: pa.Array, wrong: Array, live: Array) -> pa.Array:
+    def _handle_nonfinite(self, node: ast.expr, result: pa.Array, wrong: Array, live: Array) -> pa.Array:
         """Apply `on_nonfinite` to the `wrong` rows of a result: raise a fault, or make them null."""
         wrong = wrong & buffers.present(result)
         if self._on_nonfinite == "error":
-            self._fault(wrong & live, node, 'it is not finite.\nGuard it with `if`, or set on_nonfinite="null"')
+            self._raise_fault(wrong & live, node, 'it is not finite.\nGuard it with `if`, or set on_nonfinite="null"')
         self.nulled |= wrong & live
         return pc.if_else(wrong, None, result) if wrong.any() else result
 
     def _arithmetic(self, node: ast.expr, op: type, left: pa.Array, right: pa.Array, live: Array) -> pa.Array:
         """Apply an arithmetic operator. Times subtract to seconds, texts add, and integers stay exact or fault."""
-        sorts = _sort(left), _sort(right)
-        if op is ast.Sub and sorts == ("a time", "a time"):
+        kinds = _kind_of(left), _kind_of(right)
+        if op is ast.Sub and kinds == ("a time", "a time"):
             left, right = _with_dates_in_zone([left, right])
             # What lies under a null, such as pandas' NaT, may overflow.
             is_known = pc.and_(left.is_valid(), right.is_valid())
             span = pc.subtract_checked(*(_zero_if_null(side) for side in (left, right)))
             span = pc.if_else(is_known, span, None)
             return pc.divide(span.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[span.type.unit])
-        if op is ast.Add and sorts == ("text", "text"):
+        if op is ast.Add and kinds == ("text", "text"):
             return pc.binary_join_element_wise(left, right, "")
-        if sorts != ("a number", "a number"):
-            raise self._refusal(node, f"needs numbers, and has {sorts[0]} and {sorts[1]}")
+        if kinds != ("a number", "a number"):
+            raise self._refusal(node, f"needs numbers, and has {kinds[0]} and {kinds[1]}")
         valid = buffers.present(left) & buffers.present(right)
         apply = _ARITHMETIC[op]
         is_real = op is ast.Div or pa.types.is_floating(left.type) or pa.types.is_floating(right.type)
         with np.errstate(all="ignore"):
             rough = apply(*(buffers.values(side).astype(np.float64) for side in (left, right)))
             if is_real:
-                return self._finite(node, buffers.to_array(rough, pa.float64(), valid), ~np.isfinite(rough), live)
-            divisors = buffers.words(self._whole(node, right, live))
+                return self._handle_nonfinite(
+                    node, buffers.to_array(rough, pa.float64(), valid), ~np.isfinite(rough), live
+                )
+            divisors = buffers.words(self._to_int64(node, right, live))
             if op is ast.Mod and left.type == pa.uint64():  # ids fill all 64 bits
                 rests = (buffers.values(left) % np.abs(divisors).view(np.uint64)).view(np.int64)
                 exact = rough = rests % divisors
             else:
-                exact = apply(buffers.words(self._whole(node, left, live)), divisors)
+                exact = apply(buffers.words(self._to_int64(node, left, live)), divisors)
             by_zero = (divisors == 0) & (op in (ast.FloorDiv, ast.Mod))
             # An int64 that has overflowed is about 2 ** 64 away from the same result in floats.
             wrapped = (np.abs(rough - exact) > 2.0**63) & ~by_zero
-        self._fault(wrapped & valid & live, node, "int64 cannot hold it.\nMultiply one side by 1.0 first")
-        return self._finite(node, buffers.to_array(exact, pa.int64(), valid), by_zero, live)
+        self._raise_fault(wrapped & valid & live, node, "int64 cannot hold it.\nMultiply one side by 1.0 first")
+        return self._handle_nonfinite(node, buffers.to_array(exact, pa.int64(), valid), by_zero, live)
 
-    def _compared(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Array) -> pa.Array:
+    def _compare(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Array) -> pa.Array:
         """Compute one comparison, which may also be `in` or `is None`."""
         match op, right:
             case ast.Is() | ast.IsNot(), ast.Constant(None):
                 value = self._value(left, live)
                 return value.is_null() if isinstance(op, ast.Is) else value.is_valid()
             case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
-                found = reduce(pc.or_kleene, (self._compared(node, left, ast.Eq(), item, live) for item in items))
+                found = reduce(pc.or_kleene, (self._compare(node, left, ast.Eq(), item, live) for item in items))
                 return found if isinstance(op, ast.In) else pc.invert(found)
         if type(op) not in _COMPARISONS:
             raise self._refusal(node, "is not a comparison. `in` takes a list of values, and `is` takes None")
         a, b = self._value(left, live), self._value(right, live)
-        a, b = self._suited(left, a, b), self._suited(right, b, a)
-        advice = "Write `is None`" if "null" in (_sort(a), _sort(b)) else "If a type is wrong, declare it in `dtypes`"
-        if _sort(a) != _sort(b) or _sort(a) in ("null", "a list"):
-            raise self._refusal(node, f"compares {_sort(a)} with {_sort(b)}. {advice}")
-        if _sort(a) == "text" and not isinstance(op, ast.Eq | ast.NotEq):
+        a, b = self._adapt_constant(left, a, b), self._adapt_constant(right, b, a)
+        advice = (
+            "Write `is None`" if "null" in (_kind_of(a), _kind_of(b)) else "If a type is wrong, declare it in `dtypes`"
+        )
+        if _kind_of(a) != _kind_of(b) or _kind_of(a) in ("null", "a list"):
+            raise self._refusal(node, f"compares {_kind_of(a)} with {_kind_of(b)}. {advice}")
+        if _kind_of(a) == "text" and not isinstance(op, ast.Eq | ast.NotEq):
             a, b = self._sort_keys([left, right], [a, b], live)
         if a.type != b.type and pa.uint64() in (a.type, b.type) and all(pa.types.is_integer(v.type) for v in (a, b)):
             a, b = a.cast(pa.decimal128(20)), b.cast(pa.decimal128(20))
-        return _COMPARISONS[type(op)](*self._alike(node, [a, b], live))
+        return _COMPARISONS[type(op)](*self._unify(node, [a, b], live))
 
     def _sort_keys(self, nodes: Sequence[ast.expr], texts: Sequence[pa.Array], live: Array) -> list[pa.Array]:
         """Give what stands for each of these texts when they are compared with each other."""
@@ -299,13 +303,13 @@ class _Evaluation:
         orders = [TextOrder(ast.unparse(node), is_of_times=are_times) for node in nodes]
         return [order.sort_keys(pc.if_else(live, own, None)) for order, own in zip(orders, texts, strict=True)]
 
-    def _suited(self, node: ast.expr, value: pa.Array, other: pa.Array) -> pa.Array:
+    def _adapt_constant(self, node: ast.expr, value: pa.Array, other: pa.Array) -> pa.Array:
         """Convert a constant to the type of what it is compared with: to float32, or from text to a time."""
         if any(isinstance(part, ast.Name) for part in ast.walk(node)):
             return value
         if value.type == pa.float64() and other.type == pa.float32():
             return value.cast(pa.float32(), safe=False)
-        if _sort(other) == "a time" and isinstance(node, ast.Constant) and isinstance(node.value, str):
+        if _kind_of(other) == "a time" and isinstance(node, ast.Constant) and isinstance(node.value, str):
             from gpu_etl.engines.cpu.text import convert_strings
 
             time = convert_strings(pa.array([node.value]), column_schema("", other.type).dtype)[0]
@@ -314,14 +318,14 @@ class _Evaluation:
             return pa.repeat(time[0], self._rows)
         return value
 
-    def _called(self, node: ast.expr, name: str, arguments: Sequence[ast.expr], live: Array) -> pa.Array:
+    def _call(self, node: ast.expr, name: str, arguments: Sequence[ast.expr], live: Array) -> pa.Array:
         """Compute a call of one of FUNCTIONS."""
         values = [self._value(argument, live) for argument in arguments]
         if name == "coalesce":
-            return pc.coalesce(*self._alike(node, values, live))
+            return pc.coalesce(*self._unify(node, values, live))
         if name in _OF_MANY and len(values) > 1:
-            values = self._alike(node, values, live)
-            keys = self._sort_keys(arguments, values, live) if _sort(values[0]) == "text" else values
+            values = self._unify(node, values, live)
+            keys = self._sort_keys(arguments, values, live) if _kind_of(values[0]) == "text" else values
             best = _OF_MANY[name](*keys, skip_nulls=False)
             if keys is values:
                 return best
@@ -339,12 +343,12 @@ class _Evaluation:
         if name in simple:
             return simple[name](value)
         if name == "len":
-            return (pc.utf8_length if _sort(value) == "text" else pc.list_value_length)(value).cast(pa.int64())
-        if _sort(value) != "a number":
-            raise self._refusal(node, f"needs a number, and has {_sort(value)}")
+            return (pc.utf8_length if _kind_of(value) == "text" else pc.list_value_length)(value).cast(pa.int64())
+        if _kind_of(value) != "a number":
+            raise self._refusal(node, f"needs a number, and has {_kind_of(value)}")
         if name == "abs":
             return pc.max_element_wise(value, self._arithmetic(node, ast.Sub, self._constant(0), value, live))
         if name in _ROUNDING and is_whole:
             return value
         result = (_REAL | _ROUNDING)[name](value.cast(pa.float64(), safe=False))
-        return self._finite(node, result, ~np.isfinite(buffers.values(result)), live)
+        return self._handle_nonfinite(node, result, ~np.isfinite(buffers.values(result)), live)

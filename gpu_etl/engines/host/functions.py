@@ -47,7 +47,7 @@ def made_up(column: ColumnSchema, rows: int) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(range(rows + 1), pa.int32()), values) if column.is_list else values
 
 
-def _numpy_backed(table: pa.Table) -> Any:
+def _to_numpy_pandas(table: pa.Table) -> Any:
     """Convert a table to pandas with NumPy's dtypes, as NVTabular's functions saw it.
 
     Integers with nulls that float64 would round get a nullable dtype instead.
@@ -59,13 +59,13 @@ def _numpy_backed(table: pa.Table) -> Any:
     return frame
 
 
-def _called(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
+def _call(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
     """Call a user's function on a table as pandas, and report its failure as a DataError.
 
     pandas lacks some operations on Arrow-backed dtypes, such as `%`, so a function that fails is tried again on
     NumPy's.
     """
-    for frame_of in to_pandas, _numpy_backed:
+    for frame_of in to_pandas, _to_numpy_pandas:
         try:
             return function(frame_of(table))
         except MemoryError:
@@ -75,7 +75,7 @@ def _called(owner: str, function: Callable[[Any], Any], table: pa.Table) -> Any:
     raise DataError(f"{owner} raised {type(failure).__name__}: {failure}") from failure
 
 
-def _column(owner: str, result: Any, rows: int) -> pa.Array:
+def _to_column(owner: str, result: Any, rows: int) -> pa.Array:
     """Check that what a user's function gave is a column of so many rows, and convert it to Arrow."""
     if isinstance(result, str | Mapping) or getattr(result, "ndim", 1) != 1 or not hasattr(result, "__len__"):
         raise DataError(f"{owner} gave a {type(result).__name__}, and must give a column: a value for each row.")
@@ -107,10 +107,10 @@ class Applied:
 
     def found(self, *columns: pa.Array) -> Frame:
         """Call the function, and give its columns in the types that it chose."""
-        result = _called(self.owner, self.function, pa.table(list(columns), names=list(self.names)))
+        result = _call(self.owner, self.function, pa.table(list(columns), names=list(self.names)))
         if not (isinstance(result, Mapping) or hasattr(result, "columns")):
             raise DataError(f"{self.owner} gave a {type(result).__name__}, and must give a frame or a dict of columns.")
-        return {str(name): _column(self.owner, values, len(columns[0])) for name, values in result.items()}
+        return {str(name): _to_column(self.owner, values, len(columns[0])) for name, values in result.items()}
 
     def __call__(self, *columns: pa.Array) -> Frame:
         found = self.found(*columns) if len(columns[0]) else {c.name: pa.nulls(0) for c in self.expected}
@@ -157,16 +157,16 @@ def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns:
     """Give the ids of the rows that pass a Filter's function, which gives either a mask or those rows."""
     owner = "Filter's function"
     table = pa.table(list(columns), names=list(names))
-    result = _called(owner, function, table)
+    result = _call(owner, function, table)
     if not hasattr(result, "columns"):
-        mask = _column(owner, result, len(table))
+        mask = _to_column(owner, result, len(table))
         if mask.type not in (pa.bool_(), pa.null()):
             raise DataError(f"{owner} gave {mask.type} values, and must give true or false, or the rows that pass.")
         return true_rows(mask.cast(pa.bool_()))
     rows = result.index.to_numpy()
     shared = [name for name in names if name in result.columns]
     is_index = rows.dtype.kind == "i" and np.isin(rows, np.arange(len(table))).all()
-    forms = (form(table.select(shared)).take(rows) for form in (to_pandas, _numpy_backed))
+    forms = (form(table.select(shared)).take(rows) for form in (to_pandas, _to_numpy_pandas))
     if not (is_index and any(map(result[shared].equals, forms))):
         raise DataError(f"{owner} changed the frame's values or its index. Have it give a mask of the rows to keep.")
     return pa.array(np.unique(rows), pa.int64())

@@ -38,7 +38,7 @@ class Summer:
     @property
     def most_rows(self) -> int:
         """An upper bound on the rows that `rows` would give."""
-        return (1 + self._columns) * self._own(0, ROWS).filled + sum(own.filled for own in self._totals.values())
+        return (1 + self._columns) * self._totals_of(0, ROWS).filled + sum(own.filled for own in self._totals.values())
 
     @property
     def nbytes(self) -> int:
@@ -49,12 +49,12 @@ class Summer:
         cells = self._numbering.of(key)
         if self._folds > 1:
             cells = cells * self._folds + folds.astype(np.int32)
-        self._own(0, ROWS).add(cells, None, self.cells)
+        self._totals_of(0, ROWS).add(cells, None, self.cells)
         for number, column in enumerate(columns):
             own = cells
             if column.null_count:  # they are what is tallied for a count, since most columns have none
                 valid = buffers.present(column)
-                self._own(number, COUNT).add(cells[~valid], None, self.cells)
+                self._totals_of(number, COUNT).add(cells[~valid], None, self.cells)
                 own = cells[valid]
                 column = column.drop_null()
             if len(column) and self._measures:
@@ -63,26 +63,26 @@ class Summer:
     def _add_values(self, number: int, cells: Array, column: pa.Array) -> None:
         """Add the values of column `number`, which has no nulls, to each wanted measure of their cells."""
         for measure in {LOWEST, HIGHEST}.intersection(self._measures):  # complemented, the lowest is a highest too
-            self._own(number, measure).add(
+            self._totals_of(number, measure).add(
                 cells, ~words_of(column) if measure == LOWEST else words_of(column), self.cells
             )
         if SUM not in self._measures:
             return
-        digits, places, signs = _digits(buffers.values(column))
+        digits, places, signs = _split_digits(buffers.values(column))
         used = (np.flatnonzero(np.bincount(places - places.min())) + places.min()).tolist()
         signed = [digit * signs for digit in digits] if signs.min() < 0 else digits
         for place in used:
             rows = np.flatnonzero(places == place) if len(used) > 1 else slice(None)
             terms: list[tuple[int, int, Iterator[Array]]] = [(SUM, place, (digit[rows] for digit in signed))]
             if SQUARES in self._measures:
-                terms.append((SQUARES, 2 * place, _squared([digit[rows] for digit in digits])))
+                terms.append((SQUARES, 2 * place, _square([digit[rows] for digit in digits])))
             own = cells[rows]
             for measure, lowest, amounts in terms:
                 for rank, digit in enumerate(amounts, lowest):
                     if digit.any():
-                        self._own(number, measure, rank).add(own, digit, self.cells)
+                        self._totals_of(number, measure, rank).add(own, digit, self.cells)
 
-    def _own(self, column: int, measure: int, place: int = 0) -> "_Totals":
+    def _totals_of(self, column: int, measure: int, place: int = 0) -> "_Totals":
         """Give the totals of one slot, making them on first use."""
         name = (column, measure, place)
         if name not in self._totals:
@@ -174,7 +174,7 @@ class _Totals:
         self._waiting_rows = 0
 
 
-def _digits(numbers: Array) -> tuple[list[Array], Array, Array]:
+def _split_digits(numbers: Array) -> tuple[list[Array], Array, Array]:
     """Split numbers into digits of BITS bits. Gives those from the lowest up, the lowest's place, and the signs."""
     if numbers.dtype.kind != "f" and numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= _DIGIT:
         return [numbers.astype(np.int32, copy=False)], np.zeros(1, np.int64), np.ones(1, np.int64)
@@ -191,7 +191,7 @@ def _digits(numbers: Array) -> tuple[list[Array], Array, Array]:
     return [digit.view(np.int64) & _DIGIT for digit in digits], places, np.where(numbers < 0, -1, 1)
 
 
-def _squared(digits: Sequence[Array]) -> Iterator[Array]:
+def _square(digits: Sequence[Array]) -> Iterator[Array]:
     """Yield the digits of each number's square, from the lowest up, by long multiplication."""
     carry = np.zeros(len(digits[0]), np.int64)
     digits = [digit.astype(np.int64, copy=False) for digit in digits]

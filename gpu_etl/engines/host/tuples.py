@@ -18,7 +18,7 @@ _ESCAPES = [("\1", "\1\2"), ("\0", "\1\1")]
 
 def joined(*members: pa.Array) -> pa.Array:
     """Spell each row's members as one string, which is never null."""
-    return pc.binary_join_element_wise(*(pc.fill_null(_spelt(member), "") for member in members), "\0")
+    return pc.binary_join_element_wise(*(pc.fill_null(_spell_member(member), "") for member in members), "\0")
 
 
 def joined_unless_null(*members: pa.Array) -> pa.Array:
@@ -60,7 +60,7 @@ def from_ordered(words: Array, dtype: str, valid: Array) -> pa.Array:
     return buffers.to_array(words ^ SIGN if dtype == "uint64" else words, kind, valid)
 
 
-def _spelt(member: pa.Array) -> pa.Array:
+def _spell_member(member: pa.Array) -> pa.Array:
     """Spell one member as "+" and then its escaped text, or 16 hex digits that sort as its value does."""
     if buffers.is_text(member):
         text = normalize(member)

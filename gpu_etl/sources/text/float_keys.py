@@ -42,11 +42,11 @@ def spellings_in(partitions: Iterable[Partition], names: Iterable[str]) -> dict[
     found = dict.fromkeys(names, Spellings())
     for partition in partitions:
         for frame, _ in partition.batches(host_engine(), dict.fromkeys(found, _AS_TEXT), Diagnostics()):
-            found = {name: _with_texts(known, elements(frame[name])) for name, known in found.items()}
+            found = {name: _rule_out_formats(known, elements(frame[name])) for name, known in found.items()}
     return found
 
 
-def _with_texts(known: Spellings, texts: pa.Array) -> Spellings:
+def _rule_out_formats(known: Spellings, texts: pa.Array) -> Spellings:
     """Rule out the formats that do not print every fraction among these texts."""
     distinct = pc.replace_substring(pc.utf8_trim_whitespace(pc.unique(texts).drop_null()), ",", ".")
     is_number = pc.match_substring_regex(distinct, PLAIN.pattern)

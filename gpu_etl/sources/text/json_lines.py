@@ -35,7 +35,7 @@ _DECODER = json.JSONDecoder(parse_int=_Whole, parse_float=_Real, parse_constant=
 _GUESSED = {"int64": (_Whole,), "uint64": (_Whole,), "float64": (_Whole, _Real), "bool": (bool,)}
 
 
-def _objects(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
+def _parse_lines(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
     """Parse each line that is not blank, and yield its byte offset and its object, or None if it is no object."""
     offset = 0
     for line in bytes(data).split(b"\n"):
@@ -51,7 +51,7 @@ def _objects(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
 def shapes_in(data: Any) -> dict[str, set[str]]:
     """Find, for each key, whether it holds "values", "lists" of them, or NESTED ones."""
     shapes: dict[str, set[str]] = {}
-    for _, row in _objects(data):
+    for _, row in _parse_lines(data):
         for name, value in (row or {}).items():
             is_nested = any(isinstance(item, list | dict) for item in (value if isinstance(value, list) else [value]))
             seen = shapes.setdefault(name, set())
@@ -77,10 +77,10 @@ def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
 def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText:
     """Parse a block of JSON Lines on the host. `lists` names the columns that hold lists."""
     with suppress(pa.ArrowException, StepFault):
-        if parsed := _by_arrow(data, layout, lists):
+        if parsed := _parse_with_arrow(data, layout, lists):
             return parsed
     rows = []
-    for offset, row in _objects(data):
+    for offset, row in _parse_lines(data):
         if row is None:
             raise TextFault(Flaw.NOT_JSON, offset)
         rows.append((offset, row))
@@ -88,7 +88,7 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
     parse_errors = []
     for column in layout.columns:
         values = [row.get(column.name) for _, row in rows]
-        found = _column(column, values, column.name in lists)
+        found = _convert_values(column, values, column.name in lists)
         if isinstance(found, int):
             value = values[found]
             shown = value if isinstance(value, str) else json.dumps(value)
@@ -100,7 +100,7 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
     return ParsedText(frame, len(rows), 0, -1, tuple(parse_errors))
 
 
-def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText | None:
+def _parse_with_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText | None:
     """Parse a block with Arrow's reader, or give None where its result might differ from Python's."""
 
     def stored(dtype: str) -> str:
@@ -127,7 +127,7 @@ def _by_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedTe
     return ParsedText(frame, len(table), 0, -1, ())
 
 
-def _column(column: TextColumn, values: list[Any], is_list: bool) -> pa.Array | int:
+def _convert_values(column: TextColumn, values: list[Any], is_list: bool) -> pa.Array | int:
     """Convert one key's JSON values to an array. If one does not fit the column's type, give its row instead."""
     kinds = _GUESSED.get(column.dtype) if column.guessed else None
 

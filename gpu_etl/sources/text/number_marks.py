@@ -59,7 +59,7 @@ def marks_of(
         return Marks(options.decimal or ("," if options.thousands == "." else "."), options.thousands), {}
     allowed = [marks for marks in _USUAL if options.decimal in (None, marks.decimal)]
     examples = {name: next(filter(re.compile("[.,]").search, values), "") for name, values in columns.items()}
-    fitting = {name: _fitting(allowed, columns[name]) for name, example in examples.items() if example}
+    fitting = {name: _keep_fitting(allowed, columns[name]) for name, example in examples.items() if example}
     fitting = {name: own for name, own in fitting.items() if own}
     is_continental = separator == ";" or options.decimal == ","  # only there may a point stand between thousands
     telling = {name: own for name, own in fitting.items() if is_continental or PLAIN not in own}
@@ -80,7 +80,7 @@ def marks_of(
     return PLAIN, {name: unclear_mark(name, examples[name], file) for name in telling}
 
 
-def _fitting(allowed: Sequence[Marks], values: Sequence[str]) -> list[Marks]:
+def _keep_fitting(allowed: Sequence[Marks], values: Sequence[str]) -> list[Marks]:
     """Keep the marks under which all these values are numbers."""
     return [marks for marks in allowed if all(map(re.compile(marks.pattern).match, values))]
 

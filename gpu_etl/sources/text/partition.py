@@ -97,7 +97,7 @@ class TextPartition(FilePartition):
         return name in self.file.names
 
     @property
-    def piece(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         return self.file, repr(self.options.identity()), self.start, self.stop
 
     @property
@@ -242,7 +242,7 @@ class WholeText(TextPartition):
     part_size: int
 
     @property
-    def piece(self) -> None:
+    def cache_key(self) -> None:
         return None
 
     def held(self) -> Iterator[HeldText]:

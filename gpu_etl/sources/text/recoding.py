@@ -63,10 +63,10 @@ class Recoding:
         """Wrap a stream of the file's bytes in one that gives the recoded text."""
         if not self.changes_text:
             return raw
-        chunks = self._with_plain_fields(self._without_footer(self._decoded(file, raw)))
+        chunks = self._rewrite_chunks(self._drop_footer(self._decode(file, raw)))
         return io.BufferedReader(_Chunks(chunk.encode(UTF8, "surrogateescape") for chunk in chunks))
 
-    def _decoded(self, file: InputFile, raw: Any) -> Iterator[str]:
+    def _decode(self, file: InputFile, raw: Any) -> Iterator[str]:
         """Give the text in chunks of whole lines."""
         text = io.TextIOWrapper(raw, self.encoding, _MARK_INVALID, None if self.has_lone_returns else "")
         try:
@@ -78,7 +78,7 @@ class Recoding:
             with suppress(ValueError):  # its owner has closed the file
                 text.detach()
 
-    def _without_footer(self, chunks: Iterator[str]) -> Iterator[str]:
+    def _drop_footer(self, chunks: Iterator[str]) -> Iterator[str]:
         """Pass text on, always holding back its last `footer_lines` lines."""
         held = ""
         for chunk in chunks:
@@ -89,7 +89,7 @@ class Recoding:
             yield text[: cut + 1]
             held = text[cut + 1 :]
 
-    def _with_plain_fields(self, chunks: Iterator[str]) -> Iterator[str]:
+    def _rewrite_chunks(self, chunks: Iterator[str]) -> Iterator[str]:
         """Rewrite the fields of each chunk, carrying a row with an open quote over to the next."""
         waiting = ""
         least = 0
@@ -106,15 +106,15 @@ class Recoding:
         if not self.separator:
             return text, ""
         if not any(mark and mark in text for mark in (self.quote, self.escape, self.comment)):
-            return self._rewritten_unmarked(text), ""
+            return self._rewrite_unmarked(text), ""
         rows = []
         at = 0
-        while at < len(text) and (found := self._row(text, at)):
+        while at < len(text) and (found := self._rewrite_row(text, at)):
             row, at = found
             rows.append(row)
         return "".join(rows), text[at:]
 
-    def _rewritten_unmarked(self, text: str) -> str:
+    def _rewrite_unmarked(self, text: str) -> str:
         """Rewrite text that has no quote, escape or comment, in which only the separators change."""
         if self.separator == WHITESPACE:
             text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
@@ -137,27 +137,27 @@ class Recoding:
         bare = f"(?P<bare>(?:{escape}.|(?!{ending}).)*+)"
         return re.compile(f"{padding}{quoted}{bare}(?:(?P<end>{line_end})|{self._separators.pattern})", re.DOTALL)
 
-    def _row(self, text: str, at: int) -> tuple[str, int] | None:
+    def _rewrite_row(self, text: str, at: int) -> tuple[str, int] | None:
         """Rewrite the row that starts here, and say where it ends. Gives None if it has a quote that is not closed."""
         fields = []
         while (field := self._fields.match(text, at)) and (field["quoted"] is None or field["closed"]):
-            fields.append(self._field(field["quoted"], field["bare"]))
+            fields.append(self._rewrite_field(field["quoted"], field["bare"]))
             at = field.end()
             if field["end"] is not None:
                 return self.plain_separator.join(fields) + "\n" * field["end"].endswith("\n"), at
         return None
 
-    def _field(self, quoted: str | None, bare: str) -> str:
+    def _rewrite_field(self, quoted: str | None, bare: str) -> str:
         """Rewrite one field, with quoting in place of its escapes."""
         quote = self.quote
         if quoted is not None:
-            return f"{quote}{self._unescaped(quoted, quote * 2)}{quote}{bare}"
+            return f"{quote}{self._unescape(quoted, quote * 2)}{quote}{bare}"
         if not (self.escape and self.escape in bare):
             return bare
-        value = self._unescaped(bare, quote)
+        value = self._unescape(bare, quote)
         return quote + value.replace(quote, quote * 2) + quote if quote else value
 
-    def _unescaped(self, text: str, for_quote: str) -> str:
+    def _unescape(self, text: str, for_quote: str) -> str:
         """Remove the escape characters. An escaped quote becomes `for_quote`."""
         if not self.escape:
             return text

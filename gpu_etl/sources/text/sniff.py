@@ -1,35 +1,27 @@
-"""Telling a text file's separator, titles and header from its first rows. All such guessing is done here.
+"""Working out how to read a text file, from its first rows.
+
+This file finds its encoding and its format. `separators.py` finds how its fields are split, and `headers.py` its
+titles and header.
 
 A guess is made only where the rows bear it out. Anything else is `ambiguous`, and names the option that settles it.
 """
 
 import codecs
-import csv
-import io
-import itertools
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 from gpu_etl.core.errors import DataError
-from gpu_etl.core.names import MAX_COLUMNS, abbreviate, counted, folded, repeated
-from gpu_etl.engines.cpu.text import count_lines, scan_rows
-from gpu_etl.engines.text_layout import NUMBER_NULLS, Dialect
-from gpu_etl.sources.read_options import INFER, ReadOptions
-from gpu_etl.sources.text.ambiguity import ambiguous
+from gpu_etl.engines.cpu.text import count_lines
+from gpu_etl.engines.text_layout import Dialect
+from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.text.compression import codec_of, inflated
 from gpu_etl.sources.text.file import TextFile
-from gpu_etl.sources.text.number_marks import marks_of
-from gpu_etl.sources.text.recoding import MAX_ROW_BYTES, UNIT_SEPARATOR, WHITESPACE, Recoding, encoding_of
-from gpu_etl.sources.text.row_checks import NUMBER, Rows, split_rows
+from gpu_etl.sources.text.headers import Head, Sniffed, find_columns
+from gpu_etl.sources.text.recoding import MAX_ROW_BYTES, UNIT_SEPARATOR, Recoding, encoding_of
+from gpu_etl.sources.text.separators import detect_field_syntax, find_leading_comments
 from gpu_etl.storage.files import InputFile
 
-SEPARATORS = "\t", ",", ";", "|", "::"
 HEAD_BYTES = 1 << 16
-HEAD_ROWS = 100
-MOST_TITLES = 20
 
 _JSON = re.compile(r'\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*$)', re.MULTILINE)
 _NOT_TABLES = {
@@ -38,46 +30,12 @@ _NOT_TABLES = {
     r"(\s*[\[(][^])\n]*,[^])\n]*[])],?\r?\n){2}": "a list on each line, and no table. Save it as CSV or JSON Lines",
     r"(?i)\s*<(\?xml|!doctype|html)": "XML or a web page, and no table. Download or export the data itself",
 }
-# As SNAP, KONECT and NumPy put them above their rows. A row may also start with #, as a colour or a hashtag does.
-_COMMENTS = r"(?:(?:#[ #\t][^\n]*|#[^\n\t,;|]*|%[ %][^\n]*|%\r?)\n)+"
-_DECIMAL_COMMA = re.compile(r" *[+-]?\d*,\d+([eE][+-]?\d+)? *")
-_NUMBERS_BETWEEN_COLONS = re.compile(r"[\d.]+(:[\d.]+)+")
-_CLOCK = re.compile(r"\d\d?(:[0-5]\d)+(\.\d+)?")
-# Words that are far more often a column's name than a value.
-_COLUMN_WORDS = re.compile(
-    "(ad|address|age|answer|author|brand|category|city|class|code|colou?r|comment|content|country|customer|date|day"
-    "|description|device|dst|email|entity|event|feature|first|gender|genre|group|head|id|item|key|kind|label|language|last|movie"
-    "|name|node|note|object|page|predicate|product|query|question|region|relation|review|session|sku|source|src|state"
-    "|status|subject|tag|tail|target|text|time|title|token|type|url|user|value|word)(s|id|name)?|[a-z]"
-)
-
-
-@dataclass
-class Sniffed:
-    """How to read a file, with the doubts that become errors only if what they concern is used."""
-
-    file: TextFile
-    is_named: bool = True  # false where the names are made up
-    warnings: list[str] = field(default_factory=list)
-    header_doubt: DataError | None = None  # the first line was taken for a header, with nothing to show that it is one
-    column_doubts: dict[str, DataError] = field(default_factory=dict)
-
-
-class _Head(NamedTuple):
-    """The first lines of a file, which all guesses are made from."""
-
-    data: bytes  # whole lines from the start of the file
-    start: int  # of the first that is not skipped
-
-    @property
-    def text(self) -> str:
-        return self.data[self.start :].decode(errors="surrogateescape")
 
 
 def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     """Work out how to read a file. Gives None if it has neither rows nor a header."""
     codec = codec_of(file)
-    recoding = _decoding(file, codec, options)
+    recoding = _detect_encoding(file, codec, options)
     skipped = options.skip_rows or 0
     head = _read_head(file, codec, recoding, skipped)
     text = head.text
@@ -100,10 +58,12 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
         separator = hint[1]
     elif not separator and options.format == "tsv":
         separator = "\t"
-    comments = "" if options.comment or options.skip_rows is not None else _leading_comments(text, separator, options)
+    comments = (
+        "" if options.comment or options.skip_rows is not None else find_leading_comments(text, separator, options)
+    )
     skipped += comments.count("\n")
     text = text[len(comments) :]
-    written = _field_syntax(file, text, separator, comments[:1], options)
+    written = detect_field_syntax(file, text, separator, comments[:1], options)
     if written.is_spaced or written.escape or written.comment or written.plain_separator != written.separator:
         recoding = replace(
             written,
@@ -113,10 +73,10 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
         )
     head = _read_head(file, codec, recoding, skipped)
     unnamed = TextFile(file, codec, Dialect(written.plain_separator, written.quote, 1), (), 0, 0, recoding)
-    return _with_columns(unnamed, head, options)
+    return find_columns(unnamed, head, options)
 
 
-def _decoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recoding:
+def _detect_encoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recoding:
     """Work out a file's encoding and line ends, and refuse one that is not text."""
     with inflated(file, codec) as stream:
         raw = stream.read(HEAD_BYTES)
@@ -131,7 +91,7 @@ def _decoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recod
     return Recoding(encoding, has_lone_returns, footer_lines=options.skip_footer or 0)
 
 
-def _read_head(file: InputFile, codec: str | None, recoding: Recoding, skipped: int) -> _Head:
+def _read_head(file: InputFile, codec: str | None, recoding: Recoding, skipped: int) -> Head:
     """Read the first lines of a file, with at least two after the `skipped` ones if it has so many."""
     with inflated(file, codec) as raw:
         stream = recoding.stream(file, raw)
@@ -146,365 +106,4 @@ def _read_head(file: InputFile, codec: str | None, recoding: Recoding, skipped: 
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     for _ in range(min(skipped, len(head))):
         start = head.find(b"\n", start) + 1 or len(head)
-    return _Head(head, start)
-
-
-# Separators and quotes
-
-
-def _leading_comments(text: str, separator: str | None, options: ReadOptions) -> str:
-    """Give the comment lines above the table. The last is left out if it is the header, as in `# from<tab>to`."""
-    found = re.match(_COMMENTS, text)
-    if not found or not (body := text[found.end() :]).strip():
-        return ""
-    if re.search(r"(?m)^#\w", found[0]) and not re.search(r"[\t,;|]|\d \d", body.lstrip().partition("\n")[0]):
-        return ""  # one column of hashtags
-    *above, last = found[0].splitlines(keepends=True)
-    separator = separator or _likeliest_separator(body, options)
-    if separator == WHITESPACE:
-        return found[0]
-    candidate, *rows = list(filter(None, split_rows(last + body, separator, options.quote_mark, HEAD_ROWS))) or [[]]
-    is_in_table = bool(rows) and len(candidate) == len(rows[0]) > 1 and not _is_header(rows[0], rows[1:], options)
-    return "".join(above) if is_in_table else found[0]
-
-
-def _field_syntax(file: InputFile, text: str, separator: str | None, comment: str, options: ReadOptions) -> Recoding:
-    """Work out how fields are separated, quoted and escaped. `comment` starts the comments that were above the text."""
-    if options.comment:
-        text = re.sub(f"(?m)^[ \t]*{re.escape(options.comment)}.*\n", "", text)
-    if not separator:
-        separator = _likeliest_separator(text, options)
-        if len(max(split_rows(text, separator, options.quote_mark, 3), key=len, default=[])) < 2:
-            separator = WHITESPACE if _has_spaced_fields(file, text, options) else separator
-    quote = options.quote_mark
-    if separator == "::" and options.quote == INFER and not _is_quoted(text, quote):
-        quote = ""
-    is_spaced = _is_spaced(text, separator, quote) if options.skip_spaces is None else options.skip_spaces
-    comment = options.comment or (comment if separator == WHITESPACE else "")
-    written = Recoding(separator=separator, is_spaced=is_spaced, quote=quote, comment=comment)
-    return replace(written, escape=options.escape or _needed_escape(text, written))
-
-
-def _likeliest_separator(text: str, options: ReadOptions) -> str:
-    """Choose the one that gives as many fields as there are names; or else the same number, above one, on most rows."""
-
-    def score(separator: str) -> tuple[bool, bool, bool, float, bool]:
-        quote = options.quote_mark if len(separator) == 1 else ""
-        rows = list(filter(None, split_rows(text, separator, quote, HEAD_ROWS)))
-        widths = [len(row) for row in rows] or [1]
-        usual, times = Counter(widths).most_common(1)[0]
-        if separator == "::" and times < 0.9 * len(widths):
-            return False, False, False, 0, False
-        splits = widths[0] > 1 or (usual > 1 and times > 2 and usual == widths[min(len(widths) - 1, 10)])
-        with_commas = [field for row in rows for field in row if "," in field]
-        leaves_decimals = bool(with_commas) and all(map(_DECIMAL_COMMA.fullmatch, with_commas))
-        is_named = splits and len(options.names or ()) in (max(widths), usual)
-        return is_named, usual > 1, splits, times / len(widths), leaves_decimals
-
-    return max((mark for mark in SEPARATORS if mark != options.quote_mark), key=score)
-
-
-def _has_spaced_fields(file: InputFile, text: str, options: ReadOptions) -> bool:
-    """Tell fields between spaces from one column, in text that no usual separator splits. Raises if it is neither."""
-    plain = Recoding(separator=WHITESPACE, quote=options.quote_mark, comment=options.comment or "").rewritten(text)[0]
-    rows = list(filter(None, split_rows(plain, UNIT_SEPARATOR, options.quote_mark, HEAD_ROWS)))
-    widths = {len(row) for row in rows}
-    if options.names:
-        return len(options.names) > 1 and len(options.names) in widths
-    if not rows:
-        return False
-    body = rows[1:] or rows
-    are_times = all(re.fullmatch(r"\d+[-/.]\d+[-/.]\d+ \d+:\S+( \S+)?", " ".join(row)) for row in body)
-    is_table = len(widths) == 1 and len(rows[0]) > 1 and not are_times
-    if is_table and any(all(map(_has_digit, column)) for column in zip(*body, strict=True)):
-        return True
-
-    lines = list(filter(None, text.splitlines()[:HEAD_ROWS]))
-    are_words = is_table and len(rows) > 2 and len(rows[0]) > 2 and all(word.islower() for row in body for word in row)
-    are_numbers = len(widths) > 1 and all(NUMBER.fullmatch(word) for row in rows for word in row)
-    # The rows are alike, but for the first: it has their number, or it names a time that takes two fields.
-    is_below_other = len({len(row) for row in body}) == 1 and 1 < len(rows[0]) != len(body[0]) > 1
-    are_numbers |= is_below_other and any(all(map(NUMBER.fullmatch, column)) for column in zip(*body, strict=True))
-    marks = [mark for mark in "^~\x01\x1f" if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]]
-    if all(_NUMBERS_BETWEEN_COLONS.fullmatch(line) for line in lines) and not all(map(_CLOCK.fullmatch, lines)):
-        marks.append(":")
-    if are_words or are_numbers or marks:
-        raise ambiguous(
-            f"{file.name} has no usual separator, but its lines seem to have fields in them ({lines[0]!r:.60}).",
-            f"`sep` to {marks[0]!r} to split them" if marks else "`sep` to whitespace to split them",
-            "`sep` to tab to keep each line as one value",
-        )
-    return False
-
-
-def _has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
-def _is_quoted(text: str, quote: str) -> bool:
-    """Tell whether fields between "::" are quoted. MovieLens has titles that only start with a quote."""
-    fields = [field for line in text.splitlines()[:HEAD_ROWS] for field in line.split("::") if field.startswith(quote)]
-    return bool(fields) and all(len(field) > 1 and field.endswith(quote) for field in fields)
-
-
-def _is_spaced(text: str, separator: str, quote: str) -> bool:
-    """Tell whether every field after a separator starts with a space, but for empty and quoted ones."""
-    bare = re.sub(f"{re.escape(quote)}[^{re.escape(quote)}]*{re.escape(quote)}", "", text) if quote else text
-    lines = itertools.islice(bare.splitlines(), HEAD_ROWS)
-    fields = [field for line in lines for field in line.split(separator)[1:] if field]
-    return separator not in (" ", WHITESPACE) and len(fields) > 1 and all(field[0] == " " for field in fields)
-
-
-def _needed_escape(text: str, written: Recoding) -> str:
-    """Give the backslash if the quotes make sense only when it escapes them."""
-
-    def is_well_quoted(escape: str) -> bool:
-        plain = replace(written, escape=escape).rewritten(text)[0]
-        marks: dict[str, Any] = {"delimiter": written.plain_separator, "quotechar": written.quote}
-        try:
-            return bool(list(csv.reader(io.StringIO(plain, newline=""), strict=True, **marks)))
-        except csv.Error:
-            return False
-
-    is_needed = written.quote and f"\\{written.quote}" in text and not is_well_quoted("") and is_well_quoted("\\")
-    return "\\" if is_needed else ""
-
-
-# Titles and headers
-
-
-def _with_columns(text: TextFile, head: _Head, options: ReadOptions) -> Sniffed | None:
-    """Find the header of a file whose separator is known, and so its columns and where its rows begin."""
-    name, separator = text.input.name, text.dialect.separator
-    # Spaces at the end of a line separate nothing, as the parsers have it too.
-    plain = re.sub(r"(?m) +(?=\r?$)", "", head.text) if separator == " " else head.text
-    lines = split_rows(plain, separator, text.dialect.quote, HEAD_ROWS)
-    numbers = [n for n, row in enumerate(lines) if len(row) == 2 or any(field.strip() for field in row)]
-    rows = [lines[number] for number in numbers]
-    if not rows:
-        if len(lines) > head.data.count(b"\n", head.start) // 2:
-            return None
-        raise DataError(f"Cannot make out the first row of {name}. If quotes mean nothing there, set `quote` to null.")
-
-    found = Sniffed(text)
-    titles = 0 if options.skip_rows is not None or options.header is False else _count_titles(name, rows, options)
-    if titles:
-        found.warnings.append(
-            f"{counted(numbers[titles], 'line')} above the header of {name} "
-            f"({separator.join(filter(None, rows[0]))!r:.60}) went unread. Set `skip_rows` to confirm or change that."
-        )
-    first = [field.strip() for field in rows[titles]]
-    rest = rows[titles + 1 :]
-    line = count_lines(head.data[: head.start]) + numbers[titles] + 1
-    has_header = _is_header(first, rest, options) if options.header == INFER else options.header
-    if has_header is None:
-        found.header_doubt = ambiguous(
-            f"Line {line} of {name} ({abbreviate(first, 4)}) may be a header, or the first row.",
-            "`header` to true if it names the columns",
-            "`header` to false if it is data",
-        )
-
-    data = rows if has_header is False else rest
-    width = max(map(len, data), default=len(first))
-    ends_empty = all(len(row) == width > 1 and not row[-1].strip() for row in data)
-    names = options.names
-    start = head.start
-    header = b""
-    if has_header is not False:
-        start += scan_rows(head.data[start:] + b"\n", text.dialect, numbers[titles] + 1)[1]
-        header = head.data[head.start : start].rstrip(b"\r\n").rpartition(b"\n")[2]
-        if not header.decode(errors="ignore").encode() == header:
-            raise DataError(f"{name}, line {line}: the header is not {text.recoding.encoding}. Set `encoding`.")
-        has_trailing_separator = ends_empty and len(first) > 1 and not first[-1]
-        names = _header_names(found, first[:-1] if has_trailing_separator else first, options)
-    found.is_named = names is not None
-    names = names or tuple(f"column_{n + 1}" for n in range(width))
-    if len(names) > MAX_COLUMNS:
-        raise DataError(f"{name} has more than {MAX_COLUMNS:,} columns. Check `sep`, and its line ends.")
-
-    values = {column: _values(data, n, options) for n, column in enumerate(names) if _may_be_numbers(column, options)}
-    marks, found.column_doubts = marks_of(name, values, separator, options)
-    if marks.decimal == "," and separator != ";" and not (options.decimal or options.thousands):
-        found.warnings.append(
-            f"{name} is read with decimal commas. Set `decimal` to ',' to confirm that, or to '.' if they are text."
-        )
-    start = min(start, len(head.data))
-    has_spare = ends_empty and width == len(names) + 1
-    found.file = replace(
-        text,
-        dialect=replace(text.dialect, fields=len(names) + has_spare, keeps_empty_rows=options.keep_empty_rows),
-        names=names,
-        data_start=start,
-        header_lines=count_lines(head.data[:start]),
-        header=header if len(names) > 1 else b"",
-        marks=marks,
-        trusts_quotes=options.quote != INFER,
-        trusts_ending=options.skip_footer is not None,
-    )
-    return found
-
-
-def _may_be_numbers(column: str, options: ReadOptions) -> bool:
-    """Tell whether the options leave it possible that a column holds numbers."""
-    return column not in options.time_format and options.dtypes.get(column, "int").startswith(("int", "uint", "float"))
-
-
-def _values(rows: Rows, column: int, options: ReadOptions) -> list[str]:
-    """Give a column's values that are not null."""
-    given = options.null_values or ()
-    nulls = {"", *NUMBER_NULLS, *(itertools.chain(*given.values()) if isinstance(given, dict) else given)}
-    return [value for row in rows if column < len(row) and (value := row[column].strip()) not in nulls]
-
-
-def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
-    """Count the rows above the header. Raises if the header may be either of two rows."""
-    width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
-    filled = [sum(bool(field.strip()) for field in row) for row in rows[:MOST_TITLES]]
-
-    def is_title(number: int) -> bool:
-        is_prose = len(rows[number]) > 1 and all(field.startswith(" ") for field in rows[number][1:])
-        return len(rows[number]) < width or filled[number] <= (width // 2 if width > 2 else 0) or is_prose
-
-    titles = next((number for number in range(len(filled)) if not is_title(number)), 0)
-    header = [name.strip() for name in rows[titles]]
-    rest = rows[titles + 1 :]
-    words_above_numbers = _count_words_above_numbers(header, rest, options)
-    if titles and _is_header(header, rest, options) is not False:
-        has_signs = _is_named(header, options) or words_above_numbers or max(filled[:titles]) == 1
-        if has_signs:
-            return titles
-
-    # A title can be as wide as the table, and then looks just like a header with a row of units below it.
-    for number in range(titles + 1, min(len(rows) - 1, MOST_TITLES)):
-        row = [name.strip() for name in rows[number]]
-        if any(map(NUMBER.fullmatch, row)) or row == header:
-            break
-        if _is_named(row, options) and not _is_named(header, options):
-            return number
-        signs = _count_words_above_numbers(row, rows[number + 1 :], options)
-        if _looks_like_names(row):
-            signs += 1 if any(map(_is_column_word, header)) or min(map(len, row)) < 2 else 2
-        if signs > 1:
-            raise ambiguous(
-                f"{file} has two lines that may be its header: {abbreviate(header, 4)}; and {abbreviate(row, 4)}.",
-                f"`skip_rows` to {number} if the second is the header",
-                f"`skip_rows` to {number + 1} and `names` to the columns if the first is",
-                "`skip_rows` to 0 if the second is data",
-            )
-    return 0
-
-
-def _looks_like_names(row: Sequence[str]) -> bool:
-    """Tell whether a row has several fields, which are all usual names of columns."""
-    return len(row) > 1 and all(map(_is_column_word, row))
-
-
-def _is_column_word(text: str) -> bool:
-    """Tell whether the last word of some text is a usual name of a column."""
-    return bool(_COLUMN_WORDS.fullmatch(re.split("[_ ]", text.lower())[-1]))
-
-
-def _is_named(row: Sequence[str], options: ReadOptions) -> bool:
-    """Tell whether a row mostly repeats `names`, or has a column that another option names."""
-    if options.names:
-        return len(set(map(folded, row)) & set(map(folded, options.names))) * 2 > len(row)
-    return not set(map(folded, row)).isdisjoint(map(folded, options.dtypes))
-
-
-def _count_words_above_numbers(first: Sequence[str], rest: Rows, options: ReadOptions) -> int:
-    """Count the columns that have a word in the first row and only numbers below it, which is a sign of a header."""
-    count = 0
-    for column, value in enumerate(first):
-        is_hex = options.names and column < len(options.names) and options.dtypes.get(options.names[column]) == "hex"
-        if _values([first], column, options) and not NUMBER.fullmatch(value) and not is_hex:
-            below = _values(rest, column, options)
-            count += bool(below) and all(map(NUMBER.fullmatch, below))
-    return count
-
-
-def _is_header(first: Sequence[str], rest: Rows, options: ReadOptions) -> bool | None:
-    """Tell a header from a row of data, or give None if nothing shows which it is."""
-    if _is_named(first, options):
-        return True
-    is_empty = not any(_values([first], column, options) for column in range(len(first)))
-    if len(first) > 1 and (is_empty or (first[0] and first[2:] and not any(first[1:]))):
-        return False
-    rest = [row for row in rest if [field.strip() for field in row] != list(first)]
-    if numbers := [field for field in first if NUMBER.fullmatch(field)]:
-        return _is_header_with_numbers(first, numbers, rest, options)
-    if _count_words_above_numbers(first, rest, options) or not (rest or options.names):
-        return True
-    votes = sum(_vote(value, _values(rest, column, options)) for column, value in enumerate(first) if value)
-    if options.names:  # whoever gives names mostly has no header
-        return votes * 2 > len(first)
-    return votes > 0 if votes else None
-
-
-def _is_header_with_numbers(first: Sequence[str], numbers: list[str], rest: Rows, options: ReadOptions) -> bool | None:
-    """Decide as `_is_header` does, for a first row that has these `numbers` among its fields."""
-    not_hex = ["" if re.fullmatch("[0-9a-f]{6,}", field) else field for field in first]  # hex may have no letter
-    words = _count_words_above_numbers(not_hex, rest, options)
-    start = int(numbers[0]) if numbers[0].isdecimal() else -1
-    are_counting = numbers == [str(start + n) for n in range(len(numbers))]  # as pandas names columns, or as years
-    are_years = are_counting and numbers[1:] and 1900 <= start < 2100 and not any(set(numbers) & {*row} for row in rest)
-    columns = [_values(rest, column, options) for column, field in enumerate(first) if field in numbers]
-    are_fractions = all(values and not any(map(str.isdecimal, values)) for values in columns)
-    counts_from_zero = are_counting and start == 0 and len(numbers) > 1
-    has_row_index = not first[0] and bool(rest) and rest[0][0] == "0"
-    if counts_from_zero and (are_fractions or has_row_index):
-        return True  # pandas has numbered the columns, and perhaps the rows
-    if options.names:
-        return None if words > 1 else False
-    if are_years or words > 1 or words >= len(numbers) or (words and are_counting and start <= 1):
-        return True
-    return None if words else False
-
-
-def _vote(value: str, below: Sequence[str]) -> int:
-    """Give 1 if a word seems to be the name of the values below it, -1 if it seems to be one of them, and else 0."""
-
-    def without_numbers(text: str) -> str:
-        return re.sub(r"\d+", "0", text)
-
-    def punctuation(text: str) -> set[str]:
-        return set(re.findall(r"[^\w ]", text))
-
-    if without_numbers(value) in map(without_numbers, below):
-        return -1
-    if _is_column_word(value) or not below:
-        return 1
-    has_odd_length = len(below) > 4 and len(set(map(len, below))) == 1 and len(value) != len(below[0])
-    traits = _has_digit, str.islower, lambda text: bool(punctuation(text)), lambda text: "_" in text
-    if has_odd_length or any(all(trait(other) != trait(value) for other in below) for trait in traits):
-        return 1
-    is_like_an_id = punctuation(value) or (_has_digit(value) and not re.fullmatch(r"\D+\d{1,3}", value))
-    return -1 if is_like_an_id else 0
-
-
-def _header_names(found: Sniffed, header: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
-    """Give the columns' names, from the header and the `names` option. Raises if the two disagree."""
-    file = found.file.input.name
-    if options.names is None:
-        names = tuple(name or f"column_{n + 1}" for n, name in enumerate(header))
-        if name := repeated(names):
-            raise DataError(
-                f"The first line of {file} has '{name}' twice. If it is a header, rename one or give `names`; "
-                "if it is data, give `names` or set `header` to false."
-            )
-        return names
-    if len(header) != len(options.names):
-        raise DataError(
-            f"The header of {file} has {counted(len(header), 'column')} ({abbreviate(header)}), but `names` has "
-            f"{len(options.names)} ({abbreviate(options.names)}). Leave `names` out, or name every column."
-        )
-    given = {folded(name): name for name in options.names}
-    if set(map(folded, header)) == given.keys():  # the same columns, in the file's own order
-        return tuple(given[folded(name)] for name in header)
-    if found.header_doubt:
-        raise found.header_doubt
-    if options.header == INFER:
-        found.warnings.append(
-            f"Line 1 of {file} ({abbreviate(header, 4)}) was taken for a header, and its columns renamed by position. "
-            "Set `header` to true to confirm that, or to false if the line is data."
-        )
-    return options.names
+    return Head(head, start)

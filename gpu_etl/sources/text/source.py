@@ -17,9 +17,10 @@ from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.blocks import GUESSES, parse_block
 from gpu_etl.sources.text.file import TextFile
+from gpu_etl.sources.text.headers import Sniffed
 from gpu_etl.sources.text.number_marks import advice_on, stray_word
 from gpu_etl.sources.text.partition import HeldText, TextPartition, WholeText
-from gpu_etl.sources.text.sniff import Sniffed, sniff
+from gpu_etl.sources.text.sniff import sniff
 from gpu_etl.storage.files import InputFile
 
 SAMPLE_BYTES = 1 << 20

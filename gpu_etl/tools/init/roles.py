@@ -59,7 +59,7 @@ def _is_text(values: pa.Array) -> bool:
 
 def roles(sample: Mapping[str, pa.Array], is_edge_list: bool) -> dict[str, Role]:
     """Guess each column's role. The label has a usual name for one, or else is a last or first column of 0 and 1."""
-    found = {name: Role.ID if is_edge_list else _role(name, values) for name, values in sample.items()}
+    found = {name: Role.ID if is_edge_list else _guess_role(name, values) for name, values in sample.items()}
     plain = [name for name, values in sample.items() if values.type.num_fields == 0 and found[name] != Role.EMPTY]
     named = (name for label in _LABELS for name in plain if "_".join(_words(name)) == label)
     ends = plain[-1:] + plain[:1] if len(plain) > 2 else []
@@ -77,7 +77,7 @@ def _label_role(values: pa.Array) -> Role:
     return Role.CLASS_LABEL if _is_text(values) else Role.NUMBER_LABEL
 
 
-def _role(name: str, column: pa.Array) -> Role:
+def _guess_role(name: str, column: pa.Array) -> Role:
     """Guess the role of one column, as a feature."""
     values = elements(column).drop_null()
     words = _words(name)
@@ -90,10 +90,10 @@ def _role(name: str, column: pa.Array) -> Role:
     distinct = len(values.unique()) / len(values)
     if distinct == 1 and " ".join(words) in _ROW_NUMBERS and not pa.types.is_floating(values.type):
         return Role.ROW_NUMBER
-    return _of_text(values, distinct) if _is_text(values) else _of_numbers(values, words)
+    return _guess_text_role(values, distinct) if _is_text(values) else _guess_number_role(values, words)
 
 
-def _of_text(values: pa.Array, distinct: float) -> Role:
+def _guess_text_role(values: pa.Array, distinct: float) -> Role:
     """Guess the role of a column of text. `distinct` is the share of its values that differ."""
     if _share(pc.match_substring_regex(values, _ISO)) == 1:
         try:
@@ -107,7 +107,7 @@ def _of_text(values: pa.Array, distinct: float) -> Role:
     return Role.FREE_TEXT if is_prose else Role.ID
 
 
-def _of_numbers(values: pa.Array, words: list[str]) -> Role:
+def _guess_number_role(values: pa.Array, words: list[str]) -> Role:
     """Guess the role of a column of numbers. `words` are those of its name."""
     numbers = values.cast("float64", safe=False)
     if _share(pc.is_finite(numbers)) < 1:

@@ -74,20 +74,20 @@ def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: b
         if file and file.exists() and not overwrite:
             raise OutputError(f"{file} exists. Choose another name, or pass --overwrite.")
         location = Location.of(data, read.get("storage_options"))
-        text = _text(location, _path(location, file), read)
+        text = _compose(location, _spell_path(location, file), read)
         if file:
             file.parent.make_folder()
             file.write(text.encode())
     return text
 
 
-def _path(data: Location, file: Location | None) -> str:
+def _spell_path(data: Location, file: Location | None) -> str:
     """Spell the data's path for the workflow file: relative to its folder if it lies there, and else in full."""
     is_near = file and file.is_local and data.is_local and file.parent.holds(data)
     return os.path.relpath(data.path, file.parent.path) if file and is_near else data.full_name
 
 
-def _sampled(location: Location, read: Mapping[str, Any]) -> _Sample:
+def _read_sample(location: Location, read: Mapping[str, Any]) -> _Sample:
     """Open the data with these read options, and read its first rows."""
     source = open_source(location, ReadOptions.from_mapping(read, "--read"))
     names = [c.name for c in source.schema if is_supported(c.dtype) and c.name != "*" and range_size(c.name) == 1]
@@ -100,14 +100,14 @@ def _sampled(location: Location, read: Mapping[str, Any]) -> _Sample:
     return _Sample(source, {name: rows[name].combine_chunks() for name in names})
 
 
-def _text(location: Location, path: str, read: Mapping[str, Any]) -> str:
+def _compose(location: Location, path: str, read: Mapping[str, Any]) -> str:
     """Sample the data at `location`, and write the workflow file for it, in which its path is `path`."""
-    source, sample = _sampled(location, read)
+    source, sample = _read_sample(location, read)
     first = source.texts[0] if isinstance(source, TextSource) and source.texts else None
     layout = known_layout(sample, not source.missing_hint, first.recoding.separator if first else None)
     if layout.read:
         read = layout.read | dict(read)
-        source, sample = _sampled(location, read)
+        source, sample = _read_sample(location, read)
     warn(*source.warnings)
     found = _guess_roles(source, sample, layout.name)
 
@@ -118,7 +118,7 @@ def _text(location: Location, path: str, read: Mapping[str, Any]) -> str:
         f"# Guessed from {guessed_from}. Check each branch, then run `gpu-etl submit`.",
         "version: 1",
         "inputs:  # the first is fitted, and all are transformed",
-        f"  train: {_value(path)}",
+        f"  train: {_to_yaml(path)}",
     ]
     for warning in source.warnings:
         lines += _comment(warning)
@@ -129,8 +129,8 @@ def _text(location: Location, path: str, read: Mapping[str, Any]) -> str:
         lines += _comment("Add the storage options under `read`.")
     if shown:
         lines.append("read:")
-        lines += [f"  {key}: {_value(value)}" for key, value in shown.items()]
-    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_features(found)]
+        lines += [f"  {key}: {_to_yaml(value)}" for key, value in shown.items()]
+    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_feature_lines(found)]
     return "\n".join([*lines, "output:", "  path: out", "  # shuffle: full", ""])
 
 
@@ -147,7 +147,7 @@ def _guess_roles(source: Source, sample: Mapping[str, pa.Array], layout: str) ->
     return found
 
 
-def _features(found: Mapping[str, Role]) -> list[str]:
+def _feature_lines(found: Mapping[str, Role]) -> list[str]:
     """Write the lines under `features:`: a branch for each role, and comments on the columns that are left out."""
     by_role = {role: [name for name in found if found[name] == role] for role in Role}
     lines = []
@@ -155,7 +155,7 @@ def _features(found: Mapping[str, Role]) -> list[str]:
         if not by_role[role]:
             continue
         lines += _comment(comment, "  ")
-        lines.append(f"  - columns: {_value(_with_ranges(by_role[role]))}")
+        lines.append(f"  - columns: {_to_yaml(_with_ranges(by_role[role]))}")
         if operators:
             lines.append("    ops:")
             lines += [f"      - {operator}" for operator in operators]
@@ -181,12 +181,12 @@ def _comment(text: str, indent: str = "") -> list[str]:
     )
 
 
-def _value(value: Any) -> str:
+def _to_yaml(value: Any) -> str:
     """Write a value as YAML on one line, with quotes only where it needs them."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_value(key)}: {_value(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{_to_yaml(key)}: {_to_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(_to_yaml, value))}]"
     if not isinstance(value, str):
         return json.dumps(value)
     if re.fullmatch(r"[A-Za-z_/][\w./*-]*", value) and yaml.safe_load(value) == value:
