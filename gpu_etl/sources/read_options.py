@@ -36,25 +36,31 @@ ALIASES = {
 _FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
-def _mark(value: Any) -> Any:
+def _check_mark(value: Any) -> Any:
+    """Check an option that is one punctuation character. A tab may be spelt out."""
     mark = "\t" if value in ("tab", "\\t") else value
     if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark.isalnum() or mark in "\r\n-.":
         raise WorkflowError(f"expected one punctuation character, a space or 'tab', but got {value!r}.")
     return mark
 
 
-def _quote(value: Any) -> Any:
-    return value if value == INFER else _mark(value) if value else ""
+def _check_quote(value: Any) -> Any:
+    """Check the `quote` option. An empty one means that nothing is quoted."""
+    if value == INFER:
+        return value
+    return _check_mark(value) if value else ""
 
 
-def _separator(value: Any) -> Any:
+def _check_separator(value: Any) -> Any:
+    """Check the `sep` option: whitespace, one character, or up to 8 bytes of punctuation."""
     if value in ("whitespace", r"\s+"):
         return "whitespace"
     is_long = isinstance(value, str) and 1 < len(value.encode()) <= 8 and not re.search(r"[\w\\\r\n]", value)
-    return value if is_long else _mark(value)
+    return value if is_long else _check_mark(value)
 
 
-def _encoding(value: Any) -> Any:
+def _check_encoding(value: Any) -> Any:
+    """Check the `encoding` option, and give the codec's usual name."""
     try:
         "".encode(value)
     except (LookupError, TypeError, ValueError):
@@ -62,8 +68,8 @@ def _encoding(value: Any) -> Any:
     return codecs.lookup(value).name.removesuffix("-sig")
 
 
-def _header(value: Any) -> Any:
-    """pandas' spellings work too: 0 is a header on the first line, and None is none."""
+def _check_header(value: Any) -> Any:
+    """Check the `header` option. As in pandas, 0 means a header on the first line, and None means none."""
     if value is None or (value == 0 and value is not False):
         return value is not None
     if not isinstance(value, bool) and value != INFER:
@@ -71,7 +77,8 @@ def _header(value: Any) -> Any:
     return value
 
 
-def _time_format(value: Any) -> Any:
+def _check_time_format(value: Any) -> Any:
+    """Check that a value is a strptime pattern."""
     try:
         times.check_pattern(str(value))
     except ValueError as error:
@@ -79,7 +86,7 @@ def _time_format(value: Any) -> Any:
     return value
 
 
-TimeFormat = Annotated[str, checked_by(_time_format)]
+TimeFormat = Annotated[str, checked_by(_check_time_format)]
 
 
 @dataclass(frozen=True)
@@ -87,13 +94,13 @@ class ReadOptions(Options):
     format: Annotated[str, one_of("parquet", "csv", "tsv", "jsonl", "orc", "arrow")] | None = None
     names: Names | None = None
     dtypes: DTypes = field(default_factory=dict)
-    sep: Annotated[str, checked_by(_separator)] | None = None
-    header: Annotated[bool | str, checked_by(_header)] = INFER
-    quote: Annotated[str, checked_by(_quote)] = INFER
+    sep: Annotated[str, checked_by(_check_separator)] | None = None
+    header: Annotated[bool | str, checked_by(_check_header)] = INFER
+    quote: Annotated[str, checked_by(_check_quote)] = INFER
     null_values: Annotated[dict[str, Words], by_column] | Words | None = None
     part_size: Size | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
-    encoding: Annotated[str, checked_by(_encoding)] | None = None
+    encoding: Annotated[str, checked_by(_check_encoding)] | None = None
     decimal: Annotated[str, one_of(".", ",")] | None = None
     skip_rows: Count | None = None
     skip_spaces: bool | None = None
@@ -103,8 +110,8 @@ class ReadOptions(Options):
     max_bad_share: Share = 0.01
     time_format: Annotated[dict[str, TimeFormat], by_column] = field(default_factory=dict)
     thousands: Annotated[str, one_of(",", ".", " ", "'", "_")] | None = None
-    comment: Annotated[str, checked_by(_mark)] | None = None
-    escape: Annotated[str, checked_by(_mark)] | None = None
+    comment: Annotated[str, checked_by(_check_mark)] | None = None
+    escape: Annotated[str, checked_by(_check_mark)] | None = None
     skip_footer: Count | None = None
 
     def __post_init__(self) -> None:
@@ -113,6 +120,7 @@ class ReadOptions(Options):
 
     @property
     def quote_mark(self) -> str:
+        """The quote character in effect, which is empty if there is none."""
         return '"' if self.quote == INFER else self.quote
 
     @classmethod
@@ -132,11 +140,12 @@ class ReadOptions(Options):
         if self.decimal and self.decimal == self.thousands:
             raise OptionError("decimal and thousands must differ.", ("thousands",))
         for name in self.time_format:
-            if not is_time(dtype := self.dtypes.get(name, TIMESTAMP)):
+            dtype = self.dtypes.get(name, TIMESTAMP)
+            if not is_time(dtype):
                 raise OptionError(f"{name} has a time_format, but is declared {dtype}.", ("time_format", name))
 
     def respelt(self, spelling: Callable[[str], str]) -> Self:
-        """With the columns' names as a source has them."""
+        """Give these options with each column's name replaced by `spelling(name)`."""
         nulls = self.null_values
         own = {spelling(name): words for name, words in nulls.items()} if isinstance(nulls, dict) else nulls
         dtypes = {spelling(name): dtype for name, dtype in self.dtypes.items()}
@@ -155,4 +164,5 @@ class ReadOptions(Options):
         return {name: value for name, value in values.items() if name not in unset}
 
     def nulls_of(self, column: str) -> tuple[str, ...] | None:
+        """Give the words that mean null in this column, or None if the defaults hold."""
         return self.null_values.get(column) if isinstance(self.null_values, dict) else self.null_values

@@ -25,7 +25,7 @@ WHOLE_BYTES = 64_000_000  # a larger file is streamed twice: for its checksum, a
 
 @dataclass(frozen=True)
 class TableFile:
-    """Its checksum is checked whenever it is read: other ids in its place would go unnoticed."""
+    """A Chunk in a Parquet file. Each read verifies its checksum, since other ids would go unnoticed."""
 
     location: Location
     rows: int
@@ -34,14 +34,14 @@ class TableFile:
     text_bytes: int = 0
 
     def frames(self, rows: int) -> Iterator[Frame]:
-        with self._opened() as parquet:
+        with self._open() as parquet:
             batches = parquet.iter_batches(rows, use_threads=False) if self.rows else [parquet.read()]
             for batch in batches:
                 yield {name: normalize(batch[name]) for name in batch.column_names}
 
     def measured(self) -> "TableFile":
-        """With `text_bytes`, which a saved workflow does not list."""
-        with self._opened() as parquet:
+        """Fill in `text_bytes` from the file's footer, since a saved workflow does not list it."""
+        with self._open() as parquet:
             metadata = parquet.metadata
         values = [metadata.row_group(n).column(0) for n in range(metadata.num_row_groups)]
         return replace(
@@ -52,9 +52,11 @@ class TableFile:
         return {"path": name, "rows": self.rows, "bytes": self.size, "sha256": self.sha256}
 
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        """Verify the file's checksum, and open it."""
         data = self.location.read() if self.size <= WHOLE_BYTES else None
-        if self.sha256 != (self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()):
+        checksum = self.location.sha256() if data is None else hashlib.sha256(data).hexdigest()
+        if checksum != self.sha256:
             raise DataError(
                 f"{self.location} is not the file that was saved: its checksum differs. Restore it from a copy."
             )
@@ -63,12 +65,13 @@ class TableFile:
 
 
 def held_chunk(frame: Frame) -> HeldChunk:
+    """Move a frame to the host, and make it a chunk of a table."""
     frame = moved(frame, host_engine())
     is_text = "value" in frame and column_schema("", frame["value"].type).dtype == "string"
     return HeldChunk(frame, frame["value"].nbytes if is_text else 0)
 
 
-def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
+def _describe_column(name: str, arrays: list[pa.Array]) -> ColumnSchema:
     """Describe a column for the writer. Ids and counts mostly lie close together, and then pack to almost nothing."""
     column = column_schema(name, arrays[0].type)
     if not pa.types.is_integer(arrays[0].type):
@@ -79,12 +82,16 @@ def _described(name: str, arrays: list[pa.Array]) -> ColumnSchema:
 
 
 def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
-    """A file is copied as it is, so that saving a workflow over its own folder leaves it readable."""
+    """Write a chunk into a folder, under a staged name.
+
+    A chunk that is already a file is copied as it is, so that saving a workflow over its own folder leaves it readable.
+    """
     if isinstance(chunk, TableFile):
-        chunk.location.copy_to(copy := folder / staged_name())
+        copy = folder / staged_name()
+        chunk.location.copy_to(copy)
         return replace(chunk, location=copy).measured()
     frames = list(chunk.frames(BATCH_ROWS))
-    schema = Schema(_described(name, [frame[name] for frame in frames]) for name in frames[0])
+    schema = Schema(_describe_column(name, [frame[name] for frame in frames]) for name in frames[0])
     with PartWriter(host_engine(), folder, schema) as writer:
         for frame in filter(frame_rows, frames):
             writer.write({name: normalize(column) for name, column in frame.items()})

@@ -38,6 +38,8 @@ def encoding_of(head: bytes, given: str | None) -> str:
 
 @dataclass(frozen=True)
 class Recoding:
+    """How to rewrite a file's text into what the parsers read: UTF-8, with newlines and a separator of one byte."""
+
     encoding: str = UTF8
     has_lone_returns: bool = False
     separator: str = ""  # as the file has it; empty if its fields need no rewriting
@@ -49,19 +51,22 @@ class Recoding:
 
     @property
     def changes_text(self) -> bool:
+        """Whether positions in the recoded text differ from those in the file, so that it cannot be read by range."""
         return self.encoding != UTF8 or self.has_lone_returns or bool(self.separator or self.footer_lines)
 
     @property
     def plain_separator(self) -> str:
+        """The separator of the recoded text."""
         return UNIT_SEPARATOR if len(self.separator.encode()) > 1 else self.separator
 
     def stream(self, file: InputFile, raw: Any) -> Any:
+        """Wrap a stream of the file's bytes in one that gives the recoded text."""
         if not self.changes_text:
             return raw
-        chunks = self._with_plain_fields(self._without_footer(self._decoded(file, raw)))
+        chunks = self._rewrite_chunks(self._drop_footer(self._decode(file, raw)))
         return io.BufferedReader(_Chunks(chunk.encode(UTF8, "surrogateescape") for chunk in chunks))
 
-    def _decoded(self, file: InputFile, raw: Any) -> Iterator[str]:
+    def _decode(self, file: InputFile, raw: Any) -> Iterator[str]:
         """Give the text in chunks of whole lines."""
         text = io.TextIOWrapper(raw, self.encoding, _MARK_INVALID, None if self.has_lone_returns else "")
         try:
@@ -73,7 +78,8 @@ class Recoding:
             with suppress(ValueError):  # its owner has closed the file
                 text.detach()
 
-    def _without_footer(self, chunks: Iterator[str]) -> Iterator[str]:
+    def _drop_footer(self, chunks: Iterator[str]) -> Iterator[str]:
+        """Pass text on, always holding back its last `footer_lines` lines."""
         held = ""
         for chunk in chunks:
             text = held + chunk
@@ -83,8 +89,10 @@ class Recoding:
             yield text[: cut + 1]
             held = text[cut + 1 :]
 
-    def _with_plain_fields(self, chunks: Iterator[str]) -> Iterator[str]:
-        waiting, least = "", 0
+    def _rewrite_chunks(self, chunks: Iterator[str]) -> Iterator[str]:
+        """Rewrite the fields of each chunk, carrying a row with an open quote over to the next."""
+        waiting = ""
+        least = 0
         for chunk in chunks:
             waiting += chunk
             if len(waiting) >= least:  # an open quote is tried again only when its text has doubled
@@ -98,14 +106,16 @@ class Recoding:
         if not self.separator:
             return text, ""
         if not any(mark and mark in text for mark in (self.quote, self.escape, self.comment)):
-            return self._rewritten_unmarked(text), ""
-        rows, at = [], 0
-        while at < len(text) and (found := self._row(text, at)):
+            return self._rewrite_unmarked(text), ""
+        rows = []
+        at = 0
+        while at < len(text) and (found := self._rewrite_row(text, at)):
             row, at = found
             rows.append(row)
         return "".join(rows), text[at:]
 
-    def _rewritten_unmarked(self, text: str) -> str:
+    def _rewrite_unmarked(self, text: str) -> str:
+        """Rewrite text that has no quote, escape or comment, in which only the separators change."""
         if self.separator == WHITESPACE:
             text = re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r?$)", "", text)
         return self._separators.sub(lambda match: self.plain_separator, text)
@@ -127,34 +137,39 @@ class Recoding:
         bare = f"(?P<bare>(?:{escape}.|(?!{ending}).)*+)"
         return re.compile(f"{padding}{quoted}{bare}(?:(?P<end>{line_end})|{self._separators.pattern})", re.DOTALL)
 
-    def _row(self, text: str, at: int) -> tuple[str, int] | None:
+    def _rewrite_row(self, text: str, at: int) -> tuple[str, int] | None:
         """Rewrite the row that starts here, and say where it ends. Gives None if it has a quote that is not closed."""
         fields = []
         while (field := self._fields.match(text, at)) and (field["quoted"] is None or field["closed"]):
-            fields.append(self._field(field["quoted"], field["bare"]))
+            fields.append(self._rewrite_field(field["quoted"], field["bare"]))
             at = field.end()
             if field["end"] is not None:
                 return self.plain_separator.join(fields) + "\n" * field["end"].endswith("\n"), at
         return None
 
-    def _field(self, quoted: str | None, bare: str) -> str:
+    def _rewrite_field(self, quoted: str | None, bare: str) -> str:
+        """Rewrite one field, with quoting in place of its escapes."""
         quote = self.quote
         if quoted is not None:
-            return f"{quote}{self._unescaped(quoted, quote * 2)}{quote}{bare}"
+            return f"{quote}{self._unescape(quoted, quote * 2)}{quote}{bare}"
         if not (self.escape and self.escape in bare):
             return bare
-        value = self._unescaped(bare, quote)
+        value = self._unescape(bare, quote)
         return quote + value.replace(quote, quote * 2) + quote if quote else value
 
-    def _unescaped(self, text: str, for_quote: str) -> str:
+    def _unescape(self, text: str, for_quote: str) -> str:
+        """Remove the escape characters. An escaped quote becomes `for_quote`."""
         if not self.escape:
             return text
         return re.sub(f"(?s){re.escape(self.escape)}(.)", lambda it: for_quote if it[1] == self.quote else it[1], text)
 
 
 class _Chunks(io.RawIOBase):
+    """A readable stream over an iterator of bytes."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._left = filter(None, chunks), memoryview(b"")
+        self._chunks = filter(None, chunks)
+        self._left = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -162,5 +177,6 @@ class _Chunks(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._left = self._left or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
+        buffer[:count] = self._left[:count]
+        self._left = self._left[count:]
         return count
