@@ -5,12 +5,15 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+from markupsafe import Markup
+
 from gpu_etl.clusters.cluster import engine_here, own_memory
 from gpu_etl.core.dtypes import is_supported
 from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.markup import tag
 from gpu_etl.core.names import abbreviate, counted
 from gpu_etl.core.reporting import warn
-from gpu_etl.core.schema import ColumnSchema, Schema
+from gpu_etl.core.schema import ColumnSchema, Schema, schema_table
 from gpu_etl.core.validation import Count, validate
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution import passes
@@ -27,7 +30,6 @@ from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import refuse_padding_as_data
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.view import View
-from gpu_etl.report.markup import Markup, schema_table, tag
 from gpu_etl.sources.frame_source import FrameSource
 from gpu_etl.sources.frames import ARROW, as_kind_of, frame_kind, output_for, stays_on_device
 from gpu_etl.sources.opening import open_source

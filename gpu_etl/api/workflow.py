@@ -13,9 +13,10 @@ from gpu_etl.api.serving import Serving
 from gpu_etl.clusters.cluster import Cluster, own_memory
 from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.core.errors import UnknownName, WorkflowError
+from gpu_etl.core.markup import tag
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import collected_warnings
-from gpu_etl.core.schema import Schema
+from gpu_etl.core.schema import Schema, schema_table
 from gpu_etl.core.validation import Share, one_of, validate
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution.fit import fit
@@ -25,13 +26,11 @@ from gpu_etl.execution.sinks.profiles import survey
 from gpu_etl.execution.tables import hold_small_tables
 from gpu_etl.execution.update import UPDATES
 from gpu_etl.execution.update import update as updated
-from gpu_etl.ops.graph import as_node
+from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
-from gpu_etl.report.diagram import diagram
 from gpu_etl.report.figures import figures
-from gpu_etl.report.markup import schema_table, tag
 from gpu_etl.report.page import Report
 from gpu_etl.saved import folder as saved
 from gpu_etl.sources.frames import frame_kind, rereadable

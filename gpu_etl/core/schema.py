@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import lru_cache
-from importlib import import_module
 from typing import Any
 
+from markupsafe import Markup
+
 from gpu_etl.core.errors import UnknownName
+from gpu_etl.core.markup import table
 from gpu_etl.core.names import suggest
+
+MAX_SHOWN_COLUMNS = 200
 
 
 class Tags(StrEnum):
@@ -143,7 +147,7 @@ class Schema:
         return isinstance(other, Schema) and list(self) == list(other)
 
     def _repr_html_(self) -> str:
-        return str(import_module("gpu_etl.report.markup").schema_table(self))
+        return str(schema_table(self))
 
     def __repr__(self) -> str:
         return "Schema(" + ", ".join(f"{column.name}: {type_label(column)}" for column in self) + ")"
@@ -156,6 +160,18 @@ def described(columns: Iterable[ColumnSchema], others: Mapping[str, ColumnSchema
 
 def type_label(column: ColumnSchema) -> str:
     return f"list<{column.dtype}>" if column.is_list else column.dtype
+
+
+def schema_table(columns: Iterable[ColumnSchema]) -> Markup:
+    """Show columns as an HTML table, for a notebook."""
+    rows = []
+    for column in columns:
+        table_size = "" if column.table_size is None else f"{column.table_size:,}"
+        rows.append((column.name, type_label(column), ", ".join(sorted(column.tags)), table_size))
+    shown = rows[:MAX_SHOWN_COLUMNS]
+    if len(rows) > len(shown):
+        shown.append((f"and {len(rows) - len(shown):,} more", "", "", ""))
+    return table(("column", "type", "tags", "table size"), shown)
 
 
 def schema_to_json(schema: Iterable[ColumnSchema]) -> list[dict[str, Any]]:

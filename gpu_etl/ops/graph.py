@@ -1,10 +1,12 @@
 """The user's graph, built with `>>`, `+`, `-` and `[...]`. It names columns and operators, and knows no data."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from importlib import import_module
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
+from markupsafe import Markup
+
+from gpu_etl.core.diagram import Box, draw
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import MAX_COLUMNS, abbreviate, expand
 
@@ -29,11 +31,16 @@ class Node:
     origin: str = field(default="", kw_only=True)  # the place in a workflow file, for messages
 
     def __rshift__(self, op: Any) -> "Node":
-        if hasattr(type(op), "__rrshift__") and (callable(op) or hasattr(op, "transform") or hasattr(op, "outputs")):
+        """Apply an operator, an operator's class or a plain function to these columns."""
+        looks_like_operator = callable(op) or hasattr(op, "transform") or hasattr(op, "outputs")
+        if looks_like_operator and hasattr(type(op), "__rrshift__"):
             return type(op).__rrshift__(op, self)
         if not callable(op):
             raise WorkflowError(f"The right of >> must be an operator or a function, not {op!r:.80}.")
-        return import_module("gpu_etl.ops").LambdaOp(op).__rrshift__(self)  # operators are built on this module
+        # This is a cycle, which the syntax asks for: `names >> operator` makes a Node, and `node >> function` an operator.
+        from gpu_etl.ops.functions import LambdaOp
+
+        return LambdaOp(op).__rrshift__(self)
 
     def __add__(self, other: object) -> "Node":
         return join([self, as_node(other)])
@@ -70,7 +77,7 @@ class Node:
         return as_node(self.names)
 
     def _repr_html_(self) -> str:
-        return str(import_module("gpu_etl.report.diagram").diagram(self))
+        return str(diagram(self))
 
     def __repr__(self) -> str:
         named = [group[0] if len(group) == 1 else f"[{abbreviate(group)}]" for group in self.groups]
@@ -146,3 +153,40 @@ def in_order(output: Node) -> list[Node]:
         else:
             stack.append((parent, iter(parent.parents)))
     return list(ordered)
+
+
+def diagram(output: Node) -> Markup:
+    """Draw the graph as SVG."""
+    numbers = {node: number for number, node in enumerate(in_order(output))}
+    boxes = []
+    for node in numbers:
+        if node.kind == "apply":
+            title = type(node.op).__name__
+            detail = _describe_options(node.op)
+        elif node.kind == "join":
+            title = "output" if node is output else "together"
+            detail = ""
+        else:
+            title = "without" if node.kind == "drop" else node.kind
+            names = [name for group in node.groups for name in group]
+            detail = abbreviate([*names, *(f"#{tag}" for tag in node.tags)])
+        parents = [numbers[parent] for parent in node.parents]
+        boxes.append(Box(title, detail, parents, is_highlighted=node.kind == "apply"))
+    return draw(boxes)
+
+
+def _describe_options(op: object) -> str:
+    """List the scalar options that differ from their defaults, and then the lists of words."""
+    if not is_dataclass(op):
+        return ""
+    scalars = []
+    word_lists = []
+    for option in fields(op):
+        if not option.repr:
+            continue
+        value = getattr(op, option.name)
+        if isinstance(value, str | int | float) and value != option.default:
+            scalars.append(f"{option.name}={value}")
+        elif isinstance(value, tuple) and value and all(isinstance(word, str) for word in value):
+            word_lists.append(f"{option.name}={' '.join(value)}")
+    return ", ".join(scalars + word_lists)

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from gpu_etl.core.dtypes import INTEGERS, timestamp_parts
-from gpu_etl.report.markup import Markup, joined, tag
+from gpu_etl.core.markup import concatenate, tag
 
 BARS, WIDTH, HEIGHT = 32, 224, 38
 TAIL = 0.01  # the share of the values that an outermost bar may take in from beyond the axis
@@ -62,7 +63,7 @@ def histogram(own: Mapping[str, Any], ends: tuple[float, float], dtype: str, col
 
 
 def top_values(top: Sequence[Mapping[str, Any]], total: int, colour: str) -> Markup:
-    return joined(
+    return concatenate(
         tag(
             "div",
             tag("span", item["value"], title=item["value"]),

@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from markupsafe import Markup
+
+from gpu_etl.core.markup import concatenate, table, tag
 from gpu_etl.core.names import counted
-from gpu_etl.ops.graph import Node
+from gpu_etl.ops.graph import Node, diagram
 from gpu_etl.report import charts
 from gpu_etl.report.checks import failures
-from gpu_etl.report.diagram import diagram
-from gpu_etl.report.markup import Markup, joined, table, tag
 from gpu_etl.storage.location import Location, storage_errors
 
 START = '<!doctype html><meta charset="utf-8"><meta name="generator" content="gpu-etl">'
@@ -89,7 +90,7 @@ def page(report: Document, graph: Node) -> str:
             class_="columns",
         ),
     ]
-    head = joined([Markup(START + _POLICY), tag("title", "gpu-etl report"), tag("style", Markup(_STYLE))])
+    head = concatenate([Markup(START + _POLICY), tag("title", "gpu-etl report"), tag("style", Markup(_STYLE))])
     return (head + tag("body", *body)).encode(errors="backslashreplace").decode()
 
 
@@ -141,7 +142,7 @@ def _columns(report: Document) -> Iterator[list[object]]:
     failed = {(r["check"], r["input"], r["column"]) for r in report["checks"] if not r["passed"]}
     for name, column in report["columns"].items():
         size = "" if column["table_size"] is None else f", table of {column['table_size']:,}"
-        title: object = joined([tag("b", name), tag("div", tag("small", column["type"] + size))])
+        title: object = concatenate([tag("b", name), tag("div", tag("small", column["type"] + size))])
         if not column["inputs"]:
             yield [title, *[""] * 6]
         for key, own in column["inputs"].items():
