@@ -151,7 +151,6 @@ class Operator(Options, metaclass=_OperatorType):
     ignored: ClassVar[tuple[str, ...]] = ()
     positional: ClassVar[tuple[str, ...]] = ()
     refused: ClassVar[Mapping[str, str]] = {}
-    saved_if_set: ClassVar[tuple[str, ...]] = ()  # later options, which must not change the id of an earlier job
     path_options: ClassVar[tuple[str, ...]] = ()  # those that a workflow file may give paths in
     cast_advice: ClassVar[str] = "Choose a type that holds it"
     fixes_table_sizes: ClassVar[bool] = False  # a vocabulary before it cannot grow

@@ -82,7 +82,6 @@ class JoinGroupby(Operator):
 
     ignored = TUNING
     positional = ("cont_cols", "stats", *_LATER)
-    saved_if_set = ("allow_target",)
     takes_fractions = True
 
     cont_cols: Further | None = None

@@ -56,7 +56,6 @@ class Categorify(Operator):
         *("split_out", "split_every"),
     )
     refused = dict.fromkeys(("start_index", "na_sentinel"), "Padding is always 0 and null 1, so leave it out.")
-    saved_if_set = ("encode_type", "name_sep", "vocabs", "single_table")
     path_options = ("vocabs",)
 
     freq_threshold: PerColumn = 0

@@ -42,8 +42,6 @@ class Cast(Operator):
     {'x': [7, None]}
     """
 
-    saved_if_set = ("format",)
-
     dtype: DType
     _: KW_ONLY
     format: TimeFormat | None = None

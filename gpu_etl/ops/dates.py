@@ -68,7 +68,6 @@ class DateParts(Operator):
     {'ts_weekday': [3], 'ts_hour': [2]}
     """
 
-    saved_if_set = ("format",)
     cast_advice = "Text is read as ISO 8601. Give any other spelling as `format`, or in the read option `time_format`"
 
     parts: Words = ("year", "month", "day", "weekday", "hour")

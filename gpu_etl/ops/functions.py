@@ -68,8 +68,6 @@ class LambdaOp(Operator):
     {'x': [2, None]}
     """
 
-    saved_if_set = ("per_partition",)
-
     f: Callable[..., Any]
     dependency: Further | None = None
     label: str | None = None

@@ -47,7 +47,6 @@ class Filter(Operator):
     """
 
     takes_fractions = True
-    saved_if_set = ("per_partition",)
 
     f: str | Callable[[Any], Any]
     _: KW_ONLY

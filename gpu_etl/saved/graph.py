@@ -51,15 +51,18 @@ class GraphWriter:
     def _operator(self, node: Node) -> dict[str, Any]:
         columns = list(self._plan.columns(node.parents[0])) if self._plan else _named(node.parents[0])
         op = node.op.savable(columns) if self._plan else node.op
-        name = str(getattr(op, "label", None) or "") or next(iter(columns), "function")
-        options = {
-            option.name: self._value(getattr(op, option.name), name, bool(getattr(op, "label", None)))
-            for option in fields(op)
-            if option.name not in op.saved_if_set or getattr(op, option.name) != option.default
-        }
-        if type(op) in OPERATORS.values():
-            return {"op": key_of(type(op)), "options": options}
-        return {"op": self._value(type(op), name, False), "options": options}
+        label = getattr(op, "label", None)
+        name = str(label) if label else next(iter(columns), "function")
+        is_built_in = type(op) in OPERATORS.values()
+        options = {}
+        for option in fields(op):
+            value = getattr(op, option.name)
+            is_default = is_built_in and type(value) is type(option.default) and value == option.default
+            # A job's id leaves out defaults, so that it stays the same when an operator gains an option.
+            if not (self._for_identity and is_default):
+                options[option.name] = self._value(value, name, bool(label))
+        kind = key_of(type(op)) if is_built_in else self._value(type(op), name, False)
+        return {"op": kind, "options": options}
 
     def _value(self, value: Any, name: str, is_labelled: bool) -> Any:
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():

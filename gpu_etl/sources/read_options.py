@@ -33,7 +33,6 @@ ALIASES = {
     "skipinitialspace": "skip_spaces",
     "escapechar": "escape",
 }
-_FIRST_OPTIONS = 9  # a job's id has these, and any later ones that are set
 
 
 def _mark(value: Any) -> Any:
@@ -150,8 +149,9 @@ class ReadOptions(Options):
         return replace(self, dtypes=dtypes, time_format=patterns)
 
     def identity(self) -> dict[str, Any]:
-        unset = {own.name for own in fields(self)[_FIRST_OPTIONS:] if getattr(self, own.name) in (own.default, {})}
+        """Give the options that a job's id covers: those that differ from their defaults, without credentials."""
         values = asdict(replace(self, storage_options=None, quote=self.quote_mark))
+        unset = {option.name for option in fields(self) if values[option.name] in (option.default, {})}
         return {name: value for name, value in values.items() if name not in unset}
 
     def nulls_of(self, column: str) -> tuple[str, ...] | None:
