@@ -3,12 +3,11 @@
 import inspect
 import json
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
-from pydantic import BeforeValidator
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from gpu_etl.clusters.options import ClusterOptions
 from gpu_etl.config.workflow_file import VERSION, OutputOptions, Sections
@@ -20,80 +19,99 @@ from gpu_etl.sources.read_options import ALIASES, ReadOptions
 
 SCHEMA_FILE = Path(__file__).with_name("workflow.schema.json")
 Json = dict[str, Any]
-_TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", NoneType: "null", dict: "object"}
-_VARIABLE, _READ = {"$ref": "#/definitions/variable"}, {"$ref": "#/definitions/read"}
+_VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
+_BOOLEAN = {"anyOf": [{"type": "boolean"}, _VARIABLE]}
 _WORDS = {"type": ["array", "string", "integer"]}
+_READ = {"$ref": "#/definitions/read"}
+_OPERATOR = {"$ref": "#/definitions/operator"}
 
 
-def _of_type(kind: Any) -> Json:
-    """Anything passes where one of our own parsers decides."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is Annotated:
-        parsers = [part.func for part in parts[1:] if isinstance(part, BeforeValidator)]
-        choices = next((parser.choices for parser in parsers if hasattr(parser, "choices")), None)
-        if choices:
-            return {"anyOf": [{"enum": list(map(str, choices))}, {} if parsers[1:] else _VARIABLE]}
-        return {} if parsers else _of_type(parts[0])
-    if origin in (Union, UnionType):
-        return {"anyOf": members} if all(members := list(map(_of_type, parts))) else {}
-    if origin is Literal:
-        return {"anyOf": [{"enum": list(parts)}, _VARIABLE]}
-    if (name := _TYPES.get(origin or kind)) is None:
+class _YamlSchema(GenerateJsonSchema):
+    """Describes options as a workflow file spells them, before `${NAME}` is filled in and our parsers have run."""
+
+    def generate_inner(self, schema: Any) -> Json:
+        described = super().generate_inner(schema)
+        if schema["type"] in ("int", "float", "bool", "literal"):
+            return {"anyOf": [described, _VARIABLE]}
+        return described
+
+    def function_before_schema(self, schema: Any) -> Json:
+        """Let anything pass where a parser decides. An editor is still offered the choices behind the parser."""
+        described = super().function_before_schema(schema)
+        if not described and schema["schema"]["type"] == "function-before":
+            return {"anyOf": [self.generate_inner(schema["schema"]), {}]}
+        return described
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
+        """Let anything pass for a function or a table, which a file gives by its path."""
         return {}
-    return {"anyOf": [{"type": name}, _VARIABLE]} if kind in (int, float, bool) else {"type": name}
 
-
-def _mapping(properties: Mapping[str, Any], **more: Any) -> Json:
-    return {"type": ["object", "null"], "properties": dict(properties), "additionalProperties": False, **more}
-
-
-def _of_options(kind: Any, **own: Json) -> Json:
-    hints, properties = get_type_hints(kind, include_extras=True), {}
-    for field in fields(kind):
-        default = {"default": field.default} if isinstance(field.default, str | int | float) else {}
-        properties[field.name] = _of_type(hints[field.name]) | default
-    required = [field.name for field in fields(kind) if field.default is MISSING and field.default_factory is MISSING]
-    return _mapping(properties | own, **({"required": required} if required else {}))
-
-
-def _operator() -> Json:
-    options = {}
-    for key, kind in OPERATORS.items():
-        own = _of_options(kind, **{name: {"deprecated": True} for name in kind.ignored})
-        summary = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
-        options[key] = {"description": summary, "anyOf": [own, {"type": ["string", "array", "number"]}]}
-    one = _mapping(options, patternProperties={":": {}}, minProperties=1, maxProperties=1)
-    return {"anyOf": [{"enum": list(OPERATORS)}, {"type": "string", "pattern": ":"}, one]}
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 def json_schema() -> Json:
-    operator = {"$ref": "#/definitions/operator"}
-    branch = dict.fromkeys(("name", "from", "columns", "tagged", "tags"), _WORDS) | {"keep": _of_type(bool)}
-    branch |= {"ops": {"anyOf": [{"type": "array", "items": operator}, operator]}}
-    read = _of_options(ReadOptions)
-    read["properties"] |= {alias: read["properties"][name] for alias, name in ALIASES.items()}
-    trainers = {"anyOf": list(map(_of_options, TRAINERS.values()))}
-    whole = _of_options(
+    """Describe a whole workflow file."""
+    read = _describe_options(ReadOptions)
+    for alias, name in ALIASES.items():
+        read["properties"][alias] = read["properties"][name]
+    one_input = _describe_mapping({"path": _WORDS, "read": _READ, "out_of_fold": _BOOLEAN})
+    trainers = [_describe_options(trainer) for trainer in TRAINERS.values()]
+    output = _describe_options(OutputOptions, options={"anyOf": trainers})
+    sections = _describe_options(
         Sections,
         version={"const": VERSION},
-        inputs={
-            "type": "object",
-            "additionalProperties": {
-                "anyOf": [_WORDS, _mapping({"path": _WORDS, "read": _READ, "out_of_fold": _of_type(bool)})]
-            },
-        },
+        inputs={"type": "object", "additionalProperties": {"anyOf": [_WORDS, one_input]}},
         read=_READ,
         on_bad_rows=read["properties"]["on_bad_rows"],
         max_bad_share=read["properties"]["max_bad_share"],
-        split=_of_options(SplitOptions),
-        features={"type": "array", "items": _mapping(branch)},
-        checks=_of_options(Checks),
-        output={"anyOf": [{"type": "string"}, _of_options(OutputOptions, options=trainers)]},
-        cluster=_of_options(ClusterOptions),
+        split=_describe_options(SplitOptions),
+        features={"type": "array", "items": _describe_branch()},
+        checks=_describe_options(Checks),
+        output={"anyOf": [{"type": "string"}, output]},
+        cluster=_describe_options(ClusterOptions),
     )
-    definitions = {"variable": {"type": "string", "pattern": r"\$\{\w+\}"}, "read": read, "operator": _operator()}
-    draft = "http://json-schema.org/draft-07/schema#"
-    return {"$schema": draft, "title": "gpu-etl workflow file", **whole, "type": "object", "definitions": definitions}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "gpu-etl workflow file",
+        **sections,
+        "type": "object",
+        "definitions": {"read": read, "operator": _describe_operator()},
+    }
+
+
+def _describe_branch() -> Json:
+    properties: Json = dict.fromkeys(("name", "from", "columns", "tagged", "tags"), _WORDS)
+    properties["keep"] = _BOOLEAN
+    properties["ops"] = {"anyOf": [{"type": "array", "items": _OPERATOR}, _OPERATOR]}
+    return _describe_mapping(properties)
+
+
+def _describe_operator() -> Json:
+    """Describe an item of `ops`: an operator's key or import path, alone or with its options."""
+    first_option = {"type": ["string", "array", "number"]}
+    options_by_key = {}
+    for key, kind in OPERATORS.items():
+        summary = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
+        options_by_key[key] = {"description": summary, "anyOf": [_describe_options(kind), first_option]}
+    with_options = _describe_mapping(options_by_key, patternProperties={":": {}}, minProperties=1, maxProperties=1)
+    return {"anyOf": [{"enum": list(OPERATORS)}, {"type": "string", "pattern": ":"}, with_options]}
+
+
+def _describe_options(kind: Any, **overrides: Json) -> Json:
+    """Describe a class of options. `overrides` describe the fields whose annotations say too little."""
+    # Pydantic takes a config for a union, and not for a bare dataclass.
+    adapter = TypeAdapter(kind | None, config=ConfigDict(arbitrary_types_allowed=True))
+    described = adapter.json_schema(schema_generator=_YamlSchema)["$defs"][kind.__name__]
+    mapping = _describe_mapping(described["properties"] | overrides)
+    if "required" in described:
+        mapping["required"] = described["required"]
+    return mapping
+
+
+def _describe_mapping(properties: Mapping[str, Any], **keywords: Any) -> Json:
+    """Describe a mapping that has no other keys than these, and may be left empty."""
+    return {"type": ["object", "null"], "properties": dict(properties), "additionalProperties": False, **keywords}
 
 
 if __name__ == "__main__":

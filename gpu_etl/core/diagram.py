@@ -76,10 +76,8 @@ def _lay_out(boxes: Sequence[Box]) -> list[_Cell]:
     for box in boxes:
         parents = [cells[parent] for parent in box.parents]
         column = max((parent.column + 1 for parent in parents), default=0)
-        if parents and last_column_of_row[parents[0].row] < column:
-            row = parents[0].row
-        else:
-            row = len(last_column_of_row)
+        is_free = parents and last_column_of_row[parents[0].row] < column
+        row = parents[0].row if is_free else len(last_column_of_row)
         last_column_of_row[row] = column
         cells.append(_Cell(column, row))
     return cells

@@ -20,7 +20,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
 
 def concatenate(parts: Iterable[object]) -> Markup:
     """Put elements and text one after another."""
-    return Markup().join(parts)
+    return Markup().join(map(escape, parts))
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]], **attributes: object) -> Markup:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -14,27 +14,27 @@ from gpu_etl.core.names import expand, expand_keys, suggest
 from gpu_etl.core.sizes import parse_size
 
 
-def checked_by(parse: Callable[[Any], Any]) -> BeforeValidator:
-    """Use one of our parsers on a field."""
+def checked_by(parse: Callable[[Any], Any], accepts: Any = Any) -> BeforeValidator:
+    """Make an annotation that passes an option through `parse`. The JSON Schema shows the type `accepts`."""
 
-    def validate(value: Any) -> Any:
+    def parse_option(value: Any) -> Any:
         try:
             return parse(value)
         except WorkflowError as error:
             raise ValueError(str(error)) from None
 
-    return BeforeValidator(validate)
+    return BeforeValidator(parse_option, json_schema_input_type=accepts)
 
 
 def one_of(*choices: str) -> BeforeValidator:
+    """Make an annotation that takes only these words, and suggests the nearest for any other."""
+
     def choose(value: Any) -> Any:
         if value not in choices:
             raise WorkflowError(f"'{value}' is not a valid choice. {suggest(str(value), choices)}")
         return value
 
-    validator = checked_by(choose)
-    validator.func.choices = choices  # type: ignore[union-attr]  # for the JSON Schema
-    return validator
+    return checked_by(choose, accepts=Literal[tuple(map(str, choices))])
 
 
 def as_words(value: Any) -> list[str]:
