@@ -5,8 +5,27 @@ from gpu_etl.core.errors import WorkflowError
 from gpu_etl.nvtabular.custom import Operator, StatOperator
 from gpu_etl.ops import *  # noqa: F403
 
-__all__ = ["DataStats", "Operator", "StatOperator"]
-__all__ += _ops.__all__
+# isort: split
+# These take the place of the operators of the same names.
+from gpu_etl.nvtabular.signatures import (
+    Categorify,
+    ColumnSimilarity,
+    JoinExternal,
+    JoinGroupby,
+    TargetEncoding,
+)
+
+__all__ = [
+    "Categorify",
+    "ColumnSimilarity",
+    "DataStats",
+    "JoinExternal",
+    "JoinGroupby",
+    "Operator",
+    "StatOperator",
+    "TargetEncoding",
+]
+__all__ += [name for name in _ops.__all__ if name not in __all__]
 
 
 def DataStats() -> None:

@@ -26,8 +26,6 @@ OnNonfinite = Annotated[
 # A statistic's result, or None until it is fitted.
 Results = Callable[[Statistic], Fitted | None]
 WHOLE_OPTIONS = "Use whole numbers in its options"
-# NVTabular's arguments that change no value.
-TUNING = ("out_path", "cat_cache", "on_host", "split_out", "split_every", "tree_width")
 
 
 class Parent(NamedTuple):
@@ -121,17 +119,10 @@ class Output:
         ]
 
 
-class _OperatorType(ABCMeta):
-    ignored: tuple[str, ...]
-    positional: tuple[str, ...]
-    refused: Mapping[str, str]
+class OperatorType(ABCMeta):
+    """Turns a wrong call of an operator's class into a WorkflowError."""
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
-        if len(args) <= len(cls.positional) and options.keys().isdisjoint(cls.positional[: len(args)]):
-            args, options = (), dict(zip(cls.positional, args, strict=False)) | options
-        for name in options.keys() & cls.refused.keys():
-            raise WorkflowError(f"{cls.__name__} has no option '{name}'. {cls.refused[name]}")
-        options = {name: value for name, value in options.items() if name not in cls.ignored}
         refuse_unknown(options, (field.name for field in fields(cls)), cls.__name__)  # type: ignore[arg-type]
         try:
             return super().__call__(*args, **options)
@@ -139,18 +130,14 @@ class _OperatorType(ABCMeta):
             raise WorkflowError(str(error).replace(".__init__", "")) from error
 
     def __rrshift__(cls, columns: object) -> Node:
-        """An operator that needs no options may be written without brackets."""
+        """Apply an operator that needs no options, and was written without brackets."""
         return columns >> cls()
 
 
 @dataclass(frozen=True)
-class Operator(Options, metaclass=_OperatorType):
+class Operator(Options, metaclass=OperatorType):
     """The base of all operators. Its fields are its options: in Python, in YAML and in a saved workflow."""
 
-    # For NVTabular's calls: arguments that change nothing, the order where it has those, and what to do without others.
-    ignored: ClassVar[tuple[str, ...]] = ()
-    positional: ClassVar[tuple[str, ...]] = ()
-    refused: ClassVar[Mapping[str, str]] = {}
     path_options: ClassVar[tuple[str, ...]] = ()  # those that a workflow file may give paths in
     cast_advice: ClassVar[str] = "Choose a type that holds it"
     fixes_table_sizes: ClassVar[bool] = False  # a vocabulary before it cannot grow

@@ -18,7 +18,6 @@ from gpu_etl.engines.host import keyed_sums
 from gpu_etl.engines.host.tuples import JOINED
 from gpu_etl.engines.steps import Cast, Finite, Round, Step
 from gpu_etl.ops.base import (
-    TUNING,
     Further,
     Inputs,
     OnNonfinite,
@@ -37,7 +36,6 @@ from gpu_etl.stats.content import OrderedContent
 from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures, with_null_key
 from gpu_etl.stats.table import KeyedLookup, ShardLookup, Table
 
-_LATER = "split_out", "split_every", "cat_cache", "out_path", "on_host", "name_sep", "tree_width"
 _MEASURES = {
     "count": (),
     "sum": (keyed_sums.SUM,),
@@ -80,8 +78,6 @@ class JoinGroupby(Operator):
     {'shop_count': [2, 1, 2], 'shop_amount_mean': [1.5, 5.0, 1.5]}
     """
 
-    ignored = TUNING
-    positional = ("cont_cols", "stats", *_LATER)
     takes_fractions = True
 
     cont_cols: Further | None = None
@@ -191,11 +187,6 @@ class TargetEncoding(Operator):
     <pyarrow.FloatScalar: 0.75>
     """
 
-    ignored = TUNING
-    positional = (
-        *("target", "target_mean", "kfold", "fold_seed", "p_smooth", "out_col", "out_dtype"),
-        *(*_LATER[:-1], "drop_folds", _LATER[-1]),
-    )
     takes_fractions = True
 
     target: Further

@@ -11,7 +11,7 @@ from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import Count, by_column, checked_by, one_of
 from gpu_etl.engines.base import Compute, IdRule
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.ops.base import TUNING, Inputs, Operator, Output, Results, flatten, refuse_strangers, require_single
+from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, refuse_strangers, require_single
 from gpu_etl.ops.ids import moved_up
 from gpu_etl.sources.given_vocabulary import read_vocabulary, typed_vocabulary
 from gpu_etl.stats.base import Fitted
@@ -49,13 +49,6 @@ class Categorify(Operator):
     {'city': [3, 4, 1, 2]}
     """
 
-    ignored = (*TUNING, "search_sorted", "cardinality_memory_limit")
-    positional = (
-        *("freq_threshold", "out_path", "cat_cache", "dtype", "on_host", "encode_type", "name_sep", "search_sorted"),
-        *("num_buckets", "vocabs", "max_size", "single_table", "cardinality_memory_limit", "tree_width"),
-        *("split_out", "split_every"),
-    )
-    refused = dict.fromkeys(("start_index", "na_sentinel"), "Padding is always 0 and null 1, so leave it out.")
     path_options = ("vocabs",)
 
     freq_threshold: PerColumn = 0

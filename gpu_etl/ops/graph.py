@@ -37,7 +37,7 @@ class Node:
             return type(op).__rrshift__(op, self)
         if not callable(op):
             raise WorkflowError(f"The right of >> must be an operator or a function, not {op!r:.80}.")
-        # This is a cycle, which the syntax asks for: `names >> operator` makes a Node, and `node >> function` an operator.
+        # The syntax needs this cycle: `names >> operator` makes a Node, and `node >> function` makes an operator.
         from gpu_etl.ops.functions import LambdaOp
 
         return LambdaOp(op).__rrshift__(self)

@@ -34,8 +34,6 @@ class JoinExternal(Operator):
     {'item': [2, 9], 'brand': ['bolt', None]}
     """
 
-    ignored = ("kind_ext", "cache")
-    positional = ("df_ext", "on", "how", "on_ext", "columns_ext", "drop_duplicates_ext", *ignored)
     path_options = ("df_ext",)
 
     df_ext: Any
@@ -177,8 +175,6 @@ class ColumnSimilarity(Operator):
     {'a_b_sim': [3.0, None]}
     """
 
-    ignored = ("on_device",)
-    positional = ("left_features", "right_features", "metric", *ignored)
     path_options = ("left_features", "right_features")
 
     left_features: Annotated[Table, checked_by(_matrix)]

@@ -27,8 +27,14 @@ def operator_named(key: str) -> type[Operator]:
 
 
 def option_mapping(kind: type[Operator], options: Any) -> Any:
-    """Text or a list is the first option, as in `filter: x > 0`. So is a number, if that option is required."""
+    """Spell out a workflow file's short form, in which a lone value is the first option, as in `filter: x > 0`.
+
+    A number counts only if that option is required. Any other value comes back as it is, for the caller to refuse.
+    """
     if options is None or isinstance(options, dict):
-        return {name: value for name, value in (options or {}).items() if name not in kind.ignored}
-    firsts = [first for first in fields(kind)[:1] if isinstance(options, str | list) or first.default is MISSING]
-    return {first.name: options for first in firsts if not first.kw_only} or options
+        return dict(options or {})
+    if not fields(kind):
+        return options
+    first = fields(kind)[0]
+    is_short_form = isinstance(options, str | list) or first.default is MISSING
+    return {first.name: options} if is_short_form and not first.kw_only else options
