@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_etl.core.dtypes import parse_dtype
 from gpu_etl.ops import base
-from gpu_etl.ops.base import Further, Inputs, Output, Results, flatten
+from gpu_etl.ops.base import Further, Inputs, LastSteps, Output, Results, flatten
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.ops.functions import frame_outputs
 from gpu_etl.ops.graph import Node
@@ -87,7 +87,7 @@ class Adapted(base.Operator):
         for output in frame_outputs(inputs, self.kind.__name__, transform, used, tags, own.per_partition):
             dtype, steps = output.last_steps
             schema, cast = cast_steps(output.schema, parse_dtype(own.output_dtype or dtype))
-            outputs.append(replace(output, schema=schema, last_steps=(dtype, [*steps, *cast])))
+            outputs.append(replace(output, schema=schema, last_steps=LastSteps(dtype, [*steps, *cast])))
         return outputs
 
 

@@ -34,15 +34,18 @@ class Parent(NamedTuple):
     number: int
 
 
-def _named(value: Any) -> Any:
+def _parse_columns(value: Any) -> Any:
+    """Turn an option that names columns into a node if it holds any, and otherwise into a tuple of names."""
     if isinstance(value, Parent):
         return value
-    is_graph = isinstance(value, Node) or (isinstance(value, list) and any(isinstance(v, Node) for v in value))
-    return as_node(value) if is_graph else tuple(expand(as_words(value)))
+    has_nodes = isinstance(value, list) and any(isinstance(item, Node) for item in value)
+    if isinstance(value, Node) or has_nodes:
+        return as_node(value)
+    return tuple(expand(as_words(value)))
 
 
 # Columns that an operator uses beside its input. A name is looked for in its input, and then in the dataset.
-Further = Annotated[Any, checked_by(_named)]
+Further = Annotated[Any, checked_by(_parse_columns)]
 
 
 class Inputs(Protocol):
@@ -51,12 +54,13 @@ class Inputs(Protocol):
     def __iter__(self) -> Iterator[Sequence[ColumnSchema]]: ...
 
     def further(self, option: Further) -> list[ColumnSchema]:
-        """Outputs may then use them too."""
+        """Find the columns that an option names. Outputs may then use them too."""
 
     def is_absent(self, name: str) -> bool:
-        """Whether the data lacks what the column is made from, as it may a label."""
+        """Tell whether the data lacks what the column is made from, as it may a label."""
 
-    def is_hex(self, name: str) -> bool: ...
+    def is_hex(self, name: str) -> bool:
+        """Tell whether the column's numbers were read from hexadecimal text."""
 
     def use_as_keys(self, columns: Iterable[ColumnSchema]) -> None:
         """Say that these columns' values are ids, which no guessed or widened type may merge or change."""
@@ -73,11 +77,21 @@ class Inputs(Protocol):
     def types_from(
         self, function: Applied, declared: str | None = None, *, per_partition: bool = False
     ) -> list[ColumnSchema]:
-        """The columns that a user's function gives. Only with `per_partition` may it look at other rows."""
+        """Try a user's function, to find the columns that it gives. It may look at other rows if `per_partition`."""
 
 
-def _same(decoder: Decoder | None) -> Decoder | None:
+def _keep_decoder(decoder: Decoder | None) -> Decoder | None:
     return decoder
+
+
+class LastSteps(NamedTuple):
+    """The steps that end the making of a column, such as rounding its values."""
+
+    from_dtype: str  # the type of the values that they are given
+    steps: Sequence[Step]
+
+
+NO_LAST_STEPS = LastSteps("", ())
 
 
 @dataclass(frozen=True)
@@ -98,25 +112,28 @@ class Output:
     rows: RowWork | None = None
     gives: Any = None  # its part in `rows`
     then: Sequence[Compute] = ()
-    last_steps: tuple[str, Sequence[Step]] = ("", ())  # and the type that they start from
-    decoder: Callable[[Decoder | None], Decoder | None] = _same  # from its source's. It counts if there is a table size
+    last_steps: LastSteps = NO_LAST_STEPS
+    # Makes its decoder from its source's. The result is used only if the column has a table size.
+    decoder: Callable[[Decoder | None], Decoder | None] = _keep_decoder
     from_table: bool = False  # its values are those of a joined table's column
     pads: bool = False  # it fills lists up with a value that is no data
     is_always_whole: bool = False  # it is an integer even where its source has fractions, as a count is
 
     @property
     def changes_values(self) -> bool:
-        return bool(self.steps or self.compute or self.gives is not None or self.then or self.last_steps[1])
+        return bool(self.steps or self.compute or self.gives is not None or self.then or self.last_steps.steps)
 
     @property
     def uses(self) -> list[str]:
         """The input columns that it does more with than pass them on."""
-        computed = [self.source, *self.others] if self.changes_values else []
-        return [
-            *computed,
-            *(self.rows.sources if self.rows else ()),
-            *(self.statistic.columns if self.statistic else ()),
-        ]
+        names = []
+        if self.changes_values:
+            names += [self.source, *self.others]
+        if self.rows:
+            names += self.rows.sources
+        if self.statistic:
+            names += self.statistic.columns
+        return names
 
 
 class OperatorType(ABCMeta):
@@ -151,27 +168,37 @@ class Operator(Options, metaclass=OperatorType):
             raise
 
     def __rrshift__(self, columns: object) -> Node:
-        nodes = {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Node)}
-        numbered: dict[str, Any] = {name: Parent(number) for number, name in enumerate(nodes, 1)}
-        return Node("apply", (as_node(columns), *nodes.values()), op=replace(self, **numbered) if nodes else self)
+        """Make the node of `columns >> self`. An option that is a node becomes a further parent of it."""
+        parents = [as_node(columns)]
+        references: dict[str, Any] = {}
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if isinstance(value, Node):
+                references[option.name] = Parent(len(parents))
+                parents.append(value)
+        op = replace(self, **references) if references else self
+        return Node("apply", tuple(parents), op=op)
 
     def __add__(self, other: object) -> Node:
         raise WorkflowError("+ binds tighter than >>, so put each branch in brackets: (a >> op) + (b >> op).")
 
     @abstractmethod
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        """Called before any data is read, and again as statistics are fitted. Raises WorkflowError."""
+        """Describe each column that the operator gives, or raise WorkflowError if the inputs do not suit it.
+
+        It is called before any data is read, and again as statistics are fitted.
+        """
 
     def monitors(self, inputs: Inputs) -> list[Statistic]:
         """List the statistics that no output needs, by which later data is compared with the fitted data."""
         return []
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
-        """Why `value` gave a result that is not finite, and what to do about it."""
+        """Give two parts of an error: why `value` gave a result that is not finite, and what to do about it."""
         return "which is not finite", "Put a Clip with both bounds before it"
 
     def savable(self, names: Sequence[str]) -> "Operator":
-        """An operator that does the same to these columns, with options that JSON can hold."""
+        """Give an operator that does the same to these columns, with options that JSON can hold."""
         return self
 
 
@@ -184,10 +211,12 @@ class ElementwiseOp(Operator):
     takes_fractions = True
 
     def statistic(self, column: ColumnSchema) -> Statistic | None:
+        """Say what has to be fitted for this column, if anything."""
         return None
 
     @abstractmethod
-    def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]: ...
+    def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
+        """List the steps for one column. `fitted` is the result of its statistic, once there is one."""
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         outputs = []
@@ -200,20 +229,23 @@ class ElementwiseOp(Operator):
 
 
 def flatten(inputs: Iterable[Sequence[ColumnSchema]]) -> list[ColumnSchema]:
+    """List the columns of all groups, in order."""
     return [column for group in inputs for column in group]
 
 
 def passed_on(columns: Iterable[ColumnSchema], rows: RowWork | None = None) -> list[Output]:
+    """Describe outputs that keep their inputs' values, in the rows that `rows` leaves."""
     return [Output(column, column.name, rows=rows) for column in columns]
 
 
 def new_column(source: ColumnSchema, name: str, dtype: str, *tags: str) -> ColumnSchema:
-    """One number a row. It keeps what its source's tags say about its subject, but not about its form."""
+    """Describe a column of one number a row. It keeps its source's tags about the subject, and not about the form."""
     kept = source.tags - {"categorical", "id", "list", "text", "tokenized", "embedding"}
     return ColumnSchema(name, dtype, tags=kept).with_tags(tags)
 
 
 def require_numbers(op: Operator, columns: list[ColumnSchema]) -> list[ColumnSchema]:
+    """Give the columns back, or refuse the first that does not hold numbers."""
     for column in columns:
         if column.dtype not in NUMBERS:
             raise WorkflowError(
@@ -224,6 +256,7 @@ def require_numbers(op: Operator, columns: list[ColumnSchema]) -> list[ColumnSch
 
 
 def require_single(op: Operator, columns: Sequence[ColumnSchema]) -> list[ColumnSchema]:
+    """Give the columns back, or refuse the first that holds lists."""
     for column in columns:
         if column.is_list:
             raise WorkflowError(
@@ -232,15 +265,20 @@ def require_single(op: Operator, columns: Sequence[ColumnSchema]) -> list[Column
     return list(columns)
 
 
-def refuse_strangers(op: Operator, option: str, names: Sequence[str]) -> None:
-    """For an option that may be a mapping by column."""
-    for name in given if isinstance(given := getattr(op, option), Mapping) else ():
+def refuse_unknown_columns(op: Operator, option: str, names: Sequence[str]) -> None:
+    """Refuse an option that is a mapping by column, if it has a key that is not among `names`."""
+    given = getattr(op, option)
+    if not isinstance(given, Mapping):
+        return
+    for name in given:
         if name not in names:
             raise WorkflowError(f"{type(op).__name__}'s {option} names '{name}', not its input. {suggest(name, names)}")
 
 
 def for_column(op: Operator, option: str, name: str) -> Any:
-    if not isinstance(given := getattr(op, option), Mapping):
+    """Give an option's value for one column. The option is one value for all, or a mapping by column."""
+    given = getattr(op, option)
+    if not isinstance(given, Mapping):
         return given
     if name not in given:
         raise WorkflowError(f"{type(op).__name__}'s {option} has no entry for column {name}.")

@@ -1,6 +1,6 @@
-"""Operators that deal values into numbered buckets, by size or by hash."""
+"""Operators that put values into numbered buckets, by size or by hash."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import pairwise
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ from gpu_etl.ops.base import (
     Results,
     flatten,
     for_column,
-    refuse_strangers,
+    refuse_unknown_columns,
     require_numbers,
     require_single,
 )
@@ -33,9 +33,10 @@ BucketCount = Annotated[int, Field(ge=1, le=2**31)]
 _Edges = tuple[Number, ...]
 
 
-def _edges(value: Any) -> Any:
+def _parse_edges(value: Any) -> Any:
+    """Check `boundaries`: a list of edges, a mapping of such lists by column, or a function of a column's name."""
     if isinstance(value, Mapping):
-        return expand_keys({str(name): _edges(edges) for name, edges in value.items()})
+        return expand_keys({str(name): _parse_edges(edges) for name, edges in value.items()})
     if value is None or callable(value):
         return value
     edges = validate(_Edges, value.tolist() if hasattr(value, "tolist") else value, "edges")
@@ -44,17 +45,18 @@ def _edges(value: Any) -> Any:
     return edges
 
 
-def _ids(column: ColumnSchema, count: int | None) -> ColumnSchema:
+def _bucket_schema(column: ColumnSchema, count: int | None) -> ColumnSchema:
     return replace(column, dtype="int32", table_size=count).with_tags(Tags.CATEGORICAL)
 
 
-def _undecodable(decoder: object) -> None:
+def _drop_decoder(decoder: object) -> None:
+    """Give no decoder, since a bucket cannot be turned back into a value."""
     return None
 
 
 @dataclass(frozen=True)
 class Bucketize(Operator):
-    """The number of edges at or below each value, as int32. Give the edges, or fit `quantiles` buckets of equal size.
+    """Count the edges at or below each value, as int32. Give the edges, or fit `quantiles` buckets of equal size.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> ge.Workflow(["age"] >> Bucketize([18, 65])).transform(pa.table({"age": [3, 18, 90, None]})).to_pydict()
@@ -63,7 +65,7 @@ class Bucketize(Operator):
 
     takes_fractions = True
 
-    boundaries: Annotated[Any, checked_by(_edges)] = None
+    boundaries: Annotated[Any, checked_by(_parse_edges)] = None
     _: KW_ONLY
     quantiles: Annotated[int, Field(ge=2, le=100_000)] | None = None
     on_nonfinite: OnNonfinite = "error"
@@ -73,30 +75,34 @@ class Bucketize(Operator):
             raise OptionError("give either boundaries or quantiles.")
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        columns, outputs = require_numbers(self, flatten(inputs)), []
-        own = self.savable([column.name for column in columns])
+        columns = require_numbers(self, flatten(inputs))
+        with_listed_edges = self.savable([column.name for column in columns])
+        steps = [Finite("null")] if self.on_nonfinite == "null" else []
+        outputs = []
         for column in columns:
             statistic = None
             if self.quantiles:
                 statistic = Quantiles((column.name,), column.dtype, self.quantiles, self.on_nonfinite)
-                edges: Any = cuts_of(fitted.totals) if (fitted := results(statistic)) else None
+                fitted = results(statistic)
+                edges: Any = cuts_of(fitted.totals) if fitted else None
             else:
-                edges = for_column(own, "boundaries", column.name)
-            schema, steps = _ids(column, None if edges is None else len(edges) + 1), []
-            if self.on_nonfinite == "null":
-                steps.append(Finite("null"))
+                edges = for_column(with_listed_edges, "boundaries", column.name)
+            schema = _bucket_schema(column, None if edges is None else len(edges) + 1)
             compute = _Buckets(column.dtype, edges or ())
-            output = Output(schema, column.name, steps, compute, statistic, decoder=_undecodable, is_always_whole=True)
+            output = Output(schema, column.name, steps, compute, statistic, decoder=_drop_decoder, is_always_whole=True)
             outputs.append(output)
         return outputs
 
     def savable(self, names: Sequence[str]) -> Operator:
-        of_name: Callable[[str], Any] | None = self.boundaries if callable(self.boundaries) else None
-        return replace(self, boundaries={name: of_name(name) for name in names}) if of_name else self
+        if not callable(self.boundaries):
+            return self
+        return replace(self, boundaries={name: self.boundaries(name) for name in names})
 
 
 @dataclass(frozen=True)
 class _Buckets:
+    """Finds each value's bucket among the edges."""
+
     dtype: str
     edges: Sequence[Any]
     label = "bucketize"
@@ -107,6 +113,8 @@ class _Buckets:
 
 @dataclass(frozen=True)
 class _Hashes:
+    """Hashes one or more columns together into `count` buckets."""
+
     count: int
     label = "hash"
 
@@ -116,7 +124,7 @@ class _Hashes:
 
 @dataclass(frozen=True)
 class HashBucket(Operator):
-    """Each value's hash mod `num_buckets`, as int32. Null is hashed too.
+    """Give each value's hash mod `num_buckets`, as int32. Null is hashed too.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> ge.Workflow(["id"] >> HashBucket(1000)).transform(pa.table({"id": [10, 120]})).to_pydict()
@@ -126,13 +134,19 @@ class HashBucket(Operator):
     num_buckets: Annotated[BucketCount | dict[str, BucketCount], by_column]
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        refuse_strangers(self, "num_buckets", [column.name for column in flatten(inputs)])
-        inputs.use_as_keys(flatten(inputs))
-        counts = [(column, for_column(self, "num_buckets", column.name)) for column in flatten(inputs)]
-        return [Output(_ids(c, count), c.name, compute=_Hashes(count), decoder=_undecodable) for c, count in counts]
+        columns = flatten(inputs)
+        refuse_unknown_columns(self, "num_buckets", [column.name for column in columns])
+        inputs.use_as_keys(columns)
+        outputs = []
+        for column in columns:
+            count = for_column(self, "num_buckets", column.name)
+            schema = _bucket_schema(column, count)
+            outputs.append(Output(schema, column.name, compute=_Hashes(count), decoder=_drop_decoder))
+        return outputs
 
 
-def _by_cross(value: Any) -> Any:
+def _name_crosses(value: Any) -> Any:
+    """Turn a mapping's keys such as `("a", "b")` into the names of their crosses."""
     if not isinstance(value, Mapping):
         return value
     return {"_X_".join(name) if isinstance(name, tuple) else name: count for name, count in value.items()}
@@ -140,7 +154,7 @@ def _by_cross(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class HashedCross(Operator):
-    """The hash of several columns together mod `num_buckets`, as int32, named `a_X_b`. Nulls are hashed too.
+    """Hash several columns together mod `num_buckets`, into an int32 column named `a_X_b`. Nulls are hashed too.
 
     Each inner list is a cross, and the columns that stand alone make one together.
 
@@ -149,18 +163,23 @@ class HashedCross(Operator):
     {'a_X_b': 100}
     """
 
-    num_buckets: Annotated[BucketCount | dict[str, BucketCount], checked_by(_by_cross)]
+    num_buckets: Annotated[BucketCount | dict[str, BucketCount], checked_by(_name_crosses)]
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         inputs.use_as_keys(flatten(inputs))
-        alone, outputs = flatten(group for group in inputs if len(group) == 1), []
+        alone = flatten(group for group in inputs if len(group) == 1)
         if len(alone) == 1:
             raise WorkflowError(
                 f"HashedCross has nothing to cross {alone[0].name} with. For one column, use HashBucket."
             )
-        for cross in filter(None, [alone, *(group for group in inputs if len(group) > 1)]):
-            first, *others = names = [column.name for column in require_single(self, cross)]
-            count = for_column(self, "num_buckets", name := "_X_".join(names))
-            schema = _ids(ColumnSchema(name, "int32"), count)
-            outputs.append(Output(schema, first, compute=_Hashes(count), others=others, decoder=_undecodable))
+        crosses = [group for group in inputs if len(group) > 1]
+        if alone:
+            crosses.insert(0, alone)
+        outputs = []
+        for cross in crosses:
+            names = [column.name for column in require_single(self, cross)]
+            name = "_X_".join(names)
+            count = for_column(self, "num_buckets", name)
+            schema = _bucket_schema(ColumnSchema(name, "int32"), count)
+            outputs.append(Output(schema, names[0], compute=_Hashes(count), others=names[1:], decoder=_drop_decoder))
         return outputs

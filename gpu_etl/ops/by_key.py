@@ -1,10 +1,10 @@
-"""Operators that fit figures for each key, and look them up."""
+"""Operators that fit statistics for each key, and look them up."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
@@ -20,12 +20,12 @@ from gpu_etl.engines.steps import Cast, Finite, Round, Step
 from gpu_etl.ops.base import (
     Further,
     Inputs,
+    LastSteps,
     OnNonfinite,
     Operator,
     Output,
     Results,
     flatten,
-    for_column,
     new_column,
     require_numbers,
     require_single,
@@ -47,8 +47,8 @@ _MEASURES = {
 }
 
 
-def _keys(op: Operator, inputs: Inputs, summed: Sequence[ColumnSchema]) -> list[list[ColumnSchema]]:
-    """A column that is summed is no key."""
+def _key_groups(op: Operator, inputs: Inputs, summed: Sequence[ColumnSchema]) -> list[list[ColumnSchema]]:
+    """List the groups of columns that each make a key. A lone column that is summed is no key."""
     require_single(op, require_numbers(op, list(summed)))
     groups = [require_single(op, group) for group in inputs if len(group) > 1 or group[0] not in summed]
     if not groups:
@@ -57,20 +57,22 @@ def _keys(op: Operator, inputs: Inputs, summed: Sequence[ColumnSchema]) -> list[
     return groups
 
 
-def _sums(group: Sequence[ColumnSchema], summed: Sequence[ColumnSchema], *options: Any) -> KeyedSums:
+def _sum_by_key(group: Sequence[ColumnSchema], summed: Sequence[ColumnSchema], *options: Any) -> KeyedSums:
+    """Make the statistic that adds up `summed` for each key. A key of several columns is joined into one string."""
     names = tuple(column.name for column in (*group, *summed))
-    return KeyedSums(names, "string" if group[1:] else group[0].dtype, len(group), *options)
+    key_dtype = "string" if len(group) > 1 else group[0].dtype
+    return KeyedSums(names, key_dtype, len(group), *options)
 
 
-def _looked_up(schema: ColumnSchema, group: Sequence[ColumnSchema], sums: KeyedSums, **rest: Any) -> Output:
-    """Its `compute` gives the key."""
+def _describe_lookup(schema: ColumnSchema, group: Sequence[ColumnSchema], sums: KeyedSums, **rest: Any) -> Output:
+    """Describe a column that is looked up by key. `compute` gives the key, and `rest` says how to look it up."""
     first, *others = [column.name for column in group]
     return Output(schema, first, compute=JOINED if others else None, statistic=sums, others=others, **rest)
 
 
 @dataclass(frozen=True)
 class JoinGroupby(Operator):
-    """For each key: how many fitted rows had it, and statistics of `cont_cols` over those. An unseen key gives null.
+    """Give each row its key's count of fitted rows, and statistics of `cont_cols` over those. Unseen keys give null.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> graph = ["shop"] >> JoinGroupby(["amount"], stats=["count", "mean"])
@@ -95,35 +97,45 @@ class JoinGroupby(Operator):
                 raise OptionError(f"{name} needs cont_cols.", ("stats",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        summed, outputs = inputs.further(self.cont_cols or ()), []
+        summed = inputs.further(self.cont_cols or ())
         measures = frozenset(measure for name in self.stats for measure in _MEASURES[name])
         as_fitted = [replace(column, dtype=inputs.fitted_dtype(column.name)) for column in summed]
-        for group in _keys(self, inputs, summed):
-            sums = _sums(group, summed, measures, self.on_nonfinite)
-            figures = KeyFigures(fitted.table if (fitted := results(sums)) else None, 1)
-            for words, figure, found, dtype in self._figures(figures, as_fitted):
-                name = self.name_sep.join([*(column.name for column in group), *words])
+        outputs = []
+        for group in _key_groups(self, inputs, summed):
+            sums = _sum_by_key(group, summed, measures, self.on_nonfinite)
+            fitted = results(sums)
+            figures = KeyFigures(fitted.table if fitted else None, 1)
+            key_names = [column.name for column in group]
+            for suffix, lookup, dtype in self._list_statistics(figures, as_fitted):
+                schema = new_column(group[0], self.name_sep.join([*key_names, *suffix]), dtype, Tags.CONTINUOUS)
                 steps: list[Step] = [Round(dtype), Finite(self.on_nonfinite)] if dtype in FLOATS else [Cast(dtype)]
-                schema = new_column(group[0], name, dtype, Tags.CONTINUOUS)
-                outputs.append(_looked_up(schema, group, sums, then=[figure], last_steps=(found, steps)))
+                last_steps = LastSteps(lookup.result_dtype, steps)
+                outputs.append(_describe_lookup(schema, group, sums, then=[lookup], last_steps=last_steps))
         return outputs
 
-    def _figures(
-        self, figures: KeyFigures, summed: Sequence[ColumnSchema]
-    ) -> Iterator[tuple[list[str], Compute, str, str]]:
-        """Each with the end of its name, the type that it is found in, and the type that it is given in."""
+    def _list_statistics(self, figures: KeyFigures, summed: Sequence[ColumnSchema]) -> Iterator["_StatisticColumn"]:
+        """List the columns for one key: the count, and then each statistic of each summed column."""
         if "count" in self.stats:
-            yield ["count"], _Figure(figures, 0, "count", "", "int64"), "int64", "int32"
+            yield _StatisticColumn(["count"], _StatisticLookup(figures, 0, "count", "", "int64"), "int32")
         for number, column in enumerate(summed):
-            whole = ("float64", column.dtype) if column.dtype in FLOATS else ("int64", "int64")
-            types = {"sum": whole, "min": (column.dtype, column.dtype), "max": (column.dtype, column.dtype)}
-            for name in (name for name in self.stats if name != "count"):
-                found, dtype = types.get(name, ("float64", "float32"))
-                yield [column.name, name], _Figure(figures, number, name, column.dtype, found), found, dtype
+            for name in self.stats:
+                if name == "count":
+                    continue
+                if name in ("min", "max"):
+                    found_dtype = output_dtype = column.dtype
+                elif name == "sum" and column.dtype not in FLOATS:
+                    found_dtype = output_dtype = "int64"
+                else:
+                    found_dtype = "float64"
+                    output_dtype = column.dtype if name == "sum" else "float32"
+                lookup = _StatisticLookup(figures, number, name, column.dtype, found_dtype)
+                yield _StatisticColumn([column.name, name], lookup, output_dtype)
 
 
 @dataclass(frozen=True)
-class _ByKey(KeyedLookup):
+class _SumsLookup(KeyedLookup):
+    """Looks each key up in a fitted table of sums. `column` is the index among the summed columns."""
+
     figures: KeyFigures
     column: int
 
@@ -138,6 +150,7 @@ class _ByKey(KeyedLookup):
     rows_to_shard = staticmethod(keyed_sums.without_null_key)
 
     def for_shards(self) -> ShardLookup:
+        """Give a function that makes this look-up for one shard of the table."""
         return partial(self.refitted(None)._on_shard, self.figures.null_key_rows())
 
     def _on_shard(self, null_key_rows: Frame, shard: Table) -> Compute:
@@ -152,7 +165,9 @@ class _ByKey(KeyedLookup):
 
 
 @dataclass(frozen=True)
-class _Figure(_ByKey):
+class _StatisticLookup(_SumsLookup):
+    """Gives each key's value of the statistic named `label`."""
+
     label: str
     dtype: str  # of the summed column
     found_dtype: str
@@ -162,6 +177,7 @@ class _Figure(_ByKey):
         return self.found_dtype
 
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
+        """Give a function from keys to row numbers, and the statistic for each row number."""
         return self.figures.prepared(engine, (self.column, self.label), self._values)
 
     def __call__(self, engine: Engine, key: Column) -> Column:
@@ -173,6 +189,14 @@ class _Figure(_ByKey):
             return self.figures.figures().statistic(self.column, self.label, self.dtype)
         except OverflowError:
             raise DataError(f"JoinGroupby's {self.label} overflows. Clip or scale its cont_cols first.") from None
+
+
+class _StatisticColumn(NamedTuple):
+    """One column that JoinGroupby gives."""
+
+    suffix: list[str]  # the words of its name after those of the key
+    lookup: _StatisticLookup
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -203,28 +227,42 @@ class TargetEncoding(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        if not (targets := inputs.further(self.target)):
+        targets = inputs.further(self.target)
+        if not targets:
             raise WorkflowError("TargetEncoding needs a target.")
-        groups, outputs = _keys(self, inputs, targets), []
-        content = OrderedContent.of(list({c.name: c for c in (*flatten(groups), *targets)}.values()))
+        groups = _key_groups(self, inputs, targets)
+        used = {column.name: column for column in (*flatten(groups), *targets)}
+        content = OrderedContent.of(list(used.values()))
         work = Folding("TargetEncoding", content.columns, content, self.kfold, self.fold_seed, self.out_of_fold)
-        rounding = "float64", [Round(self.out_dtype), Finite(self.on_nonfinite)]
+        outputs = []
         for group in groups:
-            sums = _sums(group, targets, frozenset([keyed_sums.SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
-            figures = KeyFigures(fitted.table if (fitted := results(sums)) else None, self.kfold)
-            for number, target in enumerate(targets):
-                name = f"TE_{self.name_sep.join(column.name for column in group)}_{target.name}"
-                schema = new_column(group[0], name, self.out_dtype, Tags.CONTINUOUS)
-                is_given = not isinstance(self.target_mean, Mapping) or target.name in self.target_mean
-                mean = for_column(self, "target_mean", target.name) if is_given else None
-                gives = _Encoding(figures, number, self.p_smooth, mean)
-                outputs.append(_looked_up(schema, group, sums, rows=work, gives=gives, last_steps=rounding))
-        if self.out_col and len(self.out_col) != len(outputs):
-            raise WorkflowError(f"TargetEncoding gives {len(outputs)} columns, and out_col names {len(self.out_col)}.")
-        for number, name in enumerate(self.out_col or ()):
-            outputs[number] = replace(outputs[number], schema=replace(outputs[number].schema, name=name))
+            outputs += self._encode(group, targets, work, results)
+        if self.out_col:
+            if len(self.out_col) != len(outputs):
+                raise WorkflowError(
+                    f"TargetEncoding gives {len(outputs)} columns, and out_col names {len(self.out_col)}."
+                )
+            named = zip(outputs, self.out_col, strict=True)
+            outputs = [replace(output, schema=replace(output.schema, name=name)) for output, name in named]
         if not self.drop_folds:
             outputs.append(Output(ColumnSchema("__fold__", "uint8"), groups[0][0].name, rows=work, gives=_fold_numbers))
+        return outputs
+
+    def _encode(
+        self, group: Sequence[ColumnSchema], targets: Sequence[ColumnSchema], work: Folding, results: Results
+    ) -> list[Output]:
+        """Describe one key's encoding by each target."""
+        sums = _sum_by_key(group, targets, frozenset([keyed_sums.SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
+        fitted = results(sums)
+        figures = KeyFigures(fitted.table if fitted else None, self.kfold)
+        key_name = self.name_sep.join(column.name for column in group)
+        rounding = LastSteps("float64", [Round(self.out_dtype), Finite(self.on_nonfinite)])
+        outputs = []
+        for number, target in enumerate(targets):
+            schema = new_column(group[0], f"TE_{key_name}_{target.name}", self.out_dtype, Tags.CONTINUOUS)
+            mean = self.target_mean.get(target.name) if isinstance(self.target_mean, dict) else self.target_mean
+            encoding = _Encoding(figures, number, self.p_smooth, mean)
+            outputs.append(_describe_lookup(schema, group, sums, rows=work, gives=encoding, last_steps=rounding))
         return outputs
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
@@ -232,12 +270,15 @@ class TargetEncoding(Operator):
 
 
 @dataclass(frozen=True)
-class _Encoding(_ByKey):
+class _Encoding(_SumsLookup):
+    """Gives each key's smoothed mean of one target. Where `mean` is None, it smooths towards the fitted mean."""
+
     smoothing: float
     mean: float | None
     label = "encode"
 
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
+        """Give a function from keys to row numbers, and the encodings for each fold and row number."""
         return self.figures.prepared(engine, (self.column, self.smoothing, self.mean), self._values)
 
     @property
@@ -250,7 +291,10 @@ class _Encoding(_ByKey):
         return super().for_shards()
 
     def __call__(self, engine: Engine, key: Column, folds: Column | None = None) -> Column:
-        """A row with no fold gets the statistics of all folds, which come after those of each."""
+        """Encode each row by its key and fold.
+
+        The values lie in one block for each fold, and a last block for rows with no fold, which is fitted on all rows.
+        """
         numbers, values = self.prepare(engine)
         width = len(self.figures.figures().keys) + 2
         starts = width * self.figures.folds
@@ -266,8 +310,9 @@ class _Encoding(_ByKey):
 
 
 def _fold_numbers(engine: Engine, key: Column, folds: Column | None = None) -> Column:
+    """Give the column `__fold__`, which is null for rows that were not fitted."""
     if folds is None:
-        return engine.from_words(
-            engine.arrays.zeros(len(key), "int64"), "uint8", engine.arrays.full(len(key), False, "bool")
-        )
+        zeros = engine.arrays.zeros(len(key), "int64")
+        none_valid = engine.arrays.full(len(key), False, "bool")
+        return engine.from_words(zeros, "uint8", none_valid)
     return engine.from_words(engine.words(folds), "uint8", engine.validity(folds))

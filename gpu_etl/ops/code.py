@@ -12,10 +12,12 @@ from gpu_etl.core.errors import WorkflowError
 
 
 def import_path(code: Any) -> str | None:
-    """`module:name`, if that leads back to it."""
-    module, name = getattr(code, "__module__", None), getattr(code, "__qualname__", None)
+    """Give the `module:name` of a function or class, or None if importing that would not lead back to it."""
+    module = getattr(code, "__module__", None)
+    name = getattr(code, "__qualname__", None)
     if type(code).__name__ == "ufunc":
-        module, name = "numpy", code.__name__
+        module = "numpy"
+        name = code.__name__
     with suppress(AttributeError, KeyError):
         if isinstance(name, str) and reduce(getattr, name.split("."), sys.modules[str(module)]) is code:
             return f"{module}:{name}"
@@ -23,6 +25,7 @@ def import_path(code: Any) -> str | None:
 
 
 def imported(path: str, is_trusted: bool) -> Any:
+    """Import the function or class at `module:name`, if the user trusts the workflow."""
     if not is_trusted:
         raise WorkflowError(
             f"This workflow uses {path}, and importing that runs its code. If you trust it, pass trust_code=True, "
@@ -39,7 +42,7 @@ def imported(path: str, is_trusted: bool) -> Any:
 
 
 def source_digest(code: Any) -> str:
-    """Of the file that defines it, so that a job is another job once that has changed."""
+    """Hash the file that defines a function or class, so that a job's id changes with it. It is "" if there is none."""
     with suppress(OSError, TypeError):
         return hashlib.sha256(inspect.getsource(sys.modules[code.__module__]).encode()).hexdigest()[:16]
     return ""

@@ -9,13 +9,13 @@ from gpu_etl.core.validation import checked_by, one_of
 from gpu_etl.engines.steps import Cast, Step
 
 
-def _finite(value: object) -> object:
+def _require_finite(value: object) -> object:
     if isinstance(value, int | float) and not (abs(value) < 2**1023 and math.isfinite(value)):
         raise WorkflowError(f"expected a finite number, but got {value}.")
     return value
 
 
-finite = checked_by(_finite)
+finite = checked_by(_require_finite)
 Number = Annotated[int | float, finite]
 # A float type, named for what None stands for.
 Float32 = Annotated[str, one_of(*FLOATS), checked_by(lambda spec: parse_dtype(spec or "float32"))]
@@ -23,6 +23,6 @@ Float64 = Annotated[str, one_of(*FLOATS), checked_by(lambda spec: parse_dtype(sp
 
 
 def room_for(dtype: str, *constants: float | None) -> list[Step]:
-    """The cast that a fractional constant forces on an integer column."""
+    """Give the cast that a fractional constant forces on an integer column, or else no step."""
     fractional = any(constant is not None and constant != int(constant) for constant in constants)
     return [Cast("float64")] if fractional and dtype not in FLOATS else []

@@ -16,6 +16,7 @@ from gpu_etl.stats.extremes import Extremes
 
 
 def cast_steps(column: ColumnSchema, dtype: str) -> tuple[ColumnSchema, list[steps.Step]]:
+    """Give a column's schema in another type, and the steps that take it there. There are none if it has that type."""
     if in_memory(dtype) == column.dtype:
         return column, []
     if not can_cast(column.dtype, dtype):
@@ -61,11 +62,15 @@ class Cast(Operator):
             raise OptionError(f"format is for dates and timestamps, and not for {self.dtype}.", ("format",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        if self.format:
-            parsed = [(column, parsing_by(self.format, column, self.dtype)) for column in flatten(inputs)]
-            return [Output(replace(c, dtype=self.dtype, table_size=None), c.name, compute=how) for c, how in parsed]
-        casts = [cast_steps(column, self.dtype) for column in flatten(inputs)]
-        return [Output(schema, schema.name, own) for schema, own in casts]
+        outputs = []
+        for column in flatten(inputs):
+            if self.format:
+                schema = replace(column, dtype=self.dtype, table_size=None)
+                outputs.append(Output(schema, column.name, compute=parsing_by(self.format, column, self.dtype)))
+            else:
+                schema, casts = cast_steps(column, self.dtype)
+                outputs.append(Output(schema, column.name, casts))
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -86,13 +91,21 @@ class ReduceDtypeSize(Operator):
         for column in flatten(inputs):
             dtype = self.float_dtype if column.dtype in FLOATS else column.dtype
             extremes = Extremes((column.name,), column.dtype) if column.dtype in INTEGERS else None
-            if extremes and (fitted := results(extremes)) and fitted.totals["values"]:
-                low, high = fitted.totals["min"], fitted.totals["max"]
-                fitting = (t for t in SIGNED if integer_range(t)[0] <= low and high <= integer_range(t)[1])
-                dtype = next(fitting, dtype)
-            schema, own = cast_steps(column, dtype)
-            outputs.append(Output(schema, column.name, own, statistic=extremes))
+            fitted = results(extremes) if extremes else None
+            if fitted and fitted.totals["values"]:
+                dtype = _narrowest_signed(int(fitted.totals["min"]), int(fitted.totals["max"])) or dtype
+            schema, casts = cast_steps(column, dtype)
+            outputs.append(Output(schema, column.name, casts, statistic=extremes))
         return outputs
+
+
+def _narrowest_signed(low: int, high: int) -> str | None:
+    """Find the narrowest signed integer type that holds this range, if any does."""
+    for dtype in SIGNED:
+        least, most = integer_range(dtype)
+        if least <= low and high <= most:
+            return dtype
+    return None
 
 
 @dataclass(frozen=True)
@@ -111,7 +124,8 @@ class Split(Operator):
             raise OptionError("sep is empty.", ("sep",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        compute, outputs = OnHost("Split", partial(text_and_times.split_text, self.sep)), []
+        compute = OnHost("Split", partial(text_and_times.split_text, self.sep))
+        outputs = []
         for column in require_single(self, flatten(inputs)):
             if column.dtype != "string":
                 raise WorkflowError(

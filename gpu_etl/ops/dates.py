@@ -20,9 +20,15 @@ from gpu_etl.sources.read_options import TimeFormat
 
 Unit = Annotated[str, one_of(*times.PER_SECOND)]
 
-_YEAR, _SHORT_YEAR, _MONTH = r"(19|20)\d\d", r"\d\d", "(0[1-9]|1[0-2])"
-_DAY, _HOUR, _MINUTE = r"(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])", r"[0-5]\d"
-_SHORT_DAY, _SHORT_MONTH = r"([1-9]|[12]\d|3[01])", "([1-9]|1[0-2])"  # a number has no leading zero
+_YEAR = r"(19|20)\d\d"
+_SHORT_YEAR = r"\d\d"
+_MONTH = "(0[1-9]|1[0-2])"
+_DAY = r"(0[1-9]|[12]\d|3[01])"
+_HOUR = r"([01]\d|2[0-3])"
+_MINUTE = r"[0-5]\d"
+# A number has no leading zero.
+_SHORT_DAY = r"([1-9]|[12]\d|3[01])"
+_SHORT_MONTH = "([1-9]|1[0-2])"
 _PLACEHOLDER = re.compile(r"-\d+|0|9+|99991231")  # for a date that is not known
 _SPELT_DATES = {
     "%Y%m%d": _YEAR + _MONTH + _DAY,
@@ -93,7 +99,8 @@ class DateParts(Operator):
         outputs = []
         for column in flatten(inputs):
             casts = [steps.Cast(TIMESTAMP)] if column.dtype == "string" and not self.format else []
-            local = partial(_local_times, self._reading(inputs, column), column.name, self.unit or "s", self.timezone)
+            reading = self._reading(inputs, column)
+            local = partial(_local_times, reading, column.name, self.unit or "s", self.timezone)
             compute = OnHost("DateParts", local)
             for part in self.parts:
                 schema = replace(new_column(column, f"{column.name}_{part}", "int32"), is_list=column.is_list)
@@ -114,6 +121,7 @@ class DateParts(Operator):
         return seconds_check(self, column)
 
     def _refuse_day_numbers(self, inputs: Inputs, column: ColumnSchema) -> None:
+        """Refuse to take calendar parts of numbers that seem to count days, and not seconds."""
         numbers = inputs.first_numbers(column.name)
         are_days = numbers and all(number in _DAY_NUMBERS for number in map(int, filter(math.isfinite, numbers)))
         if are_days and not _CALENDAR_PARTS.isdisjoint(self.parts):
@@ -124,4 +132,5 @@ class DateParts(Operator):
 
 
 def _local_times(reading: OnHost | None, name: str, unit: str, zone: str | None, column: Column) -> Column:
+    """Parse or check a column with `reading`, and give its times as the clocks of a zone show them."""
     return text_and_times.local_times(name, unit, zone, reading.function(column) if reading else column)

@@ -16,14 +16,14 @@ from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.host import OnHost, formulas
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Finite
-from gpu_etl.ops.base import Further, Inputs, OnNonfinite, Operator, Output, Results, flatten
+from gpu_etl.ops.base import Further, Inputs, LastSteps, OnNonfinite, Operator, Output, Results, flatten
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.ops.metadata import check_properties
 
 
 @dataclass(frozen=True)
 class Expression(Operator):
-    """One column, computed from others. docs/operators.md describes the language.
+    """Compute one column from others. docs/operators.md describes the language.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> graph = ["ts", "created"] >> Expression("ts - created", name="age")
@@ -44,16 +44,19 @@ class Expression(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         used = inputs.further(tuple(formulas.columns_in(self.expression)))
-        names, own = [column.name for column in used], flatten(inputs)
-        name = self.name or (own[0].name if len(own) == 1 else self.expression.strip())
+        used_names = [column.name for column in used]
+        columns = flatten(inputs)
+        # The result of an expression on one input column takes that column's name and tags.
+        is_single = len(columns) == 1
+        name = self.name or (columns[0].name if is_single else self.expression.strip())
         found = replace(formulas.type_of(self.expression, used), name=name)
-        schema, steps = cast_steps(found, self.dtype or found.dtype)
-        if len(own) == 1:
-            schema = replace(schema, tags=own[0].tags)
-        compute = OnHost(
-            "expressions", partial(formulas.evaluate, self.expression, names, "Expression", self.on_nonfinite)
-        )
-        return [Output(schema, names[0], compute=compute, others=names[1:], last_steps=(found.dtype, steps))]
+        schema, casts = cast_steps(found, self.dtype or found.dtype)
+        if is_single:
+            schema = replace(schema, tags=columns[0].tags)
+        evaluate = partial(formulas.evaluate, self.expression, used_names, "Expression", self.on_nonfinite)
+        compute = OnHost("expressions", evaluate)
+        last_steps = LastSteps(found.dtype, casts)
+        return [Output(schema, used_names[0], compute=compute, others=used_names[1:], last_steps=last_steps)]
 
 
 @dataclass(frozen=True)
@@ -80,29 +83,32 @@ class LambdaOp(Operator):
 
     def check(self) -> None:
         check_properties(self.properties)
-        if _parameters(self.f) > 2:
+        if _count_parameters(self.f) > 2:
             raise OptionError("f must take a column, or a column and a frame.", ("f",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        outputs, takes_frame = [], _parameters(self.f) == 2
-        beside = [c.name for c in flatten(inputs) if not inputs.is_absent(c.name)]
-        beside += [c.name for c in inputs.further(self.dependency or ())]
+        takes_frame = _count_parameters(self.f) == 2
+        frame_names = [column.name for column in flatten(inputs) if not inputs.is_absent(column.name)]
+        frame_names += [column.name for column in inputs.further(self.dependency or ())]
+        label = self.label or getattr(self.f, "__name__", "of LambdaOp")
+        outputs = []
         for column in flatten(inputs):
-            names = list(dict.fromkeys([column.name, *(beside if takes_frame else ())]))
-            owner = f"The function {self.label or getattr(self.f, '__name__', 'of LambdaOp')} on column {column.name}"
-            function = Applied(owner, partial(_on_column, self.f, column.name, takes_frame), names)
+            names = list(dict.fromkeys([column.name, *frame_names])) if takes_frame else [column.name]
+            owner = f"The function {label} on column {column.name}"
+            function = Applied(owner, partial(_call_on_column, self.f, column.name, takes_frame), names)
             [found] = inputs.types_from(function, self.dtype, per_partition=self.per_partition)
-            properties = {**(column.properties if found.is_list == column.is_list else {}), **(self.properties or {})}
+            inherited = column.properties if found.is_list == column.is_list else {}
+            properties = {**inherited, **(self.properties or {})}
             schema = replace(found, tags=column.tags, properties=properties).with_tags(self.tags or ())
-            outputs += _given_by(replace(function, expected=[schema]), self.on_nonfinite)
+            outputs += _describe_results(replace(function, expected=[schema]), self.on_nonfinite)
         return outputs
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         return "as the function's result", "Have it give a finite number or null"
 
 
-def _parameters(function: Callable[..., Any]) -> int:
-    """How many it needs."""
+def _count_parameters(function: Callable[..., Any]) -> int:
+    """Count the positional arguments that a function requires. One with no signature is taken to require one."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -110,12 +116,14 @@ def _parameters(function: Callable[..., Any]) -> int:
     return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
 
 
-def _on_column(function: Callable[..., Any], name: str, takes_frame: bool, frame: Any) -> dict[str, Any]:
+def _call_on_column(function: Callable[..., Any], name: str, takes_frame: bool, frame: Any) -> dict[str, Any]:
     return {name: function(frame[name], frame) if takes_frame else function(frame[name])}
 
 
 @dataclass(frozen=True)
 class _Pick:
+    """Takes one column from the frame that a user's function gave."""
+
     name: str
     label = "pick"
 
@@ -123,13 +131,17 @@ class _Pick:
         return frame[self.name]
 
 
-def _given_by(function: Applied, on_nonfinite: Any = "error") -> list[Output]:
-    compute, (first, *others) = OnHost("users' functions", function), function.names
-    checks = {c.name: (c.dtype, [Finite(on_nonfinite)] * (c.dtype in FLOATS)) for c in function.expected}
-    return [
-        Output(c, first, compute=compute, others=others, then=[_Pick(c.name)], last_steps=checks[c.name])
-        for c in function.expected
-    ]
+def _describe_results(function: Applied, on_nonfinite: Any = "error") -> list[Output]:
+    """Describe each column that a user's function gives. They share one call of it, and floats are checked."""
+    compute = OnHost("users' functions", function)
+    first, *others = function.names
+    outputs = []
+    for column in function.expected:
+        checks = LastSteps(column.dtype, [Finite(on_nonfinite)] if column.dtype in FLOATS else [])
+        outputs.append(
+            Output(column, first, compute=compute, others=others, then=[_Pick(column.name)], last_steps=checks)
+        )
+    return outputs
 
 
 @dataclass(frozen=True)
@@ -149,14 +161,14 @@ class UserOperator(Operator):
     per_partition: ClassVar[bool] = False  # whether `transform` may look at the other rows of its part
 
     def __init_subclass__(cls) -> None:
-        """Its fields are found as it is made, so that it needs no decorator. One that it has anyway does no harm."""
+        """Make each subclass a frozen dataclass, so that it needs no decorator. One that it has does no harm."""
         dataclass(frozen=True)(cls)
         for method in ("__setattr__", "__delattr__"):  # it inherits them, and the decorator refuses to replace its own
             delattr(cls, method)
 
     @abstractmethod
     def transform(self, frame: Any) -> Any:
-        """From a pandas frame with a part of the rows, to a frame or a dict of columns with as many."""
+        """Turn a pandas frame with a part of the rows into a frame, or a dict of columns, with as many rows."""
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         owner = type(self).__name__
@@ -171,10 +183,11 @@ def frame_outputs(
     tags: Sequence[str],
     per_partition: bool,
 ) -> list[Output]:
-    """A column that keeps its name keeps its tags."""
+    """Describe the columns that a function of a frame gives. A column that keeps its name keeps its tags."""
     given = {column.name: column for column in used}
     function = Applied(owner, transform, list(given))
-    if not (found := inputs.types_from(function, per_partition=per_partition)):
+    found = inputs.types_from(function, per_partition=per_partition)
+    if not found:
         raise WorkflowError(f"{owner} gave no columns for {abbreviate(given)}.")
     expected = [replace(column, tags=given.get(column.name, column).tags).with_tags(tags) for column in found]
-    return _given_by(replace(function, expected=expected))
+    return _describe_results(replace(function, expected=expected))

@@ -49,9 +49,11 @@ class Node:
         return self if other in (0, []) else join([as_node(other), self])  # so that sum() works
 
     def __sub__(self, other: object) -> "Node":
-        if isinstance(other, Node) and other.kind == "columns" and other.tags:
+        if not isinstance(other, Node):
+            return Node("drop", (self,), as_groups(other))
+        if other.kind == "columns" and other.tags:
             return Node("drop", (self,), other.groups, tags=other.tags)
-        return Node("drop", (self, other)) if isinstance(other, Node) else Node("drop", (self,), as_groups(other))
+        return Node("drop", (self, other))
 
     def __rsub__(self, other: object) -> "Node":
         return as_node(other) - self
@@ -63,7 +65,7 @@ class Node:
 
     @property
     def graph(self) -> "Node":
-        """NVTabular's scripts show this."""
+        """The node itself, since NVTabular's scripts show `node.graph`."""
         return self
 
     @property
@@ -96,34 +98,41 @@ class Node:
 
 
 def ColumnSelector(names: object = (), *, tags: str | Iterable[str] | None = None) -> Node:
-    """The columns with these names ("*" is all of them), and then those that have any of these tags.
+    """Select the columns with these names ("*" is all of them), and then those that have any of these tags.
 
     Left of `>>`, it chooses among the dataset's columns; in `node[...]` and `node - ...`, among the node's.
 
     >>> ColumnSelector(["price"], tags=["user"])
     [price, #user]
     """
-    return Node("columns", groups=as_groups(names or ()), tags=tuple(map(str, _items(tags or ()))))
+    return Node("columns", groups=as_groups(names or ()), tags=tuple(map(str, _as_list(tags or ()))))
 
 
 def as_groups(columns: object) -> Groups:
-    groups, count = list[tuple[str, ...]](), 0
-    for item in _items(columns):
-        members = _items(item)
+    """Read a name, or a list of names and inner lists, as groups. Ranges such as `C1..C26` are spelt out."""
+    groups: list[tuple[str, ...]] = []
+    count = 0
+    for item in _as_list(columns):
+        members = _as_list(item)
         if not members or not all(isinstance(member, str) for member in members):
             raise WorkflowError(f"{item!r:.80} is not a column name or a group of names. Write names as text.")
         names = expand(map(str, members))
-        groups += [(name,) for name in names] if isinstance(item, str) else [tuple(names)]
-        if (count := count + len(names)) > MAX_COLUMNS:
+        if isinstance(item, str):
+            groups += [(name,) for name in names]
+        else:
+            groups.append(tuple(names))
+        count += len(names)
+        if count > MAX_COLUMNS:
             raise WorkflowError(f"One list names more than {MAX_COLUMNS:,} columns.")
     return tuple(groups)
 
 
-def _items(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | dict) else [value]
 
 
 def as_node(value: object) -> Node:
+    """Turn what may stand left of `>>` into a node: a node, names, or a list of both."""
     if isinstance(value, Node):
         return value
     if isinstance(value, list | tuple) and any(isinstance(item, Node) for item in value):
@@ -132,8 +141,10 @@ def as_node(value: object) -> Node:
 
 
 def join(nodes: Iterable[Node], origin: str = "") -> Node:
-    """Joins are kept flat, so that a sum of a thousand branches is not a thousand deep."""
-    parents = [part for node in nodes for part in (node.parents if node.kind == "join" else [node])]
+    """Put the nodes' columns side by side. Joins stay flat, so a sum of a thousand branches is not a thousand deep."""
+    parents: list[Node] = []
+    for node in nodes:
+        parents += node.parents if node.kind == "join" else [node]
     return Node("join", tuple(parents), origin=origin)
 
 
@@ -143,15 +154,17 @@ def named_columns(output: Node) -> list[str]:
 
 
 def in_order(output: Node) -> list[Node]:
-    """Every node, parents first. A node's place in this list is its number in a saved workflow."""
+    """List every node, parents first. A node's index in this list is its number in a saved workflow."""
     ordered: dict[Node, None] = {}
     stack: list[tuple[Node, Iterator[Node]]] = [(output, iter(output.parents))]
     while stack:
-        parent = next((parent for parent in stack[-1][1] if parent not in ordered), None)
-        if parent is None:
-            ordered[stack.pop()[0]] = None
+        node, remaining_parents = stack[-1]
+        unvisited = next((parent for parent in remaining_parents if parent not in ordered), None)
+        if unvisited is None:
+            ordered[node] = None
+            stack.pop()
         else:
-            stack.append((parent, iter(parent.parents)))
+            stack.append((unvisited, iter(unvisited.parents)))
     return list(ordered)
 
 

@@ -31,26 +31,30 @@ class OffsetIds(Operator):
     fixes_table_sizes = True
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        outputs, offset = [], 0
-        for column in _ids(self, inputs):
-            outputs.append(moved_up(Output(column, column.name), offset))
+        outputs = []
+        offset = 0
+        for column in _require_ids(self, inputs):
+            outputs.append(offset_ids(Output(column, column.name), offset))
             offset += column.table_size or 0
         return outputs
 
 
-def moved_up(output: Output, offset: int) -> Output:
-    """With `offset` added to its ids, as int64."""
-    ids, change = output.schema, _Renumbering(output.schema, 0, offset, 0)
-    size, properties = ids.table_size and offset + ids.table_size, {**ids.properties, OFFSET: offset}
-    schema = replace(ids, dtype="int64", table_size=size, properties=properties)
-    return replace(
-        output, schema=schema, then=[*output.then, change], decoder=lambda own: change.decoder(output.decoder(own))
-    )
+def offset_ids(output: Output, offset: int) -> Output:
+    """Add `offset` to the ids that an output gives, which makes them int64."""
+    ids = output.schema
+    renumbering = _Renumbering(ids, reserved=0, offset=offset, partitions=0)
+    table_size = ids.table_size and offset + ids.table_size
+    schema = replace(ids, dtype="int64", table_size=table_size, properties={**ids.properties, OFFSET: offset})
+
+    def decoder(of_source: Decoder | None) -> Decoder | None:
+        return renumbering.decoder(output.decoder(of_source))
+
+    return replace(output, schema=schema, then=[*output.then, renumbering], decoder=decoder)
 
 
 @dataclass(frozen=True)
 class SpreadIds(Operator):
-    """Number the vocabulary from 0, and deal its values in turn into equal ranges. Reserved ids become null.
+    """Number the vocabulary from 0, and spread its values round-robin over equal ranges. Reserved ids become null.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> graph = ["node"] >> ge.ops.Categorify() >> SpreadIds(partitions=2)
@@ -66,8 +70,8 @@ class SpreadIds(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         outputs = []
-        for column in _ids(self, inputs):
-            change = _Renumbering(column, self.reserved, 0, self.partitions)
+        for column in _require_ids(self, inputs):
+            change = _Renumbering(column, self.reserved, offset=0, partitions=self.partitions)
             schema = replace(column, dtype="int64", table_size=column.table_size and column.table_size - self.reserved)
             outputs.append(Output(schema, column.name, compute=change, decoder=change.decoder))
         return outputs
@@ -75,12 +79,13 @@ class SpreadIds(Operator):
 
 @dataclass(frozen=True)
 class Decode(Operator):
-    """The private operator of `inverse_transform`."""
+    """Turn ids back into their values. Only `inverse_transform` uses it."""
 
     decoders: Any  # by name: the schema that a column of ids was given, and its decoder
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        if self.decoders.keys().isdisjoint(names := [column.name for column in flatten(inputs)]):
+        taken_names = [column.name for column in flatten(inputs)]
+        if self.decoders.keys().isdisjoint(taken_names):
             raise WorkflowError(f"The data has none of the workflow's columns of ids ({abbreviate(self.decoders)}).")
         outputs = []
         for column in flatten(inputs):
@@ -90,16 +95,18 @@ class Decode(Operator):
             ids, decoder = self.decoders[column.name]
             if column.dtype not in INTEGERS + FLOATS:
                 raise WorkflowError(f"Column {column.name} is {column.dtype}, so it does not hold ids.")
+            is_combo = len(decoder.members) > 1
             for number, member in enumerate(decoder.members):
-                name = member.name if decoder.members[1:] else column.name
-                name = f"{column.name}.{name}" if decoder.members[1:] and name in names else name
-                names.append(name)
+                name = member.name if is_combo else column.name
+                if is_combo and name in taken_names:
+                    name = f"{column.name}.{name}"
+                taken_names.append(name)
                 schema = ColumnSchema(name, member.dtype, is_list=column.is_list)
                 outputs.append(Output(schema, column.name, [Cast("int64")], decoder.compute(ids, number)))
         return outputs
 
 
-def _ids(op: Operator, inputs: Inputs) -> list[ColumnSchema]:
+def _require_ids(op: Operator, inputs: Inputs) -> list[ColumnSchema]:
     for column in flatten(inputs):
         if Tags.CATEGORICAL not in column.tags or column.dtype not in INTEGERS:
             raise WorkflowError(f"{type(op).__name__} needs ids, and {column.name} is not. Put a Categorify before it.")
@@ -108,6 +115,8 @@ def _ids(op: Operator, inputs: Inputs) -> list[ColumnSchema]:
 
 @dataclass(frozen=True)
 class _Renumbering:
+    """Moves ids up by `offset`, or spreads them over `partitions` ranges. Ids below `reserved` become null."""
+
     label = "renumber"
 
     given: ColumnSchema
@@ -116,6 +125,7 @@ class _Renumbering:
     partitions: int  # 0: they stay in order
 
     def decoder(self, earlier: Decoder | None) -> Decoder | None:
+        """Extend the decoder of the given ids, so that it undoes this renumbering first."""
         return earlier and replace(earlier, changes=(*earlier.changes, self))
 
     def __call__(self, engine: Engine, column: Column) -> Column:

@@ -28,7 +28,7 @@ def _with_lengths(column: ColumnSchema, shortest: int, longest: int) -> ColumnSc
 
 @dataclass(frozen=True)
 class ListSlice(Operator):
-    """Python's `[start:end]` of each list, except that a lone positive n is the first n. `pad` fills it up.
+    """Take `[start:end]` of each list, as in Python, but a lone positive n is the first n. `pad` fills it up.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> graph = ["seen"] >> ListSlice(-2, pad=True, pad_side="left")
@@ -59,10 +59,12 @@ class ListSlice(Operator):
 
     @property
     def _bounds(self) -> tuple[int, int | None]:
+        """The start and end, as a Python slice takes them."""
         return (0, self.start) if self.start > 0 and self.end is None else (self.start, self.end)
 
     @property
     def _longest(self) -> int | None:
+        """The greatest length that a slice can have, or None if that depends on the list."""
         start, end = self._bounds
         if end is None:
             return -start if start < 0 else None
@@ -71,37 +73,55 @@ class ListSlice(Operator):
         return min(-start, end) if start < 0 else None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        outputs, longest = [], self._longest
+        outputs = []
         for column in flatten(inputs):
             if not column.is_list:
                 raise WorkflowError(
                     f"ListSlice needs lists, and {column.name} is {column.dtype}. Use Groupby or Split."
                 )
-            schema = replace(column, properties={k: v for k, v in column.properties.items() if k != VALUE_COUNT})
-            if longest is not None:
-                schema = _with_lengths(schema, longest if self.pad else 0, longest)
-            value = self._padding(column) if self.pad else None
-            if value is not None:
-                schema = replace(schema, properties={**schema.properties, PAD_VALUE: value})
-            if column.table_size and not 0 <= (value or 0) < column.table_size:
-                schema = replace(schema, table_size=None)
-            compute = _Slice(self, column.dtype, value)
-            outputs.append(Output(schema.with_tags(Tags.LIST), column.name, compute=compute, pads=value is not None))
+            padding = self._padding(column) if self.pad else None
+            compute = _Slice(self, column.dtype, padding)
+            outputs.append(
+                Output(self._describe(column, padding), column.name, compute=compute, pads=padding is not None)
+            )
         return outputs
 
+    def _describe(self, column: ColumnSchema, padding: Any) -> ColumnSchema:
+        """Give the schema of the sliced column, with its new lengths and its padding."""
+        properties = {name: value for name, value in column.properties.items() if name != VALUE_COUNT}
+        schema = replace(column, properties=properties)
+        longest = self._longest
+        if longest is not None:
+            schema = _with_lengths(schema, longest if self.pad else 0, longest)
+        if padding is not None:
+            schema = replace(schema, properties={**schema.properties, PAD_VALUE: padding})
+        if column.table_size and not 0 <= (padding or 0) < column.table_size:
+            schema = replace(schema, table_size=None)
+        return schema.with_tags(Tags.LIST)
+
     def _padding(self, column: ColumnSchema) -> Any:
-        value, dtype = self.pad_value, column.dtype
-        if value is None or (isinstance(value, str) and dtype == "string"):
-            return value
-        if not isinstance(value, str) and (dtype in NUMBERS or (dtype != "string" and value == 0)):
-            low, high = value_range(dtype) if dtype in NUMBERS else (0, 0)
-            if low <= value <= high and (dtype in FLOATS or value == int(value)):
-                return float(value) if dtype in FLOATS else bool(value) if dtype == "bool" else int(value)
+        """Give `pad_value` in the column's type, or refuse it if that would change it."""
+        value = self.pad_value
+        dtype = column.dtype
+        if value is None:
+            return None
+        if isinstance(value, str):
+            if dtype == "string":
+                return value
+        elif dtype != "string":
+            low, high = value_range(dtype) if dtype in NUMBERS else (0, 0)  # times are padded only with 0
+            is_in_range = low <= value <= high
+            if is_in_range and dtype in FLOATS:
+                return float(value)
+            if is_in_range and value == int(value):
+                return bool(value) if dtype == "bool" else int(value)
         raise WorkflowError(f"ListSlice cannot pad column {column.name}, of {dtype}, with {value!r}. Set pad_value.")
 
 
 @dataclass(frozen=True)
 class _Slice:
+    """Slices and pads one column's lists."""
+
     op: ListSlice
     dtype: str
     value: Any
@@ -109,11 +129,12 @@ class _Slice:
 
     @property
     def row_bytes(self) -> int:
-        """Padding works on several words for each element that it gives."""
+        """The working memory for one row. Padding works on several words for each element that it gives."""
         return _PADDING_BYTES * (self.op._longest or 0) if self.op.pad else 0
 
     def __call__(self, engine: Engine, column: Column) -> Column:
-        op, lists = self.op, portable.sliced_lists(engine, column, *self.op._bounds)
+        op = self.op
+        lists = portable.sliced_lists(engine, column, *op._bounds)
         if not op.pad:
             return lists
         return portable.padded_lists(engine, lists, self.dtype, op._longest or 0, self.value, op.pad_side == "left")
@@ -131,8 +152,10 @@ class ValueCount(Operator):
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         outputs = []
         for column in flatten(inputs):
-            schema, lengths = column, Lengths((column.name,), column.dtype) if column.is_list else None
-            if lengths and (fitted := results(lengths)) and fitted.totals["values"]:
+            schema = column
+            lengths = Lengths((column.name,), column.dtype) if column.is_list else None
+            fitted = results(lengths) if lengths else None
+            if fitted and fitted.totals["values"]:
                 schema = _with_lengths(column, int(fitted.totals["min"]), int(fitted.totals["max"]))
             outputs.append(Output(schema, column.name, statistic=lengths))
         return outputs

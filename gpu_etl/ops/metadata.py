@@ -29,17 +29,19 @@ class AddMetadata(Operator):
         check_properties(self.properties)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return _described(inputs, self.tags or (), self.properties)
+        return _add_metadata(inputs, self.tags or (), self.properties)
 
 
 def check_properties(properties: object) -> None:
+    """Refuse properties that a saved workflow could not hold."""
     try:
         json.dumps(properties, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise OptionError(f"properties must be plain JSON values, so that they can be saved: {error}.") from None
 
 
-def _described(inputs: Inputs, tags: Sequence[str], properties: dict[str, Any] | None = None) -> list[Output]:
+def _add_metadata(inputs: Inputs, tags: Sequence[str], properties: dict[str, Any] | None = None) -> list[Output]:
+    """Pass the inputs on, with these tags and properties added."""
     tagged = [column.with_tags(tags) for column in flatten(inputs)]
     return passed_on(replace(column, properties={**column.properties, **(properties or {})}) for column in tagged)
 
@@ -56,7 +58,7 @@ class AddTags(Operator):
     tags: Words | None = None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return _described(inputs, self.tags or ())
+        return _add_metadata(inputs, self.tags or ())
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,19 @@ class AddProperties(Operator):
         check_properties(self.properties)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return _described(inputs, (), self.properties)
+        return _add_metadata(inputs, (), self.properties)
 
 
 @dataclass(frozen=True)
 class _TagAs(Operator):
+    """The base of the operators that add one fixed tag, and any others that they are given."""
+
     tag: ClassVar[str]
 
     tags: Words | None = None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return _described(inputs, [self.tag, *(self.tags or ())])
+        return _add_metadata(inputs, [self.tag, *(self.tags or ())])
 
 
 class TagAsUserID(_TagAs):
@@ -153,15 +157,19 @@ class Rename(Operator):
         for old in self.names or ():
             if old not in columns:
                 raise WorkflowError(f"Rename has no column '{old}' to rename. {suggest(old, columns)}")
-        return [Output(replace(column, name=self._renamed(old)), old) for old, column in columns.items()]
+        return [Output(replace(column, name=self._new_name(old)), old) for old, column in columns.items()]
 
     def savable(self, names: Sequence[str]) -> Operator:
-        return Rename(names={name: self._renamed(name) for name in names}) if self.f else self
+        return Rename(names={name: self._new_name(name) for name in names}) if self.f else self
 
-    def _renamed(self, old: str) -> str:
+    def _new_name(self, old: str) -> str:
         if self.postfix is not None:
             return old + self.postfix
-        new = self.f(old) if self.f else self.name if self.names is None else self.names.get(old, old)
+        new: object = self.name
+        if self.f:
+            new = self.f(old)
+        elif self.names is not None:
+            new = self.names.get(old, old)
         if not isinstance(new, str) or not new:
             raise WorkflowError(f"Rename turns '{old}' into {new!r}, which is not a name.")
         return new

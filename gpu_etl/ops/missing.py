@@ -1,8 +1,8 @@
-"""Filling in nulls."""
+"""Operators that fill in nulls."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated, cast
+from typing import Annotated, NamedTuple, cast
 
 from gpu_etl.core.dtypes import FLOATS, NUMBERS, value_range
 from gpu_etl.core.errors import WorkflowError
@@ -14,7 +14,13 @@ from gpu_etl.ops.constants import finite, room_for
 from gpu_etl.stats.base import Statistic
 from gpu_etl.stats.quantiles import Quantiles
 
-_Fill = tuple[ColumnSchema, list[Step], Statistic | None]
+
+class _ColumnFill(NamedTuple):
+    """How one column is filled."""
+
+    column: ColumnSchema
+    steps: list[Step]  # the last is the Fill
+    statistic: Statistic | None = None
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,12 @@ class FillMissing(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        return _filled(self, [(column, self._steps(column), None) for column in flatten(inputs)])
+        return _describe_fills(self, [_ColumnFill(column, self._steps(column)) for column in flatten(inputs)])
 
     def _steps(self, column: ColumnSchema) -> list[Step]:
-        value, refusal = self.fill_val, f"FillMissing cannot put {self.fill_val!r} into column {column.name}"
+        """List the steps that fill this column, or refuse a value that it cannot hold."""
+        value = self.fill_val
+        refusal = f"FillMissing cannot put {value!r} into column {column.name}"
         if column.dtype == "string":
             if not isinstance(value, str):
                 raise WorkflowError(f'{refusal}, which holds text. Give it text, such as fill_val="missing".')
@@ -70,22 +78,27 @@ class FillMedian(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        fills: list[_Fill] = []
+        fills = []
         for column in require_numbers(self, flatten(inputs)):
             middles = Quantiles((column.name,), column.dtype, 2, self.on_nonfinite)
-            totals = fitted.totals if (fitted := results(middles)) else {}
-            lower, upper = totals.get("middle", 0), totals.get("cut 1", 0)
+            fitted = results(middles)
+            totals = fitted.totals if fitted else {}
+            lower = totals.get("middle", 0)
+            upper = totals.get("cut 1", 0)
             median = float((lower + upper) / 2) if inputs.fitted_dtype(column.name) in FLOATS else int(lower)
-            fills.append((column, [Fill(median)], middles))
-        return _filled(self, fills)
+            fills.append(_ColumnFill(column, [Fill(median)], middles))
+        return _describe_fills(self, fills)
 
 
-def _filled(op: FillMissing | FillMedian, fills: Sequence[_Fill]) -> list[Output]:
-    """A column's steps end with its Fill."""
+def _describe_fills(op: FillMissing | FillMedian, fills: Sequence[_ColumnFill]) -> list[Output]:
+    """Describe the filled columns, and after them their `_filled` flags if the operator asks for those."""
     drop_nonfinite: list[Step] = [Finite("null")] if op.on_nonfinite == "null" else []
-    filled, flags = [], []
+    filled = []
+    flags = []
     for column, steps, statistic in fills:
-        schema, value = replace(column, dtype=dtype_after(column.dtype, steps)), cast(Fill, steps[-1]).value
+        schema = replace(column, dtype=dtype_after(column.dtype, steps))
+        value = cast(Fill, steps[-1]).value
+        # Ids keep their table size only if the fill value is an id in that table.
         if column.table_size and not (schema == column and 0 <= int(value) < column.table_size):
             schema = replace(schema, table_size=None)
         filled.append(Output(schema, column.name, drop_nonfinite + steps, statistic=statistic))

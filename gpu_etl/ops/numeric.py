@@ -47,7 +47,10 @@ class Clip(ElementwiseOp):
                 f"{most}. Change them, or declare a wider type in `dtypes`."
             )
         # An infinity may yet be clipped by a later operator, so the plan raises that error at the end of the chain.
-        return [*cast, Clamp(low, high), *([Finite("null")] if self.on_nonfinite == "null" else [])]
+        steps: list[Step] = [*cast, Clamp(low, high)]
+        if self.on_nonfinite == "null":
+            steps.append(Finite("null"))
+        return steps
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         return "which has no bound on its side", f"Give it a {'max' if result > 0 else 'min'}_value"
@@ -96,10 +99,11 @@ class Normalize(ElementwiseOp):
 
     def steps(self, column: ColumnSchema, fitted: Fitted | None) -> list[Step]:
         totals = fitted.totals if fitted else {}
-        mean, std = exact_mean(totals), mean_and_std(totals)[1]
+        mean = exact_mean(totals)
+        _, std = mean_and_std(totals)
         if math.isinf(std):
             raise DataError(f"The spread of column {column.name} overflows float64. Put a Clip before Normalize.")
-        return [_scaling(column, mean, std), Round(self.out_dtype), Finite(self.on_nonfinite)]
+        return [_scale_step(column, mean, std), Round(self.out_dtype), Finite(self.on_nonfinite)]
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         reason, advice = super().explain(value, result)
@@ -126,10 +130,10 @@ class NormalizeMinMax(Normalize):
             raise DataError(f"The range of column {column.name} overflows float64. Put a Clip before NormalizeMinMax.")
         if low == high:
             return [Scale(0, 1), Finite(self.on_nonfinite), Clamp(0.5, 0.5), Round(self.out_dtype)]
-        return [_scaling(column, low, spread), Round(self.out_dtype), Finite(self.on_nonfinite)]
+        return [_scale_step(column, low, spread), Round(self.out_dtype), Finite(self.on_nonfinite)]
 
 
-def _scaling(column: ColumnSchema, center: int | Fraction, spread: float) -> Scale:
+def _scale_step(column: ColumnSchema, center: int | Fraction, spread: float) -> Scale:
     """Make the step that gives (x - center) / spread. From 2^52 on, float64 has no room for a center's fraction."""
     origin = round(center) if column.dtype in INTEGERS and abs(Fraction(center)) >= 2**52 else 0
     return Scale(float(center - origin), spread, origin)

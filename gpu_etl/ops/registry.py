@@ -12,15 +12,18 @@ from gpu_etl.ops.base import Operator
 
 
 def key_of(kind: type[Operator]) -> str:
+    """Give an operator's key, which is its class's name in snake case."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
 
-_CLASSES = [kind for name in ops.__all__ if isinstance(kind := getattr(ops, name), type)]
+_PUBLIC = [getattr(ops, name) for name in ops.__all__]
+_CLASSES = [member for member in _PUBLIC if isinstance(member, type)]
 OPERATORS: dict[str, type[Operator]] = {key_of(kind): kind for kind in _CLASSES if not inspect.isabstract(kind)}
 OPERATORS["log"] = ops.LogOp
 
 
 def operator_named(key: str) -> type[Operator]:
+    """Find the operator's class for a key, or suggest the nearest key."""
     if key not in OPERATORS:
         raise OptionError(f"There is no operator '{key}'. {suggest(key, OPERATORS)}")
     return OPERATORS[key]

@@ -32,14 +32,14 @@ class Keyed:
 
 @dataclass(frozen=True, eq=False)
 class Grouping(Keyed):
-    """What the outputs give takes the place of the rows."""
+    """Reduce each key's rows to one. What the outputs give takes the place of the rows."""
 
     keeps_null_keys: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Windowing(Keyed):
-    """The outputs give a value for each sorted row, which goes back to where that row was."""
+    """Compute a value for each row from its key's sorted rows, and put it back where that row was."""
 
 
 @dataclass(frozen=True, eq=False)

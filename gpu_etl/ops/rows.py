@@ -28,10 +28,10 @@ class Dropna(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         names = tuple(column.name for column in flatten(inputs))
-        return passed_on(flatten(inputs), Selecting("Dropna", names, _complete, is_lenient=True))
+        return passed_on(flatten(inputs), Selecting("Dropna", names, _choose_complete_rows, is_lenient=True))
 
 
-def _complete(engine: Engine, frame: Frame) -> Frame:
+def _choose_complete_rows(engine: Engine, frame: Frame) -> Frame:
     return {"rows": complete_rows(engine, list(frame.values()))}
 
 
@@ -59,20 +59,30 @@ class Filter(Operator):
             formulas.columns_in(self.f)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        columns = used = flatten(inputs)
+        columns = flatten(inputs)
         if isinstance(self.f, str):
-            used = inputs.further(tuple(formulas.columns_in(self.f)))
-            if (kind := type_label(formulas.type_of(self.f, used))) != "bool":
-                raise WorkflowError(
-                    f"Filter needs true or false, and {self.f!r} gives {kind}. Compare it with a value."
-                )
-        names = tuple(column.name for column in used)
-        if callable(self.f) and not any(map(inputs.is_absent, names)):  # to learn whether it goes row by row
-            function = Applied("Filter's function", partial(passing_mask, self.f), names)
-            inputs.types_from(function, "bool", per_partition=self.per_partition)
+            names = self._check_expression(self.f, inputs)
+        else:
+            names = tuple(column.name for column in columns)
+            if not any(map(inputs.is_absent, names)):
+                # The trial refuses a function that does not go row by row.
+                function = Applied("Filter's function", partial(passing_mask, self.f), names)
+                inputs.types_from(function, "bool", per_partition=self.per_partition)
         return passed_on(columns, Selecting("Filter", names, self._choose, is_lenient=callable(self.f)))
 
+    @staticmethod
+    def _check_expression(expression: str, inputs: Inputs) -> tuple[str, ...]:
+        """Refuse an expression that does not give booleans, and name the columns that it reads."""
+        used = inputs.further(tuple(formulas.columns_in(expression)))
+        kind = type_label(formulas.type_of(expression, used))
+        if kind != "bool":
+            raise WorkflowError(
+                f"Filter needs true or false, and {expression!r} gives {kind}. Compare it with a value."
+            )
+        return tuple(column.name for column in used)
+
     def _choose(self, engine: Engine, frame: Frame) -> Frame:
+        """Give the numbers of the rows that pass."""
         columns = on_host(engine, "which rows pass a Filter", *frame.values())
         if callable(self.f):
             return {"rows": engine.from_arrow(passing_rows(self.f, list(frame), *columns))}
