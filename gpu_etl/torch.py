@@ -19,7 +19,7 @@ __all__ = ["Batch", "Loader"]
 
 
 class Loader:
-    """Iterate over it directly: it takes the place of a DataLoader. docs/loader.md lists the options."""
+    """Gives an output's rows as batches of tensors, in place of a DataLoader. docs/loader.md lists the options."""
 
     def __init__(
         self,
@@ -34,14 +34,17 @@ class Loader:
         self._rank = validate(Count | None, options.pop("rank", None), "rank")
         self._world_size = validate(Positive | None, options.pop("world_size", None), "world_size")
         checked = BatchOptions.from_mapping({"batch_size": batch_size, **options}, "Loader")
-        self._batches, self._prefetch = Batches(path, checked, storage_options), validate(Count, prefetch, "prefetch")
-        self._device, self._epoch = torch.device("cpu" if device is None else device), 0
+        self._batches = Batches(path, checked, storage_options)
+        self._prefetch = validate(Count, prefetch, "prefetch")
+        self._device = torch.device("cpu" if device is None else device)
+        self._epoch = 0
         if self._rank is not None and self._world_size is not None:
             self._own_batches()  # so that a wrong pair is refused at once
 
     def _own_batches(self) -> Batches:
         """Give this rank's share. The process group is asked each time, since it may start after the loader is made."""
-        rank, world_size = self._rank, self._world_size
+        rank = self._rank
+        world_size = self._world_size
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             world_size = world_size or torch.distributed.get_world_size()
             if rank is None and world_size > 1:
@@ -76,26 +79,34 @@ class Loader:
         if own.options.world_size == 1:
             self._epoch += 1
         is_pinned = self._device.type == "cuda"
-        tensors = (
-            _mapped(batch, lambda a: torch.from_numpy(a).pin_memory() if is_pinned else torch.from_numpy(a))
-            for batch in batches
-        )
-        ready = _ahead(tensors, self._prefetch) if self._prefetch else tensors
-        return (_mapped(batch, lambda tensor: tensor.to(self._device, non_blocking=is_pinned)) for batch in ready)
+
+        def to_tensor(array: Any) -> Any:
+            tensor = torch.from_numpy(array)
+            return tensor.pin_memory() if is_pinned else tensor
+
+        def to_device(tensor: Any) -> Any:
+            return tensor.to(self._device, non_blocking=is_pinned)
+
+        tensors = (_map_arrays(batch, to_tensor) for batch in batches)
+        ready = _prefetch(tensors, self._prefetch) if self._prefetch else tensors
+        return (_map_arrays(batch, to_device) for batch in ready)
 
 
-def _mapped(batch: Batch, change: Any) -> Batch:
+def _map_arrays(batch: Batch, change: Any) -> Batch:
+    """Apply `change` to every array of a batch."""
     lists = {name: (change(values), change(offsets)) for name, (values, offsets) in batch.lists.items()}
     vectors = {name: change(matrix) for name, matrix in batch.vectors.items()}
     matrices = {kind: change(getattr(batch, kind)) for kind in MATRICES}
     return Batch(**matrices, lists=lists, vectors=vectors)
 
 
-def _ahead(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
-    """Made by a thread, which ends when the loop over them does."""
-    ready, over = queue.Queue[Batch | Exception | None](most), threading.Event()
+def _prefetch(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
+    """Make up to `most` batches ahead in a thread, which ends when the loop over them does."""
+    ready = queue.Queue[Batch | Exception | None](most)  # None marks the end
+    over = threading.Event()
 
     def offer(item: Batch | Exception | None) -> bool:
+        """Wait for room in the queue, and give False if the loop ends first."""
         while not over.is_set():
             with suppress(queue.Full):
                 ready.put(item, timeout=0.1)

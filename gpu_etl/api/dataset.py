@@ -66,13 +66,14 @@ class Dataset:
             warn(*self._view.source.warnings)
 
     def _through(self, transform: FittedGraph) -> Self:
-        dataset = self._of(self._view.through(transform))
+        """Give a lazy dataset of these rows as a workflow transforms them."""
+        dataset = self._with_view(self._view.through(transform))
         dataset._view.columns()  # so that a wrong name or type is refused here, and not at the first read
         if transform.input_schema is None:
             refuse_padding_as_data(transform.plan_on(self._view.given())[0])
         return dataset
 
-    def _of(self, view: View) -> Self:
+    def _with_view(self, view: View) -> Self:
         dataset = copy.copy(self)
         dataset._view = view
         return dataset
@@ -84,29 +85,31 @@ class Dataset:
 
     @property
     def num_rows(self) -> int:
-        """It takes a pass if rows are filtered or grouped; and for text, unless one has already been made."""
+        """The number of rows. It takes a pass if they are filtered or grouped, or are text that no pass has read."""
         return frames.count_rows(self._view, Runner())
 
     def head(self, n: int = 5) -> Any:
-        """The first rows as a pandas frame."""
+        """Give the first rows as a pandas frame."""
         return to_pandas(frames.head(self._view, validate(Count, n, "n")))
 
     def bad_rows(self) -> Any:
-        """The rows that `on_bad_rows="quarantine"` sets aside, as a pandas frame with their places and reasons."""
+        """Give the rows that `on_bad_rows="quarantine"` sets aside, with places and reasons, as a pandas frame."""
         import pandas as pd
 
         passes.restarting(self._view.source, Runner(), lambda runner: passes.partitions_of(self._view, runner))
-        return pd.DataFrame(found.rows() if (found := passes.set_aside_of(self._view)) else [], columns=list(FIELDS))
+        set_aside = passes.set_aside_of(self._view)
+        return pd.DataFrame(set_aside.rows() if set_aside else [], columns=list(FIELDS))
 
     def to_arrow(self) -> Any:
+        """Collect all rows into an Arrow table."""
         return frames.collect(self._view, Runner())
 
     def to_pandas(self) -> Any:
-        """All rows, with Arrow-backed dtypes: integers with nulls stay integers."""
+        """Collect all rows into a pandas frame with Arrow-backed dtypes, so integers with nulls stay integers."""
         return to_pandas(self.to_arrow())
 
     def to_ddf(self) -> Any:
-        """A lazy Dask DataFrame."""
+        """Give the rows as a lazy Dask DataFrame."""
         return frames.to_dask_frame(self._view, Runner())
 
     def split(
@@ -119,7 +122,7 @@ class Dataset:
         boundaries: Mapping[str, Any] | None = None,
         last: Mapping[str, int] | None = None,
     ) -> dict[str, "Dataset"]:
-        """Lazy parts by name, which share no row. `key` and `column` name raw columns. See docs/splits.md.
+        """Cut the rows into lazy parts that share none. `key` and `column` name raw columns. See docs/splits.md.
 
         >>> import pyarrow as pa
         >>> parts = Dataset(pa.table({"day": [1, 2, 3]})).split(column="day", boundaries={"valid": 3})
@@ -132,7 +135,7 @@ class Dataset:
                 f"A split cuts the raw rows, which would change what {late[0]} gives. Split first, and then transform."
             )
         split = Split(self._view, SplitOptions(*given))
-        return {name: self._of(split.part(name)) for name in split.options.parts}
+        return {name: self._with_view(split.part(name)) for name in split.options.parts}
 
     def to_parquet(
         self,
@@ -167,7 +170,8 @@ class Dataset:
         demands: Demands = NO_DEMANDS,
         finish: Callable[[Contents, Location], Contents] = lambda contents, staging: contents,
     ) -> dict[str, Any]:
-        Projection.of(self._view, options.dtypes)
+        """Stage the parts and commit them. `finish` may change what is staged before the commit."""
+        Projection.of(self._view, options.dtypes)  # so that wrong dtypes are refused before the folder is touched
         destination = Destination(folder, MANIFEST)
         with storage_errors():
             destination.check(overwrite)
@@ -175,21 +179,20 @@ class Dataset:
             with destination:
                 written = write(self._view, destination.staging, options, Runner(), {}, demands)
                 contents = finish(written, destination.staging)
-                if (bad := passes.set_aside_of(self._view)) and bad.count:
+                bad = passes.set_aside_of(self._view)
+                if bad and bad.count:
                     contents = contents.with_sidecars({QUARANTINE: write_file(destination.staging, bad.write)})
                 commit({destination: contents})
         return dict(contents.document)
 
     def _repr_html_(self) -> str:
-        """It shows rows only where that takes no pass over the data."""
-        parts = [tag("p", tag("code", repr(self))), schema_table(self.schema)]
-        stages, source = rows_of(self._view.columns()).stages, self._view.source
-        if (
-            not stages
-            and not isinstance(source, passes.DerivedSource)
-            and all(is_supported(c.dtype) for c in self.schema)
-        ):
-            parts.insert(1, Markup(self.head().to_html(max_cols=50, index=False)))
+        """Show the schema in a notebook, and the first rows if that takes no pass over the data."""
+        schema = self.schema
+        needs_pass = rows_of(self._view.columns()).stages or isinstance(self._view.source, passes.DerivedSource)
+        parts = [tag("p", tag("code", repr(self)))]
+        if not needs_pass and all(is_supported(column.dtype) for column in schema):
+            parts.append(Markup(self.head().to_html(max_cols=50, index=False)))
+        parts.append(schema_table(schema))
         return str(tag("div", *parts))
 
     def __repr__(self) -> str:
@@ -199,7 +202,7 @@ class Dataset:
         return f"Dataset({origin}{state}: {abbreviate(self.schema.column_names)})"
 
 
-def applied(fitted: FittedGraph, data: Any) -> Any:
+def apply_workflow(fitted: FittedGraph, data: Any) -> Any:
     """Transform `data` into the same kind of thing. Rows keep their index, unless they are grouped."""
     kind = frame_kind(data)
     dataset = (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
@@ -209,8 +212,8 @@ def applied(fitted: FittedGraph, data: Any) -> Any:
     if not isinstance(view.source, FrameSource):
         return frames.to_dask_frame(view, Runner(), like=data)
 
-    tables = [result.table for result in fitted.results.values() if result.table]
-    is_small = view.source.nbytes <= SMALL_BYTES and sum(table.nbytes for table in tables) <= own_memory() // 4
+    table_bytes = sum(result.table.nbytes for result in fitted.results.values() if result.table)
+    is_small = view.source.nbytes <= SMALL_BYTES and table_bytes <= own_memory() // 4
     runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
     output = output_for(data) if runner.cluster._has_cudf else ARROW
     rows = rows_of(view.columns())
@@ -221,6 +224,7 @@ def applied(fitted: FittedGraph, data: Any) -> Any:
         result.index = data.index
         return result
 
+    # Rows are dropped or repeated, so each carries its number through the workflow, to find its index by.
     view.source.number_rows(_ROW)
     numbers = Bound(ColumnSchema(_ROW, "int64"), Read(_ROW, ReadType("int64", "stored")))
     result = as_kind_of(data, frames.collect(view, runner, output, lambda columns: columns | {_ROW: numbers}))

@@ -30,19 +30,24 @@ _NO_OPTIONS = ReadOptions()
 
 
 class Serving:
-    """It changes nothing but its caches, and two threads that fill one at once put in the same."""
+    """Transforms rows by a fitted workflow.
+
+    It needs no lock: it changes nothing but its caches, and two threads that fill one at once put in the same.
+    """
 
     def __init__(self, fitted: FittedGraph) -> None:
-        self.fitted, self._inputs = fitted, fitted.schema()
+        self.fitted = fitted
+        self._inputs = fitted.schema()
         self._names = frozenset(self._inputs.column_names)
         self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
 
     def row(self, row: Row) -> dict[str, Any] | None:
-        keys = _checked(row).keys()
+        """Transform one row, or give None if it is filtered out."""
+        keys = _require_mapping(row).keys()
         try:
-            rows = self._route(keys, True).quickly(row)
+            rows = self._route(keys, is_alone=True).transform_one(row)
         except DataError:  # the fitted types refuse a value, which the operators may yet take
-            rows = self._route(keys, True, self._other_types([row])).quickly(row)
+            rows = self._route(keys, is_alone=True, other_types=self._other_types([row])).transform_one(row)
         if len(rows) > 1:
             raise WorkflowError(
                 f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
@@ -50,84 +55,101 @@ class Serving:
         return rows[0] if rows else None
 
     def rows(self, given: Iterable[Row]) -> list[dict[str, Any]]:
+        """Transform rows that all have the same input columns."""
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise WorkflowError("transform_rows takes a list of dicts. For one, use transform_row.")
-        rows = list(map(_checked, given))
+        rows = list(map(_require_mapping, given))
         present = self._names.intersection(set().union(*rows))
         for number, row in enumerate(rows, 1):
             if missing := sorted(present - row.keys()):
                 raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
         try:
-            return self._route(present, False).batch(rows) if rows else []
+            return self._route(present, is_alone=False).batch(rows) if rows else []
         except DataError:
-            return self._route(present, False, self._other_types(rows)).batch(rows)
+            return self._route(present, is_alone=False, other_types=self._other_types(rows)).batch(rows)
 
     def _other_types(self, rows: Sequence[Row]) -> _Types:
-        columns = {c.name: _column(c, [row[c.name] for row in rows]) for c in self._inputs if c.name in rows[0]}
-        dtypes = {name: column_schema(name, column.type).dtype for name, column in columns.items()}
-        return frozenset(item for item in dtypes.items() if item[1] not in (NULL, self._inputs[item[0]].dtype))
+        """Find the columns that these rows have in other types than the fitted ones."""
+        found = set()
+        for fitted in self._inputs:
+            if fitted.name in rows[0]:
+                array = _to_array(fitted, [row[fitted.name] for row in rows])
+                dtype = column_schema(fitted.name, array.type).dtype
+                if dtype not in (NULL, fitted.dtype):
+                    found.add((fitted.name, dtype))
+        return frozenset(found)
 
     def _route(self, keys: Iterable[str], is_alone: bool, other_types: _Types = frozenset()) -> "_Route":
-        name = self._names.difference(keys), is_alone, other_types
-        if (route := self._routes.get(name)) is None:
-            given = {c.name: placeholder(c) for c in self._inputs if c.name not in name[0]}
-            given |= {key: placeholder(replace(self._inputs[key], dtype=dtype)) for key, dtype in other_types}
-            given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
-            # One row is never the fitted data, and nor are rows that lack its target.
-            fitted = (
-                replace(self.fitted, overrides=Overrides(out_of_fold=False)) if is_alone or name[0] else self.fitted
-            )
-            route = self._routes[name] = _Route(fitted.apply(Given(given)), self._inputs)
+        """Give the route for rows with these keys and types, which is made on first use."""
+        absent = self._names.difference(keys)
+        cache_key = absent, is_alone, other_types
+        route = self._routes.get(cache_key)
+        if route is not None:
+            return route
+        given = {column.name: placeholder(column) for column in self._inputs if column.name not in absent}
+        given |= {key: placeholder(replace(self._inputs[key], dtype=dtype)) for key, dtype in other_types}
+        given |= {key: placeholder(ColumnSchema(key, "int64")) for key in map(str, keys) if key not in self._names}
+        fitted = self.fitted
+        if is_alone or absent:  # one row is never the fitted data, and nor are rows that lack its target
+            fitted = replace(fitted, overrides=Overrides(out_of_fold=False))
+        route = self._routes[cache_key] = _Route(fitted.apply(Given(given)), self._inputs)
         return route
 
 
-def _checked(row: Any) -> Row:
+def _require_mapping(row: Any) -> Row:
     if type(row) is dict or isinstance(row, Mapping):
         return row
     raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
 
 
-def _projection(columns: Columns, names: Sequence[str]) -> Projection:
+def _project(columns: Columns, names: Sequence[str]) -> Projection:
+    """Make the projection that computes these columns."""
     expressions = {name: guard(columns[name].expression, columns[name].schema.dtype, name) for name in names}
     stages = scheduled(columns[names[0]].rows.stages, expressions.values())
     return Projection(expressions, stages, schema_of(columns).select_by_name(names))
 
 
 class _Route:
-    """For rows that have certain keys. Plain Python computes what it can, and a batch of one row the rest."""
+    """Transforms rows that have certain keys. Plain Python computes what it can, and the engine the rest."""
 
     def __init__(self, columns: Columns, inputs: Schema) -> None:
-        self._inputs, self._whole = inputs, _projection(columns, list(columns))
+        self._inputs = inputs
+        self._whole = _project(columns, list(columns))
         compiled = {name: one_row.compiled(given, inputs) for name, given in self._whole.expressions.items()}
-        self._quick = [(name, function) for name, function in compiled.items() if function]
-        rest = [name for name, function in compiled.items() if not function] or list(columns)[: len(self._whole.stages)]
-        self._rest = _projection(columns, rest) if rest else None
+        self._in_python = [(name, function) for name, function in compiled.items() if function]
+        rest = [name for name, function in compiled.items() if not function]
+        if not rest:  # work on whole rows, such as a filter, runs only if the engine is asked for some column
+            rest = list(columns)[: len(self._whole.stages)]
+        self._rest = _project(columns, rest) if rest else None
 
-    def quickly(self, row: Row) -> list[dict[str, Any]]:
+    def transform_one(self, row: Row) -> list[dict[str, Any]]:
+        """Transform one row. A filter may leave none of it, and a join may give several."""
         try:
-            values = {name: function(row) for name, function in self._quick}
+            values = {name: function(row) for name, function in self._in_python}
         except one_row.UNUSUAL:
             return self.batch([row])
         if self._rest is None:
             return [values]
-        merged = [values | more for more in self._through(self._rest, [row])]
+        merged = [values | more for more in self._run_on_engine(self._rest, [row])]
         return [{name: both[name] for name in self._whole.expressions} for both in merged]
 
     def batch(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        if self._rest is None and rows[1:]:
+        """Transform rows together: in plain Python if that can do everything, and otherwise all on the engine."""
+        if self._rest is None and len(rows) > 1:
             try:
-                return [{name: function(row) for name, function in self._quick} for row in rows]
+                return [{name: function(row) for name, function in self._in_python} for row in rows]
             except one_row.UNUSUAL:
                 pass
-        return self._through(self._whole, rows)
+        return self._run_on_engine(self._whole, rows)
 
-    def _through(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        columns = {name: _column(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
+    def _run_on_engine(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        columns = {name: _to_array(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
         source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
         return execute(projection, FrameSink(), View(source, "rows", for_training=False), InlineRunner()).to_pylist()
 
 
-def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
+def _to_array(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
+    """Turn one column's values into an Arrow array, and refuse a form that the fitted column did not have."""
     try:
         array = from_series(values)
     except (pa.ArrowException, OverflowError, TypeError) as error:
@@ -136,8 +158,8 @@ def _column(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
     if found.dtype == NULL and not found.is_list:
         return pa.nulls(len(values), arrow_type(fitted.dtype, fitted.is_list))
     if found.is_list != fitted.is_list or (fitted.dtype == HEX and found.dtype not in ("string", NULL)):
-        wanted = (
-            "a list" if fitted.is_list and not found.is_list else "hex text" if fitted.dtype == HEX else "one value"
-        )
+        wanted = "hex text" if fitted.dtype == HEX else "one value"
+        if fitted.is_list and not found.is_list:
+            wanted = "a list"
         raise DataError(f"Column {fitted.name} holds {array.drop_null()[0].as_py()!r:.80}, and was fitted on {wanted}.")
     return array

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 import pyarrow as pa
 
-from gpu_etl.api.dataset import Dataset, applied
+from gpu_etl.api.dataset import Dataset, apply_workflow
 from gpu_etl.api.serving import Serving
 from gpu_etl.clusters.cluster import Cluster, own_memory
 from gpu_etl.clusters.options import ClusterOptions
@@ -25,7 +25,7 @@ from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.profiles import survey
 from gpu_etl.execution.tables import hold_small_tables
 from gpu_etl.execution.update import UPDATES
-from gpu_etl.execution.update import update as updated
+from gpu_etl.execution.update import update as update_fit
 from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
@@ -74,10 +74,12 @@ class Workflow:
         return self._learn(lambda runner: fit(self._state.graph, Dataset(dataset)._view, runner))
 
     def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
+        """Replace the state by what `learn` gives, and keep its warnings and phases for the report."""
         with self._learning, collected_warnings() as warnings:
             runner = Runner()
             self._state = hold_small_tables(learn(runner), own_memory())
-            self._warnings, self._phases = warnings, runner.phases
+            self._warnings = warnings
+            self._phases = runner.phases
         return self
 
     def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
@@ -96,21 +98,22 @@ class Workflow:
         with self._learning:
             if self._state.input_schema is None or self._state.plan().passes():
                 return self.fit(dataset)
-            return self._learn(lambda runner: updated(self._state, Dataset(dataset)._view, runner, mode))
+            return self._learn(lambda runner: update_fit(self._state, Dataset(dataset)._view, runner, mode))
 
     def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
-        """A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
+        """Apply the workflow. A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
 
         `out_of_fold` overrides TargetEncoding's own test of whether this is the fitted data.
         `min_match_rate` is the share of the rows that each join must match, in place of about what it did in the fit.
         """
         overrides = Overrides(
-            validate(bool | None, out_of_fold, "out_of_fold"), validate(Share | None, min_match_rate, "min_match_rate")
+            out_of_fold=validate(bool | None, out_of_fold, "out_of_fold"),
+            min_match_rate=validate(Share | None, min_match_rate, "min_match_rate"),
         )
-        return applied(replace(self._state, overrides=overrides), data)
+        return apply_workflow(replace(self._state, overrides=overrides), data)
 
     def transform_row(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The values that `transform` gives, or None if the row is filtered out. It is safe across threads.
+        """Transform one row as `transform` would, or give None if it is filtered out. It is safe across threads.
 
         >>> import pyarrow as pa
         >>> from gpu_etl import ops
@@ -120,16 +123,21 @@ class Workflow:
         return self._serving().row(row)
 
     def transform_rows(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """The rows that `transform` gives for these rows together, such as one user's history."""
+        """Transform several rows together as `transform` would, such as one user's history."""
         return self._serving().rows(rows)
 
     def _serving(self) -> Serving:
-        if (serving := self._served) is None or serving.fitted is not self._state:
+        """Give the server of rows for the present fit, which is made on first use."""
+        serving = self._served
+        if serving is None or serving.fitted is not self._state:
             serving = self._served = Serving(self._state)
         return serving
 
     def vocabulary(self, column: str) -> Any:
-        """For an output column of ids: a pandas frame of `value`, `id` and `count`. A combo has its members' values."""
+        """Give an output column's vocabulary as a pandas frame of `value`, `id` and `count`.
+
+        A combo has its members' values in place of `value`.
+        """
         outputs = self._state.plan().outputs
         decoders = {name: bound.decoder for name, bound in outputs.items() if bound.decoder}
         if column not in decoders:
@@ -147,10 +155,10 @@ class Workflow:
         """
         outputs = self._state.plan().outputs
         decoders = {name: (bound.schema, bound.decoder) for name, bound in outputs.items() if bound.decoder}
-        return applied(FittedGraph(as_node("*") >> Decode(decoders)), data)
+        return apply_workflow(FittedGraph(as_node("*") >> Decode(decoders)), data)
 
     def report(self, data: Any = None, /, **named: Any) -> Report:
-        """On the fitted data, at no cost; and on any other, with its drift, for a pass over each.
+        """Describe the fitted data, at no cost; and any other data with its drift, for one pass over each.
 
         >>> import pyarrow as pa
         >>> from gpu_etl import ops
@@ -159,22 +167,25 @@ class Workflow:
         >>> report.to_dict()["columns"]["item"]["inputs"]["valid"]["unknown_share"]
         0.5
         """
-        state, runner = self._state, Runner()
-        state.schema()
+        state = self._state
+        runner = Runner()
+        state.schema()  # it refuses a workflow that is not fitted
         if FITTED in named:
             raise WorkflowError(f"'{FITTED}' is the report's name for the fitted data. Choose another.")
         profiles = {FITTED: state.profile} if state.profile else {}
         joins: dict[str, JoinCounts] = {FITTED: {key: result.totals for key, result in state.results.items()}}
         # The report describes whatever data it is given, so nothing about that data stops it.
         lenient = replace(state, overrides=Overrides(min_match_rate=0))
+        datasets = named if data is None else {"data": data} | named
         with collected_warnings() as warnings:
-            for name, own in (named if data is None else {"data": data} | named).items():
-                view = replace(Dataset(own)._through(lenient)._view, name=name, for_training=False)
+            for name, dataset in datasets.items():
+                view = replace(Dataset(dataset)._through(lenient)._view, name=name, for_training=False)
                 profiles[name], joins[name] = survey(view, runner)
         found = figures(state, profiles, joins, [FITTED], self._warnings + warnings, self._phases + runner.phases)
         return Report(found, state.graph)
 
     def fit_transform(self, data: Any) -> Any:
+        """Fit the workflow on some data, and then transform that data."""
         data = rereadable(data) if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
         return self.fit(data).transform(data)
 
@@ -192,14 +203,16 @@ class Workflow:
         self, path: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> None:
         """Write a folder of JSON and Parquet, which can be moved, and which every later release opens."""
-        if self._state.input_schema is not None and (passes := self._state.plan().passes()):
-            raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before save().")
+        pending = [] if self._state.input_schema is None else self._state.plan().passes()
+        if pending:
+            raise WorkflowError(f"This workflow has a {pending[0][0].operator}, so call fit() before save().")
         destination = Destination(Location.of(path, storage_options), WORKFLOW)
         with storage_errors():
             destination.check(overwrite)
             with destination:
                 runner = Runner(Cluster(ClusterOptions(engine="cpu")))
-                commit({destination: (contents := saved.save(self._state, destination.staging, runner, {}))})
+                contents = saved.save(self._state, destination.staging, runner, {})
+                commit({destination: contents})
         saved.warn_of_unsaved_code(contents)
 
     @classmethod
@@ -216,9 +229,8 @@ class Workflow:
         `functions` gives functions and classes by the names that they were saved under.
         """
         with storage_errors():
-            state = hold_small_tables(
-                saved.load(Location.of(path, storage_options), functions, trust_code), own_memory()
-            )
+            loaded = saved.load(Location.of(path, storage_options), functions, trust_code)
+            state = hold_small_tables(loaded, own_memory())
         workflow = cls(state.graph)
         workflow._state = state
         return workflow

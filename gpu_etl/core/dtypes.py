@@ -1,6 +1,7 @@
 """Column types. A type is its name, so that it reads the same in Python, YAML and JSON."""
 
 import re
+from typing import NamedTuple
 
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import suggest
@@ -16,6 +17,7 @@ NULL = "null"  # a stored column with no values, which therefore fits any type
 
 _PLAIN = (*NUMBERS, "string", "date", HEX)
 _TIMESTAMP = re.compile(r"timestamp\[(s|ms|us|ns)(?:, tz=(.+))?\]")
+_UNITS = ("s", "ms", "us", "ns")  # from the coarsest
 _ALIASES = {
     "int": "int64",
     "float": "float64",
@@ -31,7 +33,7 @@ _ALIASES = {
 
 
 def parse_dtype(spec: object) -> str:
-    """The name of a type given as text, or as a Python, NumPy, pandas or Arrow type."""
+    """Give our name for a type that is given as text, or as a Python, NumPy, pandas or Arrow type."""
     text = spec.__name__ if isinstance(spec, type) else str(spec).removesuffix("[pyarrow]")
     if text == "float" and not isinstance(spec, str | type):
         return "float32"  # Arrow's name for it
@@ -45,10 +47,15 @@ def is_supported(dtype: str) -> bool:
     return dtype in _PLAIN or timestamp_parts(dtype) is not None
 
 
-def timestamp_parts(dtype: str) -> tuple[str, str | None] | None:
-    """The unit and time zone, if this is a timestamp type."""
+class TimestampParts(NamedTuple):
+    unit: str
+    zone: str | None
+
+
+def timestamp_parts(dtype: str) -> TimestampParts | None:
+    """Split a timestamp type into its unit and time zone. Any other type gives None."""
     match = _TIMESTAMP.fullmatch(dtype)
-    return (match[1], match[2]) if match else None
+    return TimestampParts(match[1], match[2]) if match else None
 
 
 def is_time(dtype: str) -> bool:
@@ -56,11 +63,12 @@ def is_time(dtype: str) -> bool:
 
 
 def in_memory(dtype: str) -> str:
+    """Give the type that a column has once it is read."""
     return "uint64" if dtype == HEX else dtype
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
-    """The lowest and highest value of an integer or boolean type."""
+    """Give the lowest and highest value of an integer or boolean type."""
     if dtype == "bool":
         return 0, 1
     bits = 8 * width(dtype)
@@ -68,28 +76,35 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 
 def width(dtype: str) -> int:
-    """Bytes a value, for a type of fixed width."""
+    """Count the bytes of one value of a type of fixed width."""
     return int(re.sub(r"\D", "", dtype)) // 8 if dtype in INTEGERS + FLOATS else 8
 
 
 def common_type(a: str, b: str) -> str | None:
-    """The narrowest type that holds every value of both, or None."""
+    """Find the narrowest type that holds every value of both, or None if there is none."""
     if a == b or NULL in (a, b):
         return b if a == NULL else a
     if a in INTEGERS and b in INTEGERS:
-        low, high = zip(integer_range(a), integer_range(b), strict=True)
-        fits = [t for t in INTEGERS if integer_range(t)[0] <= min(low) and max(high) <= integer_range(t)[1]]
-        return min(fits, key=width, default=None)
+        fitting = [dtype for dtype in INTEGERS if _holds(dtype, a) and _holds(dtype, b)]
+        return min(fitting, key=width, default=None)
     if a in FLOATS and b in FLOATS:
         return "float64"
-    first, second = timestamp_parts(a), timestamp_parts(b)
-    if first and second and first[1] == second[1]:
-        return max(a, b, key=lambda t: ["s", "m", "u", "n"].index(t[len("timestamp[")]))
+    first = timestamp_parts(a)
+    second = timestamp_parts(b)
+    if first and second and first.zone == second.zone:
+        return a if _UNITS.index(first.unit) >= _UNITS.index(second.unit) else b
     return None
 
 
+def _holds(wide: str, narrow: str) -> bool:
+    """Tell whether one integer type holds every value of another."""
+    least, most = integer_range(wide)
+    low, high = integer_range(narrow)
+    return least <= low and high <= most
+
+
 def can_cast(source: str, target: str) -> bool:
-    """Whether a cast exists. It still fails on any value that it would change."""
+    """Tell whether a cast exists. It still fails on any value that it would change."""
     if source in (target, NULL, "string"):
         return True
     if source in NUMBERS:
@@ -98,6 +113,6 @@ def can_cast(source: str, target: str) -> bool:
 
 
 def value_range(dtype: str) -> tuple[float, float]:
-    """The lowest and highest finite value of a number type."""
+    """Give the lowest and highest finite value of a number type."""
     most = {"float32": 3.4028234663852886e38, "float64": 1.7976931348623157e308}.get(dtype)
     return (-most, most) if most else integer_range(dtype)

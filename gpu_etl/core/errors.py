@@ -71,7 +71,10 @@ class RowFault(Exception):
 
     def __init__(self, row: int, before: str, after: str) -> None:
         super().__init__(row, before, after)
-        self.row, self.before, self.after = row, before, after
+        self.row = row
+        self.before = before
+        self.after = after
 
     def at(self, place: str) -> DataError:
+        """Make the error that the user sees, now that the row's file and number are known."""
         return DataError(f"{self.before} ({place}){self.after}")

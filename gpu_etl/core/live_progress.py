@@ -20,7 +20,7 @@ class Display(Protocol):
 
 
 class _Cell:
-    """It is made in the cell's own thread, since others may belong to no cell."""
+    """Shows progress in a notebook's cell. It is made in the cell's own thread, since others may belong to no cell."""
 
     def __init__(self) -> None:
         display = sys.modules["IPython.display"].display
@@ -51,6 +51,7 @@ class _TerminalLine:
 
 
 def _open_display() -> Display | None:
+    """Open a display in a notebook or on a terminal, or give None where nobody is watching."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         return _Cell()
@@ -66,26 +67,26 @@ def progress_bar(title: str, estimated_bytes: int) -> Iterator[Callable[[int, in
         yield lambda rows, estimated_bytes: None
         return
     lock = threading.Lock()
-    rows = done = 0
+    rows = done_bytes = 0
     started = shown = time.monotonic()
 
     def show(share: float, end: str = "") -> None:
         display.show(share, f"{title}: {rows:,} rows, {time.monotonic() - started:.1f} s{end}")
 
-    def advance(more_rows: int, more_weight: int) -> None:
-        nonlocal rows, done, shown
+    def advance(more_rows: int, more_bytes: int) -> None:
+        nonlocal rows, done_bytes, shown
         with lock:
             rows += more_rows
-            done += more_weight
+            done_bytes += more_bytes
             if time.monotonic() - shown >= PAUSE_SECONDS:
                 shown = time.monotonic()
-                show(min(1, done / max(1, estimated_bytes)))
+                show(min(1, done_bytes / max(1, estimated_bytes)))
 
     try:
         yield advance
     except BaseException:
         if shown > started:
-            show(min(1, done / max(1, estimated_bytes)), ", stopped")
+            show(min(1, done_bytes / max(1, estimated_bytes)), ", stopped")
         raise
     else:
         if time.monotonic() - started >= PAUSE_SECONDS:

@@ -22,7 +22,7 @@ def expand(names: Iterable[str]) -> list[str]:
     """
     expanded = []
     for name in names:
-        match = _range_in(name)
+        match = _match_range(name)
         if match is None:
             expanded.append(name)
             continue
@@ -36,12 +36,16 @@ def expand(names: Iterable[str]) -> list[str]:
 
 
 def range_size(name: str) -> int:
-    """1 for what `expand` would leave or refuse."""
-    size = int(match[4]) - int(match[2]) + 1 if (match := _range_in(name)) else 1
+    """Count the names that a range stands for. Anything that `expand` would leave or refuse counts as one."""
+    match = _match_range(name)
+    if match is None:
+        return 1
+    _, first, _, last = match.groups()
+    size = int(last) - int(first) + 1
     return size if 1 <= size <= MAX_COLUMNS else 1
 
 
-def _range_in(name: str) -> re.Match[str] | None:
+def _match_range(name: str) -> re.Match[str] | None:
     return _RANGE.fullmatch(name) if ".." in name and len(name) < 1000 else None
 
 
@@ -52,7 +56,7 @@ def expand_keys(by_column: Mapping[str, T]) -> dict[str, T]:
 
 
 def abbreviate(names: Iterable[str], most: int = 12) -> str:
-    """The reverse of `expand`, for messages.
+    """List names for a message, with runs of them as ranges. It is the reverse of `expand`.
 
     >>> abbreviate(["label", "I1", "I2", "I3"])
     'label, I1..I3'
@@ -69,12 +73,13 @@ def abbreviate(names: Iterable[str], most: int = 12) -> str:
 
 
 def _successor(name: str) -> str | None:
+    """Give the name that follows this one in a range, or None if it does not end in a number."""
     match = re.fullmatch(r"(.*?)(\d{1,18})", name)
     return f"{match[1]}{int(match[2]) + 1:0{len(match[2])}d}" if match else None
 
 
 def repeated(names: Iterable[str]) -> str | None:
-    """The first name that comes a second time."""
+    """Find the first name that comes a second time."""
     seen = set()
     for name in names:
         if name in seen:
@@ -84,12 +89,12 @@ def repeated(names: Iterable[str]) -> str | None:
 
 
 def folded(name: str) -> str:
-    """What two spellings of one name in a header have in common."""
+    """Normalize a name, so that spellings which differ only in case, spaces or Unicode form are equal."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each name by its folded form, unless another has the same."""
+    """Map each name's folded form to the name. Names that share a folded form are left out."""
     found: dict[str, str | None] = {}
     for name in names:
         key = folded(name)
@@ -98,19 +103,25 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts day_2 before day_10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))], name
+    """Give a sort key that puts day_2 before day_10."""
+    parts = re.split(r"([0-9]+)", name)  # the numbers are at the odd indices
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or lists them when none is near."""
-    by_folded = {choice.casefold(): choice for choice in valid}
-    folded = name.casefold()
-    near = difflib.get_close_matches(folded, by_folded, n=1) or [c for c in by_folded if folded and folded in c]
+    """Word a sentence that offers the nearest valid name, or lists them when none is near."""
+    choices = {choice.casefold(): choice for choice in valid}
+    if not choices:
+        return "There are none to choose from."
+    wanted = name.casefold()
+    near = difflib.get_close_matches(wanted, choices, n=1)
+    if wanted and not near:
+        near = [choice for choice in choices if wanted in choice]
     if near:
-        return f"Did you mean '{by_folded[near[0]]}'?"
-    return f"Choose from: {abbreviate(by_folded.values(), 20)}." if by_folded else "There are none to choose from."
+        return f"Did you mean '{choices[near[0]]}'?"
+    return f"Choose from: {abbreviate(choices.values(), 20)}."
 
 
 def counted(count: int, noun: str) -> str:
+    """Put a count before a noun, as in "1 row" and "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -18,7 +18,8 @@ _PATTERNS = [
 
 
 def redacted(text: str) -> str:
-    """
+    """Replace whatever looks like a credential by `***`.
+
     >>> redacted("Cannot read ftp://me:hunter2@host/a.csv or https://host/a.csv?day=1&X-Amz-Signature=f00")
     'Cannot read ftp://***@host/a.csv or https://host/a.csv?day=1&X-Amz-Signature=***'
     >>> redacted("got [{'secret': 'hunter2', 'anon': False}]")

@@ -19,33 +19,40 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Reporter:
+    """Sends progress, notes and warnings to where a Python caller expects them. The command has a subclass."""
+
     def __init__(self) -> None:
         self.notified: set[str] = set()
 
     @contextmanager
     def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
+        """Show the progress of one phase of work, for as long as the block runs."""
         self.note(title)
         with progress_bar(title, estimated_bytes) as advance:
             yield advance
 
     def note(self, message: str) -> None:
+        """Log a message that needs no attention."""
         logging.getLogger("gpu_etl").info(message)
 
     def notify(self, message: str) -> None:
-        """At a level that Python shows even where logging was never set up."""
+        """Log a message at a level that Python shows even where logging was never set up."""
         logging.getLogger("gpu_etl").warning(message)
 
     def warn(self, message: str) -> None:
-        level, frame = 1, currentframe()
-        while frame and frame.f_code.co_filename.startswith(_PACKAGE):  # point at the user's line
-            level, frame = level + 1, frame.f_back
+        """Give a Python warning that points at the user's own line."""
+        level = 1
+        frame = currentframe()
+        while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+            level += 1
+            frame = frame.f_back
         warnings.warn(message, GpuEtlWarning, stacklevel=level)
 
     def check(self) -> None:
-        """Called during a long wait. It raises if the job is to stop."""
+        """Raise if the job is to stop. It is called during a long wait."""
 
     def compiling(self) -> None:
-        """A kernel was not in the cache."""
+        """Tell the user, if it helps, that a kernel was not in the cache and is being compiled."""
 
 
 _default = Reporter()
@@ -54,11 +61,13 @@ _collected: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=(
 
 
 def reporter() -> Reporter:
+    """Give the reporter that is in effect here."""
     return _current.get() or _default
 
 
 @contextmanager
 def reporting_to(target: Reporter) -> Iterator[None]:
+    """Send everything that is reported inside the block to `target`."""
     token = _current.set(target)
     try:
         yield
@@ -87,6 +96,7 @@ def notify(*messages: str) -> None:
 
 
 def report(*found: Diagnostics) -> None:
+    """Merge tasks' diagnostics, and give their notes and warnings."""
     total = Diagnostics()
     for diagnostics in found:
         total.update(diagnostics)
@@ -95,6 +105,7 @@ def report(*found: Diagnostics) -> None:
 
 
 def warn(*messages: str) -> None:
+    """Give warnings, and add them to every open `collected_warnings`. One that is already there is not repeated."""
     for message in messages:
         is_new = not any(message in seen for seen in _collected.get())
         for seen in _collected.get():

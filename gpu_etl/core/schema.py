@@ -59,13 +59,17 @@ _CLASHES = {
 
 
 def _tag_set(tags: str | Iterable[str]) -> frozenset[str]:
-    return _parts_of(frozenset([tags] if isinstance(tags, str) else tags))
+    """Turn one tag or several into a set of plain tags."""
+    return _split_compound_tags(frozenset([tags] if isinstance(tags, str) else tags))
 
 
 @lru_cache(maxsize=1024)
-def _parts_of(tags: frozenset[str]) -> frozenset[str]:
-    names = map(str, tags)
-    return frozenset(part for name in names for part in (name.split("_") if name in _COMPOUND else [name]))
+def _split_compound_tags(tags: frozenset[str]) -> frozenset[str]:
+    """Replace each tag such as `user_id` by its parts, `user` and `id`."""
+    parts: list[str] = []
+    for name in map(str, tags):
+        parts += name.split("_") if name in _COMPOUND else [name]
+    return frozenset(parts)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class ColumnSchema:
         return self.is_list and (not lengths.get("max") or lengths.get("min") != lengths["max"])
 
     def with_tags(self, tags: str | Iterable[str]) -> "ColumnSchema":
-        """A copy with these tags added, and those that contradict them removed."""
+        """Give a copy with these tags added, and those that contradict them removed."""
         added = _tag_set(tags)
         evicted = {clash for tag in added for clash in _CLASHES.get(tag, ())}
         return replace(self, tags=self.tags - evicted | added)
@@ -122,12 +126,17 @@ class Schema:
         return {column.name: column.table_size for column in self if column.table_size is not None}
 
     def select_by_tag(self, tags: str | Iterable[str]) -> "Schema":
-        """The columns that have any of these tags."""
-        wanted = [_tag_set(tag) for tag in ([tags] if isinstance(tags, str) else tags)]
+        """Select the columns that have any of these tags."""
+        if isinstance(tags, str):
+            tags = [tags]
+        wanted = [_tag_set(tag) for tag in tags]
         return type(self)(column for column in self if any(parts <= column.tags for parts in wanted))
 
     def select_by_name(self, names: str | Iterable[str]) -> "Schema":
-        return type(self)(self[name] for name in ([names] if isinstance(names, str) else names))
+        """Select these columns, in the order given."""
+        if isinstance(names, str):
+            names = [names]
+        return type(self)(self[name] for name in names)
 
     def __getitem__(self, name: str) -> ColumnSchema:
         if name not in self._columns:
@@ -154,11 +163,12 @@ class Schema:
 
 
 def described(columns: Iterable[ColumnSchema], others: Mapping[str, ColumnSchema]) -> list[ColumnSchema]:
-    """With their own types, and the tags, properties and table sizes of the others."""
+    """Give each column the tags, properties and table size of its namesake in `others`. It keeps its own type."""
     return [replace(others.get(own.name, own), dtype=own.dtype, is_list=own.is_list) for own in columns]
 
 
 def type_label(column: ColumnSchema) -> str:
+    """Spell a column's type as messages show it, such as `list<int64>`."""
     return f"list<{column.dtype}>" if column.is_list else column.dtype
 
 
@@ -175,6 +185,7 @@ def schema_table(columns: Iterable[ColumnSchema]) -> Markup:
 
 
 def schema_to_json(schema: Iterable[ColumnSchema]) -> list[dict[str, Any]]:
+    """Describe columns as manifests and saved workflows store them."""
     return [
         {
             "name": column.name,

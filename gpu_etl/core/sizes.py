@@ -4,17 +4,19 @@ import re
 
 from gpu_etl.core.errors import WorkflowError
 
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(([kmgt]?)(i?)b?)")
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def parse_size(size: object) -> int | float:
-    """Bytes as an int, or a fraction of memory (a float up to 1.0) as it is.
+    """Read a size as an int of bytes. A fraction of memory, which is a float up to 1.0, stays as it is.
 
     >>> parse_size("128MB"), parse_size("1 KiB"), parse_size(0.25)
     (128000000, 1024, 0.25)
     """
     value = size
-    if isinstance(size, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(([kmgt]?)(i?)b?)", size.strip().lower())):
+    match = _SIZE.fullmatch(size.strip().lower()) if isinstance(size, str) else None
+    if match:
         number, unit, prefix, binary = match.groups()
         scaled = float(number) * (1024 if binary else 1000) ** _POWERS[prefix]
         value = scaled if "." in number and not unit else int(scaled)
@@ -26,10 +28,12 @@ def parse_size(size: object) -> int | float:
 
 
 def in_bytes(size: int | float, memory: int) -> int:
+    """Turn a parsed size into bytes. A fraction is taken of `memory`."""
     return max(1, int(size * memory)) if isinstance(size, float) else size
 
 
 def format_size(size: float) -> str:
+    """Write bytes to three digits, in decimal units."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

@@ -28,43 +28,51 @@ FORMAT_VERSION = 2
 
 
 def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mapping[str, Any]) -> Contents:
-    """Write into the staging folder the chunks that are not there yet, and describe the workflow."""
+    """Write a workflow's tables into the staging folder, and give the contents to commit."""
     plan = fitted.plan() if fitted.input_schema else None
     graph = GraphWriter(fitted.graph, plan, fitted.types if plan else {})
-    tables = {key: result.table for key, result in fitted.results.items() if result.table}
-    given = {StatisticKey(number, "given", ("table",)): table for number, table in enumerate(graph.tables)}
-    tables |= given
-    names = {key: _file_names(number, key, len(tables[key].chunks)) for number, key in enumerate(tables)}
-    chunks: dict[str, Any] = {
-        n: c for key, table in tables.items() for n, c in zip(names[key], table.chunks, strict=True)
-    }
-    work = {n: (n, c) for n, c in chunks.items() if not (isinstance(c, TableFile) and c.location.parent == staging)}
-    estimated_bytes = sum(chunk.rows for _, chunk in work.values())
-    chunks |= runner.map(_write_chunk, (staging,), work, "save workflow", estimated_bytes, durable=False)
-    document = {
-        **header(FORMAT, FORMAT_VERSION),
-        **details,
-        "nodes": graph.nodes,
-        "tables": [names[key] for key in given],
-        **({"unsaved_code": graph.unsaved} if graph.unsaved else {}),
-        "input_schema": schema_to_json(fitted.input_schema) if fitted.input_schema else None,
-        "output_schema": schema_to_json(schema_of(plan.outputs)) if plan else None,
-        "statistics": [
-            {
-                **key._asdict(),
-                "totals": {name: str(n) if isinstance(n, Fraction) else n for name, n in sorted(result.totals.items())},
-                "table": names.get(key),
-            }
-            for key, result in fitted.results.items()
-        ],
-        **({"profile": {name: own.to_json() for name, own in fitted.profile.items()}} if fitted.profile else {}),
-        "files": [chunk.to_json(name) for name, chunk in chunks.items()],
-    }
-    return Contents(document, [chunk.location for chunk in chunks.values()])
+    fitted_tables = {key: result.table for key, result in fitted.results.items() if result.table}
+    given_tables = {StatisticKey(number, "given", ("table",)): table for number, table in enumerate(graph.tables)}
+    file_names = {}
+    chunks: dict[str, Chunk] = {}
+    for number, (key, table) in enumerate((fitted_tables | given_tables).items()):
+        file_names[key] = _file_names(number, key, len(table.chunks))
+        chunks.update(zip(file_names[key], table.chunks, strict=True))
+    files = _stage_chunks(chunks, staging, runner)
+
+    document = {**header(FORMAT, FORMAT_VERSION), **details}
+    document["nodes"] = graph.nodes
+    document["tables"] = [file_names[key] for key in given_tables]
+    if graph.unsaved:
+        document["unsaved_code"] = graph.unsaved
+    document["input_schema"] = schema_to_json(fitted.input_schema) if fitted.input_schema else None
+    document["output_schema"] = schema_to_json(schema_of(plan.outputs)) if plan else None
+    document["statistics"] = [
+        {**key._asdict(), "totals": _totals_to_json(result.totals), "table": file_names.get(key)}
+        for key, result in fitted.results.items()
+    ]
+    if fitted.profile:
+        document["profile"] = {name: profile.to_json() for name, profile in fitted.profile.items()}
+    document["files"] = [file.to_json(name) for name, file in files.items()]
+    return Contents(document, [file.location for file in files.values()])
+
+
+def _stage_chunks(chunks: Mapping[str, Chunk], staging: Location, runner: Runner) -> dict[str, TableFile]:
+    """Write the chunks that are not in the staging folder yet, and give the file of each, in the same order."""
+    files = {}
+    work = {}
+    for name, chunk in chunks.items():
+        if isinstance(chunk, TableFile) and chunk.location.parent == staging:
+            files[name] = chunk
+        else:
+            work[name] = (name, chunk)
+    rows = sum(chunks[name].rows for name in work)
+    files.update(runner.map(_write_chunk, (staging,), work, "save workflow", rows, durable=False))
+    return {name: files[name] for name in chunks}
 
 
 def _file_names(number: int, key: StatisticKey, chunks: int) -> list[str]:
-    """The number keeps names apart on any file system; the columns are there for people."""
+    """Name a table's files. The number keeps names apart on any file system, and the columns are there for people."""
     stem = f"{key.kind}-{number:03d}-{re.sub('[^A-Za-z0-9]+', '_', '_'.join(key.columns))[:60]}"
     return [f"{stem}.parquet"] if chunks == 1 else [f"{stem}-{n:05d}.parquet" for n in range(chunks)]
 
@@ -75,11 +83,17 @@ def _write_chunk(context: Context, staging: Location, name: str, chunk: Chunk) -
     return name, written
 
 
+def _totals_to_json(totals: Totals) -> dict[str, Any]:
+    """Write a statistic's totals by name. Fractions become text, so that they stay exact."""
+    return {name: str(value) if isinstance(value, Fraction) else value for name, value in sorted(totals.items())}
+
+
 def totals_from_json(totals: Mapping[str, int | str]) -> Totals:
     return {name: Fraction(value) if isinstance(value, str) else value for name, value in totals.items()}
 
 
 def read_saved(folder: Location) -> dict[str, Any]:
+    """Read the `workflow.json` in a folder, and check its format."""
     if not (folder / WORKFLOW).exists():
         nested = folder / "workflow"
         hint = f" Did you mean {nested}?" if (nested / WORKFLOW).exists() else ""
@@ -89,6 +103,7 @@ def read_saved(folder: Location) -> dict[str, Any]:
 
 
 def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_code: bool = False) -> FittedGraph:
+    """Open a saved workflow. `functions` supplies code by name, and `trust_code` lets the rest be imported."""
     with storage_errors(), damage_in(folder / WORKFLOW):
         document = read_saved(folder)
         files = {entry["path"]: entry for entry in document["files"]}
@@ -106,17 +121,19 @@ def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_cod
             )
             for item in document["statistics"]
         }
-        profile = {name: Profile.from_json(own) for name, own in document.get("profile", {}).items()}
+        profile = {name: Profile.from_json(saved) for name, saved in document.get("profile", {}).items()}
         fitted = FittedGraph(graph, schema_from_json(document["input_schema"]), results, types, profile=profile)
-        # Earlier releases kept no trial of a Filter's function. This plan adds it to `types`, so none refuses it later.
+        # A file may lack the trial of a Filter's function. This plan adds it to `types`, so none refuses it later.
         given = Given({column.name: placeholder(column) for column in fitted.schema()}, is_saved=True)
-        if passes := Plan(graph, given, results, types).passes():
-            raise ValueError(f"it lacks the {passes[0][0].key.kind} of {', '.join(passes[0][0].key.columns)}")
+        pending = Plan(graph, given, results, types).passes()
+        if pending:
+            missing = pending[0][0].key
+            raise ValueError(f"it lacks the {missing.kind} of {', '.join(missing.columns)}")
         return fitted
 
 
 def check(folder: Location) -> None:
-    """Load it; or, if that would take the user's code, only check its files."""
+    """Check a saved workflow by loading it. If that would take the user's code, check only its files."""
     with storage_errors(), damage_in(folder / WORKFLOW):
         document = read_saved(folder)
         if code_in(document["nodes"]):
@@ -126,10 +143,12 @@ def check(folder: Location) -> None:
 
 
 def _read_table(folder: Location, entries: list[dict[str, Any]]) -> Table:
-    return Table([TableFile(folder / e["path"], e["rows"], e["bytes"], e["sha256"]).measured() for e in entries])
+    files = [TableFile(folder / entry["path"], entry["rows"], entry["bytes"], entry["sha256"]) for entry in entries]
+    return Table([file.measured() for file in files])
 
 
 def warn_of_unsaved_code(contents: Contents) -> None:
+    """Tell the user how to load a workflow whose functions another program cannot import."""
     if names := contents.document.get("unsaved_code"):
         warn(
             f"The fit is saved, but not the code of {', '.join(names)}, which another program cannot import. "
