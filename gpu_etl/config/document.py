@@ -29,31 +29,39 @@ _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+
 
 class _Loader(yaml.SafeLoader):
     def fetch_flow_collection_start(self, kind: Any) -> None:
-        """The scanner takes quadratic time over open brackets."""
+        """Refuse deep nesting early, since the scanner takes quadratic time over open brackets."""
         if self.flow_level > MAX_DEPTH:
             raise RecursionError
         super().fetch_flow_collection_start(kind)
 
 
-def _weight(node: yaml.Node, known: dict[int, int]) -> int:
-    """How many values it stands for. An alias of something that it lies within stands for endless ones."""
+def _count_values(node: yaml.Node, known: dict[int, int]) -> int:
+    """Count the values that a node stands for, with aliases and ranges spelt out. `known` holds earlier counts."""
     if isinstance(node, yaml.ScalarNode):
         return range_size(node.value)
     if id(node) not in known:
-        known[id(node)] = MAX_VALUES
+        known[id(node)] = MAX_VALUES  # an alias of something that it lies within stands for endless values
         parts = node.value if isinstance(node, yaml.SequenceNode) else [part for pair in node.value for part in pair]
-        known[id(node)] = 1 + sum(_weight(part, known) for part in parts)
+        known[id(node)] = 1 + sum(_count_values(part, known) for part in parts)
     return known[id(node)]
 
 
 class Document:
+    """A parsed YAML file. `root` holds its values, and errors find a value's line by its path of keys."""
+
     def __init__(self, location: Location, variables: Mapping[str, str]) -> None:
-        self.name, self._variables = str(location), variables
+        self.name = str(location)
         self.used_variables: set[str] = set()
+        self._variables = variables
         self._lines: dict[Path, int] = {(): 1}
+        node = self._parse(_read(location))
+        self.root = self._value(node, ()) if node else None
+
+    def _parse(self, text: str) -> yaml.Node | None:
+        """Parse the text into YAML's nodes, with its variables masked."""
         try:
-            node = yaml.compose(_VARIABLE.sub("\ue000\\1\\2\ue001", _read(location)), _Loader)
-            if node and _weight(node, {}) > MAX_VALUES:
+            node = yaml.compose(_VARIABLE.sub("\ue000\\1\\2\ue001", text), _Loader)
+            if node and _count_values(node, {}) > MAX_VALUES:
                 raise WorkflowError(
                     f"{self.name} has more than {MAX_VALUES:,} values, with aliases and ranges spelt out."
                 )
@@ -67,10 +75,10 @@ class Document:
             raise WorkflowError(f"{self.name} has more than {MAX_DEPTH} levels.") from None
         except yaml.YAMLError as error:
             raise WorkflowError(f"{self.name} is not valid YAML: {error}") from None
-        self.root = self._value(node, ()) if node else None
+        return node
 
     def place(self, path: Path) -> str:
-        """The file and line of the value at `path`, or of the nearest one above it."""
+        """Name the file and line of the value at `path`, or of the nearest one above it."""
         while path not in self._lines:
             path = path[:-1]
         return f"{self.name}, line {self._lines[path]}"
@@ -88,12 +96,14 @@ class Document:
                 raise
             if isinstance(error, InputNotReady):
                 raise InputNotReady(f"{self.place(path)}: {error}") from None
-            raise self.error((*path, *(error.path if isinstance(error, OptionError) else ())), str(error)) from None
+            inner_path = error.path if isinstance(error, OptionError) else ()
+            raise self.error((*path, *inner_path), str(error)) from None
 
     def has(self, *path: str | int) -> bool:
         return path in self._lines
 
     def _value(self, node: yaml.Node, path: Path) -> Any:
+        """Turn a node into plain values, and note the line of each."""
         self._lines.setdefault(path, node.start_mark.line + 1)
         if len(path) > MAX_DEPTH:
             raise self.error(path, f"the file has more than {MAX_DEPTH} levels.")
@@ -103,34 +113,41 @@ class Document:
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
-        text = self._filled(node, path)
+        text = self._fill_variables(node, path)
         if getattr(node, "style", None):  # quoted
             return text
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
-        return int(text) if _INTEGER.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else text
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        return float(text) if _FLOAT.fullmatch(text) else text
 
     def _mapping(self, node: yaml.MappingNode, path: Path) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        """Turn a mapping into a dict. It refuses a repeated key, and takes defaults from the merge key `<<`."""
+        mapping: dict[str, Any] = {}
         for key_node, value in node.value:
             line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 raise WorkflowError(f"{self.name}, line {line}: a key must be a plain name.")
-            key = self._filled(key_node, path)
-            if key in own:
+            key = self._fill_variables(key_node, path)
+            if key in mapping:
                 raise WorkflowError(f"{self.name}, line {line}: the key '{key}' is given twice.")
             self._lines[(*path, key)] = line
             with self.at(*path, key):
                 self._lines |= {(*path, name): line for name in expand([key])}
-            own[key] = self._value(value, (*path, key))
-        merged = own.pop("<<", [])
-        for defaults in merged if isinstance(merged, list) else [merged]:
+            mapping[key] = self._value(value, (*path, key))
+        merged = mapping.pop("<<", [])
+        if not isinstance(merged, list):
+            merged = [merged]
+        for defaults in merged:
             if not isinstance(defaults, dict):
                 raise self.error((*path, "<<"), "<< takes a mapping.")
-            own |= {key: value for key, value in defaults.items() if key not in own}
-        return own
+            mapping |= {key: value for key, value in defaults.items() if key not in mapping}
+        return mapping
 
-    def _filled(self, node: yaml.Node, path: Path) -> str:
+    def _fill_variables(self, node: yaml.Node, path: Path) -> str:
+        """Give a scalar's text with each variable's value in its place. `$${NAME}` stands for `${NAME}` itself."""
+
         def value_of(match: re.Match[str]) -> str:
             escaped, name = match.groups()
             if escaped:

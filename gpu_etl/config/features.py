@@ -30,10 +30,12 @@ class Surroundings:
 
 
 def build_graph(document: Document, branches: Any, around: Surroundings) -> Node:
+    """Build the graph of a file's branches. Its output is that of all the branches that are kept."""
     if not isinstance(branches, list) or not branches:
         raise document.error(("features",), "features takes a list of branches, each with `columns` and `ops`.")
     named: dict[str, Node] = {}
-    kept, unkept = list[Node](), list[Node]()
+    kept: list[Node] = []
+    unkept: list[Node] = []
     for index, branch in enumerate(branches):
         with document.at("features", index):
             if not isinstance(branch, dict):
@@ -41,51 +43,71 @@ def build_graph(document: Document, branches: Any, around: Surroundings) -> Node
                     f"a branch is a mapping with the keys {', '.join(BRANCH_KEYS)}; got {branch!r:.80}."
                 )
             refuse_unknown(branch, BRANCH_KEYS, "A branch")
-            node = _branch(document, ("features", index), branch, named, around)
-            if (name := branch.get("name")) is not None:
+            node = _build_branch(document, ("features", index), branch, named, around)
+            name = branch.get("name")
+            if name is not None:
                 if str(name) in named:
                     raise OptionError(f"two branches are named '{name}'.", ("name",))
                 named[str(name)] = node
-            (kept if validate(bool, branch.get("keep", True), "keep") else unkept).append(node)
+            if validate(bool, branch.get("keep", True), "keep"):
+                kept.append(node)
+            else:
+                unkept.append(node)
     if not kept:
         raise document.error(("features",), "every branch has `keep: false`, so there is no output.")
     # A branch that is there only for its filter gives no column, and still decides the rows.
     used = {part for node in kept for part in in_order(node)}
     for node in unkept:
-        if any(isinstance(p.op, Filter | Dropna | JoinExternal) and p not in used for p in in_order(node)):
+        if any(isinstance(part.op, Filter | Dropna | JoinExternal) and part not in used for part in in_order(node)):
             kept.append(Node("drop", (node, node)))
     return join(kept, document.place(("features",)))
 
 
-def _branch(
+def _build_branch(
     document: Document, path: Path, branch: dict[str, Any], named: dict[str, Node], around: Surroundings
 ) -> Node:
+    """Build one branch: its columns, then its operators, and then its tags."""
+    node = _select_columns(document, path, branch, named)
+    entries = branch.get("ops") or []
+    if isinstance(entries, list):
+        by_path: dict[Path, Any] = {(*path, "ops", index): entry for index, entry in enumerate(entries)}
+    else:
+        by_path = {(*path, "ops"): entries}
+    for where, entry in by_path.items():
+        node = replace(node >> _build_operator(document, where, entry, around), origin=document.place(where))
+    if branch.get("tags"):
+        node = node >> AddMetadata(validate(Words, branch["tags"], "tags"))
+    return node
+
+
+def _select_columns(document: Document, path: Path, branch: dict[str, Any], named: dict[str, Node]) -> Node:
+    """Make the node that a branch starts from: columns of the dataset, or of the branches named in `from`."""
     parents = validate(Words, branch.get("from") or [], "from")
     for parent in parents:
         if parent not in named:
             raise OptionError(f"no earlier branch is named '{parent}'. {suggest(parent, named)}", ("from",))
     tags = validate(Words, branch.get("tagged") or [], "tagged")
-    if not parents and not branch.get("columns") and not tags:
+    is_selective = branch.get("columns") or tags
+    if not parents and not is_selective:
         raise WorkflowError("a branch needs `columns`, `tagged` or `from`.")
-    node = join((named[parent] for parent in parents), document.place((*path, "from")))
-    if branch.get("columns") or tags:
-        with document.at(*path, "columns"):
-            groups, origin = _groups(branch.get("columns") or []), document.place((*path, "columns"))
-        node = Node("pick" if parents else "columns", (node,) if parents else (), groups, tags=tags, origin=origin)
-
-    entries = branch.get("ops") or []
-    for index, entry in enumerate(entries if isinstance(entries, list) else [entries]):
-        where = (*path, "ops", index) if isinstance(entries, list) else (*path, "ops")
-        node = replace(node >> _operator(document, where, entry, around), origin=document.place(where))
-    return node >> AddMetadata(validate(Words, branch["tags"], "tags")) if branch.get("tags") else node
+    earlier = join((named[parent] for parent in parents), document.place((*path, "from")))
+    if not is_selective:
+        return earlier
+    with document.at(*path, "columns"):
+        groups = _parse_groups(branch.get("columns") or [])
+    origin = document.place((*path, "columns"))
+    if parents:
+        return Node("pick", (earlier,), groups, tags=tags, origin=origin)
+    return Node("columns", (), groups, tags=tags, origin=origin)
 
 
-def _groups(columns: Any) -> Groups:
+def _parse_groups(columns: Any) -> Groups:
     items = columns if isinstance(columns, list) else [columns]
     return as_groups([as_words(item) if isinstance(item, list) else as_words(item)[0] for item in items])
 
 
-def _operator(document: Document, path: Path, entry: Any, around: Surroundings) -> Operator:
+def _build_operator(document: Document, path: Path, entry: Any, around: Surroundings) -> Operator:
+    """Build the operator of one item of `ops`."""
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, dict) or len(entry) != 1:
@@ -98,20 +120,26 @@ def _operator(document: Document, path: Path, entry: Any, around: Surroundings) 
         if not (isinstance(kind, type) and issubclass(kind, Operator)):
             raise WorkflowError(f"{key} is not an operator. For a function, write `- lambda_op: {key}`.")
         options = option_mapping(kind, options)
-        for name, value in options.items() if isinstance(options, dict) else ():
-            if name in kind.path_options:
-                options[name] = _with_paths(value, around, by_column=name == "vocabs")
-            elif name == "f" and isinstance(value, str) and (kind is not Filter or _IMPORT_PATH.fullmatch(value)):
-                options[name] = imported(value, around.trust_code)
+        if isinstance(options, dict):
+            options = {name: _resolve_option(kind, name, value, around) for name, value in options.items()}
         return kind.from_mapping(options, key)
 
 
-def _with_paths(value: Any, around: Surroundings, by_column: bool = False) -> Any:
-    """With paths that start from the file's folder."""
+def _resolve_option(kind: type[Operator], name: str, value: Any, around: Surroundings) -> Any:
+    """Find the file or the function that an option names, if it names one. A Filter's text may be an expression."""
+    if name in kind.path_options:
+        return _resolve_paths(value, around, by_column=name == "vocabs")
+    if name == "f" and isinstance(value, str) and (kind is not Filter or _IMPORT_PATH.fullmatch(value)):
+        return imported(value, around.trust_code)
+    return value
+
+
+def _resolve_paths(value: Any, around: Surroundings, by_column: bool = False) -> Any:
+    """Make the paths in an option's value start from the workflow file's folder."""
     if by_column and isinstance(value, dict):  # a list there holds values
-        return {name: own if isinstance(own, list) else _with_paths(own, around) for name, own in value.items()}
+        return {name: own if isinstance(own, list) else _resolve_paths(own, around) for name, own in value.items()}
     if isinstance(value, dict):
-        return value | {"path": _with_paths(value["path"], around)} if is_path(value) else value
+        return value | {"path": _resolve_paths(value["path"], around)} if is_path(value) else value
     if isinstance(value, list):
         return [around.resolve(path) for path in value] if is_path(value) else value
     return around.resolve(value) if isinstance(value, str) else value

@@ -21,6 +21,7 @@ def training_input(names: Sequence[str]) -> str:
     """
 
     def rank(name: str) -> tuple[bool, bool, bool]:
+        """Give a sort key that is lowest for the likeliest name."""
         words = _words(name)
         is_held_out = any(map(_HELD_OUT.fullmatch, words))
         is_training = any(map(_TRAINING.fullmatch, words))

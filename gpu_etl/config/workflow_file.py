@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Any
 
 from gpu_etl.clusters.options import PATHS, ClusterOptions
@@ -31,6 +32,8 @@ _Path = Annotated[str, checked_by(lambda value: str(value) if type(value) is int
 
 @dataclass(frozen=True, kw_only=True)
 class Sections(Options):
+    """The top-level keys of a workflow file. Each section's own keys are checked afterwards."""
+
     version: int = VERSION
     inputs: dict[str, Any]
     fit_on: Words | None = None
@@ -45,6 +48,16 @@ class Sections(Options):
     output: Any = None
     cluster: dict[str, Any] | None = None
     work_dir: _Path | None = None
+
+    @property
+    def top_level_read(self) -> dict[str, Any]:
+        """The read options that may also stand outside `read`."""
+        return {"on_bad_rows": self.on_bad_rows, "max_bad_share": self.max_bad_share}
+
+    @property
+    def shared_read(self) -> dict[str, Any]:
+        """The read options that every input starts from."""
+        return self.top_level_read | (self.read or {})
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,8 @@ class OutputOptions(ExportOptions):
 
 @dataclass(frozen=True)
 class Input:
+    """One entry of `inputs`, with its paths resolved and the shared read options filled in."""
+
     locations: tuple[Location, ...]
     read: ReadOptions
     out_of_fold: bool | None = None
@@ -69,6 +84,8 @@ class Input:
 
 @dataclass(frozen=True)
 class WorkflowFile:
+    """Everything that a workflow file says about a job."""
+
     document: Document
     inputs: Mapping[str, Input]
     fit_on: tuple[str, ...]
@@ -85,87 +102,47 @@ class WorkflowFile:
 
     @property
     def outputs(self) -> list[str]:
+        """The names of the datasets that the job writes."""
         return self.split.parts if self.split else list(self.inputs)
 
 
 def read_workflow_file(
     path: object, variables: Mapping[str, str], output: object = None, trust_code: bool = False
 ) -> WorkflowFile:
-    """`output` replaces the file's own path. Unlike the paths in the file, it starts from the current folder."""
+    """Read and check a workflow file.
+
+    `output` replaces the file's own path. Unlike the paths in the file, it starts from the current folder.
+    """
     location = Location.of(path)
     document = Document(location, variables)
     for name in variables.keys() - document.used_variables:
         warn(f"{document.name} does not use ${{{name}}}.")
 
-    def resolve(url: str, storage_options: Mapping[str, Any] | None) -> Location:
-        is_relative = "://" not in url and not re.match(r"[/~\\]|[A-Za-z]:", url)
-        if is_relative and not location.is_local:
-            return location.parent / url
-        return Location.of((location.parent / url).path if is_relative else url, storage_options)
-
-    with document.at():
-        root = document.root
-        if isinstance(root, dict) and root.get("version", VERSION) != VERSION:
-            raise OptionError(
-                f"version is {root['version']!r}, and this gpu-etl reads version {VERSION}.", ("version",)
-            )
-        sections = Sections.from_mapping(root, "A workflow file")
-        for_all = {key: getattr(sections, key) for key in ("on_bad_rows", "max_bad_share")}
-        ReadOptions.from_mapping(for_all, "A workflow file")
+    sections = _read_sections(document)
     with document.at("read"):
-        shared = ReadOptions.from_mapping(for_all := for_all | (sections.read or {}), "read")
-    inputs = {}
-    for name, given in sections.inputs.items():
-        with document.at("inputs", name):
-            check_folder_name(name)
-            entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
-            with document.at("inputs", name, "read"):
-                read = ReadOptions.from_mapping(for_all | (entry.read or {}), "read")
-            locations = tuple(resolve(url, read.storage_options) for url in entry.path)
-            inputs[name] = Input(locations, read, entry.out_of_fold)
-    if not inputs or repeated(name.casefold() for name in inputs):
-        raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
-    with document.at("split"):
-        split = None if sections.split is None else SplitOptions.from_mapping(sections.split, "split")
-        if split and len(inputs) > 1:
-            raise WorkflowError("split cuts the one input, and there are several. List their paths under one name.")
-        outputs = list(map(check_folder_name, split.parts)) if split else list(inputs)
+        storage_options = ReadOptions.from_mapping(sections.shared_read, "read").storage_options
+    resolve = partial(_resolve, location, storage_options=storage_options)
+    inputs = _read_inputs(document, sections, location)
+    split = _read_split(document, sections)
 
-    fitted_from = resolve(sections.fitted, shared.storage_options) if sections.fitted else None
-    if fitted_from and document.has("features"):
-        raise document.error(("fitted",), "give `features` to fit, or `fitted` to use a saved workflow, and not both.")
-    if not fitted_from and not document.has("features"):
-        raise document.error((), "A workflow file needs the key 'features', or else 'fitted'.")
-    if not fitted_from and document.has("update"):
-        raise document.error(("update",), "update needs `fitted`: the saved workflow to start from.")
-    with document.at("fitted"):
-        fitted = saved.load(fitted_from, None, trust_code) if fitted_from else None
-        if fitted and fitted.input_schema is None:
-            raise WorkflowError(f"{fitted_from} was saved before it was fitted.")
-    around = Surroundings(lambda url: resolve(url, shared.storage_options), trust_code)
-    graph = fitted.graph if fitted else build_graph(document, sections.features, around)
+    fitted_from = resolve(sections.fitted) if sections.fitted else None
+    fitted = _load_fitted(document, fitted_from, trust_code)
+    graph = fitted.graph if fitted else build_graph(document, sections.features, Surroundings(resolve, trust_code))
+
     with document.at("output"):
         given = {"path": sections.output} if isinstance(sections.output, str) else sections.output or {}
         options = OutputOptions.with_default_shuffle(given, "output")
-        options = replace(options, storage_options=options.storage_options or shared.storage_options)
+        options = replace(options, storage_options=options.storage_options or storage_options)
         if not (output or options.path):
             raise WorkflowError("output needs the key 'path'. Add it, or pass --output.")
-    # Marius has no id for a node that the fit has not seen.
-    is_graph = options.format == Marius.name
-    fit_on = tuple(dict.fromkeys(sections.fit_on or (outputs if is_graph else [training_input(outputs)])))
-    for name in fit_on:
-        if name not in outputs:
-            what = "a part of the split" if split else "an input"
-            raise document.error(("fit_on",), f"fit_on names '{name}', which is not {what}. {suggest(name, outputs)}")
-    if is_graph and fitted:
-        raise document.error(("fitted",), "Marius numbers its nodes over all the splits, so it takes a fresh fit.")
-    if is_graph and len(fit_on) < len(outputs):
-        raise document.error(("fit_on",), "Marius numbers its nodes over all the splits, so leave out fit_on.")
-    out = (
-        Location.of(output, options.storage_options) if output else resolve(options.path or "", options.storage_options)
-    )
+    fit_on = _choose_fit_on(document, sections, split, is_marius=options.format == Marius.name)
+    if output:
+        out = Location.of(output, options.storage_options)
+    else:
+        out = _resolve(location, options.path or "", options.storage_options)
     if fitted_from and out.real().holds(fitted_from.real()):
         raise document.error(("fitted",), f"{fitted_from} lies in the output, and is never modified. Write elsewhere.")
+
     with document.at("checks"):
         checks = Checks.from_mapping(sections.checks or {}, "checks")
         if fitted and checks.needs_baseline and not fitted.profile:
@@ -173,23 +150,118 @@ def read_workflow_file(
                 f"{fitted_from} has no profile of its data to measure drift against. Fit it again with `gpu-etl "
                 "submit`, or leave out max_psi and max_null_increase."
             )
+    cluster = _read_cluster(document, sections, location)
+    work_dir = _resolve(location, sections.work_dir, options.storage_options) if sections.work_dir else None
+    return WorkflowFile(
+        document=document,
+        inputs=inputs,
+        fit_on=fit_on,
+        graph=graph,
+        output=options,
+        out=out,
+        work_dir=work_dir,
+        cluster=cluster,
+        split=split,
+        fitted=fitted,
+        fitted_from=fitted_from,
+        update=sections.update,
+        checks=checks,
+    )
+
+
+def _resolve(file: Location, url: str, storage_options: Mapping[str, Any] | None) -> Location:
+    """Locate a path that a workflow file gives. A relative one starts from the file's folder."""
+    is_absolute = "://" in url or re.match(r"[/~\\]|[A-Za-z]:", url)
+    if is_absolute:
+        return Location.of(url, storage_options)
+    if file.is_local:
+        return Location.of((file.parent / url).path, storage_options)
+    return file.parent / url
+
+
+def _read_sections(document: Document) -> Sections:
+    """Check the file's version and its top-level keys."""
+    with document.at():
+        root = document.root
+        if isinstance(root, dict) and root.get("version", VERSION) != VERSION:
+            raise OptionError(
+                f"version is {root['version']!r}, and this gpu-etl reads version {VERSION}.", ("version",)
+            )
+        sections = Sections.from_mapping(root, "A workflow file")
+        ReadOptions.from_mapping(sections.top_level_read, "A workflow file")  # so that an error has their own line
+    return sections
+
+
+def _read_inputs(document: Document, sections: Sections, file: Location) -> dict[str, Input]:
+    """Read each entry of `inputs`, which is its paths alone or a mapping."""
+    inputs = {}
+    for name, given in sections.inputs.items():
+        with document.at("inputs", name):
+            check_folder_name(name)
+            entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
+            with document.at("inputs", name, "read"):
+                read = ReadOptions.from_mapping(sections.shared_read | (entry.read or {}), "read")
+            locations = tuple(_resolve(file, url, read.storage_options) for url in entry.path)
+            inputs[name] = Input(locations, read, entry.out_of_fold)
+    if not inputs or repeated(name.casefold() for name in inputs):
+        raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
+    return inputs
+
+
+def _read_split(document: Document, sections: Sections) -> SplitOptions | None:
+    if sections.split is None:
+        return None
+    with document.at("split"):
+        split = SplitOptions.from_mapping(sections.split, "split")
+        if len(sections.inputs) > 1:
+            raise WorkflowError("split cuts the one input, and there are several. List their paths under one name.")
+        for name in split.parts:
+            check_folder_name(name)
+    return split
+
+
+def _load_fitted(document: Document, folder: Location | None, trust_code: bool) -> FittedGraph | None:
+    """Load the saved workflow that `fitted` names, or give None for a file that has `features` in its place."""
+    if folder is None:
+        if not document.has("features"):
+            raise document.error((), "A workflow file needs the key 'features', or else 'fitted'.")
+        if document.has("update"):
+            raise document.error(("update",), "update needs `fitted`: the saved workflow to start from.")
+        return None
+    if document.has("features"):
+        raise document.error(("fitted",), "give `features` to fit, or `fitted` to use a saved workflow, and not both.")
+    with document.at("fitted"):
+        fitted = saved.load(folder, None, trust_code)
+        if fitted.input_schema is None:
+            raise WorkflowError(f"{folder} was saved before it was fitted.")
+    return fitted
+
+
+def _choose_fit_on(
+    document: Document, sections: Sections, split: SplitOptions | None, is_marius: bool
+) -> tuple[str, ...]:
+    """Name the inputs, or the parts of the split, that the workflow is fitted on."""
+    outputs = list(split.parts if split else sections.inputs)
+    # Marius has no id for a node that the fit has not seen.
+    default = outputs if is_marius else [training_input(outputs)]
+    fit_on = tuple(dict.fromkeys(sections.fit_on or default))
+    for name in fit_on:
+        if name not in outputs:
+            what = "a part of the split" if split else "an input"
+            raise document.error(("fit_on",), f"fit_on names '{name}', which is not {what}. {suggest(name, outputs)}")
+    if is_marius and sections.fitted:
+        raise document.error(("fitted",), "Marius numbers its nodes over all the splits, so it takes a fresh fit.")
+    if is_marius and len(fit_on) < len(outputs):
+        raise document.error(("fit_on",), "Marius numbers its nodes over all the splits, so leave out fit_on.")
+    return fit_on
+
+
+def _read_cluster(document: Document, sections: Sections, file: Location) -> ClusterOptions:
+    """Read `cluster`, and make its paths start from the file's folder."""
     with document.at("cluster"):
         cluster = ClusterOptions.from_mapping(sections.cluster or {}, "cluster")
-    paths: dict[str, Any] = {name: resolve(url, None).path for name in PATHS if (url := getattr(cluster, name))}
-    cluster = replace(cluster, **paths)
-    work_dir = resolve(sections.work_dir, options.storage_options) if sections.work_dir else None
-    return WorkflowFile(
-        document,
-        inputs,
-        fit_on,
-        graph,
-        options,
-        out,
-        work_dir,
-        cluster,
-        split,
-        fitted,
-        fitted_from,
-        sections.update,
-        checks,
-    )
+    paths: dict[str, Any] = {}
+    for name in PATHS:
+        if url := getattr(cluster, name):
+            paths[name] = _resolve(file, url, None).path
+    return replace(cluster, **paths)

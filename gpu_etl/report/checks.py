@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -19,8 +19,19 @@ _WORDS = {
 }
 
 
+class _Measurement(NamedTuple):
+    """One figure of a report, with the check that may limit it."""
+
+    check: str
+    input: str
+    column: str | None
+    value: float | None
+
+
 @dataclass(frozen=True)
 class Checks(Options):
+    """The limits that a job's data has to keep. None stands for no limit."""
+
     max_unknown_share: Share | None = None
     max_null_increase: Share | None = None
     max_psi: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
@@ -31,52 +42,70 @@ class Checks(Options):
 
     @property
     def needs_baseline(self) -> bool:
+        """Whether any limit is on drift, which is measured against the profile of the fitted data."""
         return self.max_null_increase is not None or self.max_psi is not None
 
     def results(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """One for each figure that has a limit, with the failures first."""
-        found = []
-        for check, name, column, value in self._measured(report):
-            limit = getattr(self, check)
-            if limit is not None and value is not None:
-                is_passed = value >= limit if check.startswith("min_") else value <= limit + 1e-12
-                result = {"check": check, "input": name, "column": column, "value": value, "limit": limit}
-                found.append(result | {"passed": is_passed})
-        return sorted(found, key=lambda result: result["passed"])
+        """Compare each figure that has a limit with it. Failures come first."""
+        results = []
+        for measured in self._measure(report):
+            limit = getattr(self, measured.check)
+            if limit is None or measured.value is None:
+                continue
+            is_minimum = measured.check.startswith("min_")
+            is_passed = measured.value >= limit if is_minimum else measured.value <= limit + 1e-12
+            results.append({**measured._asdict(), "limit": limit, "passed": is_passed})
+        return sorted(results, key=lambda result: result["passed"])
 
-    def _measured(self, report: Mapping[str, Any]) -> Iterator[tuple[str, str, str | None, float | None]]:
-        for name, given in report["inputs"].items():
-            yield "min_rows", name, None, given["rows"]
+    def _measure(self, report: Mapping[str, Any]) -> Iterator[_Measurement]:
+        """List every figure of a report that a check could limit."""
+        for name, figures in report["inputs"].items():
+            yield _Measurement("min_rows", name, None, figures["rows"])
         for join in report.get("joins", ()):
-            for name, own in join["inputs"].items():
-                yield "min_match_rate", name, ", ".join(join["on"]), own["match_rate"]
+            for name, figures in join["inputs"].items():
+                yield _Measurement("min_match_rate", name, ", ".join(join["on"]), figures["match_rate"])
         for column, about in report["columns"].items():
-            for name, own in about["inputs"].items() if column not in self.ignore else ():
-                yield from ((check, name, column, own[figure]) for check, figure in _FIGURES.items())
+            if column in self.ignore:
+                continue
+            for name, figures in about["inputs"].items():
+                for check, figure in _FIGURES.items():
+                    yield _Measurement(check, name, column, figures[figure])
 
     def unchecked(self, report: Mapping[str, Any]) -> list[str]:
-        """Warnings of what the limits could not be held against."""
-        warnings, others = [], [name for name, own in report["inputs"].items() if own["rows"] and not own["fitted"]]
+        """Word a warning for each limit that had nothing to be held against."""
+        inputs = report["inputs"]
+        warnings = []
         if self != Checks() and self.min_rows is None:
-            empty = [name for name, own in report["inputs"].items() if not own["rows"]]
+            empty = [name for name, figures in inputs.items() if not figures["rows"]]
             warnings += [f"{name} has no rows to check. Set min_rows to make that a failure." for name in empty]
-        if self.needs_baseline and all(own["fitted"] for own in report["inputs"].values()):
+        if self.needs_baseline and all(figures["fitted"] for figures in inputs.values()):
             warnings.append("Drift is not checked: it takes an input that the workflow was not fitted on.")
-        if self.max_unknown_share is not None and not any(own["table_size"] for own in report["columns"].values()):
+        has_ids = any(column["table_size"] for column in report["columns"].values())
+        if self.max_unknown_share is not None and not has_ids:
             warnings.append("max_unknown_share is not checked: it takes a Categorify.")
-        for check in (check for check in ("max_null_increase", "max_psi") if getattr(self, check) is not None):
-            if unmeasured := [
-                name
-                for name, own in report["columns"].items()
-                if name not in self.ignore and not (own["is_time"] and check == "max_psi")
-                if any(own["inputs"][key][_FIGURES[check]] is None for key in others if key in own["inputs"])
-            ]:
+        for check in ("max_null_increase", "max_psi"):
+            if getattr(self, check) is None:
+                continue
+            if unmeasured := self._find_unmeasured(report, check):
                 warnings.append(
                     f"{check} could not be measured for {abbreviate(unmeasured)}: it takes values, a profile from the "
                     "fit, and for plain text at most 256 different ones. List such columns under `ignore`."
                 )
         return warnings
 
+    def _find_unmeasured(self, report: Mapping[str, Any], check: str) -> list[str]:
+        """Name the columns that lack a check's figure in some input that has rows and was not fitted."""
+        compared = [name for name, figures in report["inputs"].items() if figures["rows"] and not figures["fitted"]]
+        unmeasured = []
+        for name, column in report["columns"].items():
+            if name in self.ignore or (column["is_time"] and check == "max_psi"):
+                continue
+            values = [figures[_FIGURES[check]] for key, figures in column["inputs"].items() if key in compared]
+            if None in values:
+                unmeasured.append(name)
+        return unmeasured
+
 
 def failures(report: Mapping[str, Any]) -> list[str]:
+    """Word each failed check of a report."""
     return [_WORDS[result["check"]].format(**result) for result in report["checks"] if not result["passed"]]

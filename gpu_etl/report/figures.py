@@ -33,12 +33,14 @@ def figures(
     phases: Sequence[Mapping[str, Any]],
     is_hex: Collection[str] = (),
 ) -> Document:
-    """`profiles` and `joins` go by input."""
-    plan, columns = fitted.plan(), {}
+    """Build the report's document. `profiles` and `joins` are by input, and `is_hex` names the columns read as hex."""
+    plan = fitted.plan()
+    columns = {}
     for name, column in plan.outputs.items():
-        schema, baseline = column.schema, fitted.profile.get(name)
-        own = {key: found[name] for key, found in profiles.items() if name in found}
-        values = _first_values(column, is_hex) if any(profile.ids for profile in own.values()) else []
+        schema = column.schema
+        baseline = fitted.profile.get(name)
+        by_input = {key: found[name] for key, found in profiles.items() if name in found}
+        values = _first_values(column, is_hex) if any(profile.ids for profile in by_input.values()) else []
         dtype = watch_of(column).dtype
         is_time = Tags.TIME in schema.tags or dtype not in (*NUMBERS, "string", "")
         columns[name] = {
@@ -49,8 +51,8 @@ def figures(
             "sources": sorted(column.sources),
             "table_size": schema.table_size,
             "inputs": {
-                key: _column(profile, None if key in fitted_on else baseline, values, is_time)
-                for key, profile in own.items()
+                key: _describe_profile(profile, None if key in fitted_on else baseline, values, is_time)
+                for key, profile in by_input.items()
             },
         }
     inputs = {
@@ -64,20 +66,23 @@ def figures(
         "phases": list(phases),
         "inputs": inputs,
         "columns": columns,
-        "joins": _joins(plan, joins),
+        "joins": _describe_joins(plan, joins),
     }
 
 
-def _joins(plan: Plan, counts: Mapping[str, JoinCounts]) -> list[Document]:
+def _describe_joins(plan: Plan, counts: Mapping[str, JoinCounts]) -> list[Document]:
+    """Say for each join how many rows of each input it matched."""
     found = []
     for node, application in plan.applications.items():
         for item in application.monitors:
-            inputs = {name: _matches(own[item.key]) for name, own in counts.items() if item.key in own}
+            inputs = {
+                name: _describe_matches(totals[item.key]) for name, totals in counts.items() if item.key in totals
+            }
             found.append({"on": list(item.key.columns), "how": node.op.how, "inputs": inputs})
     return found
 
 
-def _matches(totals: Totals) -> Document:
+def _describe_matches(totals: Totals) -> Document:
     return {
         "rows": totals["rows"],
         "rows_matched": totals["matched"],
@@ -90,26 +95,29 @@ def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _column(own: Profile, baseline: Profile | None, values: Sequence[str], is_time: bool) -> Document:
-    """Times move on by nature, so they have no drift."""
-    top = list(zip(values, own.ids[1:], strict=False) if own.ids else sorted((own.words or {}).items()))
+def _describe_profile(profile: Profile, baseline: Profile | None, values: Sequence[str], is_time: bool) -> Document:
+    """Give the figures of one column in one input. `values` are those of the column's first ids."""
+    words = profile.words or {}
+    top = list(zip(values, profile.ids[1:], strict=False) if profile.ids else sorted(words.items()))
     top.sort(key=lambda pair: -pair[1])
-    shares = own.null_share, baseline.null_share if baseline else None
+    null_increase = None
+    if baseline and baseline.null_share is not None and profile.null_share is not None:
+        null_increase = profile.null_share - baseline.null_share
     return {
-        "rows": own.rows,
-        "nulls": own.nulls,
-        "null_share": shares[0],
-        "null_increase": None if shares[0] is None or shares[1] is None else shares[0] - shares[1],
-        "unknown_share": _share(own.ids[0] + own.new_ids, sum(own.ids)) if own.ids else None,
-        "psi": psi(baseline, own) if baseline and not is_time else None,
-        "values": sum(own.ids or (own.words or {}).values()) or None,
+        "rows": profile.rows,
+        "nulls": profile.nulls,
+        "null_share": profile.null_share,
+        "null_increase": null_increase,
+        "unknown_share": _share(profile.ids[0] + profile.new_ids, sum(profile.ids)) if profile.ids else None,
+        "psi": psi(baseline, profile) if baseline and not is_time else None,  # times move on by nature
+        "values": sum(profile.ids or words.values()) or None,
         "top_values": [{"value": value, "count": count} for value, count in top[:TOP_VALUES] if count] or None,
-        "histogram": _histogram(own.numbers),
-        "written_histogram": _histogram(own.written),
+        "histogram": _describe_histogram(profile.numbers),
+        "written_histogram": _describe_histogram(profile.written),
     }
 
 
-def _histogram(found: Histogram | None) -> Document | None:
+def _describe_histogram(found: Histogram | None) -> Document | None:
     if found is None or not len(found.bins):
         return None
     low, high = found.edges()
@@ -117,11 +125,14 @@ def _histogram(found: Histogram | None) -> Document | None:
 
 
 def _first_values(column: Bound, is_hex: Collection[str]) -> list[str]:
+    """Spell the values behind a column's first ids, in hexadecimal if the input had them so."""
     if column.decoder is None:
         return []
-    in_hex = column.sources <= set(is_hex) or {kind.dtype for kind in reads([column.expression]).values()} == {HEX}
+    read_types = {kind.dtype for kind in reads([column.expression]).values()}
+    in_hex = column.sources <= set(is_hex) or read_types == {HEX}
+
+    def spell(value: object) -> str:
+        return f"{value:08x}" if in_hex and isinstance(value, int) else str(value)
+
     members = [values.to_pylist() for values in column.decoder.first_values(TOP_IDS)]
-    shown = (
-        [f"{v:08x}" if in_hex and isinstance(v, int) else str(v) for v in row] for row in zip(*members, strict=True)
-    )
-    return [", ".join(row)[:WORD_LENGTH] for row in shown]
+    return [", ".join(map(spell, row))[:WORD_LENGTH] for row in zip(*members, strict=True)]

@@ -16,7 +16,9 @@ from gpu_etl.storage.location import Location, storage_errors
 
 START = '<!doctype html><meta charset="utf-8"><meta name="generator" content="gpu-etl">'
 _POLICY = "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-_FITTED, _OTHER, _WRITTEN = "#3b74c4", "#d9822b", "#4a9d7c"
+_FITTED_COLOUR = "#3b74c4"
+_OTHER_COLOUR = "#d9822b"
+_WRITTEN_COLOUR = "#4a9d7c"
 _STYLE = """
 body{font:14px/1.45 system-ui,sans-serif;color:#1b2330;background:#fff;margin:24px auto;padding:0 20px;max-width:1180px}
 h1{font-size:22px;margin:0}h2{font-size:16px;margin:26px 0 8px}small,.quiet{color:#5b6575}p{margin:4px 0}
@@ -37,13 +39,15 @@ class Report:
     """What `Workflow.report` returns. A notebook shows it inline."""
 
     def __init__(self, figures: Document, graph: Node) -> None:
-        self._figures, self._graph = figures, graph
+        self._figures = figures
+        self._graph = graph
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures, as in a job's `report.json`."""
+        """Give the figures, as in a job's `report.json`."""
         return json.loads(json.dumps(self._figures))
 
     def to_html(self) -> str:
+        """Give the page, as in a job's `report.html`."""
         return page(self._figures, self._graph)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -55,122 +59,134 @@ class Report:
         return str(tag("iframe", srcdoc=self.to_html(), sandbox="", style="width:100%;height:720px;border:0"))
 
     def __repr__(self) -> str:
-        counts = counted(len(self._figures["columns"]), "column"), counted(len(self._figures["warnings"]), "warning")
-        return f"Report({', '.join(counts)})"
+        columns = counted(len(self._figures["columns"]), "column")
+        warnings = counted(len(self._figures["warnings"]), "warning")
+        return f"Report({columns}, {warnings})"
 
 
 def page(report: Document, graph: Node) -> str:
+    """Lay out a report's figures and its workflow's graph as one HTML page."""
+    title = "Report: a check failed, and nothing was committed" if report.get("status") == "failed" else "Report"
+    rows = tag("div", tag("h2", "Rows"), _tabulate_inputs(report))
+    phases = tag("div", tag("h2", "Phases"), _tabulate_phases(report))
+    body = [tag("h1", title), tag("p", _summarize(report), class_="quiet")]
+    body += [tag("h2", "Warnings"), *_list_notices(report)]
+    body += [tag("h2", "Graph"), diagram(graph)]
+    body.append(tag("div", rows, phases, class_="beside"))
+    if report["joins"]:
+        body += [tag("h2", "Joins"), _tabulate_joins(report)]
+    headings = ("column", "input", "nulls", "unknown", "drift (PSI)", "as read", "as written")
+    body += [tag("h2", "Columns"), table(headings, _column_rows(report), class_="columns")]
+    head = [Markup(START + _POLICY), tag("title", "gpu-etl report"), tag("style", Markup(_STYLE))]
+    html = concatenate([*head, tag("body", *body)])
+    return html.encode(errors="backslashreplace").decode()  # a name may hold surrogates, which UTF-8 cannot
+
+
+def _summarize(report: Document) -> str:
+    """Word the line under the title."""
+    facts = [counted(len(report["columns"]), "column"), report["written_by"]]
+    if "engine" in report:
+        facts.append(f"{report['engine']} engine")
+    if report["checks"]:
+        passed = sum(result["passed"] for result in report["checks"])
+        facts.append(f"{passed:,} of {len(report['checks']):,} checks passed")
+    return " · ".join(facts)
+
+
+def _list_notices(report: Document) -> list[Markup]:
+    """Give a paragraph for each failed check, and then for each other warning."""
     failed = failures(report)
     notices = [tag("p", message, class_="failure") for message in failed]
     notices += [tag("p", message, class_="warning") for message in report["warnings"] if message not in failed]
-    passed = sum(result["passed"] for result in report["checks"])
-    about = [counted(len(report["columns"]), "column"), report["written_by"]]
-    about += [f"{report['engine']} engine"] if "engine" in report else []
-    about += [f"{passed:,} of {len(report['checks']):,} checks passed"] if report["checks"] else []
-    body = [
-        tag(
-            "h1", "Report" + (": a check failed, and nothing was committed" if report.get("status") == "failed" else "")
-        ),
-        tag("p", " · ".join(about), class_="quiet"),
-        tag("h2", "Warnings"),
-        *(notices or [tag("p", "None.", class_="quiet")]),
-        tag("h2", "Graph"),
-        diagram(graph),
-        tag(
-            "div",
-            tag("div", tag("h2", "Rows"), _inputs(report)),
-            tag("div", tag("h2", "Phases"), _phases(report)),
-            class_="beside",
-        ),
-        *([tag("h2", "Joins"), _joins(report)] if report["joins"] else []),
-        tag("h2", "Columns"),
-        table(
-            ("column", "input", "nulls", "unknown", "drift (PSI)", "as read", "as written"),
-            _columns(report),
-            class_="columns",
-        ),
-    ]
-    head = concatenate([Markup(START + _POLICY), tag("title", "gpu-etl report"), tag("style", Markup(_STYLE))])
-    return (head + tag("body", *body)).encode(errors="backslashreplace").decode()
+    return notices or [tag("p", "None.", class_="quiet")]
 
 
-def _inputs(report: Document) -> Markup:
+def _tabulate_inputs(report: Document) -> Markup:
     keys = {
         "rows_read": "read",
         "rows_quarantined": "quarantined",
         "rows_dropped": "filtered or grouped",
         "rows": "out",
     }
-    shown = [key for key in keys if any(key in own for own in report["inputs"].values())]
-    rows = (
-        (name + " (fitted)" * own["fitted"], *(f"{own[key]:,}" for key in shown))
-        for name, own in report["inputs"].items()
-    )
+    shown = [key for key in keys if any(key in figures for figures in report["inputs"].values())]
+    rows = []
+    for name, figures in report["inputs"].items():
+        label = f"{name} (fitted)" if figures["fitted"] else name
+        rows.append([label, *(f"{figures[key]:,}" for key in shown)])
     return table(("input", *map(keys.get, shown)), rows)
 
 
-def _joins(report: Document) -> Markup:
+def _tabulate_joins(report: Document) -> Markup:
     rows = (
         (
             ", ".join(join["on"]),
             name,
-            f"{own['rows']:,}",
-            _formatted(own["match_rate"], ".1%"),
-            f"{own['rows_added']:,}",
+            f"{figures['rows']:,}",
+            _format_optional(figures["match_rate"], ".1%"),
+            f"{figures['rows_added']:,}",
         )
         for join in report["joins"]
-        for name, own in join["inputs"].items()
+        for name, figures in join["inputs"].items()
     )
     return table(("on", "input", "rows", "matched", "rows added"), rows)
 
 
-def _phases(report: Document) -> Markup:
+def _tabulate_phases(report: Document) -> Markup:
     longest = max([1e-9, *(phase["seconds"] for phase in report["phases"])])
-    rows = (
-        (
-            p["name"],
-            f"{p['rows']:,}",
-            f"{p['seconds']:.2f}",
-            tag("i", style=f"width:{1 + 120 * p['seconds'] / longest:.0f}px"),
-        )
-        for p in report["phases"]
-    )
+    rows = []
+    for phase in report["phases"]:
+        bar = tag("i", style=f"width:{1 + 120 * phase['seconds'] / longest:.0f}px")
+        rows.append([phase["name"], f"{phase['rows']:,}", f"{phase['seconds']:.2f}", bar])
     return table(("phase", "rows", "seconds", ""), rows)
 
 
-def _columns(report: Document) -> Iterator[list[object]]:
-    failed = {(r["check"], r["input"], r["column"]) for r in report["checks"] if not r["passed"]}
+def _column_rows(report: Document) -> Iterator[list[object]]:
+    """Give the cells of a table row for each column in each input. Only a column's first row names it."""
+    failed = {
+        (result["check"], result["input"], result["column"]) for result in report["checks"] if not result["passed"]
+    }
     for name, column in report["columns"].items():
         size = "" if column["table_size"] is None else f", table of {column['table_size']:,}"
         title: object = concatenate([tag("b", name), tag("div", tag("small", column["type"] + size))])
         if not column["inputs"]:
             yield [title, *[""] * 6]
-        for key, own in column["inputs"].items():
-            rise = f" ({own['null_increase']:+.1%})" if own["null_increase"] else ""
-            cells = {
-                "max_null_increase": _formatted(own["null_share"], ".1%") + rise,
-                "max_unknown_share": _formatted(own["unknown_share"], ".1%"),
-                "max_psi": _formatted(own["psi"], ".3f"),
-            }
-            marked = [
-                tag("span", text, class_="bad") if (c, key, name) in failed else text for c, text in cells.items()
-            ]
-            colour = _FITTED if report["inputs"][key]["fitted"] else _OTHER
-            before = _chart(column, own, "histogram", column["read_as"], colour)
-            if own["top_values"]:
-                before = charts.top_values(own["top_values"], own["values"], colour)
-            elif column["read_as"] == "string" and own["nulls"] < own["rows"]:
-                before = tag("small", "many or long values")
-            yield [title, key, *marked, before, _chart(column, own, "written_histogram", column["type"], _WRITTEN)]
+        for input_name, figures in column["inputs"].items():
+            cells = [title, input_name]
+            for check, text in _format_figures(figures).items():
+                cells.append(tag("span", text, class_="bad") if (check, input_name, name) in failed else text)
+            colour = _FITTED_COLOUR if report["inputs"][input_name]["fitted"] else _OTHER_COLOUR
+            cells.append(_draw_as_read(column, figures, colour))
+            cells.append(_draw_histogram(column, figures, "written_histogram", column["type"], _WRITTEN_COLOUR))
+            yield cells
             title = ""
 
 
-def _formatted(value: float | None, form: str) -> str:
+def _format_figures(figures: Document) -> dict[str, str]:
+    """Format a column's nulls, unknown values and drift, each under the name of the check that limits it."""
+    rise = f" ({figures['null_increase']:+.1%})" if figures["null_increase"] else ""
+    return {
+        "max_null_increase": _format_optional(figures["null_share"], ".1%") + rise,
+        "max_unknown_share": _format_optional(figures["unknown_share"], ".1%"),
+        "max_psi": _format_optional(figures["psi"], ".3f"),
+    }
+
+
+def _draw_as_read(column: Document, figures: Document, colour: str) -> object:
+    """Draw a column's input: its commonest values if the report has them, or else its histogram."""
+    if figures["top_values"]:
+        return charts.top_values(figures["top_values"], figures["values"], colour)
+    if column["read_as"] == "string" and figures["nulls"] < figures["rows"]:
+        return tag("small", "many or long values")
+    return _draw_histogram(column, figures, "histogram", column["read_as"], colour)
+
+
+def _format_optional(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _chart(column: Document, own: Document, key: str, dtype: str, colour: str) -> object:
-    if not own[key]:
+def _draw_histogram(column: Document, figures: Document, key: str, dtype: str, colour: str) -> object:
+    """Draw the histogram under `key`, if there is one, on the axis that all the column's inputs share."""
+    if not figures[key]:
         return ""
     ends = charts.axis([other[key] for other in column["inputs"].values() if other[key]])
-    return charts.histogram(own[key], ends, dtype, colour)
+    return charts.histogram(figures[key], ends, dtype, colour)
