@@ -20,7 +20,7 @@ from gpu_etl.version import __version__
 
 
 class _Commands(TyperGroup):
-    """With --json or --log-format json, a mistake in the flags themselves has a JSON result too."""
+    """The group of commands. Under --json or --log-format json, it prints a JSON result for a wrong flag too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         logs_json = "--log-format=json" in args or ("--log-format", "json") in pairwise(args)
@@ -86,7 +86,8 @@ def init(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of workflow files, for an editor's completion."""
-    print(json.dumps(json.loads((resources.files("gpu_etl.config") / "workflow.schema.json").read_text()), indent=1))
+    file = resources.files("gpu_etl.config") / "workflow.schema.json"
+    print(json.dumps(json.loads(file.read_text()), indent=1))
 
 
 @app.command()
@@ -122,7 +123,7 @@ def verify(
         from gpu_etl.storage.location import Location
         from gpu_etl.tools.verification import verify_path
 
-        sizes = flags.numbers("--table-sizes", table_sizes)
+        sizes = flags.parse_numbers("--table-sizes", table_sizes)
         verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)), sizes)
     print(json.dumps(verdicts, indent=1) if as_json else render.verdicts(verdicts))
     raise typer.Exit(int(any(verdict["problems"] for verdict in verdicts)))
@@ -180,6 +181,7 @@ def selftest(
 
 
 def main() -> None:
+    """Run the command line."""
     interrupt_on_sigterm()
     gc.set_threshold(100_000)  # by default, a short run keeps searching its imports for garbage
     try:

@@ -53,7 +53,7 @@ def submit(
             tls_cert=tls_cert,
             tls_key=tls_key,
             output=output,
-            variables=flags.pairs("--var", var),
+            variables=flags.parse_pairs("--var", var),
             overwrite=overwrite,
             dry_run=dry_run,
             detach=detach,
@@ -81,8 +81,10 @@ def status(
         shown = None
         while True:
             found = job.status(out, storage_options=flags.storage_options(storage_option))
-            if shown != (shown := render.status(found)):
-                print(json.dumps(found, indent=None if watch else 1) if as_json else shown, flush=True)
+            text = render.status(found)
+            if text != shown:
+                shown = text
+                print(json.dumps(found, indent=None if watch else 1) if as_json else text, flush=True)
             if not watch or found["state"] != "running":
                 break
             time.sleep(WATCH_SECONDS)
@@ -130,7 +132,7 @@ def cluster(
 ) -> None:
     """Start a scheduler and this machine's workers, or join a scheduler. It runs until it is stopped."""
 
-    def ready(found: dict[str, Any]) -> None:
+    def print_ready(found: dict[str, Any]) -> None:
         from gpu_etl.cli import render
 
         print(json.dumps(found) if as_json or log_format == "json" else render.node(found), flush=True)
@@ -145,4 +147,6 @@ def cluster(
         given["workers"] = workers or None
         options = ClusterOptions(**given)
         os.environ[logs.VARIABLE] = log_format
-        serve(Node(options, host, port, workers != 0, threads, http_address, name, [logs.__name__]), ready)
+        has_workers = workers != 0
+        node = Node(options, host, port, has_workers, threads, http_address, name, [logs.__name__])
+        serve(node, print_ready)

@@ -16,6 +16,7 @@ _LOGGERS = "distributed", "distributed.client", "tornado", "tornado.application"
 
 
 def json_line(level: str, message: str, **details: Any) -> str:
+    """Write one line of the JSON log."""
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     return json.dumps({"time": time, "level": level, "message": redacted(message), **details})
 
@@ -26,20 +27,25 @@ class _Handler(logging.Handler):
         self._as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
-        level, message = record.levelname.lower(), self.format(record).strip()
+        level = record.levelname.lower()
+        message = self.format(record).strip()
         line = json_line(level, message, source=record.name) if self._as_json else redacted(f"{record.name}: {message}")
         print(line, file=sys.stderr, flush=True)
 
 
 @contextmanager
-def libraries_routed(as_json: bool, level: int) -> Iterator[None]:
-    """Dask logs a traceback for every failure that we then explain, so a job shows its log only with --debug."""
+def route_libraries(as_json: bool, level: int) -> Iterator[None]:
+    """Send the libraries' logs from `level` up, and Python's warnings, through our handler while the block runs.
+
+    Dask logs a traceback for every failure that we then explain, so a job shows its log only with --debug.
+    """
     import dask
 
     loggers = [logging.getLogger(name) for name in _LOGGERS]
     before = [(logger.handlers, logger.propagate, logger.level) for logger in loggers]
     for logger in loggers:
-        logger.handlers, logger.propagate = [_Handler(as_json)], False
+        logger.handlers = [_Handler(as_json)]
+        logger.propagate = False
         logger.setLevel({"gpu_etl": logging.INFO, "py.warnings": logging.WARNING}.get(logger.name, level))
     logging.captureWarnings(True)
     try:
@@ -48,11 +54,13 @@ def libraries_routed(as_json: bool, level: int) -> Iterator[None]:
             yield
     finally:
         logging.captureWarnings(False)
-        for logger, (logger.handlers, logger.propagate, old) in zip(loggers, before, strict=True):
-            logger.setLevel(old)
+        for logger, (handlers, propagate, old_level) in zip(loggers, before, strict=True):
+            logger.handlers = handlers
+            logger.propagate = propagate
+            logger.setLevel(old_level)
 
 
 def dask_setup(worker: Any) -> None:
-    """As a preload, for the workers of `gpu-etl cluster`."""
-    worker.routed_logs = libraries_routed(os.environ.get(VARIABLE) == "json", logging.WARNING)
+    """Route the logs of a worker of `gpu-etl cluster`. Dask calls this, since the module is a preload."""
+    worker.routed_logs = route_libraries(os.environ.get(VARIABLE) == "json", logging.WARNING)
     worker.routed_logs.__enter__()

@@ -17,25 +17,31 @@ LINE_SECONDS = 30
 
 
 class _Meter:
+    """Counts the finished work of one phase."""
+
     def __init__(self, estimated_bytes: int) -> None:
-        self.estimated_bytes, self.done, self.rows = max(1, estimated_bytes), 0, 0
+        self.estimated_bytes = max(1, estimated_bytes)
+        self.done_bytes = 0
+        self.rows = 0
         self.started = self.printed = time.monotonic()
 
     def status(self, finished: bool = False) -> str:
+        """Word the rows so far and their rate, with the time that is left or that it took."""
         seconds = max(time.monotonic() - self.started, 1e-6)
         rate = f"{self.rows:,} rows, {self.rows / seconds:,.0f} rows/s"
         if finished:
             return f"{rate}, {seconds:.1f} s"
-        if self.done >= self.estimated_bytes:
+        if self.done_bytes >= self.estimated_bytes:
             return f"{rate}, finishing"
-        return (
-            f"{rate}, {timedelta(seconds=round(seconds * (self.estimated_bytes / self.done - 1)))} left"
-            if self.done
-            else ""
-        )
+        if not self.done_bytes:
+            return ""
+        seconds_left = seconds * (self.estimated_bytes / self.done_bytes - 1)
+        return f"{rate}, {timedelta(seconds=round(seconds_left))} left"
 
 
 class TerminalReporter(Reporter):
+    """Shows a command's progress, notes and warnings on standard error."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -46,18 +52,20 @@ class TerminalReporter(Reporter):
 
     @contextmanager
     def phase(self, title: str, estimated_bytes: int) -> Iterator[Advance]:
-        meter, console = _Meter(estimated_bytes), self._console
+        meter = _Meter(estimated_bytes)
+        console = self._console
         columns = TextColumn("{task.description}", markup=False), BarColumn(24), TextColumn("{task.fields[status]}")
         bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         task = bar.add_task(title, total=meter.estimated_bytes, status="")
 
         def advance(rows: int, estimated_bytes: int) -> None:
             with self._lock:
-                meter.rows, meter.done = meter.rows + rows, meter.done + estimated_bytes
-                bar.update(task, completed=meter.done, status=meter.status())
+                meter.rows += rows
+                meter.done_bytes += estimated_bytes
+                bar.update(task, completed=meter.done_bytes, status=meter.status())
                 if not console.is_terminal and time.monotonic() - meter.printed > LINE_SECONDS:
                     meter.printed = time.monotonic()
-                    share = min(1, meter.done / meter.estimated_bytes)
+                    share = min(1, meter.done_bytes / meter.estimated_bytes)
                     self._log(
                         "info", f"{title}: {share:.0%}, {meter.status()}", phase=title, progress=share, rows=meter.rows
                     )
@@ -91,6 +99,7 @@ class TerminalReporter(Reporter):
 
 @contextmanager
 def terminal_progress(as_json: bool) -> Iterator[None]:
+    """Report to standard error while the block runs."""
     reporter = TerminalReporter(as_json)
     stop_listening = on_compile(reporter.compiling)
     try:

@@ -5,16 +5,19 @@ from gpu_etl.core.sizes import format_size
 
 
 def diagnosis(found: Document) -> str:
-    lines = [line for machine in found["machines"] for line in (*_machine(machine), "")]
+    """Word the result of `doctor`: each machine, and then the engine that jobs will run on."""
+    lines = []
+    for machine in found["machines"]:
+        lines += [*_describe_machine(machine), ""]
     if found["engine"] == "gpu":
-        return "\n".join(
-            [*lines, "Jobs run on the GPU engine. `gpu-etl selftest --full` checks it against stored results."]
-        )
-    outcome = "Jobs run on the CPU engine" if found["engine"] else "Jobs fail, since GPU_ETL_ENGINE is gpu"
-    return "\n".join([*lines, f"{outcome}: {found['reason']}.", f"To use a GPU: {found['fix']}"])
+        lines.append("Jobs run on the GPU engine. `gpu-etl selftest --full` checks it against stored results.")
+    else:
+        outcome = "Jobs run on the CPU engine" if found["engine"] else "Jobs fail, since GPU_ETL_ENGINE is gpu"
+        lines += [f"{outcome}: {found['reason']}.", f"To use a GPU: {found['fix']}"]
+    return "\n".join(lines)
 
 
-def _machine(machine: Document) -> list[str]:
+def _describe_machine(machine: Document) -> list[str]:
     versions = dict(machine["versions"])
     rows = [("system", versions.pop("system", ""))]
     rows += [("driver", f"{machine['driver']}, for CUDA up to {machine['cuda']}" if machine["driver"] else "none")]
@@ -36,7 +39,7 @@ def _machine(machine: Document) -> list[str]:
 def selftest_news(report: Document) -> str:
     """Say what is new in a selftest's report: the machine at first, then the latest check, and at last the outcome."""
     if report["finished"]:
-        return "\n".join(["", *report["not_tested"], _outcome(report)])
+        return "\n".join(["", *report["not_tested"], _describe_outcome(report)])
     if not report["checks"]:
         return diagnosis(report["doctor"]) + "\n"
     check = report["checks"][-1]
@@ -47,7 +50,7 @@ def selftest_news(report: Document) -> str:
     return "\n".join([line, *(check["traceback"] or "").splitlines()])
 
 
-def _outcome(report: Document) -> str:
+def _describe_outcome(report: Document) -> str:
     checks = report["checks"]
     if failed := [f"{check['name']} ({check['engine']})" for check in checks if not check["passed"]]:
         return f"FAILED: {len(failed)} of {len(checks)} checks: {', '.join(failed)}."
