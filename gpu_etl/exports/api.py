@@ -1,4 +1,4 @@
-"""`ge.export`."""
+"""`ge.export`, which writes datasets from Python as a job would."""
 
 import os
 from collections.abc import Mapping
@@ -49,21 +49,21 @@ def export(
     {'src': 3, 'dst': 3}
     """
     given = {"format": format, "shuffle": shuffle, "seed": seed, "files": files, "dtypes": dtypes or {}}
-    settings = ExportOptions.with_default_shuffle(given | {"options": options.pop("options", {}) | options}, "export")
+    nested_options = options.pop("options", {})
+    settings = ExportOptions.with_default_shuffle(given | {"options": nested_options | options}, "export")
     named = datasets if isinstance(datasets, Mapping) else {"train": datasets}
     views = {check_folder_name(name): replace(Dataset(data)._view, name=name) for name, data in named.items()}
     if not views:
         raise WorkflowError("export needs at least one dataset.")
-    out, folders = Location.of(path, storage_options), folders_of(settings, list(views))
+    out = Location.of(path, storage_options)
+    folders = folders_of(settings, list(views))
     with storage_errors(), collected_warnings(), ExitStack() as stack:
         if settings.trainer:
             check_export(settings.trainer, views)
-        with_dtypes(next(iter(views.values())).columns(), settings.dtypes)
+        with_dtypes(next(iter(views.values())).columns(), settings.dtypes)  # it refuses wrong ones
         destinations = {name: destination(out, name) for name in (*folders, WORKFLOW_FOLDER)}
         check_layout(out, folders)
-        earlier = (destinations[WORKFLOW_FOLDER].existing() or {}).get("outputs", ())
-        if stale := [name for name in earlier if name not in folders and destination(out, name).existing()]:
-            raise OutputError(f"{out / stale[0]} has the ids of the workflow that this would replace. Delete it first.")
+        _refuse_stale_outputs(out, folders)
         _refuse_own_output(views, out)
         check_names(out, settings.trainer)
         for target in destinations.values():
@@ -72,16 +72,31 @@ def export(
         for target in destinations.values():
             stack.enter_context(target)
         runner = Runner()
-        views, fitted = _before_last_workflow(views, runner)
+        _require_one_fit(views)
+        views, fitted = _separate_workflow(views, runner)
         contents = write_outputs(views, fitted, settings, out, lambda name: destinations[name].staging, runner, {})
         commit({destinations[name]: new for name, new in contents.items()})
     warn_of_unsaved_code(contents[WORKFLOW_FOLDER])
     return summary_of(out, {name: contents[name].document for name in folders})
 
 
+def _earlier_outputs(out: Location) -> list[str]:
+    """Name the folders that were written with the workflow that is now in `out`."""
+    workflow = destination(out, WORKFLOW_FOLDER).existing() or {}
+    return list(workflow.get("outputs", ()))
+
+
+def _refuse_stale_outputs(out: Location, folders: list[str]) -> None:
+    """Refuse to replace a workflow while an output that has its ids would stay."""
+    for name in _earlier_outputs(out):
+        if name not in folders and destination(out, name).existing():
+            raise OutputError(f"{out / name} has the ids of the workflow that this would replace. Delete it first.")
+
+
 def _refuse_own_output(views: Mapping[str, View], out: Location) -> None:
+    """Refuse to export data that is read from the output in `out`."""
     folders = {file.location.parent.real() for view in views.values() for file in view.source.files}
-    outputs = (destination(out, WORKFLOW_FOLDER).existing() or {}).get("outputs", ())
+    outputs = _earlier_outputs(out)
     written = {entry["path"].partition("/")[0] for entry in (read_marker(out / MANIFEST) or {}).get("files", ())}
     for folder in folders:
         if folder.parent == out.real() and folder.name in {*outputs, *written}:
@@ -95,10 +110,10 @@ def _fits_of(view: View) -> list[tuple[Node, int]]:
     return [(fitted.graph, id(fitted.results)) for fitted in view.transforms]
 
 
-def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[dict[str, View], FittedGraph]:
-    """Datasets that have been through none get one that passes their columns on."""
+def _require_one_fit(views: Mapping[str, View]) -> None:
+    """Refuse datasets whose ids could disagree, or that no single saved workflow could give."""
     first, *others = views.values()
-    if first.transforms[1:]:
+    if len(first.transforms) > 1:
         raise WorkflowError(
             f"{first.name} went through {len(first.transforms)} workflows, and an export saves one for serving. "
             "Chain their operators with >> in a single workflow."
@@ -108,17 +123,23 @@ def _before_last_workflow(views: Mapping[str, View], runner: Runner) -> tuple[di
             raise WorkflowError(
                 f"{first.name} and {view.name} went through different fits, so their ids would disagree."
             )
-        sizes = [{name: column.schema.table_size for name, column in v.columns().items()} for v in (first, view)]
-        if any(sizes[0].get(name, size) != size for name, size in sizes[1].items()):
-            raise WorkflowError(f"{first.name} and {view.name} have different table sizes, so their ids disagree.")
-    earlier = dict(views)
-    if first.transforms:
-        earlier = {
-            name: replace(view, transforms=(), overrides=view.transforms[0].overrides) for name, view in views.items()
-        }
-    if first.transforms and first.transforms[-1].input_schema:
-        return earlier, first.transforms[-1]
-    graph = (
-        first.transforms[-1].graph if first.transforms else Node("columns", groups=tuple((n,) for n in first.columns()))
-    )
-    return earlier, fit(graph, earlier[first.name], runner)
+        first_columns = first.columns()
+        for name, column in view.columns().items():
+            if name in first_columns and first_columns[name].schema.table_size != column.schema.table_size:
+                raise WorkflowError(f"{first.name} and {view.name} have different table sizes, so their ids disagree.")
+
+
+def _separate_workflow(views: Mapping[str, View], runner: Runner) -> tuple[dict[str, View], FittedGraph]:
+    """Give the datasets as they were before their workflow, and that workflow, fitted.
+
+    Datasets that have been through none get one that passes their columns on.
+    """
+    first = next(iter(views.values()))
+    if not first.transforms:
+        graph = Node("columns", groups=tuple((name,) for name in first.columns()))
+        return dict(views), fit(graph, first, runner)
+    raw = {name: replace(view, transforms=(), overrides=view.transforms[0].overrides) for name, view in views.items()}
+    [workflow] = first.transforms
+    if not workflow.input_schema:
+        workflow = fit(workflow.graph, raw[first.name], runner)
+    return raw, workflow

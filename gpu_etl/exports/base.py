@@ -29,9 +29,11 @@ class Written(NamedTuple):
     out: Location
 
     def names(self, role: str) -> list[str]:
+        """Name the columns that have this role."""
         return [item.name for item in self.fields if item.role == role]
 
     def table_sizes(self, role: str) -> list[int]:
+        """List the table sizes of the columns that have this role."""
         return [self.schema[name].table_size or 0 for name in self.names(role)]
 
 
@@ -47,20 +49,21 @@ class Layout:
     details: dict[str, Any] = field(default_factory=dict)  # for the manifest, and from there for `flags`
 
     def add_parquet(self, split: str, folder: str, rows: Rows) -> list[str]:
-        paths = [f"{folder}/part-{number:05d}.parquet" for number in range(len(rows.spans))]
-        self.parts |= {path: span.file for path, span in zip(paths, rows.spans, strict=True)}
-        self.contents.append(
-            {
-                "splits": [split],
-                "blocks": [{"rows": span.stop, "parquet": path} for path, span in zip(paths, rows.spans, strict=True)],
-            }
-        )
+        """Put a split's parts into a folder as they are, and give their paths."""
+        paths = []
+        blocks = []
+        for number, span in enumerate(rows.spans):
+            path = f"{folder}/part-{number:05d}.parquet"
+            self.parts[path] = span.file
+            paths.append(path)
+            blocks.append({"rows": span.stop, "parquet": path})
+        self.contents.append({"splits": [split], "blocks": blocks})
         return paths
 
 
 @dataclass(frozen=True)
 class Trainer(Options, ABC):
-    """Its fields are the format's options."""
+    """The base of the trainers' formats. Its fields are the format's options."""
 
     name: ClassVar[str]
     paths: ClassVar[str]  # a pattern for those that it may write
@@ -69,45 +72,49 @@ class Trainer(Options, ABC):
 
     @abstractmethod
     def fields(self, columns: Columns) -> list[Field]:
-        """The export's columns. It is called before the fit too, and refuses what the trainer would misread."""
+        """Pick the export's columns, and refuse what the trainer would misread. It is called before the fit too."""
 
     def check_splits(self, splits: Collection[str], fields: Sequence[Field]) -> None:
-        """There is always a TRAIN."""
+        """Refuse a set of splits that the trainer cannot use. TRAIN is always among them."""
 
     def check_sizes(self, splits: Collection[str], count_rows: Callable[[str], int]) -> None:
         """Refuse splits for their sizes, before any is written. Counting a split's rows may take a pass."""
 
     def renumbering(self, fields: Sequence[Field], columns: Columns) -> list[tuple[list[str], Operator]]:
-        """Operators to add to the workflow, each with its columns."""
+        """List the operators to add to the workflow, each with the columns that it renumbers."""
         return []
 
     def final_fields(self, fields: Sequence[Field], columns: Columns) -> Sequence[Field]:
-        """Once the ids are fitted and renumbered."""
+        """Revise the export's columns, once the ids are fitted and renumbered."""
         return fields
 
     def grouping(self, fields: Sequence[Field], columns: Columns) -> RowGrouping | None:
+        """Say how the rows have to be grouped in the files, if at all."""
         return None
 
     @property
     def least_files(self) -> int:
+        """The fewest files that each split needs."""
         return 0
 
     @abstractmethod
-    def lay_out(self, written: Written) -> Layout: ...
+    def lay_out(self, written: Written) -> Layout:
+        """Say which files the export has, and how each is made from the written parts."""
 
     @staticmethod
     @abstractmethod
     def flags(manifest: Document, folder: str) -> str:
-        """What to paste into the trainer's command or configuration."""
+        """Word what to paste into the trainer's command or configuration."""
 
     @staticmethod
     def problems(manifest: Document, folder: Location) -> list[str]:
-        """What `verify` should know of, although every file is as it was written."""
+        """List what `verify` should report, although every file is as it was written."""
         return []
 
     def refuse(self, problem: str) -> WorkflowError:
+        """Make an error whose sentence starts with this format's name."""
         return WorkflowError(f"The {self.name} format {problem}")
 
 
-def joined(numbers: Sequence[int], separator: str = ",") -> str:
+def join_numbers(numbers: Sequence[int], separator: str = ",") -> str:
     return separator.join(map(str, numbers))

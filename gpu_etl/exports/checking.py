@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -19,28 +19,52 @@ from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
 from gpu_etl.storage.location import Location
 
 
+class _BlockCheck(NamedTuple):
+    """What reading one block of an export found."""
+
+    digest: Digest
+    problems: list[str]
+
+
 def export_problems(folder: Location, manifest: Document, schema: Schema, runner: Runner) -> list[str]:
-    entries, listed = manifest["files"], {entry["path"] for entry in manifest["files"]}
-    problems = [
-        f"{name}/{child.name} is not in the manifest, yet the trainer would take it for data."
-        for name in sorted({path.partition("/")[0] for path in listed if path.endswith(".parquet")})
-        for child in (folder / name).children()
-        if child.name.endswith(".parquet") and f"{name}/{child.name}" not in listed
-    ]
+    """List what is wrong with an export. Its rows are read only if its files are whole."""
+    entries = manifest["files"]
+    problems = _find_unlisted_parts(folder, {entry["path"] for entry in entries})
     files = {entry["path"]: (entry,) for entry in entries}
-    problems += filter(None, runner.map(_check_bytes, (folder,), files, "checksums", sum(e["bytes"] for e in entries)))
-    for series in () if problems else manifest["contents"]:
-        blocks = {number: (block,) for number, block in enumerate(series["blocks"])}
-        names, rows = " + ".join(series["splits"]), sum(block["rows"] for block in series["blocks"])
-        results = runner.map(_check_block, (folder, schema), blocks, f"verify {names}", rows)
-        problems += (found := [problem for _, some in results for problem in some])
-        expected = sum((_digest(manifest["splits"][name]) for name in series["splits"]), Digest())
-        if not found and sum((digest for digest, _ in results), Digest()) != expected:
-            problems.append(f"The rows of {names} are not those that the manifest's digests describe.")
+    total_bytes = sum(entry["bytes"] for entry in entries)
+    problems += filter(None, runner.map(_check_bytes, (folder,), files, "checksums", total_bytes))
+    if problems:
+        return problems
+    for series in manifest["contents"]:
+        problems += _check_series(folder, manifest, series, schema, runner)
     return problems or TRAINERS[manifest["trainer"]].problems(manifest, folder)
 
 
-def _digest(split: Document) -> Digest:
+def _find_unlisted_parts(folder: Location, listed: set[str]) -> list[str]:
+    """Report each Parquet file that lies among the export's own, and is not one of them."""
+    problems = []
+    for name in sorted({path.partition("/")[0] for path in listed if path.endswith(".parquet")}):
+        for child in (folder / name).children():
+            path = f"{name}/{child.name}"
+            if path.endswith(".parquet") and path not in listed:
+                problems.append(f"{path} is not in the manifest, yet the trainer would take it for data.")
+    return problems
+
+
+def _check_series(folder: Location, manifest: Document, series: Document, schema: Schema, runner: Runner) -> list[str]:
+    """Read a series of blocks, and compare its rows with the digests of the splits that it holds."""
+    blocks = {number: (block,) for number, block in enumerate(series["blocks"])}
+    names = " + ".join(series["splits"])
+    rows = sum(block["rows"] for block in series["blocks"])
+    checks = runner.map(_check_block, (folder, schema), blocks, f"verify {names}", rows)
+    problems = [problem for check in checks for problem in check.problems]
+    expected = sum((_read_digest(manifest["splits"][name]) for name in series["splits"]), Digest())
+    if not problems and sum((check.digest for check in checks), Digest()) != expected:
+        problems.append(f"The rows of {names} are not those that the manifest's digests describe.")
+    return problems
+
+
+def _read_digest(split: Document) -> Digest:
     return Digest(split["rows"], int(split["fingerprint"], 16), int(split["order_digest"], 16))
 
 
@@ -50,24 +74,28 @@ def _check_bytes(context: Context, folder: Location, entry: Document) -> str | N
     return problem
 
 
-def _check_block(context: Context, folder: Location, schema: Schema, block: Document) -> tuple[Digest, list[str]]:
+def _check_block(context: Context, folder: Location, schema: Schema, block: Document) -> _BlockCheck:
+    """Read one block, which is a Parquet file or a set of arrays, and check its values."""
     name = block.get("parquet") or block["arrays"][0]["path"]
     examination = Examination(name, schema)
     try:
-        for batch in (
-            parquet_batches(folder / name, schema) if "parquet" in block else _array_batches(folder, block, schema)
-        ):
-            context.channel.advance(rows := examination.add(batch), rows)
+        is_parquet = "parquet" in block
+        batches = parquet_batches(folder / name, schema) if is_parquet else _array_batches(folder, block, schema)
+        for batch in batches:
+            rows = examination.add(batch)
+            context.channel.advance(rows, rows)
     except DataError as error:
-        return examination.digest, [str(error)]
-    return examination.digest, list(examination.problems.values())
+        return _BlockCheck(examination.digest, [str(error)])
+    return _BlockCheck(examination.digest, list(examination.problems.values()))
 
 
 def _array_batches(folder: Location, block: Document, schema: Schema) -> Iterator[dict[str, pa.Array]]:
+    """Read a block's arrays side by side, as batches of named columns."""
     with ExitStack() as stack:
         streams = []
         for entry in block["arrays"]:
-            shape, dtype = (block["rows"], len(entry["columns"])), schema[entry["columns"][0]].dtype
+            shape = (block["rows"], len(entry["columns"]))
+            dtype = schema[entry["columns"][0]].dtype
             raw = (shape, entry["dtype"]) if "dtype" in entry else None
             array, _ = stack.enter_context(read_array(folder / entry["path"], entry.get("key"), raw))
             if array.dtype != dtype or (*array.shape, 1)[:2] != shape:
@@ -82,7 +110,7 @@ def _array_batches(folder: Location, block: Document, schema: Schema) -> Iterato
 
 
 def size_problems(needed: Mapping[str, int], given: Sequence[int]) -> Iterator[str]:
-    """One size stands for every table."""
+    """Report where a trainer's table sizes are too small. A single size stands for every table."""
     if len(given) not in (1, len(needed)):
         yield f"--table-sizes has {counted(len(given), 'size')}, and the data has {counted(len(needed), 'table')}."
         return
@@ -92,8 +120,12 @@ def size_problems(needed: Mapping[str, int], given: Sequence[int]) -> Iterator[s
 
 
 def needed_sizes(manifest: Mapping[str, Any], schema: Schema) -> dict[str, int]:
-    """In the order in which the trainer takes them. An offset is no part of a size."""
-    sizes = {c.name: c.table_size - c.properties.get("id_offset", 0) for c in schema if c.table_size is not None}
+    """Give the table sizes that an output needs, in the trainer's order. An offset is no part of a size."""
+    sizes = {
+        column.name: column.table_size - column.properties.get("id_offset", 0)
+        for column in schema
+        if column.table_size is not None
+    }
     if manifest.get("trainer") == "marius":
         return dict(zip(("nodes", "relations"), manifest["details"]["sizes"], strict=True))
     return {name: size for name, size in sizes.items() if "target" not in schema[name].tags}

@@ -24,6 +24,8 @@ ANY = -math.inf, math.inf
 
 
 class Field(NamedTuple):
+    """One column of an export."""
+
     source: str  # its name in the workflow
     name: str
     dtype: str
@@ -32,6 +34,8 @@ class Field(NamedTuple):
 
 
 class Roles(NamedTuple):
+    """The names of the columns in each role."""
+
     label: list[str]
     dense: list[str]
     sparse: list[str]
@@ -42,24 +46,27 @@ def is_label(column: ColumnSchema) -> bool:
 
 
 def is_feature(column: ColumnSchema) -> bool:
-    """A row's weight follows from its label as often as not, so it is no more a feature than the label is."""
+    """Tell whether a column is neither a label nor a row's weight, which often follows from the label."""
     return not is_label(column) and Tags.WEIGHT not in column.tags
 
 
-def picked(words: Sequence[str], columns: Columns, option: str) -> list[str]:
-    """Each word is a column's name, or else a tag."""
+def pick_columns(words: Sequence[str], columns: Columns, option: str) -> list[str]:
+    """Name the columns that an option picks. Each word is a column's name, or else a tag."""
     schema = schema_of(columns)
+    names = []
     for word in words:
-        if word not in columns and not schema.select_by_tag(word).column_names:
+        found = [word] if word in columns else schema.select_by_tag(word).column_names
+        if not found:
             raise WorkflowError(
                 f"{option} names '{word}', which is neither a column nor a tag. {suggest(word, columns)}"
             )
-    return [name for word in words for name in ([word] if word in columns else schema.select_by_tag(word).column_names)]
+        names += found
+    return names
 
 
-def picked_features(words: Sequence[str], columns: Columns, option: str) -> list[str]:
-    """Pick columns as `picked` does, but for the labels and weights that a tag happens to take in."""
-    names = [name for name in picked(words, columns, option) if name in words or is_feature(columns[name].schema)]
+def pick_features(words: Sequence[str], columns: Columns, option: str) -> list[str]:
+    """Pick columns as `pick_columns` does, without the labels and weights that a tag happens to take in."""
+    names = [name for name in pick_columns(words, columns, option) if name in words or is_feature(columns[name].schema)]
     for name in names:
         if Tags.WEIGHT in columns[name].schema.tags and not columns[name].schema.is_list:
             raise WorkflowError(
@@ -69,21 +76,37 @@ def picked_features(words: Sequence[str], columns: Columns, option: str) -> list
     return names
 
 
-def roles_of(
+def assign_roles(
     columns: Columns, label: Sequence[str] | None, dense: Sequence[str] | None, sparse: Sequence[str] | None
 ) -> Roles:
-    """What is not named follows the tags. Where no feature is tagged continuous, all other numbers are dense."""
+    """Give each role the columns that its option picks, or else those that the tags suggest."""
     given = {}
-    for option, words in zip(Roles._fields, (label, dense, sparse), strict=True):
-        if words is not None:
-            given[option] = (picked if option == LABEL else picked_features)(words, columns, option)
-    for option, tag in ((LABEL, Tags.TARGET), (SPARSE, Tags.CATEGORICAL), (DENSE, Tags.CONTINUOUS)):
-        free = [column.schema for name, column in columns.items() if not any(name in names for names in given.values())]
-        eligible = list(filter(is_label if option == LABEL else is_feature, free))
-        tagged = [column.name for column in eligible if tag in column.tags]
-        numbers = [column.name for column in eligible if column.dtype in NUMBERS and option != SPARSE]
-        given.setdefault(option, tagged or numbers)
+    if label is not None:
+        given[LABEL] = pick_columns(label, columns, LABEL)
+    if dense is not None:
+        given[DENSE] = pick_features(dense, columns, DENSE)
+    if sparse is not None:
+        given[SPARSE] = pick_features(sparse, columns, SPARSE)
+    for role in (LABEL, SPARSE, DENSE):  # dense comes last, since it may take whatever is left
+        if role not in given:
+            taken = {name for names in given.values() for name in names}
+            given[role] = _pick_by_tags(role, [column.schema for name, column in columns.items() if name not in taken])
     roles = Roles(**given)
+    _check_roles(roles, columns)
+    return roles
+
+
+def _pick_by_tags(role: str, free: Sequence[ColumnSchema]) -> list[str]:
+    """Pick the columns with a role's tag. If none has it, a label or dense role takes all eligible numbers."""
+    tag = {LABEL: Tags.TARGET, SPARSE: Tags.CATEGORICAL, DENSE: Tags.CONTINUOUS}[role]
+    eligible = list(filter(is_label if role == LABEL else is_feature, free))
+    tagged = [column.name for column in eligible if tag in column.tags]
+    if tagged or role == SPARSE:
+        return tagged
+    return [column.name for column in eligible if column.dtype in NUMBERS]
+
+
+def _check_roles(roles: Roles, columns: Columns) -> None:
     if name := repeated([*roles.label, *roles.dense, *roles.sparse]):
         raise WorkflowError(f"Column {name} is picked twice. Give it one role among label, dense and sparse.")
     if not roles.label:
@@ -92,7 +115,6 @@ def roles_of(
         if columns[name].schema.dtype not in NUMBERS or columns[name].schema.is_list:
             raise WorkflowError(f"Column {name} does not hold one number a row, so it cannot be a label or dense.")
     require_ids(roles.sparse, columns)
-    return roles
 
 
 def warn_of_unused(fields: Sequence[Field], columns: Columns) -> None:
@@ -101,11 +123,13 @@ def warn_of_unused(fields: Sequence[Field], columns: Columns) -> None:
 
 
 def probe_of(column: Bound) -> Probe | None:
+    """Find the look-up in a vocabulary that a column's values come from, if there is one."""
     calls = (part.function for part in bases(column.expression) if isinstance(part, Call))
     return next((function for function in calls if isinstance(function, Probe)), None)
 
 
 def require_ids(names: Sequence[str], columns: Columns) -> None:
+    """Refuse a column that does not hold one id a row, with a table size now or after the fit."""
     for name in names:
         schema = columns[name].schema
         if schema.is_list:
@@ -118,6 +142,7 @@ def require_ids(names: Sequence[str], columns: Columns) -> None:
 
 
 def require_counts(trainer: str, roles: Roles, dense: int, sparse: int) -> None:
+    """Refuse anything but one label, and exactly this many dense and sparse columns."""
     for role, names, count in zip(Roles._fields, roles, (1, dense, sparse), strict=True):
         if len(names) != count:
             raise WorkflowError(
@@ -127,9 +152,11 @@ def require_counts(trainer: str, roles: Roles, dense: int, sparse: int) -> None:
 
 
 def require_raw(trainer: str, names: Sequence[str], columns: Columns) -> None:
+    """Refuse columns that have been through a logarithm or a scaling, for a trainer that takes its own logarithm."""
     for name in names:
-        for part in bases(columns[name].expression):
-            for step, blame in zip(part.steps, part.blames, strict=True) if isinstance(part, Chain) else ():
+        chains = [part for part in bases(columns[name].expression) if isinstance(part, Chain)]
+        for chain in chains:
+            for step, blame in zip(chain.steps, chain.blames, strict=True):
                 if isinstance(step, Log | Scale):
                     raise WorkflowError(
                         f"The {trainer} trainer takes ln(x + 1) itself, so it needs raw dense values, and {name} has "
@@ -137,8 +164,8 @@ def require_raw(trainer: str, names: Sequence[str], columns: Columns) -> None:
                     )
 
 
-def shaped(fields: Sequence[Field], trainer: str, columns: Columns) -> Columns:
-    """The export's columns, each checked before it is cast, so that an error shows the value as it was."""
+def shape_columns(fields: Sequence[Field], trainer: str, columns: Columns) -> Columns:
+    """Make the export's columns. Each is checked before it is cast, so that an error shows the value as it was."""
     result = {}
     for field in fields:
         column = columns[field.source]
@@ -152,35 +179,45 @@ def shaped(fields: Sequence[Field], trainer: str, columns: Columns) -> Columns:
 
 @dataclass(frozen=True)
 class _Check:
+    """Passes a column on, unless it has a null or a value outside its field's bounds."""
+
     label = "check"
 
     field: Field
     trainer: str
 
     def __call__(self, engine: Engine, column: Column) -> Column:
-        name, bounds = self.field.source, self.field.bounds
-        if engine.count_nulls(column)[1]:
-            fix = {
-                LABEL: "Give every row a label",
-                DENSE: "Put a FillMissing on it",
-            }.get(self.field.role, "The value is null or was not in the fitted data: fit on all the splits together")
-            row = engine.to_arrow(column).is_null().index(True).as_py()
-            raise RowFault(row, f"Column {name} is null", f", and the {self.trainer} format has no nulls.\n{fix}.")
-        if bounds:
-            values = engine.to_arrow(column).cast("float64", safe=False)
-            within = pc.and_(pc.greater_equal(values, bounds[0]), pc.less_equal(values, bounds[1]))
-            if (row := pc.and_(within, pc.is_finite(values)).index(False).as_py()) >= 0:
-                needs = (
-                    "finite values"
-                    if bounds == ANY
-                    else "0 or 1"
-                    if self.field.role == LABEL
-                    else "counts, of which it takes ln(x + 1)"
-                )
-                fix = "Put a Clip on it" if bounds == ANY else "Put Clip(min_value=0) on it"
-                raise RowFault(
-                    row,
-                    f"Column {name} holds {values[row].as_py():g}",
-                    f", and the {self.trainer} trainer needs {needs}.\n{fix}.",
-                )
+        self._refuse_nulls(engine, column)
+        if self.field.bounds:
+            self._refuse_outside(engine, column, self.field.bounds)
         return column
+
+    def _refuse_nulls(self, engine: Engine, column: Column) -> None:
+        if not engine.count_nulls(column)[1]:
+            return
+        if self.field.role == LABEL:
+            fix = "Give every row a label"
+        elif self.field.role == DENSE:
+            fix = "Put a FillMissing on it"
+        else:
+            fix = "The value is null or was not in the fitted data: fit on all the splits together"
+        row = engine.to_arrow(column).is_null().index(True).as_py()
+        raise RowFault(
+            row, f"Column {self.field.source} is null", f", and the {self.trainer} format has no nulls.\n{fix}."
+        )
+
+    def _refuse_outside(self, engine: Engine, column: Column, bounds: tuple[float, float]) -> None:
+        low, high = bounds
+        values = engine.to_arrow(column).cast("float64", safe=False)
+        within = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
+        row = pc.and_(within, pc.is_finite(values)).index(False).as_py()
+        if row < 0:
+            return
+        if bounds == ANY:
+            needs = "finite values"
+            fix = "Put a Clip on it"
+        else:
+            needs = "0 or 1" if self.field.role == LABEL else "counts, of which it takes ln(x + 1)"
+            fix = "Put Clip(min_value=0) on it"
+        found = f"Column {self.field.source} holds {values[row].as_py():g}"
+        raise RowFault(row, found, f", and the {self.trainer} trainer needs {needs}.\n{fix}.")

@@ -17,6 +17,8 @@ from gpu_etl.storage.arrays import Streamed, write_npz
 
 
 class _DataSet(NamedTuple):
+    """The number of days and the file names that the trainer expects of one of its data sets."""
+
     days: int
     raw_file: str  # it need not exist: the other names derive from it
     stem: str
@@ -41,7 +43,8 @@ class Dlrm(LastDayTrainer):
     memory_map: bool | None = None  # None: the files for both ways
 
     def fields(self, columns: Columns) -> list[Field]:
-        require_counts(self.name, roles := self.roles(columns), CRITEO_DENSE, CRITEO_SPARSE)
+        roles = self.roles(columns)
+        require_counts(self.name, roles, CRITEO_DENSE, CRITEO_SPARSE)
         require_raw(self.name, roles.dense, columns)
         return click_fields(roles, ("int32", "int32", "int32"), (0, math.inf))
 
@@ -50,11 +53,14 @@ class Dlrm(LastDayTrainer):
             raise self.refuse("keeps its last day for evaluation. Add a split, or an input named valid or test.")
 
     def lay_out(self, written: Written) -> Layout:
-        names, (held_out, last) = _DATA_SETS[self.data_set], self.last_day(written)
-        days, counts = [*written.splits[TRAIN].days(names.days - 1), last], written.table_sizes(SPARSE)
+        names = _DATA_SETS[self.data_set]
+        held_out, last = self.last_day(written)
+        days = [*written.splits[TRAIN].split_into_days(names.days - 1), last]
+        counts = written.table_sizes(SPARSE)
         layout = Layout(details={"data_set": self.data_set, "memory_map": self.memory_map, "sizes": counts})
 
-        def block(path: str, rows: Rows, **constants: Sequence[int]) -> dict[str, Any]:
+        def add_block(path: str, rows: Rows, **constants: Sequence[int]) -> dict[str, Any]:
+            """Add an .npz file of these rows to the layout, and describe it for the manifest."""
             matrices = {
                 "X_int": Matrix(rows, written.names(DENSE), "int32"),
                 "X_cat": Matrix(rows, written.names(SPARSE), "int32"),
@@ -66,10 +72,10 @@ class Dlrm(LastDayTrainer):
         layout.built[f"{names.stem}_day_count.npz"] = partial(_write, {}, {"total_per_file": list(map(len, days))})
         layout.built[f"{names.stem}_fea_count.npz"] = partial(_write, {}, {"counts": counts})
         if not self.memory_map:
-            whole = block(names.processed, sum(days, Rows()), counts=counts)
+            whole = add_block(names.processed, sum(days, Rows()), counts=counts)
             layout.contents.append({"splits": [TRAIN, *held_out], "blocks": [whole]})
         if self.memory_map is not False:
-            blocks = [block(f"{names.day_stem}_{n}_reordered.npz", rows) for n, rows in enumerate(days)]
+            blocks = [add_block(f"{names.day_stem}_{n}_reordered.npz", rows) for n, rows in enumerate(days)]
             layout.contents.append({"splits": [TRAIN, *held_out], "blocks": blocks})
         return layout
 
@@ -77,15 +83,10 @@ class Dlrm(LastDayTrainer):
     def flags(manifest: Document, folder: str) -> str:
         details = manifest["details"]
         names = _DATA_SETS[details["data_set"]]
-        data = (
-            "--memory-map"
-            if details["memory_map"]
-            else f"--processed-data-file {shlex.quote(f'{folder}/{names.processed}')}"
-        )
-        return (
-            f"--data-generation dataset --data-set {details['data_set']} "
-            f"--raw-data-file {shlex.quote(f'{folder}/{names.raw_file}')} {data}"
-        )
+        raw_file = shlex.quote(f"{folder}/{names.raw_file}")
+        processed_file = shlex.quote(f"{folder}/{names.processed}")
+        data = "--memory-map" if details["memory_map"] else f"--processed-data-file {processed_file}"
+        return f"--data-generation dataset --data-set {details['data_set']} --raw-data-file {raw_file} {data}"
 
 
 def _write(matrices: Mapping[str, Matrix], constants: Mapping[str, Sequence[int]], file: BinaryIO) -> None:

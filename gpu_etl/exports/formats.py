@@ -19,17 +19,21 @@ TRAINERS: dict[str, type[Trainer]] = {kind.name: kind for kind in (TorchRec, Dlr
 
 @dataclass(frozen=True)
 class ExportOptions(WriteOptions):
+    """How to write an output: its format, that format's own `options`, and the options of any write."""
+
     format: Annotated[str, one_of(PARQUET, *TRAINERS)] = PARQUET
     options: dict[str, Any] | None = None
 
     @classmethod
     def with_default_shuffle(cls, given: Any, owner: str) -> Any:
+        """Build the options from a mapping. If it names no shuffle, a trainer's format has its own default."""
         if isinstance(given, dict) and given.get("shuffle") is None and str(given.get("format")) in TRAINERS:
             given = given | {"shuffle": TRAINERS[given["format"]].shuffle}
         return cls.from_mapping(given, owner)
 
     def check(self) -> None:
-        if (trainer := self.trainer) is None:
+        trainer = self.trainer
+        if trainer is None:
             if self.options:
                 raise OptionError(f"the parquet format has no option '{next(iter(self.options))}'.", ("options",))
         elif self.dtypes:
@@ -42,9 +46,10 @@ class ExportOptions(WriteOptions):
 
     @property
     def trainer(self) -> Trainer | None:
+        """The trainer's format with its options, or None for plain Parquet."""
+        if self.format == PARQUET:
+            return None
         try:
-            return (
-                None if self.format == PARQUET else TRAINERS[self.format].from_mapping(self.options or {}, self.format)
-            )
+            return TRAINERS[self.format].from_mapping(self.options or {}, self.format)
         except WorkflowError as error:
             raise OptionError(str(error), ("options", *getattr(error, "path", ()))) from None

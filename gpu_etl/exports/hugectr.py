@@ -52,19 +52,25 @@ class HugeCtr(ClickTrainer):
 
     @staticmethod
     def problems(manifest: Document, folder: Location) -> list[str]:
-        lists = [folder / split / FILE_LIST for split in manifest["splits"]]
-        return [
-            f"{file} names files in {listed}, where this folder was written. Export it again."
-            for file in lists
-            if file.is_local
-            and (listed := Location.of(file.read().decode().splitlines()[1]).parent).real() != file.parent.real()
-        ]
+        """Report a local folder that has been moved, since its file lists hold full paths."""
+        problems = []
+        for split in manifest["splits"]:
+            file = folder / split / FILE_LIST
+            if not file.is_local:
+                continue
+            first_path = file.read().decode().splitlines()[1]  # the first line is the count
+            listed = Location.of(first_path).parent
+            if listed.real() != file.parent.real():
+                problems.append(f"{file} names files in {listed}, where this folder was written. Export it again.")
+        return problems
 
     @staticmethod
     def flags(manifest: Document, folder: str) -> str:
-        details, rows = manifest["details"], {name: split["rows"] for name, split in manifest["splits"].items()}
+        details = manifest["details"]
+        rows = {name: split["rows"] for name, split in manifest["splits"].items()}
         held_out = next((name for name in (VALID, TEST) if name in rows), None)
-        eval_source, eval_rows = "# Nothing was held out: add your own eval_source and eval_num_samples.", ""
+        eval_source = "# Nothing was held out: add your own eval_source and eval_num_samples."
+        eval_rows = ""
         if held_out:
             eval_source = f"eval_source={f'{folder}/{held_out}/{FILE_LIST}'!r},"
             eval_rows = f" eval_num_samples={rows[held_out]},"

@@ -1,4 +1,4 @@
-"""Marius' edge lists. Nodes are numbered from 0 over all splits, and dealt into partitions so that hubs are spread."""
+"""Marius' edge lists. Nodes are numbered from 0 over all splits, round-robin over partitions so that hubs spread."""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.renumbering import dealt, partition_size
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Trainer, Written
-from gpu_etl.exports.columns import Field, picked, probe_of, require_ids
+from gpu_etl.exports.columns import Field, pick_columns, probe_of, require_ids
 from gpu_etl.exports.rows import Matrix
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.ids import SpreadIds
@@ -47,47 +47,62 @@ class Marius(Trainer):
     partitions: Annotated[int, pydantic.Field(ge=1, le=MAX_PARTITIONS)] = 1
 
     def fields(self, columns: Columns) -> list[Field]:
-        ends = [picked([name], columns, "An option")[0] for name in (self.source, self.destination) if name]
-        if len(ends) == 1:
-            raise self.refuse("needs both of the options source and destination, or neither.")
-        needs = [column.needs for column in columns.values()]
-        ends = ends or [name for name, column in columns.items() if column.needs and needs.count(column.needs) == 2]
-        if len(set(ends)) != 2 or columns[ends[0]].needs != columns[ends[1]].needs:
-            raise self.refuse(f"needs a source and a destination that share one vocabulary. {_SHARE}")
-        others = [name for name, column in columns.items() if name not in ends and probe_of(column)]
-        relation = picked([self.relation], columns, "relation") if self.relation else others
+        source, destination = self._pick_ends(columns)
+        ends = (source, destination)
+        if self.relation:
+            relation = pick_columns([self.relation], columns, "relation")
+        else:
+            relation = [name for name, column in columns.items() if name not in ends and probe_of(column)]
         if len(relation) > 1:
             raise self.refuse(f"takes one relation, and there are {abbreviate(relation)}. Name it in `relation`.")
-        names = [ends[0], *relation, ends[1]]
+        names = [source, *relation, destination]
         require_ids(names, columns)
         for name in names:
             last = columns[name].expression
-            if not (isinstance(last, Call) and isinstance(probe := last.function, Probe) and probe.is_plain):
+            if not (isinstance(last, Call) and isinstance(last.function, Probe) and last.function.is_plain):
                 raise self.refuse(
                     f"has no id for unknown values, so the last operator of {name} must be a Categorify with no "
                     "max_size, freq_threshold or num_buckets."
                 )
         return [Field(name, name, "int32", NODE if name in ends else RELATION) for name in names]
 
+    def _pick_ends(self, columns: Columns) -> list[str]:
+        """Name the source and the destination: as the options say, or else the two that share a vocabulary."""
+        ends = [pick_columns([name], columns, "An option")[0] for name in (self.source, self.destination) if name]
+        if len(ends) == 1:
+            raise self.refuse("needs both of the options source and destination, or neither.")
+        if not ends:
+            needs = [column.needs for column in columns.values()]
+            ends = [name for name, column in columns.items() if column.needs and needs.count(column.needs) == 2]
+        if len(set(ends)) != 2 or columns[ends[0]].needs != columns[ends[1]].needs:
+            raise self.refuse(f"needs a source and a destination that share one vocabulary. {_SHARE}")
+        return ends
+
     def renumbering(self, fields: Sequence[Field], columns: Columns) -> list[tuple[list[str], Operator]]:
-        spreads = {NODE: SpreadIds(self.partitions), RELATION: SpreadIds()}
-        return [(names, op) for role, op in spreads.items() if (names := [f.source for f in fields if f.role == role])]
+        nodes = [field.source for field in fields if field.role == NODE]
+        relations = [field.source for field in fields if field.role == RELATION]
+        operators: list[tuple[list[str], Operator]] = [(nodes, SpreadIds(self.partitions))]
+        if relations:
+            operators.append((relations, SpreadIds()))
+        return operators
 
     def final_fields(self, fields: Sequence[Field], columns: Columns) -> Sequence[Field]:
-        """With one relation, Marius reads two columns."""
-        return [f for f in fields if f.role == NODE or (columns[f.source].schema.table_size or 0) > 1]
+        """Leave out a relation that has one value, since Marius then reads two columns."""
+        return [field for field in fields if field.role == NODE or (columns[field.source].schema.table_size or 0) > 1]
 
     def grouping(self, fields: Sequence[Field], columns: Columns) -> RowGrouping | None:
         size = partition_size(columns[fields[0].source].schema.table_size or 0, self.partitions)
         return _Buckets(fields[0].name, fields[-1].name, self.partitions, size) if self.partitions > 1 else None
 
     def lay_out(self, written: Written) -> Layout:
-        [nodes, _], [relations] = written.table_sizes(NODE), written.table_sizes(RELATION) or [1]
+        nodes = written.table_sizes(NODE)[0]
+        [relations] = written.table_sizes(RELATION) or [1]
         source, destination = written.names(NODE)
         layout = Layout(details={"sizes": [nodes, relations], "partitions": self.partitions})
         buckets = _Buckets(source, destination, self.partitions, partition_size(nodes, self.partitions))
         for split, rows in written.splits.items():
-            edges, path = Matrix(rows, written.schema.column_names, "int32"), f"edges/{_STEMS[split]}_edges.bin"
+            edges = Matrix(rows, written.schema.column_names, "int32")
+            path = f"edges/{_STEMS[split]}_edges.bin"
             layout.built[path] = partial(_write_edges, edges)
             block = {"rows": len(rows), "arrays": [edges.entry(path, dtype="int32")]}
             layout.contents.append({"splits": [split], "blocks": [block]})
@@ -98,27 +113,21 @@ class Marius(Trainer):
                 probe = probe_of(written.columns[name])
                 assert probe is not None and probe.table is not None
                 layout.built[f"{path}_mapping.txt"] = partial(_write_mapping, probe.table, partitions)
-        rows_of = {split: len(rows) for split, rows in written.splits.items()}
-        # With no dataset_dir, the one in the user's configuration holds, and the folder can be moved.
-        described = {
-            **{"num_edges": rows_of[TRAIN], "num_nodes": nodes, "num_relations": relations},
-            **{f"num_{split}": rows_of.get(split, -1) for split in _STEMS},
-            **{"node_feature_dim": -1, "rel_feature_dim": -1, "num_classes": -1, "initialized": False},
-        }
-        layout.texts["dataset.yaml"] = "".join(f"{key}: {json.dumps(value)}\n" for key, value in described.items())
+        layout.texts["dataset.yaml"] = _describe_dataset(written, nodes, relations)
         return layout
 
     @staticmethod
     def flags(manifest: Document, folder: str) -> str:
         lines = ["storage:", "  dataset:", f"    dataset_dir: {json.dumps(folder + '/', ensure_ascii=False)}"]
-        if (partitions := manifest["details"]["partitions"]) > 1:
+        partitions = manifest["details"]["partitions"]
+        if partitions > 1:
             lines += ["  embeddings:", "    type: PARTITION_BUFFER", f"    options: {{num_partitions: {partitions}}}"]
         return "\n".join(lines)
 
 
 @dataclass(frozen=True)
 class _Buckets:
-    """By the source's partition, and then the destination's."""
+    """Groups edges by the source's partition, and then the destination's. Each partition has `size` nodes."""
 
     source: str
     destination: str
@@ -140,12 +149,21 @@ class _Buckets:
         return sources.astype(np.int64) // self.size * self.partitions + destinations // self.size
 
 
+def _describe_dataset(written: Written, nodes: int, relations: int) -> str:
+    """Word `dataset.yaml`. It has no dataset_dir, so the user's own holds, and the folder can be moved."""
+    rows_of = {split: len(rows) for split, rows in written.splits.items()}
+    described = {"num_edges": rows_of[TRAIN], "num_nodes": nodes, "num_relations": relations}
+    described |= {f"num_{split}": rows_of.get(split, -1) for split in _STEMS}
+    described |= {"node_feature_dim": -1, "rel_feature_dim": -1, "num_classes": -1, "initialized": False}
+    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in described.items())
+
+
 def _write_edges(edges: Matrix, file: BinaryIO) -> None:
     write_raw(file, edges.streamed())
 
 
 def _write_sizes(edges: Matrix, buckets: _Buckets, file: BinaryIO) -> None:
-    """Despite its name, the file holds sizes."""
+    """Write the number of edges in each bucket. Marius calls the file offsets, although it holds sizes."""
     sizes = np.zeros(buckets.groups, np.int64)
     for block in edges.rows.blocks([buckets.source, buckets.destination]):
         sizes += np.bincount(buckets.between(*block.T), minlength=buckets.groups)
@@ -153,10 +171,11 @@ def _write_sizes(edges: Matrix, buckets: _Buckets, file: BinaryIO) -> None:
 
 
 def _write_mapping(table: Table, partitions: int, file: BinaryIO) -> None:
-    """Marius counts its lines, and reads it as CSV."""
+    """Write each value with its id, one to a line, since Marius counts the lines and reads them as CSV."""
     for frame in table.frames():
         values = normalize(frame["value"]).cast(pa.string())
-        if (row := pc.match_substring_regex(values, "[\r\n]").index(True).as_py()) >= 0:
+        row = pc.match_substring_regex(values, "[\r\n]").index(True).as_py()
+        if row >= 0:
             raise DataError(f"{values[row].as_py()!r} has a line break, which Marius' mapping files cannot hold.")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(values, '"', '""'), '"', "")
         ids = pa.array(dealt(frame["id"].to_numpy() - RESERVED, table.rows, partitions)).cast(pa.string())

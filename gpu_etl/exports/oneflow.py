@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import counted, expand
 from gpu_etl.execution.limits import FileCount
-from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
+from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, join_numbers
 from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, ClickTrainer, click_fields
 from gpu_etl.exports.columns import DENSE, SPARSE, Field, require_counts, require_raw
 from gpu_etl.ops.base import Operator
@@ -37,10 +37,8 @@ class OneFlow(ClickTrainer):
         label, *features = click_fields(roles, ("float32", "float32", "int64"), (_ABOVE_MINUS_ONE, math.inf))
         if {field.source for field in features} == set(_FEATURES):  # they keep their names, in whatever order they come
             features.sort(key=lambda field: (field.role != DENSE, _FEATURES.index(field.source)))
-        return [
-            label._replace(name="label"),
-            *(f._replace(name=name) for f, name in zip(features, _FEATURES, strict=True)),
-        ]
+        renamed = [field._replace(name=name) for field, name in zip(features, _FEATURES, strict=True)]
+        return [label._replace(name="label"), *renamed]
 
     def check_splits(self, splits: Collection[str], fields: Sequence[Field]) -> None:
         needed = {TRAIN, TEST} if any(field.role == DENSE for field in fields) else {TRAIN, VALID, TEST}
@@ -48,6 +46,7 @@ class OneFlow(ClickTrainer):
             raise self.refuse(f"needs a split or an input named {' and '.join(missing)}, which the trainer reads.")
 
     def renumbering(self, fields: Sequence[Field], columns: Columns) -> list[tuple[list[str], Operator]]:
+        """Add an OffsetIds, unless the ids already have exactly the offsets that it would give."""
         ids = [field.source for field in fields if field.role == SPARSE]
         if any(OFFSET in columns[name].schema.properties for name in ids):
             starts = [columns[name].schema.properties.get(OFFSET) for name in ids]
@@ -61,9 +60,8 @@ class OneFlow(ClickTrainer):
         return self.ranks
 
     def lay_out(self, written: Written) -> Layout:
-        sizes = [
-            written.schema[name].table_size - written.schema[name].properties[OFFSET] for name in written.names(SPARSE)
-        ]
+        ids = [written.schema[name] for name in written.names(SPARSE)]
+        sizes = [column.table_size - column.properties[OFFSET] for column in ids]
         layout = Layout(details={"sizes": sizes})
         for split, rows in written.splits.items():
             if len(rows) < self.ranks:
@@ -76,8 +74,9 @@ class OneFlow(ClickTrainer):
 
     @staticmethod
     def flags(manifest: Document, folder: str) -> str:
-        rows, sizes = {name: split["rows"] for name, split in manifest["splits"].items()}, manifest["details"]["sizes"]
-        shared = f"--data_dir {shlex.quote(folder)} --table_size_array {joined(sizes)}"
+        rows = {name: split["rows"] for name, split in manifest["splits"].items()}
+        sizes = manifest["details"]["sizes"]
+        shared = f"--data_dir {shlex.quote(folder)} --table_size_array {join_numbers(sizes)}"
         counts = " ".join(f"--num_{_FOLDERS[name]}_samples {count}" for name, count in rows.items())
         if len(sizes) == len(_FEATURES):
             return f"{shared} {counts}"

@@ -15,6 +15,7 @@ _NAME = re.compile(r"[^\W_][\w.-]*")
 
 
 def check_folder_name(name: str) -> str:
+    """Give a name back, or refuse it if it cannot be a folder of the output."""
     if not _NAME.fullmatch(str(name)) or name.casefold() in (WORKFLOW_FOLDER, REPORT, REPORT_PAGE):
         raise WorkflowError(f"an input's or a split's name becomes a folder of the output, and '{name}' cannot be one.")
     return name
@@ -25,31 +26,37 @@ def folder_of(out: Location, name: str) -> Location:
 
 
 def destination(out: Location, name: str, staging: Location | None = None) -> Destination:
-    return Destination(folder_of(out, name), WORKFLOW if name == WORKFLOW_FOLDER else MANIFEST, staging, name != ROOT)
+    """Make the place where one folder of an output is committed."""
+    marker = WORKFLOW if name == WORKFLOW_FOLDER else MANIFEST
+    return Destination(folder_of(out, name), marker, staging, name != ROOT)
 
 
 def check_layout(out: Location, folders: Sequence[str]) -> None:
-    """The two kinds of output own the same paths in different ways, so one never replaces the other."""
-    own = read_marker(out / MANIFEST) or {}
+    """Refuse to replace a trainer's export by plain Parquet, or the reverse: they own paths in different ways."""
+    manifest = read_marker(out / MANIFEST) or {}
     if ROOT in folders:
         earlier = (read_marker(out / WORKFLOW_FOLDER / WORKFLOW) or {}).get("outputs", ())
         clashes = any(read_marker(out / name / MANIFEST) for name in earlier if name != ROOT)
     else:
-        clashes = own.get("format") == EXPORT_FORMAT or bool(read_marker(out / JOURNAL))
+        clashes = manifest.get("format") == EXPORT_FORMAT or bool(read_marker(out / JOURNAL))
     if clashes:
         raise OutputError(f"{out} holds an output in another format's layout. Choose another folder, or delete it.")
 
 
 def check_names(out: Location, trainer: Trainer | None) -> None:
-    """Before any work, refuse others' files under the trainer's names, such as those of its own script."""
-    if trainer:
-        inner = [name for name, entry in out.listing().items() if entry["type"] != "file" and name[0] not in "_."]
-        paths = [*out.listing(), *(f"{name}/{child.name}" for name in inner for child in (out / name).children())]
-        destination(out, ROOT).check(True, {path for path in paths if re.fullmatch(trainer.paths, path)})
+    """Refuse, before any work, others' files under the trainer's names, such as those of its own script."""
+    if trainer is None:
+        return
+    listing = out.listing()
+    paths = list(listing)
+    for name, entry in listing.items():
+        if entry["type"] != "file" and name[0] not in "_.":
+            paths += [f"{name}/{child.name}" for child in (out / name).children()]
+    destination(out, ROOT).check(True, {path for path in paths if re.fullmatch(trainer.paths, path)})
 
 
 def summary_of(out: Location, manifests: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """For each split. A trainer's splits share their files, so each has the whole folder's count and size."""
+    """Summarize each split. A trainer's splits share their files, so each has the whole folder's count and size."""
     return {
         name: {
             "path": str(folder_of(out, folder)),

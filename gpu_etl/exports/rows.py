@@ -16,6 +16,8 @@ from gpu_etl.storage.location import Location
 
 
 class Span(NamedTuple):
+    """The rows from `start` to `stop` of one Parquet file."""
+
     file: Location
     start: int
     stop: int
@@ -23,6 +25,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
+    """A sequence of rows that lies in spans of files. Adding and cutting such sequences reads nothing."""
+
     spans: tuple[Span, ...] = ()
 
     def __len__(self) -> int:
@@ -32,15 +36,20 @@ class Rows:
         return Rows(self.spans + later.spans)
 
     def between(self, start: int, stop: int) -> "Rows":
-        spans, first = [], 0
-        for file, low, high in self.spans:
-            if max(start, first) < min(stop, first + high - low):
-                spans.append(Span(file, low + max(0, start - first), min(high, low + stop - first)))
-            first += high - low
+        """Give the rows from `start` to `stop` of this sequence."""
+        spans = []
+        rows_before = 0
+        for span in self.spans:
+            length = span.stop - span.start
+            first = max(0, start - rows_before)
+            end = min(length, stop - rows_before)
+            if first < end:
+                spans.append(Span(span.file, span.start + first, span.start + end))
+            rows_before += length
         return Rows(tuple(spans))
 
-    def days(self, count: int) -> list["Rows"]:
-        """Their sizes differ by at most one."""
+    def split_into_days(self, count: int) -> list["Rows"]:
+        """Cut the rows into `count` runs, one for each of a trainer's files, whose sizes differ by at most one."""
         size, extra = divmod(len(self), count)
         if not size:
             raise DataError(
@@ -49,19 +58,26 @@ class Rows:
         return [self.between(n * size + min(n, extra), (n + 1) * size + min(n + 1, extra)) for n in range(count)]
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Array]:
-        """Of shape (rows, columns)."""
-        for file, start, stop in self.spans:
-            with file.open() as stream:
-                parquet, first = open_parquet(stream, pre_buffer=False), 0
-                for group in range(parquet.num_row_groups):
-                    end = first + parquet.metadata.row_group(group).num_rows
-                    batches = parquet.iter_batches(BLOCK_ROWS, [group], list(columns), use_threads=False)
-                    for batch in batches if first < stop and start < end else ():
-                        wanted = batch[max(0, start - first) : max(0, stop - first)]
-                        first += len(batch)
-                        signals.check_running()
-                        yield np.stack([wanted[name].to_numpy() for name in columns], axis=1)
-                    first = end
+        """Read these columns as a series of arrays of shape (rows, columns)."""
+        for span in self.spans:
+            yield from _read_span(span, columns)
+
+
+def _read_span(span: Span, columns: Sequence[str]) -> Iterator[Array]:
+    """Read a span's rows block by block, and skip the row groups outside it."""
+    with span.file.open() as stream:
+        parquet = open_parquet(stream, pre_buffer=False)
+        group_stop = 0
+        for group in range(parquet.num_row_groups):
+            next_row = group_stop
+            group_stop += parquet.metadata.row_group(group).num_rows
+            if next_row >= span.stop or group_stop <= span.start:
+                continue
+            for batch in parquet.iter_batches(BLOCK_ROWS, [group], list(columns), use_threads=False):
+                wanted = batch[max(0, span.start - next_row) : max(0, span.stop - next_row)]
+                next_row += len(batch)
+                signals.check_running()
+                yield np.stack([wanted[name].to_numpy() for name in columns], axis=1)
 
 
 class Matrix(NamedTuple):
@@ -77,4 +93,5 @@ class Matrix(NamedTuple):
         return Streamed(shape, self.dtype, self.rows.blocks(self.columns))
 
     def entry(self, path: str, **more: Any) -> dict[str, Any]:
+        """Describe the matrix for the manifest."""
         return {"path": path, "columns": list(self.columns), **more}

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, BinaryIO
 
 from gpu_etl.core.validation import one_of
-from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, joined
+from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Written, join_numbers
 from gpu_etl.exports.clicks import CRITEO_DENSE, CRITEO_SPARSE, LastDayTrainer, click_fields
 from gpu_etl.exports.columns import ANY, DENSE, LABEL, SPARSE, Field, require_counts
 from gpu_etl.exports.rows import Matrix
@@ -27,7 +27,8 @@ class TorchRec(LastDayTrainer):
     dataset_name: Annotated[str, one_of("criteo_1t", "criteo_kaggle")] | None = None
 
     def fields(self, columns: Columns) -> list[Field]:
-        require_counts(self.name, roles := self.roles(columns), CRITEO_DENSE, CRITEO_SPARSE)
+        roles = self.roles(columns)
+        require_counts(self.name, roles, CRITEO_DENSE, CRITEO_SPARSE)
         is_wide = any((columns[name].schema.table_size or 0) >= 2**31 for name in roles.sparse)
         return click_fields(roles, ("int32", "float32", "int64" if is_wide else "int32"), ANY)
 
@@ -43,11 +44,14 @@ class TorchRec(LastDayTrainer):
             )
 
     def lay_out(self, written: Written) -> Layout:
-        train, (held_out, last) = written.splits[TRAIN], self.last_day(written)
-        days = (
-            {f"day_{n}": rows for n, rows in enumerate([*train.days(DAYS - 1), last])} if held_out else {"train": train}
-        )
-        layout, blocks = Layout(), []
+        train = written.splits[TRAIN]
+        held_out, last = self.last_day(written)
+        if held_out:
+            days = {f"day_{number}": rows for number, rows in enumerate([*train.split_into_days(DAYS - 1), last])}
+        else:
+            days = {"train": train}
+        layout = Layout()
+        blocks = []
         for stem, rows in days.items():
             matrices = {
                 f"{stem}_{suffix}.npy": Matrix(rows, written.names(role), written.schema[written.names(role)[0]].dtype)
@@ -67,7 +71,7 @@ class TorchRec(LastDayTrainer):
         details = manifest["details"]
         return (
             f"--in_memory_binary_criteo_path {shlex.quote(folder)} --dataset_name {details['dataset_name']} "
-            f"--num_embeddings_per_feature {joined(details['sizes'])}"
+            f"--num_embeddings_per_feature {join_numbers(details['sizes'])}"
         )
 
 
