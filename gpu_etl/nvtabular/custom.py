@@ -39,12 +39,12 @@ class Operator(metaclass=_OperatorType):
         return df
 
     def column_mapping(self, col_selector: Selector) -> dict[str, list[str]]:
-        """From the name of each output to those of its inputs."""
+        """Map the name of each output to those of its inputs."""
         names = self.output_column_names(col_selector)
         return {name: list(col_selector) for name in getattr(names, "names", names)}
 
     def output_column_names(self, col_selector: Selector) -> Any:
-        """NVTabular's older form of `column_mapping`."""
+        """Name the outputs. It is NVTabular's older form of `column_mapping`."""
         return col_selector
 
     def __rrshift__(self, columns: object) -> Node:
@@ -67,7 +67,7 @@ class StatOperator(Operator):
 
 @dataclass(frozen=True)
 class Adapted(base.Operator):
-    """`state` is the attributes of the user's own object, so that what it learns is saved."""
+    """Runs a user's NVTabular-style operator. `state` holds that object's attributes, so what it learns is saved."""
 
     kind: Any
     state: Any
@@ -75,21 +75,25 @@ class Adapted(base.Operator):
 
     @property
     def instance(self) -> Any:
+        """An object of the user's class whose attributes are `state` itself."""
         instance = object.__new__(self.kind)
         instance.__dict__ = self.state
         return instance
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        own, selector = self.instance, Selector(column.name for column in flatten(inputs))
-        used, names = [*flatten(inputs), *inputs.further(self.dependency or ())], list(own.column_mapping(selector))
-        transform, outputs = partial(_transformed, own, selector, names), []
-        tags = own.output_tags or ()
-        for output in frame_outputs(inputs, self.kind.__name__, transform, used, tags, own.per_partition):
+        op = self.instance
+        selector = Selector(column.name for column in flatten(inputs))
+        used = [*flatten(inputs), *inputs.further(self.dependency or ())]
+        output_names = list(op.column_mapping(selector))
+        transform = partial(_call_transform, op, selector, output_names)
+        outputs = []
+        tags = op.output_tags or ()
+        for output in frame_outputs(inputs, self.kind.__name__, transform, used, tags, op.per_partition):
             dtype, steps = output.last_steps
-            schema, cast = cast_steps(output.schema, parse_dtype(own.output_dtype or dtype))
+            schema, cast = cast_steps(output.schema, parse_dtype(op.output_dtype or dtype))
             outputs.append(replace(output, schema=schema, last_steps=LastSteps(dtype, [*steps, *cast])))
         return outputs
 
 
-def _transformed(op: Operator, selector: Selector, names: list[str], frame: Any) -> Any:
+def _call_transform(op: Operator, selector: Selector, names: list[str], frame: Any) -> Any:
     return op.transform(selector, frame)[names]

@@ -36,7 +36,7 @@ _READER_TUNING = ("row_groups_per_part", "batch_size", "gather_statistics", "spl
 
 
 class Shuffle(StrEnum):
-    """All are seeded. PER_WORKER is a full shuffle, so that the order does not follow the number of workers."""
+    """NVTabular's shuffles, all seeded. PER_WORKER is a full one, so that the number of workers changes no order."""
 
     PER_PARTITION = "per_partition"
     PER_WORKER = "per_worker"
@@ -45,6 +45,8 @@ class Shuffle(StrEnum):
 
 @dataclass(frozen=True)
 class _SortByKeys(Operator):
+    """Brings each key's rows together, for `shuffle_by_keys`."""
+
     keys: Names
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
@@ -55,6 +57,8 @@ class _SortByKeys(Operator):
 
 @dataclass(frozen=True)
 class _Describe(Operator):
+    """Gives columns the tags, properties and table sizes of a schema that the user has set."""
+
     columns: Any
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
@@ -62,7 +66,7 @@ class _Describe(Operator):
 
 
 class Dataset(dataset.Dataset):
-    """`cpu` and `base_dataset` change nothing: the engine belongs to the cluster."""
+    """A dataset with NVTabular's arguments. `cpu` and `base_dataset` change nothing: the cluster has the engine."""
 
     def __init__(
         self,
@@ -84,7 +88,8 @@ class Dataset(dataset.Dataset):
         if client not in ("auto", None):
             set_dask_client(client)
         options = {name: value for name, value in reader_options.items() if name not in _READER_TUNING}
-        columns, dtypes = options.pop("columns", None) or options.pop("usecols", None), options.pop("dtype", dtypes)
+        columns = options.pop("columns", None) or options.pop("usecols", None)
+        dtypes = options.pop("dtype", dtypes)
         options |= {"storage_options": storage_options or None, "dtypes": dtypes}
         super().__init__(path_or_source, engine, part_size=part_size or part_mem_fraction, **options)
         source = self._view.source
@@ -96,9 +101,9 @@ class Dataset(dataset.Dataset):
         if schema is not None:
             self.schema = schema
         if columns:
-            self._view = self._picked(columns)._view
+            self._view = self._select(columns)._view
 
-    def _picked(self, columns: Any) -> Self:
+    def _select(self, columns: Any) -> Self:
         return self._through(FittedGraph(as_node(columns)))
 
     @property
@@ -107,7 +112,7 @@ class Dataset(dataset.Dataset):
 
     @schema.setter
     def schema(self, given: core.Schema) -> None:
-        """It gives the columns their tags, properties and table sizes. Their types come from the data."""
+        """Give the columns their tags, properties and table sizes. Their types come from the data."""
         columns = {column.name: as_core(column) for column in given}
         if self._view.transforms:
             self._view = self._through(FittedGraph(as_node("*") >> _Describe(columns)))._view
@@ -125,16 +130,19 @@ class Dataset(dataset.Dataset):
         return passes.restarting(self._view.source, Runner(), count)
 
     def to_ddf(self, columns: Any = None, shuffle: bool = False, seed: int | None = None) -> Any:
-        """`shuffle` orders the partitions, and not the rows within them."""
-        frame = dataset.Dataset.to_ddf(self._picked(columns) if columns else self)
+        """Give a lazy Dask DataFrame. `shuffle` orders the partitions, and not the rows within them."""
+        frame = dataset.Dataset.to_ddf(self._select(columns) if columns else self)
         order = np.random.default_rng(seed or 0).permutation(frame.npartitions)
         return frame.partitions[order.tolist()] if shuffle else frame
 
     def to_iter(
         self, columns: Any = None, indices: Sequence[int] | None = None, shuffle: bool = False, seed: int | None = None
     ) -> Iterator[Any]:
+        """Compute the partitions one by one, as pandas frames."""
         parts = self.to_ddf(columns, shuffle, seed).to_delayed()
-        return (parts[index].compute() for index in (range(len(parts)) if indices is None else indices))
+        if indices is None:
+            indices = range(len(parts))
+        return (parts[index].compute() for index in indices)
 
     def compute(self) -> Any:
         return self.to_pandas()
@@ -142,13 +150,14 @@ class Dataset(dataset.Dataset):
     def tail(self, n: int = 5) -> Any:
         import pandas as pd
 
-        parts, frames = self.to_ddf().to_delayed(), list[Any]()
+        parts = self.to_ddf().to_delayed()
+        frames: list[Any] = []
         while parts and (not frames or sum(map(len, frames)) < n):
             frames.insert(0, parts.pop().compute())
         return pd.concat(frames).tail(n)
 
     def persist(self) -> Self:
-        """In this process's memory."""
+        """Compute the rows, and hold them in this process's memory."""
         return type(self)(self.to_arrow(), schema=self.schema)
 
     def repartition(self, npartitions: int | None = None, partition_size: int | str | None = None) -> Self:
@@ -156,12 +165,12 @@ class Dataset(dataset.Dataset):
         return type(self)(frame, schema=self.schema)
 
     def shuffle_by_keys(self, keys: Any, hive_data: bool | None = None, npartitions: int | None = None) -> Self:
-        """With each key's rows in one partition. Groupby and DifferenceLag do not need it."""
+        """Put each key's rows into one partition. Groupby and DifferenceLag do not need it."""
         return self._through(FittedGraph(as_node("*") >> _SortByKeys(keys)))
 
     @classmethod
     def merge(cls, left: Any, right: Any, **options: Any) -> Self:
-        """Dask's merge, whose order of rows is not fixed. JoinExternal keeps the order."""
+        """Join two datasets by Dask's merge, whose order of rows is not fixed. JoinExternal keeps the order."""
         left, right = cls(left), cls(right)
         return cls(left.to_ddf().merge(right.to_ddf(), **options), schema=right.schema + left.schema)
 
@@ -171,7 +180,7 @@ class Dataset(dataset.Dataset):
     to_gpu = to_cpu
 
     def to_npy(self, output_file: str | os.PathLike[str], append: bool = False) -> None:
-        """One array with a column for each of the dataset's, made in memory."""
+        """Write one array, made in memory, with a column for each of the dataset's."""
         if append:
             raise WorkflowError(
                 "to_npy cannot append. For arrays larger than memory, use ge.export(format='torchrec')."
@@ -213,7 +222,7 @@ class Dataset(dataset.Dataset):
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """With NVTabular's file names, and Merlin's schema files. `partition_on` gives manifests by folder."""
+        """Write with NVTabular's file names and Merlin's schema files. `partition_on` gives manifests by folder."""
         if isinstance(output_files, Mapping):
             raise WorkflowError("output_files cannot map names to partitions. Give a count or a list of names.")
         names = None if isinstance(output_files, int | None) else list(validate(Names, output_files, "output_files"))
@@ -233,10 +242,12 @@ class Dataset(dataset.Dataset):
         layout.check(self.schema, validate(Names, partition_on or (), "partition_on"))
 
         def write(part: dataset.Dataset, place: Location) -> dict[str, Any]:
-            kept = replace(
-                options, dtypes={n: t for n, t in options.dtypes.items() if not partition_on or n in part.schema}
-            )
-            finish = replace(layout, folder=place).finished
+            kept = options
+            if partition_on:  # those columns are in the folders' names, and not in the files
+                kept = replace(
+                    options, dtypes={name: dtype for name, dtype in options.dtypes.items() if name in part.schema}
+                )
+            finish = replace(layout, folder=place).finish
             return part._write(place, kept, overwrite, Demands(file_for_file=preserve_files), finish)
 
         if not partition_on:

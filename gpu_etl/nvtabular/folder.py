@@ -30,6 +30,7 @@ def worker_count() -> int:
 
 
 def preserved_names(view: View) -> list[str]:
+    """Name an output file after each input file that has rows, for `preserve_files`."""
     if not view.source.files or rows_of(view.columns()).grouping:
         raise WorkflowError("preserve_files needs rows that still belong to their input files.")
     partitions = passes.restarting(view.source, Runner(), partial(passes.partitions_of, view))
@@ -40,6 +41,8 @@ def preserved_names(view: View) -> list[str]:
 
 @dataclass(frozen=True)
 class Layout:
+    """The names of an output's files, and the side files that NVTabular's readers expect beside them."""
+
     folder: Location
     names: Sequence[str] | None
     suffix: str
@@ -47,24 +50,30 @@ class Layout:
     with_keyset: bool
 
     def check(self, columns: schema.Schema, partition_on: Sequence[str]) -> None:
+        """Refuse unknown columns, and file names that clash or are not plain."""
         for option, names in {**self.roles, "partition_on": partition_on}.items():
-            for name in (name for name in names or () if name not in columns):
-                raise WorkflowError(
-                    f"{option} names '{name}', which is not a column. {suggest(name, columns.column_names)}"
-                )
-        paths = self._paths(len(self.names or "1"))
-        if odd := repeated(paths) or next((p for p in paths if not re.fullmatch(r"[^\W_][\w.-]*", p)), None):
+            for name in names or ():
+                if name not in columns:
+                    raise WorkflowError(
+                        f"{option} names '{name}', which is not a column. {suggest(name, columns.column_names)}"
+                    )
+        paths = self._paths(count=1)
+        not_plain = (path for path in paths if not re.fullmatch(r"[^\W_][\w.-]*", path))
+        if odd := repeated(paths) or next(not_plain, None):
             raise WorkflowError(f"The files need distinct, plain names, and one would be '{odd}'.")
 
     def _paths(self, count: int) -> list[str]:
-        return [
-            name.removesuffix(self.suffix) + self.suffix for name in self.names or [f"part_{n}" for n in range(count)]
-        ]
+        """Name the files: as the user did, or else `count` of them by number."""
+        names = self.names or [f"part_{number}" for number in range(count)]
+        return [name.removesuffix(self.suffix) + self.suffix for name in names]
 
-    def finished(self, contents: Contents, staging: Location) -> Contents:
-        manifest, columns = contents.document, schema.schema_from_json(contents.document["schema"])
+    def finish(self, contents: Contents, staging: Location) -> Contents:
+        """Rename the staged parts, and stage the side files."""
+        manifest = contents.document
+        columns = schema.schema_from_json(manifest["schema"])
         pairs = zip(manifest["files"], self._paths(len(manifest["files"])), strict=True)
-        files, order = [entry | {"path": path} for entry, path in pairs], columns.column_names
+        files = [entry | {"path": path} for entry, path in pairs]
+        order = columns.column_names
         metadata = {"file_stats": [{"file_name": entry["path"], "num_rows": entry["rows"]} for entry in files]}
         for role, names in self.roles.items():
             metadata[role] = [{"col_name": name, "index": order.index(name)} for name in names or () if name in order]
@@ -81,7 +90,7 @@ def _write_text(text: str, file: BinaryIO) -> None:
 
 
 def _write_keyset(columns: schema.Schema, file: BinaryIO) -> None:
-    """As NVTabular does: for each table, the numbers from 0 to its size, as big-endian 32 bits."""
+    """Write for each table the numbers from 0 to its size, as big-endian 32 bits, as NVTabular does."""
     for size in columns.table_sizes.values():
         for start in range(0, size + 1, KEYSET_STEP):
             file.write(np.arange(start, min(start + KEYSET_STEP, size + 1)).astype(">u4").tobytes())

@@ -31,6 +31,8 @@ MOST_FOLDERS = 1000
 
 @dataclass(frozen=True)
 class _Key(Operator):
+    """Joins its columns into one column of text, named `key`."""
+
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         first, *others = (column.name for column in require_single(self, flatten(inputs)))
         return [Output(ColumnSchema("key", "string"), first, compute=JOINED, others=others)]
@@ -38,7 +40,7 @@ class _Key(Operator):
 
 @dataclass(frozen=True)
 class _WithKey(Operator):
-    """The rows that have one key, without its columns."""
+    """Keeps the rows that have one key, and leaves out the key's columns."""
 
     names: Any
     key: str
@@ -55,20 +57,24 @@ class _WithKey(Operator):
 def write_hive(
     data: Dataset, names: Sequence[str], root: Location, write: Callable[[Dataset, Location], Any]
 ) -> dict[str, Any]:
-    """The rows are transformed once, into scratch space, and read from there for each folder."""
+    """Write a folder for each key. The rows are transformed once, into scratch space, and read there for each."""
     with storage_errors():
         if earlier := [child for child in root.children() if child.name.startswith(f"{names[0]}=")]:
             raise OutputError(f"{earlier[0]} would mix with the new folders. Delete it, or choose another folder.")
-    if (scratch := Runner().scratch) is None:
+    scratch = Runner().scratch
+    if scratch is None:
         raise ClusterError("partition_on needs scratch space that all workers see: ge.cluster(work_dir=...).")
-    data._write(scratch.made() / "rows", WriteOptions(), False)
-    rows, manifests = Dataset(scratch.folder / "rows"), {}
+    data._write(scratch.made() / "rows", WriteOptions(), overwrite=False)
+    rows = Dataset(scratch.folder / "rows")
     keys = Workflow(list(names) >> _Key() >> Categorify()).fit(rows).vocabulary("key")["value"]
     if len(keys) > MOST_FOLDERS:
         raise WorkflowError(f"partition_on would make {len(keys):,} folders, and makes at most {MOST_FOLDERS:,}.")
+    dtypes = [rows.schema[name].dtype for name in names]
+    manifests = {}
     for key in sorted(keys):
-        members = [own[0].as_py() for own in members_of(pa.array([key]), [rows.schema[name].dtype for name in names])]
+        members = [array[0].as_py() for array in members_of(pa.array([key]), dtypes)]
         spelt = [HIVE_NULL if value is None else quote(str(value), safe="") for value in members]
         path = "/".join(f"{name}={value}" for name, value in zip(names, spelt, strict=True))
-        manifests[path] = write(rows._through(FittedGraph(as_node("*") >> _WithKey(names, key))), root / path)
+        with_key = rows._through(FittedGraph(as_node("*") >> _WithKey(names, key)))
+        manifests[path] = write(with_key, root / path)
     return manifests

@@ -47,7 +47,7 @@ class _DType(str):
 
 
 class ColumnSchema(core.ColumnSchema):
-    """`domain` and `embedding_sizes` among its properties follow from its `table_size`, and the other way round."""
+    """A column with Merlin's members. Its `table_size` and the properties `domain` and `embedding_sizes` agree."""
 
     def __init__(
         self,
@@ -60,13 +60,16 @@ class ColumnSchema(core.ColumnSchema):
         *,
         table_size: int | None = None,
     ) -> None:
-        own, plain = dict(properties or {}), core.ColumnSchema(name, "", tags=frozenset()).with_tags(tags or ())
+        own = dict(properties or {})
+        plain = core.ColumnSchema(name, "", tags=frozenset()).with_tags(tags or ())
         if table_size is None and Tags.CATEGORICAL in plain.tags and own.get("domain", {}).get("max") is not None:
             table_size = int(own["domain"]["max"]) + 1
         if table_size is not None:
             own["domain"] = {"min": 0, "max": table_size - 1, "name": own.get("domain", {}).get("name", name)}
             own["embedding_sizes"] = {"cardinality": table_size, "dimension": embedding_width(table_size)}
-        kind = _DType(dtype if isinstance(dtype, str) else UNKNOWN if dtype is None else parse_dtype(dtype))
+        if dtype is None:
+            dtype = UNKNOWN
+        kind = _DType(dtype if isinstance(dtype, str) else parse_dtype(dtype))
         is_list = bool(is_list or is_ragged or own.get("value_count"))
         super().__init__(name, kind, tags=plain.tags, is_list=is_list, table_size=table_size, properties=own)
 
@@ -89,19 +92,23 @@ class ColumnSchema(core.ColumnSchema):
 
 
 def as_core(column: core.ColumnSchema) -> core.ColumnSchema:
+    """Turn a column into gpu-etl's own class, without the properties that only repeat its table size."""
     derived = ("domain", "embedding_sizes") if column.table_size else ()
     properties = {name: value for name, value in column.properties.items() if name not in derived}
     return replace(core.ColumnSchema(**vars(column)), dtype=str(column.dtype), properties=properties)
 
 
-def _column(given: Any) -> ColumnSchema:
+def _as_merlin(given: Any) -> ColumnSchema:
+    """Turn a name, or a column of either class, into a column with Merlin's members."""
     return ColumnSchema(given) if isinstance(given, str) else ColumnSchema(**vars(given))
 
 
 class Schema(core.Schema):
+    """A schema with Merlin's members."""
+
     def __init__(self, column_schemas: Iterable[Any] | Mapping[str, Any] | None = None) -> None:
         given = column_schemas.values() if isinstance(column_schemas, Mapping) else column_schemas
-        super().__init__(map(_column, given or ()))
+        super().__init__(map(_as_merlin, given or ()))
 
     @property
     def column_schemas(self) -> dict[str, core.ColumnSchema]:
@@ -117,7 +124,7 @@ class Schema(core.Schema):
         return self.select_by_name(name) if isinstance(name, list | tuple) else super().__getitem__(name)
 
     def __setitem__(self, name: str, column: core.ColumnSchema) -> None:
-        self._columns[name] = _column(column)
+        self._columns[name] = _as_merlin(column)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self._columns.get(name, default)

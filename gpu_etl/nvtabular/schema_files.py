@@ -14,21 +14,26 @@ from gpu_etl.nvtabular.schema import UNKNOWN, ColumnSchema, Schema
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import damage_in
 
-JSON_FILE, TEXT_FILE = ".merlin/schema.json", "schema.pbtxt"
+JSON_FILE = ".merlin/schema.json"
+TEXT_FILE = "schema.pbtxt"
+_FEATURE_TYPES = dict.fromkeys(INTEGERS, "INT") | dict.fromkeys(FLOATS, "FLOAT") | {"string": "BYTES"}
 _STRUCT = "[type.googleapis.com/google.protobuf.Struct]"
 _TOKEN = re.compile(r"""\s*(?:#.*|("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[[^\]]*\]|[{}]|[^\s{}:,#]+)|[:,])""")
 _REPEATED = {"feature", "tag", "extraMetadata", "fields", "values"}
 _SHAPE = {"_dims", "is_list", "is_ragged", "dtype_item_size"}
 
 
-def _feature(column: core.ColumnSchema) -> dict[str, Any]:
+def _to_feature(column: core.ColumnSchema) -> dict[str, Any]:
+    """Describe a column as a `Feature` message. Properties that have no field of their own go into its metadata."""
     feature: dict[str, Any] = {"name": column.name}
-    extra, lengths = dict(column.properties), column.properties.get("value_count") or {}
+    extra = dict(column.properties)
+    lengths = column.properties.get("value_count") or {}
     if extra.pop("value_count", None):
         feature["valueCount"] = {end: lengths.get(end) or 0 for end in ("min", "max")}
-    if column.dtype in (*INTEGERS, *FLOATS, "string"):
-        feature["type"] = "INT" if column.dtype in INTEGERS else "FLOAT" if column.dtype in FLOATS else "BYTES"
-    if (domain := extra.pop("domain", None)) and column.dtype in INTEGERS:
+    if column.dtype in _FEATURE_TYPES:
+        feature["type"] = _FEATURE_TYPES[column.dtype]
+    domain = extra.pop("domain", None)
+    if domain and column.dtype in INTEGERS:
         feature["intDomain"] = {**domain, "isCategorical": Tags.CATEGORICAL in column.tags}
     elif domain and column.dtype in FLOATS:
         feature["floatDomain"] = domain
@@ -40,56 +45,72 @@ def _feature(column: core.ColumnSchema) -> dict[str, Any]:
 
 
 def schema_texts(schema: core.Schema) -> dict[str, str]:
-    """By the files' paths in a folder."""
-    message = {"feature": list(map(_feature, Schema(schema)))}
-    return {JSON_FILE: json.dumps(message), TEXT_FILE: "".join(f"{line}\n" for line in _lines(message))}
+    """Give the text of both schema files, by their paths in a folder."""
+    message = {"feature": list(map(_to_feature, Schema(schema)))}
+    return {JSON_FILE: json.dumps(message), TEXT_FILE: "".join(f"{line}\n" for line in _format_message(message))}
 
 
-def _lines(message: Mapping[str, Any]) -> Iterator[str]:
+def _format_message(message: Mapping[str, Any]) -> Iterator[str]:
+    """Write a message as lines of protobuf text."""
     for key, given in message.items():
         name = key if key == _STRUCT else re.sub("[A-Z]", lambda letter: f"_{letter[0].lower()}", key)
-        for value in given if isinstance(given, list) else [given]:
-            value = {_STRUCT: _as_value(value)["structValue"]} if key == "extraMetadata" else value
+        values = given if isinstance(given, list) else [given]
+        for value in values:
+            if key == "extraMetadata":
+                value = {_STRUCT: _as_value(value)["structValue"]}
             if isinstance(value, dict):
-                yield from (f"{name} {{", *(f"  {line}" for line in _lines(value)), "}")
-            elif isinstance(value, str) and key not in ("type", "nullValue"):
-                escaped = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in value.encode())
-                yield f'{name}: "{"".join(escaped)}"'
+                yield f"{name} {{"
+                yield from (f"  {line}" for line in _format_message(value))
+                yield "}"
+            elif isinstance(value, str) and key not in ("type", "nullValue"):  # those two are enums, and take no quotes
+                yield f'{name}: "{_escape(value)}"'
             elif value is not None:
                 yield f"{name}: {str(value).lower() if isinstance(value, bool) else value}"
 
 
+def _escape(text: str) -> str:
+    """Write quotes, backslashes and every byte that is not printable ASCII in octal."""
+    return "".join(
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in text.encode()
+    )
+
+
 def _as_value(value: Any) -> dict[str, Any]:
-    """JSON as protobuf's `Value` message."""
+    """Turn a JSON value into protobuf's `Value` message."""
     if isinstance(value, Mapping):
         return {"structValue": {"fields": [{"key": key, "value": _as_value(item)} for key, item in value.items()]}}
     if isinstance(value, list | tuple):
         return {"listValue": {"values": list(map(_as_value, value))}}
     if value is None:
         return {"nullValue": "NULL_VALUE"}
-    return {
-        "boolValue" if isinstance(value, bool) else "stringValue" if isinstance(value, str) else "numberValue": value
-    }
+    if isinstance(value, bool):
+        return {"boolValue": value}
+    return {"stringValue": value} if isinstance(value, str) else {"numberValue": value}
 
 
 def _from_value(message: Mapping[str, Any]) -> Any:
+    """Turn protobuf's `Value` message into a JSON value."""
     [(kind, value)] = message.items()
     if kind == "structValue":
         return {entry["key"]: _from_value(entry["value"]) for entry in value.get("fields", ())}
     if kind == "listValue":
         return list(map(_from_value, value.get("values", ())))
-    return None if kind == "nullValue" else float(value) if kind == "numberValue" else value
+    if kind == "nullValue":
+        return None
+    return float(value) if kind == "numberValue" else value
 
 
-def _message(tokens: Iterator[str]) -> dict[str, Any]:
+def _parse_message(tokens: Iterator[str]) -> dict[str, Any]:
+    """Read protobuf text up to its closing brace, into the form that the JSON file has."""
     message: dict[str, Any] = {}
     for name in tokens:
         if name == "}":
             break
-        key, token = re.sub("_([a-z])", lambda letter: letter[1].upper(), name), next(tokens, "")
+        key = re.sub("_([a-z])", lambda letter: letter[1].upper(), name)
+        token = next(tokens, "")
         value: Any = {"true": True, "false": False}.get(token, token)
         if token == "{":
-            value = _message(tokens)
+            value = _parse_message(tokens)
         elif token[0] in "\"'":  # its escapes are those of bytes
             value = ast.literal_eval("b" + token.encode().decode("ascii", "backslashreplace")).decode(errors="replace")
         if key == "extraMetadata":  # older files have it as bytes, which only repeat what the types show
@@ -98,26 +119,30 @@ def _message(tokens: Iterator[str]) -> dict[str, Any]:
     return message
 
 
-def _whole(value: Any) -> Any:
-    """Protobuf's JSON has only floats."""
+def _restore_integers(value: Any) -> Any:
+    """Turn whole floats into integers, since protobuf's JSON has only floats."""
     if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
+        return {key: _restore_integers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_whole, value))
+        return list(map(_restore_integers, value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _column(feature: Mapping[str, Any]) -> ColumnSchema:
+def _from_feature(feature: Mapping[str, Any]) -> ColumnSchema:
+    """Read a `Feature` message as a column."""
     annotation = feature.get("annotation", {})
-    extra = _whole(next(iter(annotation.get("extraMetadata", ())), {}))
+    extra = _restore_integers(next(iter(annotation.get("extraMetadata", ())), {}))
     properties = {name: value for name, value in extra.items() if name not in _SHAPE}
-    tags = [*annotation.get("tag", ()), *[Tags.CATEGORICAL] * feature.get("intDomain", {}).get("isCategorical", False)]
+    tags = list(annotation.get("tag", ()))
+    if feature.get("intDomain", {}).get("isCategorical"):
+        tags.append(Tags.CATEGORICAL)
     for key, name, number in (
         ("intDomain", "domain", int),
         ("floatDomain", "domain", float),
         ("valueCount", "value_count", int),
     ):
-        if (ends := feature.get(key)) is not None:
+        ends = feature.get(key)
+        if ends is not None:
             properties[name] = {end: number(ends.get(end, 0)) for end in ("min", "max")}
             properties[name] |= {"name": ends["name"]} if "name" in ends else {}
     bits = extra.get("dtype_item_size", 64)
@@ -126,16 +151,18 @@ def _column(feature: Mapping[str, Any]) -> ColumnSchema:
 
 
 def read_schema(file: Location) -> Schema:
+    """Read a schema file of either form."""
     with damage_in(file):
         text = file.read().decode()
         try:
             is_json = text.lstrip().startswith("{")
-            message = json.loads(text) if is_json else _message(filter(None, _TOKEN.findall(text)))
+            message = json.loads(text) if is_json else _parse_message(filter(None, _TOKEN.findall(text)))
         except (SyntaxError, RecursionError):
             raise DataError(f"{file} is not one of Merlin's schema files.") from None
-        return Schema(map(_column, message.get("feature", ())))
+        return Schema(map(_from_feature, message.get("feature", ())))
 
 
 def schema_beside(folder: Location) -> Schema | None:
+    """Read the schema file in a folder or in its parent, if there is one."""
     files = (place / name for name in (JSON_FILE, TEXT_FILE) for place in (folder, folder.parent))
     return next((read_schema(file) for file in files if file.exists()), None)

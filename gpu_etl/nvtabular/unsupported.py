@@ -7,11 +7,11 @@ from gpu_etl.core.errors import WorkflowError
 
 
 class Unsupported(WorkflowError, AttributeError):
-    """It is an AttributeError too, so that `hasattr` works."""
+    """A name of NVTabular's that has another form here. It is an AttributeError too, so that `hasattr` works."""
 
 
 def refusing(module: str, **ways: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`."""
+    """Make a module's `__getattr__`, which says what to use in place of each name in `ways`."""
 
     def refuse(name: str) -> Any:
         if name in ways:

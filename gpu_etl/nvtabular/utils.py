@@ -14,21 +14,22 @@ _adopted: list[Cluster] = []
 
 
 def device_mem_size(kind: str = "total", cpu: bool = False) -> int:
-    """Of the first GPU; or of the host, where there is none."""
+    """Give the memory of the first GPU, in bytes, or of the host where there is none."""
     return hardware.device_mem_size(kind, cpu or not hardware.read_hardware().cards)
 
 
 def pynvml_mem_size(kind: str = "total", index: int = 0) -> int:
-    """Of this GPU; or of the host, where there is none."""
+    """Give the memory of this GPU, in bytes, or of the host where there is none."""
     return hardware.pynvml_mem_size(kind, index) if hardware.read_hardware().cards else device_mem_size(kind)
 
 
 def get_rmm_size(size: float) -> int:
+    """Round a size down to a multiple of 256 bytes, as RMM's pools need."""
     return int(size) // 256 * 256
 
 
 def get_lib() -> Any:
-    """pandas, which is what functions and results see on either engine."""
+    """Give pandas, which is what functions and results see on either engine."""
     import pandas
 
     return pandas
@@ -52,18 +53,21 @@ def set_dask_client(
 def Distributed(
     client: Any = None, cluster_type: str | None = None, force_new: bool = False, **options: Any
 ) -> Cluster:
-    """The given or current client, or else local worker processes. `options` are `ge.cluster`'s, or `n_workers`."""
+    """Run on the given or current client, or else on local processes. `options` are `ge.cluster`'s, or `n_workers`."""
     if cluster_type not in (None, "cpu", "cuda"):
         raise WorkflowError(f"cluster_type is {cluster_type!r}, and must be 'cpu' or 'cuda'.")
-    if client := client or (None if force_new else clusters.current_client()):
+    if not client and not force_new:
+        client = clusters.current_client()
+    if client:
         if not hasattr(client, "scheduler_info"):
             raise ClusterError(f"{client!r:.80} is not a Dask client.")
         return clusters.adopt(client)
     engine = {"cpu": "cpu", "cuda": "gpu", None: None}[cluster_type]
-    own = {{"n_workers": "workers", "CUDA_VISIBLE_DEVICES": "devices"}.get(k, k): value for k, value in options.items()}
-    return clusters.cluster(**{"engine": engine, "processes": True, **own})
+    our_names = {"n_workers": "workers", "CUDA_VISIBLE_DEVICES": "devices"}
+    renamed = {our_names.get(name, name): value for name, value in options.items()}
+    return clusters.cluster(**{"engine": engine, "processes": True, **renamed})
 
 
 def Serial() -> Cluster:
-    """This process, whatever client is current."""
+    """Run in this process, whatever client is current."""
     return clusters.start(ClusterOptions(processes=False), None)

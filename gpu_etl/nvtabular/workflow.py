@@ -25,6 +25,8 @@ from gpu_etl.storage.location import Location, storage_errors
 
 @dataclass(frozen=True)
 class Named(Operator):
+    """Passes its columns on, and marks its node with a Subgraph's name."""
+
     name: str
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
@@ -32,15 +34,17 @@ class Named(Operator):
 
 
 def Subgraph(name: str, output_node: Any) -> Node:
-    """The node, under a name for `Workflow.get_subworkflow`."""
+    """Give a node a name, by which `Workflow.get_subworkflow` finds it."""
     return as_node(output_node) >> Named(name)
 
 
-def _learns(node: Node) -> bool:
+def _is_stat_operator(node: Node) -> bool:
     return isinstance(node.op, Adapted) and issubclass(node.op.kind, StatOperator)
 
 
 class Workflow(workflow.Workflow):
+    """A workflow with NVTabular's members, which also fits users' subclasses of StatOperator."""
+
     def __init__(self, output_node: Any, client: Any = None) -> None:
         super().__init__(output_node)
         self._given = self._state.graph
@@ -56,27 +60,29 @@ class Workflow(workflow.Workflow):
     def fit(self, dataset: Any) -> Self:
         dataset = rereadable(dataset)
         for node in in_order(self._given):
-            if _learns(node):
-                import dask
-
-                own = node.op.instance
-                names = Selector(self._fitted_part(node.parents[0], dataset).output_schema.column_names)
-                further = () if isinstance(node.op.dependency, Parent) else node.op.dependency or ()
-                given = join([*node.parents, as_node([name for name in further if name not in names])])
-                own.clear()
-                frame = self._fitted_part(given, dataset).transform(Dataset(dataset)).to_ddf()
-                own.fit_finalize(dask.compute(own.fit(names, frame))[0])
+            if _is_stat_operator(node):
+                self._fit_stat_operator(node, dataset)
         # The user's own objects show what they have learnt, but may serve another fit, so this workflow keeps copies.
         copies: dict[Node, Node] = {}
         for node in in_order(self._given):
-            op = replace(node.op, state=copy.deepcopy(node.op.state)) if _learns(node) else node.op
+            op = replace(node.op, state=copy.deepcopy(node.op.state)) if _is_stat_operator(node) else node.op
             copies[node] = replace(node, parents=tuple(copies[parent] for parent in node.parents), op=op)
         self._state = workflow.Workflow(copies[self._given]).fit(dataset)._state
         return self
 
     @staticmethod
-    def _fitted_part(node: Node, data: Any) -> workflow.Workflow:
-        return workflow.Workflow(node).fit(data)
+    def _fit_stat_operator(node: Node, dataset: Any) -> None:
+        """Fit the graph before a user's StatOperator, and then the operator on a Dask frame of what that gives."""
+        import dask
+
+        op = node.op.instance
+        names = Selector(workflow.Workflow(node.parents[0]).fit(dataset).output_schema.column_names)
+        dependencies = () if isinstance(node.op.dependency, Parent) else node.op.dependency or ()
+        inputs = join([*node.parents, as_node([name for name in dependencies if name not in names])])
+        op.clear()
+        frame = workflow.Workflow(inputs).fit(dataset).transform(Dataset(dataset)).to_ddf()
+        [statistics] = dask.compute(op.fit(names, frame))
+        op.fit_finalize(statistics)
 
     def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
         data = data if frame_kind(data) else Dataset(data)
@@ -86,11 +92,11 @@ class Workflow(workflow.Workflow):
         """Check the graph against a schema, and give the output's as far as it can be told without a fit."""
         if untyped := [column.name for column in input_schema if column.dtype == UNKNOWN]:
             raise WorkflowError(f"fit_schema needs each column's dtype, and {untyped[0]} has none.")
-        given, types = Given({column.name: placeholder(as_core(column)) for column in input_schema}), Types()
+        given = Given({column.name: placeholder(as_core(column)) for column in input_schema})
         if self._state.input_schema is None or self._state.plan().passes():
-            self._state = FittedGraph(
-                self.output_node, Plan(self.output_node, given, {}, types).input_schema, {}, types
-            )
+            types = Types()
+            plan = Plan(self.output_node, given, {}, types)
+            self._state = FittedGraph(self.output_node, plan.input_schema, {}, types)
         else:
             self._state.apply(given)
         return self
@@ -100,17 +106,19 @@ class Workflow(workflow.Workflow):
 
     def remove_inputs(self, input_cols: Iterable[str]) -> Self:
         """Leave out the outputs that are made from these columns, which data then need not have."""
-        plan, gone = self._state.plan(), {name for group in as_groups(input_cols) for name in group}
+        plan = self._state.plan()
+        gone = {name for group in as_groups(input_cols) for name in group}
         if deciding := sorted(gone & plan.rows.sources):
             raise WorkflowError(f"Column {deciding[0]} decides which rows there are, so it cannot be removed.")
         dropped = [(name,) for name, column in plan.outputs.items() if column.sources & gone]
         state = self._state.with_graph(Node("drop", (self.output_node,), tuple(dropped)))
-        state.plan()
-        self._state, self._given = state, Node("drop", (self._given,), tuple(dropped))
+        state.plan()  # so that a graph that no longer binds is refused before anything changes
+        self._state = state
+        self._given = Node("drop", (self._given,), tuple(dropped))
         return self
 
     def get_subworkflow(self, subgraph_name: str) -> Self:
-        """With what it has learnt."""
+        """Give the part of the workflow that a Subgraph names, with what it has learnt."""
         named = {node.op.name: node for node in in_order(self.output_node) if isinstance(node.op, Named)}
         if subgraph_name not in named:
             raise WorkflowError(f"No Subgraph is named '{subgraph_name}'. {suggest(subgraph_name, named)}")

@@ -195,3 +195,22 @@ def test_what_is_not_supported_names_the_way(call, way, here):
     (here / "workflow.pkl").touch()
     with pytest.raises(ge.WorkflowError, match=way):
         call()
+
+
+def test_only_this_layer_takes_nvtabulars_arguments():
+    op = ops.Categorify(2, "stats", cat_cache="host")
+    assert op == ge.ops.Categorify(2)
+    assert isinstance(op, ops.Categorify)
+    assert (["u"] >> ops.Categorify).op == ge.ops.Categorify()
+    with pytest.raises(ge.WorkflowError, match="has no option 'out_path'"):
+        ge.ops.Categorify(out_path="stats")
+
+
+def test_a_subclass_of_an_operator_keeps_nvtabulars_arguments():
+    class Own(ops.Categorify):
+        pass
+
+    op = Own(2, out_path="stats")
+    assert type(op) is Own
+    assert op.freq_threshold == 2
+    assert not isinstance(ops.Categorify(), Own)
