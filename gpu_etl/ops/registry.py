@@ -12,23 +12,32 @@ from gpu_etl.ops.base import Operator
 
 
 def key_of(kind: type[Operator]) -> str:
+    """Give an operator's key, which is its class's name in snake case."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
 
-_CLASSES = [kind for name in ops.__all__ if isinstance(kind := getattr(ops, name), type)]
+_PUBLIC = [getattr(ops, name) for name in ops.__all__]
+_CLASSES = [member for member in _PUBLIC if isinstance(member, type)]
 OPERATORS: dict[str, type[Operator]] = {key_of(kind): kind for kind in _CLASSES if not inspect.isabstract(kind)}
 OPERATORS["log"] = ops.LogOp
 
 
 def operator_named(key: str) -> type[Operator]:
+    """Find the operator's class for a key, or suggest the nearest key."""
     if key not in OPERATORS:
         raise OptionError(f"There is no operator '{key}'. {suggest(key, OPERATORS)}")
     return OPERATORS[key]
 
 
 def option_mapping(kind: type[Operator], options: Any) -> Any:
-    """Text or a list is the first option, as in `filter: x > 0`. So is a number, if that option is required."""
+    """Spell out a workflow file's short form, in which a lone value is the first option, as in `filter: x > 0`.
+
+    A number counts only if that option is required. Any other value comes back as it is, for the caller to refuse.
+    """
     if options is None or isinstance(options, dict):
-        return {name: value for name, value in (options or {}).items() if name not in kind.ignored}
-    firsts = [first for first in fields(kind)[:1] if isinstance(options, str | list) or first.default is MISSING]
-    return {first.name: options for first in firsts if not first.kw_only} or options
+        return dict(options or {})
+    if not fields(kind):
+        return options
+    first = fields(kind)[0]
+    is_short_form = isinstance(options, str | list) or first.default is MISSING
+    return {first.name: options} if is_short_form and not first.kw_only else options
