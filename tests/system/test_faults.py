@@ -83,7 +83,7 @@ def job(here):
 @pytest.mark.parametrize("victim", ["worker", "client", "scheduler"])
 def test_sigkill(processes, cluster, job, victim, stage, memory):
     rng = random.Random(f"{SEED} {victim} {stage} {memory}")
-    points = POINTS[stage] | ({"deal keys of train": 15} if (stage, memory) == ("transform", "tight") else {})
+    points = POINTS[stage] | ({"send keys of train": 15} if (stage, memory) == ("transform", "tight") else {})
     phase = rng.choice(sorted(points)) if memory == "tight" else next(iter(points))
     command = ["submit", "job.yaml", "--overwrite", "--scheduler", cluster.address()]
     env = {"SABOTEUR_MEMORY": "200000"} if memory == "tight" else {}
