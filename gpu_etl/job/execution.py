@@ -1,7 +1,7 @@
 """One run of a job: fit, transform, write and commit, from wherever an earlier run got to."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -175,16 +175,25 @@ class Job:
                 lease.on_interrupt = runner.interrupt
                 lease.state["phase"] = "planning"
                 lease.publish()
-                ready = self._produce(runner, work), where
-            try:
-                refuse_changed(self._files)
-            except DataError:  # the file may be put back as it was, and the work would then look like this job's
-                lease.guard()
-                work.remove()
-                raise
+                try:
+                    ready = self._produce(runner, work), where
+                except DataError:  # a task may have been the first to notice such a change
+                    with suppress(OSError):  # or the storage may be out of reach, which is no reason to start again
+                        self._refuse_changed_inputs(work, lease)
+                    raise
+            self._refuse_changed_inputs(work, lease)
             work.checkpoints.slot("commit").write(ready)
         assert work is not None
         return _Staged(work, *ready)
+
+    def _refuse_changed_inputs(self, work: Workspace, lease: Lease) -> None:
+        """Give up the work if an input has changed. Once that was put back, the work would look like this job's."""
+        try:
+            refuse_changed(self._files)
+        except DataError:
+            lease.guard()
+            work.remove()
+            raise
 
     def _commit(self, staged: _Staged, retired: list[str], lease: Lease) -> None:
         """Move the staged output into place, put the report beside it, and remove the workspace."""

@@ -161,14 +161,14 @@ def test_a_change_is_noticed_and_no_old_part_is_used(expected, tasks, here, chan
 def test_an_input_that_changes_during_the_run_is_never_committed(expected, here, monkeypatch):
     finish = part_writer.PartWriter.finish
     monkeypatch.setattr(part_writer.PartWriter, "finish", lambda self: os.utime("data/day_0") or finish(self))
-    with pytest.raises(ge.DataError, match=r"day_0 (has )?changed"):
+    with pytest.raises(ge.DataError, match="day_0 changed while the job ran"):
         ge.submit("job.yaml")
     assert list(snapshot(here / "out")) == ["_work/run-0.json"]  # no work is kept, in case the file is put back
 
 
 def test_no_task_records_work_on_a_file_that_has_been_swapped(expected, tasks, here, monkeypatch):
     monkeypatch.setattr(Job, "check_cluster", lambda job, cluster: os.utime("data/day_0", (1, 1)))
-    with pytest.raises(ge.DataError, match="day_0 has changed"):
+    with pytest.raises(ge.DataError, match="day_0 changed while the job ran"):
         ge.submit("job.yaml")
     assert tasks.finished == []
 
