@@ -104,6 +104,12 @@ AMBIGUOUS = {
     "Cyrillic": (CYRILLIC.encode("cp1251"), "line 3.*`encoding`", {"encoding": "cp1251"}, [(1, "Oslo"), (2, "Москва")]),
     "Chinese": ("n,city\n1,北京\n".encode("gbk"), "line 2.*`encoding`", {"encoding": "gbk"}, [(1, "北京")]),
     "a header in Latin-1": ("n,Größe\n1,2\n".encode("cp1252"), "line 1.*`encoding`", {"encoding": "cp1252"}, [(1, 2)]),
+    "a header of two lines": (
+        'n,"Größe\nin cm"\n1,2\n'.encode("cp1252"),
+        "line 1.*`encoding`",
+        {"encoding": "cp1252"},
+        [(1, 2)],
+    ),
     "UTF-16 with no mark": ("a,b\n1,2\n".encode("utf-16-le"), "`encoding`", {"encoding": "utf-16-le"}, [(1, 2)]),
     "cut off": ("a,b,c\n1,10,5\n2,1", "cut short", {"skip_footer": 1}, [(1, 10, 5)]),
     "cut off and compressed": (gzip.compress(b"a,b,c\n1,10,5\n2,1"), "cut short", {"skip_footer": 1}, [(1, 10, 5)]),

@@ -91,7 +91,7 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
     if has_header is not False:
         start += scan_rows(head.data[start:] + b"\n", text.dialect, numbers[titles] + 1)[1]
         header = head.data[head.start : start].rstrip(b"\r\n").rpartition(b"\n")[2]
-        if not header.decode(errors="ignore").encode() == header:
+        if re.search("[\udc80-\udcff]", "".join(first)):  # the escapes of bytes that could not be decoded
             raise DataError(f"{name}, line {line}: the header is not {text.recoding.encoding}. Set `encoding`.")
         has_trailing_separator = ends_empty and len(first) > 1 and not first[-1]
         names = _header_names(found, first[:-1] if has_trailing_separator else first, options)

@@ -1,6 +1,6 @@
 """Working out how to read a text file, from its first rows.
 
-This file finds its encoding and its format. `separators.py` finds how its fields are split, and `headers.py` its
+This file finds its format. `separators.py` finds how its fields are split, and `headers.py` its
 titles and header.
 
 A guess is made only where the rows bear it out. Anything else is `ambiguous`, and names the option that settles it.
@@ -35,7 +35,7 @@ _NOT_TABLES = {
 def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     """Work out how to read a file. Gives None if it has neither rows nor a header."""
     codec = codec_of(file)
-    recoding = _detect_encoding(file, codec, options)
+    recoding = _decoding_of(file, codec, options)
     skipped = options.skip_rows or 0
     head = _read_head(file, codec, recoding, skipped)
     text = head.text
@@ -76,8 +76,8 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     return find_columns(unnamed, head, options)
 
 
-def _detect_encoding(file: InputFile, codec: str | None, options: ReadOptions) -> Recoding:
-    """Work out a file's encoding and line ends, and refuse one that is not text."""
+def _decoding_of(file: InputFile, codec: str | None, options: ReadOptions) -> Recoding:
+    """Give a file's marked or given encoding, and its line ends. It refuses a file that is not text."""
     with inflated(file, codec) as stream:
         raw = stream.read(HEAD_BYTES)
     encoding = encoding_of(raw, options.encoding)
