@@ -102,10 +102,12 @@ def test_on_a_card_every_thread_of_every_kernel_loops():
 def test_a_wrong_kernel_is_named_and_the_other_checks_still_run(selftest, monkeypatch):
     monkeypatch.setattr(gpu_module("kernels.strings"), "sort_rows", lambda column, rows, descending=False: rows)
     result, report = selftest("--only", "kernels")
-    assert set(failures(report)) == {"sort strings", "count"}
+    assert set(failures(report)) == {"sort strings", "count", "aggregates", "sums by key"}
     assert failures(report)["count"].endswith("differ from the CPU's for colliding strings")
     assert (result.exit_code, report["checks"][-1]["passed"]) == (1, True)
-    assert "FAILED: 2 of 19 checks: sort strings (gpu), count (gpu)." in result.stdout
+    assert (
+        "FAILED: 4 of 27 checks: sort strings (gpu), count (gpu), aggregates (gpu), sums by key (gpu)." in result.stdout
+    )
 
 
 def test_the_operators_pass_on_both_engines_and_a_wrong_result_fails(selftest, monkeypatch):

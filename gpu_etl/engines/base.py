@@ -1,10 +1,10 @@
 """The Engine protocol: the few primitives from which every operator and statistic is built."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
 
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.digest import Digest
@@ -17,8 +17,10 @@ from gpu_etl.engines.text_layout import ParsedText, TextLayout
 Column = Any
 # A plain dict, because Dask can size, send and spill a dict of arrays but not a class that holds one.
 Frame = dict[str, Column]
-# One of `Engine.arrays`. It holds integers or booleans: CuPy flushes subnormal floats to zero.
+# One of `Engine.arrays` that holds integers or booleans.
 Integers = Any
+# One that holds float64. CuPy flushes subnormal float32 values to zero, so no array has that type.
+Reals = Any
 # Takes the engine and one or more columns of a batch, and gives a column of as many rows. Raises RowFault.
 Compute = Callable[..., Any]
 
@@ -64,6 +66,20 @@ class Counter(Protocol):
         """Give the distinct values and their int64 counts, in no fixed order."""
 
 
+class Summer(Protocol):
+    """Counts, exact sums and extremes of some columns, by key and fold. `keyed/sums.py` describes its rows."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, with the room that it takes to combine its rows."""
+
+    def add(self, key: Column, columns: Sequence[Column], folds: Integers | None) -> None:
+        """Add a batch: each row's key, its values, and its fold if there are several."""
+
+    def flush(self) -> list[Frame]:
+        """Hand over the rows so far, which may repeat a key and slot, and start anew."""
+
+
 class Lookup(Protocol):
     """A table built once and probed by many threads."""
 
@@ -93,6 +109,12 @@ class Engine(Protocol):
 
     def to_arrow(self, column: Column) -> Any:
         """Give a column as an Arrow array on the host."""
+
+    def dtype_of(self, column: Column) -> str:
+        """Name the type of a column's values, or of its lists' elements."""
+
+    def repeat(self, value: Any, rows: int) -> Column:
+        """Make a column of so many copies of an Arrow scalar."""
 
     def decoded(self, column: Column) -> Column:
         """Give the plain form of a column that may be dictionary-encoded."""
@@ -132,6 +154,33 @@ class Engine(Protocol):
     def from_words(self, words: Integers, dtype: str, valid: Integers | None = None) -> Column:
         """Make an integer column from int64 words that fit its type. It is null where `valid` is false."""
 
+    def from_reals(self, values: Reals, valid: Integers | None = None) -> Column:
+        """Make a float64 column. It is null where `valid` is false, and must have no NaN elsewhere."""
+
+    def transcendental(self, name: Literal["log", "log1p", "exp"], values: Reals) -> Reals:
+        """Apply one of the functions whose last bit depends on the engine's library."""
+
+    def are_equal(self, first: Column, second: Column) -> Integers:
+        """Compare two columns of one type, without lists, row by row. Beside a null the result is arbitrary."""
+
+    def choose(self, mask: Integers, chosen: Column, other: Column) -> Column:
+        """Give the rows of `chosen` where the mask is true, and elsewhere those of `other`, which has its type."""
+
+    def joined_keys(self, members: Sequence[Column]) -> Column:
+        """Spell each row's members as one string, which is never null and sorts as their tuple does."""
+
+    def reduce_segments(self, values: Any, edges: Integers, how: Literal["sum", "max"]) -> Any:
+        """Reduce the int64 values between each two edges, which rise from 0 to their end. Sums wrap round.
+
+        It also sums float64 values, strictly from the left.
+        """
+
+    def random_words(self, seed: int, file: int, first_row: int, rows: int) -> Integers:
+        """Give `scalars.hashing.row_key_hash` for each of these rows of a file, as uint64."""
+
+    def seeded_words(self, seed: int, column: Column) -> Integers:
+        """Give a random uint64 for each value: the seed, having absorbed the value as a digest does."""
+
     def hashes(self, column: Column) -> Integers:
         """Give each value's MurmurHash3, as int64. A null's is arbitrary."""
 
@@ -159,6 +208,12 @@ class Engine(Protocol):
     def counter(self, dtype: str) -> Counter:
         """Make an empty counter for values of this type."""
 
+    def summer(self, key_dtype: str, measures: Collection[int], folds: int) -> Summer:
+        """Make an empty summer for keys of this type."""
+
+    def combine_sums(self, frames: Sequence[Frame]) -> Frame:
+        """Combine rows of summers into one for each key and slot, in no fixed order. A sum of zero has no row."""
+
     def build_lookup(self, batches: Iterable[tuple[Column, Column]], rows: int) -> Lookup:
         """Build a table from distinct values to ids that are at least 0.
 
@@ -171,8 +226,11 @@ class Engine(Protocol):
     def sort_order(self, columns: Sequence[Column], descending: Sequence[bool]) -> Column:
         """Give the row ids in stable sorted order. The columns hold no nulls; strings go by their UTF-8 bytes."""
 
+    def bucket_order(self, numbers: Integers, buckets: int) -> tuple[Column, list[int]]:
+        """Group the row ids stably by their int64 bucket numbers, and give the `buckets` + 1 offsets of the groups."""
+
     def hash_order(self, column: Column, buckets: int) -> tuple[Column, list[int]]:
-        """Give the row ids grouped by hash mod `buckets`, and the `buckets` + 1 offsets of the groups."""
+        """Give `bucket_order` for each value's hash mod `buckets`."""
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> Column:
         """Give the row ids of a batch in the order of `scalars.hashing.row_key_hash`."""

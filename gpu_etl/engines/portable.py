@@ -1,18 +1,107 @@
-"""Work on columns that is written once, over integer arrays, and runs on either engine's device."""
+"""Work on columns that is written once, over NumPy's or CuPy's arrays, and runs on either engine."""
 
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.core.dtypes import FLOATS, integer_range
+from gpu_etl.core.dtypes import FLOATS, integer_range, timestamp_parts
 from gpu_etl.engines.arrow_types import arrow_type
-from gpu_etl.engines.base import Column, Engine, Integers
+from gpu_etl.engines.base import Column, Engine, Frame, Integers, Reals, take_frame
+from gpu_etl.engines.times import PER_SECOND
 
+SECONDS_A_DAY = 86_400
 SIGN = -(2**63)
 NULL_HASH = 2**32 - 1  # cuDF's
+
+
+def take_rows(engine: Engine, column: Column, rows: Integers) -> Column:
+    """Gather the values at the row ids in an array."""
+    return engine.take(column, engine.from_words(rows, "int64"))
+
+
+def marked_rows(engine: Engine, mask: Integers) -> Column:
+    """Give the ids of the rows in which a mask is true."""
+    return engine.from_words(engine.arrays.flatnonzero(mask), "int64")
+
+
+def rows_where(engine: Engine, frame: Frame, mask: Integers) -> Frame:
+    """Keep the rows of a frame in which a mask is true."""
+    return take_frame(engine, frame, marked_rows(engine, mask))
+
+
+def first_marked(engine: Engine, mask: Integers) -> int | None:
+    """Give the first row in which a mask is true, if there is one."""
+    rows = engine.arrays.flatnonzero(mask)
+    return int(rows[0]) if len(rows) else None
+
+
+def value_at(engine: Engine, column: Column, row: int) -> Any:
+    """Bring one value to the host, as an Arrow scalar."""
+    return engine.to_arrow(column[row : row + 1])[0]
+
+
+def is_list(engine: Engine, column: Column) -> bool:
+    return engine.unlisted(column)[1] is not None
+
+
+def has_nulls(engine: Engine, column: Column) -> bool:
+    """Tell whether any value of a column without lists is null."""
+    return engine.count_nulls(column)[1] > 0
+
+
+def filled_like(engine: Engine, column: Column, value: object, rows: int) -> Column:
+    """Make a column of another's type, with one value or None in every row."""
+    kind = arrow_type(engine.dtype_of(column), is_list(engine, column))
+    return engine.repeat(pa.scalar(value, kind), rows)
+
+
+def null_unless(engine: Engine, column: Column, mask: Integers) -> Column:
+    """Make a column null wherever a mask is false."""
+    return engine.choose(mask, column, filled_like(engine, column, None, len(column)))
+
+
+def zero_filled(engine: Engine, column: Column) -> Column:
+    """Put zero, false or the empty string in the place of each null."""
+    if not has_nulls(engine, column):
+        return column
+    zero = {"string": "", "bool": False}.get(engine.dtype_of(column), 0)
+    return engine.choose(engine.validity(column), column, filled_like(engine, column, zero, len(column)))
+
+
+def reals(engine: Engine, column: Column) -> Reals:
+    """Give a column of numbers as float64. What lies under a null is arbitrary."""
+    dtype = engine.dtype_of(column)
+    words = engine.words(column)
+    if dtype in FLOATS:
+        return words.view("float64")
+    return (words.view("uint64") if dtype == "uint64" else words).astype("float64")
+
+
+def differences(engine: Engine, later: Column, earlier: Column) -> Reals:
+    """Subtract two columns of one type. Integers are subtracted exactly and then rounded, and times give seconds."""
+    xp = engine.arrays
+    dtype = engine.dtype_of(later)
+    if dtype in FLOATS:
+        with np.errstate(all="ignore"):
+            return reals(engine, later) - reals(engine, earlier)
+    first = ordered_words(engine, later, dtype)
+    second = ordered_words(engine, earlier, dtype)
+    sizes = (xp.maximum(first, second) - xp.minimum(first, second)).view("uint64").astype("float64")
+    spans = xp.where(first < second, -sizes, sizes)
+    if timestamp := timestamp_parts(dtype):
+        return spans / PER_SECOND[timestamp.unit]
+    return spans * SECONDS_A_DAY if dtype == "date" else spans
+
+
+def inverted_order(engine: Engine, order: Integers) -> Integers:
+    """Give each row's offset in an order that has every row once."""
+    offsets = engine.arrays.empty(len(order), "int64")
+    offsets[order] = engine.arrays.arange(len(order), dtype="int64")
+    return offsets
 
 
 def by_element(engine: Engine, column: Column, compute: Callable[[Column], Column]) -> Column:
@@ -84,12 +173,12 @@ def complete_rows(engine: Engine, columns: Sequence[Column]) -> Column:
     valid = engine.validity(columns[0])
     for column in columns[1:]:
         valid = valid & engine.validity(column)
-    return engine.from_words(engine.arrays.flatnonzero(valid), "int64")
+    return marked_rows(engine, valid)
 
 
 def rows_below(engine: Engine, column: Column, limit: int) -> Column:
     """Give the ids of the rows whose integer is below the limit."""
-    return engine.from_words(engine.arrays.flatnonzero(engine.words(column) < limit), "int64")
+    return marked_rows(engine, engine.words(column) < limit)
 
 
 def sliced_lists(engine: Engine, lists: Column, start: int, stop: int | None) -> Column:
@@ -109,7 +198,7 @@ def sliced_lists(engine: Engine, lists: Column, start: int, stop: int | None) ->
     # Each new element comes from its own offset, moved by as much as its list has moved.
     offsets = xp.arange(int(new_edges[-1]), dtype="int64")
     wanted = offsets + (edges[:-1] + first - new_edges[:-1])[xp.searchsorted(new_edges, offsets, side="right") - 1]
-    return engine.listed(engine.take(elements, engine.from_words(wanted, "int64")), new_edges, engine.validity(lists))
+    return engine.listed(take_rows(engine, elements, wanted), new_edges, engine.validity(lists))
 
 
 def padded_lists(engine: Engine, lists: Column, dtype: str, length: int, value: object, on_left: bool) -> Column:
@@ -125,7 +214,7 @@ def padded_lists(engine: Engine, lists: Column, dtype: str, length: int, value: 
     # The padding value goes after the elements, so that one take fetches both.
     wanted = xp.where((index >= 0) & (index < lengths[row]), edges[row] + index, len(elements))
     pool = engine.concat([elements, engine.from_arrow(pa.array([value], arrow_type(dtype)))])
-    return engine.listed(engine.take(pool, engine.from_words(wanted, "int64")), new_edges, xp.full(rows, True, "bool"))
+    return engine.listed(take_rows(engine, pool, wanted), new_edges, xp.full(rows, True, "bool"))
 
 
 def _parts(engine: Engine, lists: Column) -> tuple[Column, Integers]:

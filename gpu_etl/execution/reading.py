@@ -7,19 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.core.names import counted
 from gpu_etl.engines import engine_of, host_engine, moved
 from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
+from gpu_etl.engines.fallback import OutOfMemory
 from gpu_etl.engines.notes import noting
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.projection import Projection
 from gpu_etl.sources.partition import Partition, ReadType
-
-T = TypeVar("T")
 
 FLOOR_ROWS = 1024
 ALL_ROWS = range(2**63 - 1)
@@ -63,7 +62,7 @@ class BatchSlice:
 
 
 class ComputedRows(NamedTuple):
-    """The host columns of `rows` rows of a partition, from its row `start` on."""
+    """The columns of `rows` rows of a partition, from its row `start` on."""
 
     frame: Frame
     number: int  # of the partition
@@ -72,20 +71,9 @@ class ComputedRows(NamedTuple):
     rows: int
 
 
-@dataclass(frozen=True)
-class _OutOfMemory:
-    topic: str
-    noun: str
-    position = ()
-
-    def message(self, count: int) -> str:
-        return f"{counted(count, self.noun)} did not fit in GPU memory, and {self.topic}."
-
-
-_SPLIT = _OutOfMemory(
+_SPLIT = OutOfMemory(
     "went through it in pieces. The result is the same; a lower part_size would be faster", "partition"
 )
-_ON_HOST = _OutOfMemory("ran on the host. The result is the same", "merge")
 
 
 @dataclass
@@ -190,14 +178,18 @@ def compute_run(
     projection: Projection,
     diagnostics: Diagnostics,
     consume: Callable[[ComputedRows], None],
+    relieve: Callable[[], None] = lambda: None,
 ) -> list[int]:
-    """Compute a projection over a run of partitions, for work on the host. Gives each partition's number of rows."""
+    """Compute a projection over a run of partitions, on the task's engine. Gives each partition's number of rows.
+
+    If `consume` fails to allocate, it must have changed nothing. `relieve` then frees what device memory it can.
+    """
 
     def work(number: int, partition: Partition, piece: BatchSlice) -> None:
         found = Diagnostics()
         with piece.locating(partition):
-            frame = moved(projection.compute(context.engine, piece.frame, found), host_engine())
-        consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
+            frame = projection.compute(context.engine, piece.frame, found)
+            consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
         diagnostics.update(found)
 
     counts = []
@@ -210,13 +202,5 @@ def compute_run(
             context.channel.advance,
             batch_rows=projection.batch_rows,
         )
-        counts.append(reading.run(partial(work, number, partition)))
+        counts.append(reading.run(partial(work, number, partition), relieve))
     return counts
-
-
-def on_device_or_host(engine: Engine, diagnostics: Diagnostics, work: Callable[[Engine], T]) -> T:
-    """Do work that cannot be split by rows on the engine, or on the host if the device has no room."""
-    with suppress(*engine.out_of_memory):
-        return work(engine)
-    diagnostics.add(_ON_HOST, 1)
-    return work(host_engine())

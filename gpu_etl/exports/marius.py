@@ -14,7 +14,7 @@ import pydantic
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import abbreviate
 from gpu_etl.engines.arrow_types import normalize
-from gpu_etl.engines.base import Frame
+from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.renumbering import dealt, partition_size
@@ -142,8 +142,8 @@ class _Buckets:
     def skew(self) -> int:
         return self.partitions  # one hub may be an end of every edge
 
-    def of(self, frame: Frame) -> Array:
-        return self.between(buffers.values(frame[self.source]), buffers.values(frame[self.destination]))
+    def of(self, engine: Engine, frame: Frame) -> Array:
+        return self.between(engine.words(frame[self.source]), engine.words(frame[self.destination]))
 
     def between(self, sources: Array, destinations: Array) -> Array:
         return sources.astype(np.int64) // self.size * self.partitions + destinations // self.size

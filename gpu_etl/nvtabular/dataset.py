@@ -14,7 +14,7 @@ from gpu_etl.core import schema as core
 from gpu_etl.core.dtypes import NUMBERS
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.validation import Names, Positive, validate
-from gpu_etl.engines.host.groups import InOrder
+from gpu_etl.engines.keyed.windows import InOrder
 from gpu_etl.execution import passes
 from gpu_etl.execution.executor import prepare
 from gpu_etl.execution.runner import Runner

@@ -6,16 +6,15 @@ from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpu_etl.api.dataset import Dataset
 from gpu_etl.api.workflow import Workflow
 from gpu_etl.core.errors import ClusterError, OutputError, WorkflowError
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines.base import Engine, Frame
-from gpu_etl.engines.host import on_host
-from gpu_etl.engines.host.functions import true_rows
-from gpu_etl.engines.host.tuples import JOINED, joined, members_of
+from gpu_etl.engines.cpu.tuples import members_of
+from gpu_etl.engines.keyed.keys import joined
+from gpu_etl.engines.portable import filled_like, marked_rows
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.parquet import WriteOptions
 from gpu_etl.ops import Categorify
@@ -35,7 +34,7 @@ class _Key(Operator):
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         first, *others = (column.name for column in require_single(self, flatten(inputs)))
-        return [Output(ColumnSchema("key", "string"), first, compute=JOINED, others=others)]
+        return [Output(ColumnSchema("key", "string"), first, compute=joined, others=others)]
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,9 @@ class _WithKey(Operator):
         return passed_on((column for column in flatten(inputs) if column.name not in self.names), work)
 
     def _choose(self, engine: Engine, frame: Frame) -> Frame:
-        keys = joined(*on_host(engine, "the rows of each folder", *frame.values()))
-        return {"rows": engine.from_arrow(true_rows(pc.equal(keys, self.key)))}
+        keys = joined(engine, *frame.values())
+        is_wanted = engine.are_equal(keys, filled_like(engine, keys, self.key, len(keys)))
+        return {"rows": marked_rows(engine, is_wanted)}
 
 
 def write_hive(

@@ -14,8 +14,9 @@ from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import Seed, Words, checked_by
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
-from gpu_etl.engines.host import keyed_sums
-from gpu_etl.engines.host.tuples import JOINED
+from gpu_etl.engines.host.group_statistics import without_null_key
+from gpu_etl.engines.keyed.keys import joined
+from gpu_etl.engines.keyed.sums import HIGHEST, LOWEST, SQUARES, SUM
 from gpu_etl.engines.steps import Cast, Finite, Round, Step
 from gpu_etl.ops.base import (
     Further,
@@ -38,12 +39,12 @@ from gpu_etl.stats.table import KeyedLookup, ShardLookup, Table
 
 _MEASURES = {
     "count": (),
-    "sum": (keyed_sums.SUM,),
-    "mean": (keyed_sums.SUM,),
-    "std": (keyed_sums.SUM, keyed_sums.SQUARES),
-    "var": (keyed_sums.SUM, keyed_sums.SQUARES),
-    "min": (keyed_sums.LOWEST,),
-    "max": (keyed_sums.HIGHEST,),
+    "sum": (SUM,),
+    "mean": (SUM,),
+    "std": (SUM, SQUARES),
+    "var": (SUM, SQUARES),
+    "min": (LOWEST,),
+    "max": (HIGHEST,),
 }
 
 
@@ -67,7 +68,7 @@ def _sum_by_key(group: Sequence[ColumnSchema], summed: Sequence[ColumnSchema], *
 def _describe_lookup(schema: ColumnSchema, group: Sequence[ColumnSchema], sums: KeyedSums, **rest: Any) -> Output:
     """Describe a column that is looked up by key. `compute` gives the key, and `rest` says how to look it up."""
     first, *others = [column.name for column in group]
-    return Output(schema, first, compute=JOINED if others else None, statistic=sums, others=others, **rest)
+    return Output(schema, first, compute=joined if others else None, statistic=sums, others=others, **rest)
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ class _SumsLookup(KeyedLookup):
     def memory_bytes(self) -> int:
         return self.figures.memory_bytes
 
-    rows_to_shard = staticmethod(keyed_sums.without_null_key)
+    rows_to_shard = staticmethod(without_null_key)
 
     def for_shards(self) -> ShardLookup:
         """Give a function that makes this look-up for one shard of the table."""
@@ -252,7 +253,7 @@ class TargetEncoding(Operator):
         self, group: Sequence[ColumnSchema], targets: Sequence[ColumnSchema], work: Folding, results: Results
     ) -> list[Output]:
         """Describe one key's encoding by each target."""
-        sums = _sum_by_key(group, targets, frozenset([keyed_sums.SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
+        sums = _sum_by_key(group, targets, frozenset([SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
         fitted = results(sums)
         figures = KeyFigures(fitted.table if fitted else None, self.kfold)
         key_name = self.name_sep.join(column.name for column in group)

@@ -13,7 +13,9 @@ from gpu_etl.core.names import abbreviate
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.core.validation import DType, Words
 from gpu_etl.engines.base import Column, Engine, Frame
-from gpu_etl.engines.host import OnHost, formulas
+from gpu_etl.engines.formulas.evaluation import Formula, type_of
+from gpu_etl.engines.formulas.syntax import columns_in
+from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Finite
 from gpu_etl.ops.base import Further, Inputs, LastSteps, OnNonfinite, Operator, Output, Results, flatten
@@ -40,21 +42,20 @@ class Expression(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def check(self) -> None:
-        formulas.columns_in(self.expression)
+        columns_in(self.expression)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        used = inputs.further(tuple(formulas.columns_in(self.expression)))
+        used = inputs.further(tuple(columns_in(self.expression)))
         used_names = [column.name for column in used]
         columns = flatten(inputs)
         # The result of an expression on one input column takes that column's name and tags.
         is_single = len(columns) == 1
         name = self.name or (columns[0].name if is_single else self.expression.strip())
-        found = replace(formulas.type_of(self.expression, used), name=name)
+        found = replace(type_of(self.expression, used), name=name)
         schema, casts = cast_steps(found, self.dtype or found.dtype)
         if is_single:
             schema = replace(schema, tags=columns[0].tags)
-        evaluate = partial(formulas.evaluate, self.expression, used_names, "Expression", self.on_nonfinite)
-        compute = OnHost("expressions", evaluate)
+        compute = Formula(self.expression, tuple(used_names), "Expression", self.on_nonfinite)
         last_steps = LastSteps(found.dtype, casts)
         return [Output(schema, used_names[0], compute=compute, others=used_names[1:], last_steps=last_steps)]
 

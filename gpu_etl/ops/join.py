@@ -13,7 +13,7 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.host import OnHost, on_host, similarity
 from gpu_etl.engines.host.rows import KeyRows, with_null_row, without_repeats
-from gpu_etl.engines.host.tuples import JOINED, key_of
+from gpu_etl.engines.keyed.keys import joined, key_of
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Finite, StepFault
 from gpu_etl.ops.base import Inputs, LastSteps, Operator, Output, Results, flatten, passed_on, require_single
@@ -127,7 +127,7 @@ class _Index:
 
         def group() -> KeyRows:
             columns = [self._cast_table_key(key.in_data, key.in_table) for key in self.keys]
-            return KeyRows(key_of(*columns))
+            return KeyRows(key_of(host_engine(), *columns))
 
         return self.table.derived(self._cache_key, group)
 
@@ -150,7 +150,7 @@ class _Index:
 
     def _number_keys(self, engine: Engine, *columns: Column) -> Column:
         """Give each row the number of its key among the table's distinct keys."""
-        key = JOINED(engine, *columns) if columns[1:] else columns[0]
+        key = joined(engine, *columns) if columns[1:] else columns[0]
         return self.table.key_numbers(engine, self._cache_key, lambda: self.rows().keys)(key)
 
     def __call__(self, engine: Engine, *columns: Column) -> Column:

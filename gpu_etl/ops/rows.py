@@ -8,8 +8,10 @@ from typing import Any
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.schema import type_label
 from gpu_etl.engines.base import Engine, Frame
-from gpu_etl.engines.host import formulas, on_host
-from gpu_etl.engines.host.functions import Applied, passing_mask, passing_rows, true_rows
+from gpu_etl.engines.formulas.evaluation import Formula, type_of
+from gpu_etl.engines.formulas.syntax import columns_in
+from gpu_etl.engines.host import OnHost
+from gpu_etl.engines.host.functions import Applied, passing_mask, passing_rows
 from gpu_etl.engines.portable import complete_rows
 from gpu_etl.ops.base import Inputs, OnNonfinite, Operator, Output, Results, flatten, passed_on
 from gpu_etl.ops.row_work import Selecting
@@ -56,7 +58,7 @@ class Filter(Operator):
 
     def check(self) -> None:
         if isinstance(self.f, str):
-            formulas.columns_in(self.f)
+            columns_in(self.f)
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         columns = flatten(inputs)
@@ -73,8 +75,8 @@ class Filter(Operator):
     @staticmethod
     def _check_expression(expression: str, inputs: Inputs) -> tuple[str, ...]:
         """Refuse an expression that does not give booleans, and name the columns that it reads."""
-        used = inputs.further(tuple(formulas.columns_in(expression)))
-        kind = type_label(formulas.type_of(expression, used))
+        used = inputs.further(tuple(columns_in(expression)))
+        kind = type_label(type_of(expression, used))
         if kind != "bool":
             raise WorkflowError(
                 f"Filter needs true or false, and {expression!r} gives {kind}. Compare it with a value."
@@ -83,8 +85,8 @@ class Filter(Operator):
 
     def _choose(self, engine: Engine, frame: Frame) -> Frame:
         """Give the numbers of the rows that pass."""
-        columns = on_host(engine, "which rows pass a Filter", *frame.values())
         if callable(self.f):
-            return {"rows": engine.from_arrow(passing_rows(self.f, list(frame), *columns))}
-        mask = formulas.evaluate(self.f, list(frame), "Filter", self.on_nonfinite, *columns).column
-        return {"rows": engine.from_arrow(true_rows(mask))}
+            find_rows = OnHost("Filter's function", partial(passing_rows, self.f, list(frame)))
+            return {"rows": find_rows(engine, *frame.values())}
+        formula = Formula(self.f, list(frame), "Filter", self.on_nonfinite)
+        return {"rows": formula.true_rows(engine, *frame.values())}

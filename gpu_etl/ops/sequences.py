@@ -10,7 +10,8 @@ from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import expand_keys, suggest
 from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import checked_by
-from gpu_etl.engines.host.groups import AGGREGATES, OF_NUMBERS, Aggregate, Lag, Sessions
+from gpu_etl.engines.keyed.aggregates import AGGREGATES, OF_NUMBERS, Aggregate
+from gpu_etl.engines.keyed.windows import Lag, Sessions
 from gpu_etl.engines.steps import Cast, Finite, Round
 from gpu_etl.engines.times import PER_SECOND
 from gpu_etl.ops.base import (

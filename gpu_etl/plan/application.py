@@ -11,7 +11,7 @@ from gpu_etl.core.schema import ColumnSchema, type_label
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
-from gpu_etl.engines.host.tuples import JOINED, KEY_UNLESS_NULL
+from gpu_etl.engines.keyed.keys import joined, key_unless_null
 from gpu_etl.ops.base import Operator, Output, Parent
 from gpu_etl.ops.row_work import Folding, Grouping, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
@@ -218,9 +218,9 @@ class Application:
         first, *others = [self._columns[name] for name in work.sources[: work.keys]]
         rest = tuple(column.expression for column in others)
         if isinstance(work, Grouping) and work.keeps_null_keys:
-            return Call(first.expression, JOINED, rest)
+            return Call(first.expression, joined, rest)
         is_own_key = not others and first.schema.dtype not in FLOATS
-        return first.expression if is_own_key else Call(first.expression, KEY_UNLESS_NULL, rest)
+        return first.expression if is_own_key else Call(first.expression, key_unless_null, rest)
 
     def _sort_key(self, name: str) -> Expression:
         expression, order = self._columns[name].expression, self.text_order(name)

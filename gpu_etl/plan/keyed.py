@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu_etl.engines.host.groups import Sessions
+from gpu_etl.engines.keyed.windows import Sessions
 from gpu_etl.ops.row_work import Grouping, Keyed
 from gpu_etl.plan.expressions import Call, Expression, Read, are_same, arguments, bases, goes_by_row, reads, substituted
 from gpu_etl.plan.physical import GroupFunction

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gpu_etl.core.dtypes import width
 from gpu_etl.core.names import abbreviate
-from gpu_etl.engines.base import Frame
+from gpu_etl.engines.base import Engine, Frame, Integers
 from gpu_etl.plan.expressions import Expression
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Stage
@@ -164,8 +164,8 @@ class RowGrouping(Protocol):
     def skew(self) -> int:
         """How many times its fair share a run of groups may hold."""
 
-    def of(self, frame: Frame) -> Any:
-        """Give each row's group as an array, from host columns."""
+    def of(self, engine: Engine, frame: Frame) -> Integers:
+        """Give each row's group, as int64."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
 
-import numpy as np
-
-from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame, SortKey, frame_rows, sort_order_of
-from gpu_etl.engines.cpu import buffers, sorting
 from gpu_etl.shuffle.blocks import Blocks, as_one_block, frame_bytes
 
 HASHED = "value"  # the column that ByHash goes by
@@ -78,8 +74,6 @@ class ByRowId:
     def partition(self, engine: Engine, frame: Frame) -> Blocks:
         if self.blocks == 1:
             return as_one_block(frame)
-        ids = buffers.values(frame[ROW_ID]).view(np.uint64)
-        numbers = (ids - np.uint64(self.first)) >> np.uint64(self.shift)
-        sizes = np.bincount(numbers.view(np.int64), minlength=self.blocks)
-        bounds = list(pairwise([0, *np.cumsum(sizes).tolist()]))
-        return _rearranged(host_engine(), frame, sorting.radix_order(numbers)), bounds
+        numbers = (engine.words(frame[ROW_ID]) - self.first).view("uint64") >> self.shift
+        order, edges = engine.bucket_order(numbers.view("int64"), self.blocks)
+        return _rearranged(engine, frame, order), list(pairwise(edges))

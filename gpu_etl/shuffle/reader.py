@@ -19,7 +19,7 @@ from gpu_etl.engines.base import (
     take_frame,
 )
 from gpu_etl.engines.cpu import buffers
-from gpu_etl.engines.host.groups import changes
+from gpu_etl.engines.keyed.groups import changes
 from gpu_etl.shuffle.blocks import BlockRange, MapOutput, count_blocks, read_blocks
 from gpu_etl.shuffle.partitioning import HASHED, block_of
 from gpu_etl.shuffle.writer import BlockIndex
@@ -97,7 +97,7 @@ def choose_bounds(runs: Sequence[BlockIndex], keys: Sequence[SortKey], range_byt
     order = buffers.values(sort_order_of(engine, samples, keys))
     range_numbers = (np.cumsum(sizes[order]) - sizes[order]) // max(1, range_bytes)
     firsts = take_frame(engine, samples, order[np.flatnonzero(np.diff(range_numbers, prepend=-1))])
-    is_new = np.any([changes(column) for column in firsts.values()], axis=0)
+    is_new = np.any([changes(engine, column) for column in firsts.values()], axis=0)
     return take_frame(engine, firsts, np.flatnonzero(is_new)[1:])
 
 

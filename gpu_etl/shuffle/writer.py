@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Frame, frame_rows, take_frame
+from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.shuffle.blocks import Blocks, MapOutput, frame_bytes, spill
 from gpu_etl.shuffle.partitioning import ByRange, Partitioner
 from gpu_etl.storage.scratch import Scratch
@@ -61,19 +64,32 @@ Streams = Mapping[Hashable, Sequence[Written]]
 
 
 class ShuffleWriter:
-    """One map task's side of an exchange. It may write several named streams, each of which has its own partitioner."""
+    """One map task's side of an exchange. It may write several named streams, each of which has its own partitioner.
+
+    The `engine` cuts rows into blocks, which then lie on the host. If it has no room the host does so, and that is
+    counted in the `diagnostics`. So adding rows never fails for want of device memory.
+    """
 
     def __init__(
-        self, policy: SpillPolicy, partitioners: Mapping[Any, Partitioner] | None = None, budget: int = 0
+        self,
+        policy: SpillPolicy,
+        partitioners: Mapping[Any, Partitioner] | None = None,
+        budget: int = 0,
+        engine: Engine | None = None,
+        diagnostics: Diagnostics | None = None,
     ) -> None:
-        self._scratch, self._allowance = policy.scratch, policy.allowance
-        self._partitioners, self._budget = partitioners or {}, budget
+        self._scratch = policy.scratch
+        self._allowance = policy.allowance
+        self._partitioners = partitioners or {}
+        self._budget = budget
+        self._engine = engine or host_engine()
+        self._diagnostics = Diagnostics() if diagnostics is None else diagnostics
         self._buffered: dict[Hashable, list[Frame]] = defaultdict(list)
         self._buffered_bytes = 0
         self._written: dict[Hashable, list[Written]] = {stream: [] for stream in self._partitioners}
 
     def add(self, stream: Hashable, frame: Frame) -> None:
-        """Buffer a frame of host columns. The buffer is flushed once it holds more than the budget."""
+        """Buffer a frame of either engine's columns. The buffer is flushed once it holds more than the budget."""
         if frame_rows(frame):
             self._buffered[stream].append(frame)
             self._buffered_bytes += frame_bytes(frame)
@@ -85,9 +101,9 @@ class ShuffleWriter:
         indexes: dict[Hashable, BlockIndex] = {}
 
         def partition(stream: Hashable) -> tuple[Hashable, Blocks]:
-            partitioner, frames = self._partitioners[stream], self._buffered.pop(stream)
-            frame = {name: host_engine().concat([own.pop(name) for own in frames]) for name in list(frames[0])}
-            blocks = partitioner.partition(host_engine(), frame)
+            partitioner = self._partitioners[stream]
+            work = partial(_partition, partitioner, self._buffered.pop(stream))
+            blocks = on_device_or_host(self._engine, self._diagnostics, work)
             indexes[stream] = BlockIndex.of(blocks, partitioner)
             return stream, blocks
 
@@ -108,6 +124,20 @@ class ShuffleWriter:
         held = dict(outputs)
         self._allowance -= nbytes
         return held
+
+
+def _partition(partitioner: Partitioner, frames: list[Frame], engine: Engine) -> Blocks:
+    """Put buffered frames together and cut them into blocks, which it gives on the host.
+
+    On an engine that cannot fail, it empties the frames as it goes, so that no row is held twice.
+    """
+    if engine.out_of_memory:
+        frames = [dict(frame) for frame in frames]
+    whole: Frame = {}
+    for name in list(frames[0]):
+        whole |= concat_frames(engine, [moved({name: frame.pop(name)}, engine) for frame in frames])
+    arranged, bounds = partitioner.partition(engine, whole)
+    return moved(arranged, host_engine()), bounds
 
 
 def written_to(stream: Hashable, tasks: Iterable[Streams]) -> list[Written]:

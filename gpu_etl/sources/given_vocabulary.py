@@ -14,7 +14,7 @@ from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.host.functions import from_series
-from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.sources.frames import frame_kind
 from gpu_etl.sources.whole import is_path, read_whole
@@ -117,7 +117,7 @@ def typed_vocabulary(given: Frame, name: str, dtype: str, first_id: int) -> Fram
         raise WorkflowError(f"Column {name} is {dtype}, but its vocabulary holds {fault.value!r}. {advice}") from None
     if values.null_count:
         raise WorkflowError(f"The supplied vocabulary of {name} holds a null, which always has the id 1.")
-    tally = key_of(values).value_counts()
+    tally = key_of(host_engine(), values).value_counts()
     if len(tally) < len(values):
         twice = tally.filter(pc.greater(tally.field("counts"), 1))[0]["values"].as_py()
         raise WorkflowError(f"The supplied vocabulary of {name} holds {twice!r} twice.")

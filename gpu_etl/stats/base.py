@@ -100,7 +100,6 @@ class Statistic(ABC):
 class KeyedStatistic(Statistic):
     """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
 
-    on_host: ClassVar[bool] = False
     sort_keys: ClassVar[tuple[SortKey, ...]]  # the table's order, in which no two rows tie
 
     def as_partial(self, earlier: Frame) -> Frame:

@@ -7,8 +7,8 @@ from functools import partial
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.cpu.tuples import members_of
 from gpu_etl.engines.host import OnHost, rows
-from gpu_etl.engines.host.tuples import members_of
 from gpu_etl.stats.table import Table
 
 

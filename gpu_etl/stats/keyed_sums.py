@@ -12,22 +12,16 @@ from gpu_etl.engines.base import (
     Frame,
     SortKey,
     concat_frames,
-    frame_rows,
     sort_order_of,
     take_frame,
 )
-from gpu_etl.engines.host import keyed_sums, on_host
-from gpu_etl.engines.host.keyed_sums import Figures
-from gpu_etl.engines.host.summing import Summer
-from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.engines.host.group_statistics import Figures, Summary, summarize, without_null_key
+from gpu_etl.engines.keyed.keys import key_of
+from gpu_etl.engines.keyed.sums import folds_of, no_sums
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals, together
 from gpu_etl.stats.table import Table, held_table
 
-COMBINE_ROWS = 1 << 23
-MOST_CELLS = 1 << 23  # of keys times folds, before they are turned into rows
-STEP_ROWS = 1 << 18  # whose digits stay in the cache
-ROW_BYTES = 24
 _WORKING_FACTOR = 8  # exact figures are worked out in Python's integers
 
 
@@ -36,7 +30,6 @@ class KeyedSums(KeyedStatistic):
     """Counts and sums by key. The first `keys` columns make the key, and null is a key like any other."""
 
     kind = "sums"
-    on_host = True
     sort_keys = SortKey("value"), SortKey("slot")
 
     keys: int
@@ -55,77 +48,56 @@ class KeyedSums(KeyedStatistic):
 
     @property
     def joint(self) -> Compute:
-        return _to_host
+        return together
 
     def continuing(self, earlier: Fitted) -> "KeyedSums":
         return replace(self, first_position=int(earlier.totals["rows"]))
 
     def accumulator(self, engine: Engine) -> "_Sums":
-        return _Sums(self)
+        return _Sums(self, engine)
 
     def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
         """Combine partial sums. A lone frame is left as it is: it has few rows to lose, and is combined when merged."""
-        return keyed_sums.combined(frames) if len(frames) > 1 else frames[0]
+        return engine.combine_sums(frames) if len(frames) > 1 else frames[0]
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
-        merged = keyed_sums.combined(frames)
+        merged = engine.combine_sums(frames)
         return take_frame(engine, merged, self.order(engine, merged)), {}
 
     def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
         return merged
 
 
-def _to_host(engine: Engine, *columns: Column) -> list[Column]:
-    return on_host(engine, "sums by key", *columns)
-
-
 class _Sums:
-    """The accumulator of KeyedSums. It sums into a Summer's cells, and turns those into rows when they are many."""
+    """The accumulator of KeyedSums."""
 
-    def __init__(self, statistic: KeyedSums) -> None:
+    def __init__(self, statistic: KeyedSums, engine: Engine) -> None:
         self._statistic = statistic
-        self._parts: list[Frame] = []
-        self._summer: Summer | None = None
+        self._engine = engine
+        self._summer = engine.summer(statistic.dtype, statistic.measures, statistic.folds)
         self.totals: Totals = {"rows": 0, "values": 0, "nulls": 0}
 
     @property
     def nbytes(self) -> int:
-        """The memory that it holds, with the room that it takes to combine the parts."""
-        summed = sum(column.nbytes for part in self._parts for column in part.values())
-        if not self._summer:
-            return 4 * summed
-        return 4 * summed + self._summer.nbytes + 2 * ROW_BYTES * self._summer.most_rows
+        return self._summer.nbytes
 
     def add(self, columns: Sequence[Column], place: Place) -> None:
         statistic = self._statistic
-        rows = len(columns[0])
-        key = key_of(*columns[: statistic.keys])
+        engine = self._engine
+        columns = [engine.decoded(column) for column in columns]
+        key = key_of(engine, *columns[: statistic.keys])
         summed = columns[statistic.keys :]
-        step = min(STEP_ROWS, MOST_CELLS // statistic.folds)
-        for start in range(0, rows, step):
-            keys, *values = (column.slice(start, step) for column in (key, *summed))
-            position = statistic.first_position + place.position + start
-            folds = keyed_sums.folds_of(statistic.seed, statistic.folds, position, len(keys))
-            self._summer = self._summer or Summer(key.type, len(summed), statistic.measures, statistic.folds)
-            self._summer.add(keys, values, folds)
-            if self._summer.cells > MOST_CELLS:
-                self._sum()
-        nulls = sum(column.null_count for column in summed)
+        rows = len(key)
+        folds = None
+        if statistic.folds > 1:
+            folds = folds_of(engine, statistic.seed, statistic.folds, statistic.first_position + place.position, rows)
+        nulls = sum(engine.count_nulls(column)[1] for column in summed)
         present = rows * (len(summed) or 1) - nulls
+        self._summer.add(key, summed, folds)
         self.totals = statistic.merge(self.totals, {"rows": rows, "values": present, "nulls": nulls})
 
-    def _sum(self) -> None:
-        """Turn the Summer's cells into a part, and combine the parts once the later ones outgrow the first."""
-        if self._summer:
-            self._parts.append(self._summer.rows())
-            self._summer = None
-        if self._parts and sum(map(frame_rows, self._parts[1:])) > max(frame_rows(self._parts[0]), COMBINE_ROWS):
-            self._parts = [keyed_sums.combined(self._parts)]
-
     def flush(self) -> list[Frame]:
-        self._sum()
-        parts, self._parts = self._parts, []
-        return parts or [keyed_sums.no_sums(self._statistic.dtype)]
+        return self._summer.flush() or [no_sums(self._statistic.dtype)]
 
 
 @dataclass(frozen=True)
@@ -159,7 +131,7 @@ class KeyFigures:
         engine = host_engine()
         parts = [
             take_frame(engine, frame, engine.arrays.flatnonzero(engine.hashes(frame["value"]) % one_in == 0))
-            for frame in map(keyed_sums.without_null_key, self.used.frames())
+            for frame in map(without_null_key, self.used.frames())
         ]
         shard = with_null_key(held_table(concat_frames(engine, parts)), self.null_key_rows())
         return replace(self, table=shard).figures()
@@ -172,8 +144,8 @@ class KeyFigures:
         """Give the figures of all rows, as those of one key."""
         return Figures(self._summary().all_keys, self.folds)
 
-    def _summary(self) -> keyed_sums.Summary:
-        return self.used.derived("summary", lambda: keyed_sums.summarize(self.used.frames()))
+    def _summary(self) -> Summary:
+        return self.used.derived("summary", lambda: summarize(self.used.frames()))
 
     @property
     def used(self) -> Table:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, SortKey, concat_frames, frame_rows, take_frame
-from gpu_etl.engines.host.tuples import JOINED_UNLESS_NULL
+from gpu_etl.engines.keyed.keys import joined_unless_null
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Step
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
@@ -51,7 +51,7 @@ class Vocabulary(ValueCounts):
 
     @property
     def joint(self) -> Compute | None:
-        return JOINED_UNLESS_NULL if self.is_combo else None
+        return joined_unless_null if self.is_combo else None
 
     @property
     def supplied(self) -> Fitted | None:

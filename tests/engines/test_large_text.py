@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from gpu_etl.engines.arrow_types import normalize
-from gpu_etl.engines.host.tuples import members_of
+from gpu_etl.engines.cpu.tuples import members_of
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.table_file import held_chunk, write_chunk
 

@@ -84,14 +84,14 @@ def test_every_type_is_read_and_written_as_on_the_cpu(engine, here, columns):
 
 def test_whatever_the_host_does_is_logged(device, here, log):
     pq.write_table(EVERY_TYPE.select(["int8", "day"]), "data")
-    ge.Dataset("data").to_parquet("out", dtypes={"int8": "string"})
+    ge.Dataset("data").to_parquet("out", dtypes={"int8": "string", "day": "timestamp[s]"})
     assert read_text('a,b\n"two\nlines",1\n').to_pydict() == {"a": ["two\nlines"], "b": [1]}
     assert read_text("a,b\n2026-03-02,1\n", dtypes={"a": "date"}).to_pydict() == {"a": [date(2026, 3, 2)], "b": [1]}
     assert ge.Dataset(pa.table({"a": ["2026-03-02"]}), dtypes={"a": "date"}).to_arrow()[0][0].as_py() == date(
         2026, 3, 2
     )
     assert sorted(message.split(":")[0].split(",")[0] for message in log) == [
-        "The host converts int8 to string",
+        "The host converts date to timestamp[s]",
         "The host converts string to date",
         "The host parses a",
         "The host parses text that has newlines inside quotes.",

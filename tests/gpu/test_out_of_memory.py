@@ -60,7 +60,7 @@ def test_a_failure_at_any_one_step_changes_nothing(device, here, kind, part_size
         result, about_memory = job(part_size, **options)
         assert result == expected, step
         kinds_of_retry |= {message.split()[1] for message in about_memory}
-    assert (steps > 100, kinds_of_retry) == (True, {"partition", "merge"})
+    assert (steps > 100, kinds_of_retry) == (True, {"partition", "step"})
 
 
 @pytest.mark.parametrize("kind", ["parquet", "text"])

@@ -33,9 +33,12 @@ def test_the_reader_keeps_nan(here):
     assert column.null_count() == 0 and math.isnan(arrow_of(column)[0].as_py())
 
 
-def test_cupy_refuses_to_compute_on_floats():
-    with pytest.raises(AssertionError, match="must not compute on floats"):
-        cp.argsort(cp.asarray(np.zeros(1)))
+def test_cupy_refuses_what_it_would_compute_otherwise_than_numpy():
+    with pytest.raises(AssertionError, match="must not compute on float32"):
+        cp.asarray(np.zeros(1, "float32")) + 1
+    for compute in cp.argsort, cp.cumsum, lambda reals: reals // 2, lambda reals: reals % 2:
+        with pytest.raises(AssertionError, match="would not give NumPy's result"):
+            compute(cp.zeros(1, "float64"))
 
 
 @pytest.mark.parametrize("access", [list, bool, np.asarray, pa.array])

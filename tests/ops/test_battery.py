@@ -39,6 +39,12 @@ def test_any_partitioning_gives_the_definition(case, rows):
     assert case.workflow().fit_transform(data).to_arrow().to_pylist() == case.expected
 
 
+def test_a_tiny_budget_gives_the_definition(case, engine):
+    with ge.cluster(engine=engine.name, processes=False, workers=1, memory_limit="1kB"):
+        result = case.workflow().fit_transform(ge.Dataset(case.table, part_size=case.table.nbytes // 2)).to_arrow()
+    assert result.to_pylist() == case.expected
+
+
 def test_a_few_rows_and_none_have_the_schemas_types(case):
     workflow = case.workflow().fit(case.table)
     for rows in 0, 1, 3:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.stats import keyed_sums
+from gpu_etl.engines.cpu import summing
 from tests.ops.cases import target_encoding
 from tests.reference import float32
 
@@ -102,7 +102,7 @@ KEYS = {
 @pytest.mark.parametrize("cells", [24, 1 << 20])
 def test_sums_by_key_as_keys_keep_coming_and_totals_are_drained(monkeypatch, kind, cells):
     for name, value in {"MOST_CELLS": cells, "STEP_ROWS": 16, "COMBINE_ROWS": 50}.items():
-        monkeypatch.setattr(keyed_sums, name, value)
+        monkeypatch.setattr(summing, name, value)
     rng = random.Random(0)
     keys = KEYS[kind]([rng.randrange(2 + row // 8) for row in range(600)])
     rare = [1e-30, -3e14, 0.0, None]

@@ -55,7 +55,7 @@ def computed(text, **options):
         ("None if a < 0 else a", [7, None, None]),
     ],
 )
-def test_the_language(text, expected):
+def test_the_language(engine, text, expected):
     assert computed(text) == expected
 
 
@@ -94,11 +94,11 @@ def test_what_it_lacks_is_refused_before_any_row(text, message):
         ("id + 1", "row 1.*int64 cannot hold"),
     ],
 )
-def test_damage_names_its_row(text, message):
+def test_damage_names_its_row(engine, text, message):
     with pytest.raises(ge.DataError, match=message):
         computed(text)
 
 
-def test_nonfinite_results_can_be_made_null():
+def test_nonfinite_results_can_be_made_null(engine):
     with pytest.warns(ge.GpuEtlWarning, match="Expression made 1 non-finite value null in column a"):
         assert computed("a // b", on_nonfinite="null") == [3, None, None]

@@ -1,7 +1,10 @@
-"""CuPy. It refuses to compute on floats, because the real one would flush subnormals."""
+"""CuPy. It refuses what the real one computes otherwise than NumPy: anything on float32, whose subnormals it flushes,
+and the sums, quotients and remainders of float64.
+"""
 
 import ctypes
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from tests.stand_in.device import device
 __all__ = [
     *("amax", "amin", "arange", "argsort", "asarray", "asnumpy", "concatenate", "count_nonzero", "cuda", "cumsum"),
     *("copy", "dtype", "empty", "flatnonzero", "full", "ndarray", "searchsorted", "where", "zeros"),
+    *("ceil", "copysign", "exp", "floor", "fmod", "isfinite", "isnan", "log", "log1p", "maximum", "minimum", "rint"),
+    "sqrt",
 ]
 
 
@@ -26,17 +31,38 @@ def _new(values):
     return _wrap(device.upload(values))
 
 
-def _integers(value):
-    if isinstance(value, int):
+def _numbers(value):
+    if isinstance(value, int | float | np.integer):
         return value
     if not isinstance(value, ndarray):
         raise TypeError(f"Unsupported type {type(value)}")
-    assert value.dtype.kind != "f", "CuPy must not compute on floats"
+    assert value.dtype != "float32", "CuPy must not compute on float32"
     return value._memory
 
 
-def _elementwise(function):
-    return lambda self, other: _new(function(_integers(self), _integers(other)))
+def _integers(value):
+    numbers = _numbers(value)
+    assert np.result_type(numbers).kind != "f", "CuPy would not give NumPy's result for floats"
+    return numbers
+
+
+def _compute(function, operand, *arguments):
+    with np.errstate(all="ignore"):
+        return _new(function(*map(operand, arguments)))
+
+
+def _elementwise(function, operand=_numbers):
+    return lambda *arguments: _compute(function, operand, *arguments)
+
+
+def _reflected(function):
+    return lambda self, other: _compute(function, _numbers, other, self)
+
+
+# Like CuPy's own, these have no signature.
+ceil, copysign, exp, floor, fmod, isfinite, isnan, log, log1p, maximum, minimum, rint, sqrt = (
+    partial(_compute, getattr(np, name), _numbers) for name in __all__[__all__.index("ceil") :]
+)
 
 
 def _implicit(self, *arguments, **options):
@@ -54,8 +80,11 @@ class ndarray:
     __array__ = __iter__ = __bool__ = _implicit
     __add__, __sub__, __mul__ = map(_elementwise, (operator.add, operator.sub, operator.mul))
     __ne__, __gt__, __ge__ = map(_elementwise, (operator.ne, operator.gt, operator.ge))
-    __eq__, __lt__, __mod__ = map(_elementwise, (operator.eq, operator.lt, operator.mod))
-    __and__, __xor__ = map(_elementwise, (operator.and_, operator.xor))
+    __eq__, __lt__, __le__ = map(_elementwise, (operator.eq, operator.lt, operator.le))
+    __and__, __or__, __xor__ = map(_elementwise, (operator.and_, operator.or_, operator.xor))
+    __truediv__, __neg__, __abs__ = map(_elementwise, (operator.truediv, operator.neg, operator.abs))
+    __radd__, __rsub__, __rmul__ = map(_reflected, (operator.add, operator.sub, operator.mul))
+    __floordiv__, __mod__ = _elementwise(operator.floordiv, _integers), _elementwise(operator.mod, _integers)
     __lshift__, __rshift__ = map(_elementwise, (operator.lshift, operator.rshift))
 
     @property
@@ -82,12 +111,16 @@ class ndarray:
         assert isinstance(index, int | slice)
         return _wrap(self._memory[index, ...])
 
+    def __setitem__(self, index, value):
+        device.step()
+        self._memory[_integers(index) if isinstance(index, ndarray) else index] = _numbers(value)
+
     def view(self, dtype):
         assert self._memory.ctypes.data % np.dtype(dtype).itemsize == 0, "misaligned"
         return _wrap(self._memory.view(dtype))
 
     def astype(self, dtype, copy=True):
-        assert np.dtype(dtype).kind != "f", "CuPy must not compute on floats"
+        assert np.dtype(dtype) != "float32", "CuPy must not compute on float32"
         return self if not copy and self.dtype == dtype else _new(_integers(self).astype(dtype))
 
     def set(self, arr):
@@ -157,7 +190,7 @@ def searchsorted(a, v, side="left"):
 
 
 def where(condition, x, y):
-    return _new(np.where(*map(_integers, (condition, x, y))))
+    return _new(np.where(*map(_numbers, (condition, x, y))))
 
 
 def flatnonzero(a):
@@ -165,7 +198,7 @@ def flatnonzero(a):
 
 
 def concatenate(tup):
-    return _new(np.concatenate(list(map(_integers, tup))))
+    return _new(np.concatenate(list(map(_numbers, tup))))
 
 
 def amin(a):

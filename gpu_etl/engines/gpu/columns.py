@@ -1,8 +1,8 @@
 """The GPU engine's columns: CuPy arrays in Arrow's layout, and their way to and from the host.
 
 They differ from Arrow's in two ways. Validity takes a byte a row, so that threads can write it without atomics and a
-slice of it is a view. And floats are held as the integers that have their bits, because CuPy would flush subnormal
-floats to zero: only our kernels compute on them.
+slice of it is a view. And floats are held as the integers that have their bits, because CuPy would flush a subnormal
+float32 to zero: it sees floats only as float64.
 
 Neither slicing a column nor copying it to the host allocates on the device, so both work when the device is full.
 """
@@ -46,6 +46,11 @@ def upload(values: buffers.Array) -> Array:
     on_device = cp.empty(values.shape, values.dtype)
     on_device.set(values)
     return on_device
+
+
+def edges_of(lengths: Array) -> Array:
+    """Give where each of the runs of these lengths starts, and where the last one ends."""
+    return cp.concatenate([cp.zeros(1, "int64"), cp.cumsum(lengths)])
 
 
 def array_type(dtype: str) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from gpu_etl.core.dtypes import in_memory
+from gpu_etl.core.dtypes import INTEGERS, in_memory
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, from_arrow, null_column
-from gpu_etl.engines.gpu.kernels import NeedsHost, fused, text
+from gpu_etl.engines.gpu.kernels import NeedsHost, fused, spelling, text
 from gpu_etl.engines.gpu.selection import fill_nulls
 from gpu_etl.engines.notes import note
 from gpu_etl.engines.steps import Cast, Fill, Step, dtype_after, number_steps
@@ -47,6 +47,8 @@ def _other_step(column: FlatColumn, dtype: str, step: Step) -> FlatColumn:
         return column
     if column.null_count == len(column):
         return null_column(in_memory(step.dtype), len(column))
+    if dtype in INTEGERS and step.dtype == "string":
+        return spelling.spell_integers(column)
     if dtype != "string":
         raise NeedsHost
     return text.convert_strings(column, step.dtype)

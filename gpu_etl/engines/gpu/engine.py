@@ -1,6 +1,6 @@
 """The Engine protocol on a GPU. `columns.py` says what a column is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
@@ -12,7 +12,7 @@ import pyarrow as pa
 from gpu_etl.core.names import abbreviate
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine, Frame, Integers, frame_rows, frames_between
+from gpu_etl.engines.base import Engine, Frame, Integers, Reals, frame_rows, frames_between
 from gpu_etl.engines.digest import Digest, row_seed
 from gpu_etl.engines.gpu import (
     GpuHandle,
@@ -22,11 +22,12 @@ from gpu_etl.engines.gpu import (
     memory,
     ordering,
     selection,
+    summing,
     tables,
     tallies,
 )
 from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, ListColumn
-from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, sums, text
+from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, segments, spelling, strings, sums, text
 from gpu_etl.engines.gpu.kernels.hashes import RowHashes
 from gpu_etl.engines.notes import note
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
@@ -47,6 +48,12 @@ class GpuEngine:
     apply_steps = staticmethod(elementwise.apply_steps)
     counter = staticmethod(tables.SortingCounter)
     build_lookup = staticmethod(tables.DeviceLookup)
+    repeat = staticmethod(selection.repeat)
+    choose = staticmethod(selection.choose)
+    random_words = staticmethod(hashes.random_words)
+    reduce_segments = staticmethod(segments.reduce_segments)
+    joined_keys = spelling.joined_keys
+    combine_sums = summing.combine_sums
     histogram = tallies.histogram
     count_ranks = tallies.count_ranks
 
@@ -71,6 +78,9 @@ class GpuEngine:
 
     def nbytes(self, column: DeviceColumn) -> int:
         return column.nbytes
+
+    def dtype_of(self, column: DeviceColumn) -> str:
+        return column.flattened.dtype
 
     def decoded(self, column: DeviceColumn) -> DeviceColumn:
         return column
@@ -99,6 +109,22 @@ class GpuEngine:
     def validity(self, column: DeviceColumn) -> Integers:
         return column.valid_flags() != 0
 
+    def from_reals(self, values: Reals, valid: Integers | None = None) -> FlatColumn:
+        return columns.from_words(values.view("int64"), "float64", valid)
+
+    def transcendental(self, name: str, values: Reals) -> Reals:
+        return getattr(cp, name)(values)
+
+    def are_equal(self, first: FlatColumn, second: FlatColumn) -> Integers:
+        if first.is_text:
+            return strings.are_equal(first, second)
+        return fused.as_keys(first).values == fused.as_keys(second).values
+
+    def seeded_words(self, seed: int, column: FlatColumn) -> Integers:
+        states = RowHashes(len(column), seed)
+        states.absorb(column)
+        return states.words().view("uint64")
+
     def hashes(self, column: FlatColumn) -> Integers:
         return hashes.hash_buckets(column, 2**32)
 
@@ -118,17 +144,22 @@ class GpuEngine:
     def exact_sums(self, column: DeviceColumn, dtype: str) -> tuple[Fraction, Fraction]:
         return sums.exact_sums(column.flattened)
 
+    def summer(self: Engine, key_dtype: str, measures: Collection[int], folds: int) -> summing.SortingSummer:
+        return summing.SortingSummer(self, measures)
+
     def sequence(self, start: int, length: int) -> FlatColumn:
         return FlatColumn("int64", cp.arange(length, dtype="int64") + start)
 
     def sort_order(self: Engine, keys: Sequence[FlatColumn], descending: Sequence[bool]) -> FlatColumn:
         return FlatColumn("int64", ordering.sort_order(self, keys, descending))
 
-    def hash_order(self, column: FlatColumn, buckets: int) -> tuple[FlatColumn, list[int]]:
-        bucket = hashes.hash_buckets(column, buckets)
-        order = cp.argsort(bucket, kind="stable")
-        edges = cp.searchsorted(bucket[order], cp.arange(buckets + 1, dtype="int64"))
+    def bucket_order(self, numbers: Integers, buckets: int) -> tuple[FlatColumn, list[int]]:
+        order = cp.argsort(numbers, kind="stable")
+        edges = cp.searchsorted(numbers[order], cp.arange(buckets + 1, dtype="int64"))
         return FlatColumn("int64", order), cp.asnumpy(edges).tolist()
+
+    def hash_order(self, column: FlatColumn, buckets: int) -> tuple[FlatColumn, list[int]]:
+        return self.bucket_order(hashes.hash_buckets(column, buckets), buckets)
 
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> FlatColumn:
         # One file's rows never hash alike, so there are no ties to break.

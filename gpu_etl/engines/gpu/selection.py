@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import cupy as cp
+import pyarrow as pa
 
-from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, ListColumn, nothing
+from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, ListColumn, edges_of, from_arrow, nothing
 from gpu_etl.engines.gpu.kernels import strings
 
 
@@ -14,7 +15,7 @@ def take(column: DeviceColumn, rows: Array) -> DeviceColumn:
         return take_flat(column.flattened, rows)
     old_edges = column.edges
     starts = old_edges[rows]
-    edges = _edges(old_edges[1:][rows] - starts)
+    edges = edges_of(old_edges[1:][rows] - starts)
     positions = cp.arange(int(edges[-1]), dtype="int64")
     owners = cp.searchsorted(edges, positions, side="right") - 1
     elements = take_flat(column.elements, positions + (starts - edges[:-1])[owners])
@@ -27,7 +28,7 @@ def take_flat(column: FlatColumn, rows: Array) -> FlatColumn:
     if not column.is_text:
         return FlatColumn(column.dtype, column.values[rows], valid=valid)
     starts = column.offsets[rows]
-    offsets = _edges(column.offsets[1:][rows] - starts)
+    offsets = edges_of(column.offsets[1:][rows] - starts)
     return FlatColumn(column.dtype, strings.gather_bytes(column.values, starts, offsets), offsets, valid=valid)
 
 
@@ -39,6 +40,17 @@ def take_or_default(column: FlatColumn, rows: Array, wanted: Array, default: Fla
     """Take `rows` where `wanted` is not 0, and the one value of `default` elsewhere."""
     choices = concat_flat([column, default])
     return take_flat(choices, cp.where(wanted != 0, rows, len(column)))
+
+
+def choose(mask: Array, chosen: DeviceColumn, other: DeviceColumn) -> DeviceColumn:
+    """Implement `Engine.choose`."""
+    rows = cp.arange(len(chosen), dtype="int64")
+    return take(concat([chosen, other]), cp.where(mask, rows, rows + len(chosen)))
+
+
+def repeat(value: pa.Scalar, rows: int) -> DeviceColumn:
+    """Implement `Engine.repeat`."""
+    return take(from_arrow(pa.repeat(value, 1)), cp.zeros(rows, "int64"))
 
 
 def fill_nulls(column: FlatColumn, value: FlatColumn) -> FlatColumn:
@@ -71,15 +83,10 @@ def concat_flat(columns: Sequence[FlatColumn]) -> FlatColumn:
 
 def _concat_offsets(parts: Sequence[Array]) -> Array:
     """Give the offsets of several columns' strings or lists, once they are joined end to end."""
-    return _edges(cp.concatenate([offsets[1:] - offsets[:-1] for offsets in parts]))
+    return edges_of(cp.concatenate([offsets[1:] - offsets[:-1] for offsets in parts]))
 
 
 def _concat_validity(columns: Sequence[DeviceColumn]) -> Array:
     if not any(len(column.valid) for column in columns):
         return nothing("uint8")
     return cp.concatenate([column.valid_flags() for column in columns])
-
-
-def _edges(lengths: Array) -> Array:
-    """Give where each of the runs of these lengths starts, and where the last one ends."""
-    return cp.concatenate([cp.zeros(1, "int64"), cp.cumsum(lengths)])

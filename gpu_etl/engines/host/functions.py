@@ -162,7 +162,7 @@ def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns:
         mask = _to_column(owner, result, len(table))
         if mask.type not in (pa.bool_(), pa.null()):
             raise DataError(f"{owner} gave {mask.type} values, and must give true or false, or the rows that pass.")
-        return true_rows(mask.cast(pa.bool_()))
+        return _true_rows(mask.cast(pa.bool_()))
     rows = result.index.to_numpy()
     shared = [name for name in names if name in result.columns]
     is_index = rows.dtype.kind == "i" and np.isin(rows, np.arange(len(table))).all()
@@ -172,6 +172,6 @@ def passing_rows(function: Callable[[Any], Any], names: Sequence[str], *columns:
     return pa.array(np.unique(rows), pa.int64())
 
 
-def true_rows(mask: pa.Array) -> pa.Array:
+def _true_rows(mask: pa.Array) -> pa.Array:
     """Give the ids of the rows in which a mask is true, and not false or null."""
     return pa.array(np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False)))

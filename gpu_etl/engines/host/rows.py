@@ -13,7 +13,7 @@ from gpu_etl.engines.arrow_types import arrow_type, elements, row_of_element, wi
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.engines.keyed.keys import key_of
 
 
 def with_null_row(array: pa.Array) -> pa.Array:
@@ -24,7 +24,7 @@ def with_null_row(array: pa.Array) -> pa.Array:
 def without_repeats(frame: Frame) -> Frame:
     """Keep the first of each set of equal rows."""
     members = [pa.array(map(repr, c.to_pylist()), pa.string()) if elements(c) is not c else c for c in frame.values()]
-    codes = key_of(*members).dictionary_encode(null_encoding="encode").indices
+    codes = key_of(host_engine(), *members).dictionary_encode(null_encoding="encode").indices
     firsts = np.sort(np.unique(buffers.values(codes), return_index=True)[1])
     return {name: column.take(firsts) for name, column in frame.items()}
 
@@ -33,7 +33,7 @@ class KeyRows:
     """A table's rows by key. Key number `len(keys)` is the null key, and the next is any key that it lacks."""
 
     def __init__(self, key: pa.Array) -> None:
-        encoded = key_of(key).dictionary_encode()
+        encoded = key_of(host_engine(), key).dictionary_encode()
         self.keys = encoded.dictionary
         codes = buffers.words(encoded.indices.fill_null(len(self.keys)))
         self._order = np.append(np.argsort(codes, kind="stable"), len(key))

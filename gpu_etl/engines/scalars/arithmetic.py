@@ -1,6 +1,7 @@
 """The arithmetic of steps and exact sums. `flip` is the sign bit for a uint64 held as int64, else 0."""
 
 import math
+from typing import Any
 
 from numba import float32, float64, int64, uint64
 
@@ -102,6 +103,15 @@ def holds(code: int, whole: int, real: float, a: int, b: int, flip: int, x: floa
     if code == chain.REQUIRE_EXACT:
         return is_exact_float(whole, flip, a)
     return fits_float32(real)
+
+
+@scalar
+def sum_from_left(values: Any, start: int, stop: int) -> float:
+    """Add the floats from `start` up to `stop`, one after another."""
+    total = 0.0
+    for row in range(start, stop):
+        total += values[row]
+    return total
 
 
 @scalar

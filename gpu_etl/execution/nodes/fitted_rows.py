@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two
 from gpu_etl.core.errors import DataError
-from gpu_etl.engines.host.keyed_sums import Figures
+from gpu_etl.engines.host.group_statistics import Figures
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes.join import with_joins
 from gpu_etl.execution.nodes.lineage import Selection

@@ -10,8 +10,8 @@ import pyarrow as pa
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.reporting import reporter
-from gpu_etl.engines.base import Engine
-from gpu_etl.engines.host.keyed_sums import folds_of
+from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.keyed.sums import folds_of
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import fitted_rows, lineage
@@ -206,18 +206,21 @@ class _WithFolds(Wrapper):
             return
         places = self.position.places.read() if self.position and self.position.places else None
         for frame, rows in self.inner.batches(engine, kept, diagnostics):
-            folds = self._folds(places, start, rows)
-            column = pa.nulls(rows, pa.int64()) if folds is None else pa.array(folds)
-            yield Batch(frame | {_FOLDS.name: engine.from_arrow(column)}, rows)
+            yield Batch(frame | {_FOLDS.name: self._folds(engine, places, start, rows)}, rows)
             start += rows
 
-    def _folds(self, places: np.ndarray | None, start: int, rows: int) -> np.ndarray | None:
-        """Give the folds of the batch that begins at this row."""
+    def _folds(self, engine: Engine, places: np.ndarray | None, start: int, rows: int) -> Column:
+        """Give the folds of the batch that begins at this row, or nulls if its rows were not fitted."""
         if self.position is None:
-            return None
-        seed, count = self.work.seed, self.work.folds
+            return engine.repeat(pa.scalar(None, pa.int64()), rows)
+        first_position = self.position.start
+
+        def folds_from(row: int, count: int) -> Column:
+            folds = folds_of(engine, self.work.seed, self.work.folds, first_position + row, count)
+            return engine.from_words(folds, "int64")
+
         if places is None or rows == 0:
-            return folds_of(seed, count, self.position.start + start, rows)
+            return folds_from(start, rows)
         own = places[start : start + rows]
-        first, last = int(own[0]), int(own[-1])
-        return folds_of(seed, count, self.position.start + first, last - first + 1)[own - first]
+        first = int(own[0])
+        return engine.take(folds_from(first, int(own[-1]) - first + 1), engine.from_arrow(pa.array(own - first)))

@@ -1,14 +1,25 @@
 """One key with more rows than a task can hold. Its rows are kept in scratch space, and worked on a slice at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Frame, SortKey, concat_frames, frame_rows, slice_frame, sort_order_of, take_frame
-from gpu_etl.engines.cpu import buffers
-from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.core.diagnostics import Diagnostics
+from gpu_etl.engines import host_engine, moved
+from gpu_etl.engines.base import (
+    Column,
+    Engine,
+    Frame,
+    SortKey,
+    concat_frames,
+    frame_rows,
+    slice_frame,
+    sort_order_of,
+    take_frame,
+)
+from gpu_etl.engines.fallback import on_device_or_host
+from gpu_etl.engines.keyed.keys import key_of
+from gpu_etl.engines.portable import zero_filled
 from gpu_etl.shuffle.partitioning import ByRange
 from gpu_etl.shuffle.reader import choose_bounds, cut_ranges
 from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy
@@ -18,44 +29,60 @@ _SEQUENCE = "sequence"
 
 
 class SortedSlices:
-    """Rows sorted by some columns, with nulls last and ties in their given order. They can be read again and again."""
+    """Host rows that an engine sorts by some columns, with nulls last and ties in their given order.
 
-    def __init__(self, frames: Iterable[Frame], sort_columns: Sequence[str], policy: SpillPolicy, budget: int) -> None:
+    They can be read again and again.
+    """
+
+    def __init__(
+        self,
+        frames: Iterable[Frame],
+        sort_columns: Sequence[str],
+        policy: SpillPolicy,
+        budget: int,
+        engine: Engine,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._on_engine = partial(on_device_or_host, engine, diagnostics)
         names = [f"{column} {part}" for column in sort_columns for part in ("is null", "filled")]
         self._keys = [SortKey(name) for name in (*names, _SEQUENCE)]
-        writer = ShuffleWriter(policy, {"rows": ByRange(self._keys, budget // BLOCKS_IN_A_RUN)}, budget)
+        partitioner = ByRange(self._keys, budget // BLOCKS_IN_A_RUN)
+        writer = ShuffleWriter(policy, {"rows": partitioner}, budget, engine, diagnostics)
         self.rows = 0
         for frame in frames:
-            writer.add("rows", frame | _sort_keys(frame, sort_columns, self.rows))
+            writer.add("rows", self._on_engine(partial(_with_sort_keys, frame, sort_columns, self.rows)))
             self.rows += frame_rows(frame)
         written = writer.finish()["rows"]
-        self._runs, indexes = [own.output for own in written], [own.summary for own in written]
+        self._runs = [own.output for own in written]
+        indexes = [own.summary for own in written]
         self._ranges = cut_ranges(indexes, self._keys, choose_bounds(indexes, self._keys, budget))
 
     def read(self, columns: Sequence[str]) -> Iterator[Frame]:
-        """Give these columns, a slice at a time."""
-        engine, wanted = host_engine(), [*columns, *(key.column for key in self._keys)]
+        """Give these columns on the host, a slice at a time."""
+        wanted = [*columns, *(key.column for key in self._keys)]
         for key_range in self._ranges:
-            blocks = [
-                {name: own[name] for name in wanted} for part in key_range.read(self._runs) for own in part.frames
-            ]
-            frame = concat_frames(engine, blocks)
-            order = sort_order_of(engine, frame, self._keys)
-            yield take_frame(engine, {name: frame[name] for name in columns}, order)
+            blocks = [block for part in key_range.read(self._runs) for block in part.frames]
+            frame = concat_frames(host_engine(), [{name: block[name] for name in wanted} for block in blocks])
+            yield self._on_engine(partial(self._sorted, frame, columns))
 
-    def column(self, name: str) -> Iterator[pa.Array]:
-        return (frame[name] for frame in self.read([name]))
+    def column(self, engine: Engine, name: str) -> Iterator[Column]:
+        """Give one column on an engine, a slice at a time."""
+        return (moved(frame, engine)[name] for frame in self.read([name]))
+
+    def _sorted(self, frame: Frame, columns: Sequence[str], engine: Engine) -> Frame:
+        frame = moved(frame, engine)
+        order = sort_order_of(engine, frame, self._keys)
+        return moved(take_frame(engine, {name: frame[name] for name in columns}, order), host_engine())
 
 
-def _sort_keys(frame: Frame, columns: Sequence[str], first_row: int) -> Frame:
-    """Give keys with no nulls and no ties, which sort as these columns do."""
-    keys = {_SEQUENCE: host_engine().sequence(first_row, frame_rows(frame))}
+def _with_sort_keys(frame: Frame, columns: Sequence[str], first_row: int, engine: Engine) -> Frame:
+    """Add keys with no nulls and no ties, which sort as these columns do."""
+    frame = moved(frame, engine)
+    keys = {_SEQUENCE: engine.sequence(first_row, frame_rows(frame))}
     for name in columns:
-        column = frame[name]
-        filler = "" if buffers.is_text(column) else False if column.type == pa.bool_() else 0
-        keys[f"{name} is null"] = column.is_null()
-        keys[f"{name} filled"] = key_of(column.fill_null(pa.scalar(filler, column.type)))
-    return keys
+        keys[f"{name} is null"] = engine.is_null(frame[name])
+        keys[f"{name} filled"] = key_of(engine, zero_filled(engine, frame[name]))
+    return frame | keys
 
 
 class Overlap(NamedTuple):

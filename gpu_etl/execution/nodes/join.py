@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
 from gpu_etl.core.diagnostics import Diagnostics
-from gpu_etl.engines import host_engine
+from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import elements
 from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows
-from gpu_etl.engines.host.tuples import key_of
+from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import row_order
@@ -160,12 +160,13 @@ def partition_keys(
     counts = Counter[tuple[int, int]]()  # of the keys sent so far, by request and partition
 
     def send(batch: ComputedRows) -> None:
+        frame = moved(batch.frame, host_engine())
         for number in range(len(partitioners)):
-            key, *others = (column for name, column in batch.frame.items() if name.split()[0] == str(number))
+            key, *others = (column for name, column in frame.items() if name.split()[0] == str(number))
             values = elements(key)
             if values is not key:
                 lists.add(number)
-            ids = row_order.row_ids(batch.number, counts[number, batch.number], len(values))
+            ids = row_order.row_ids(host_engine(), batch.number, counts[number, batch.number], len(values))
             counts[number, batch.number] += len(values)
             writer.add(number, {ROW_ID: ids, HASHED: values, **{str(n): own for n, own in enumerate(others)}})
         release_freed()
@@ -245,6 +246,6 @@ class _ReadThrough:
     def __call__(self, engine: Engine, key: Column, *others: Column) -> Column:
         parts = []
         for frame in map(self.lookup.rows_to_shard, self.lookup.used.frames()):
-            is_wanted = pc.is_in(frame[HASHED], key_of(elements(key)))
+            is_wanted = pc.is_in(frame[HASHED], key_of(engine, elements(key)))
             parts.append({name: column.filter(is_wanted) for name, column in frame.items()})
         return self.lookup.for_shards()(held_table(concat_frames(engine, parts)))(engine, key, *others)

@@ -11,15 +11,12 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.names import counted
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, SortKey, frame_rows, take_frame
-from gpu_etl.engines.cpu import buffers
-from gpu_etl.engines.host.groups import Sessions
-from gpu_etl.engines.portable import complete_rows
+from gpu_etl.engines.base import Column, Engine, SortKey, frame_rows
+from gpu_etl.engines.keyed.windows import Sessions
+from gpu_etl.engines.portable import has_nulls, rows_where
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import row_order
@@ -111,21 +108,22 @@ def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execu
 
 
 def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedRuns:
-    writer, diagnostics = ShuffleWriter(sorting.policy, {"rows": sorting.partitioner}, sorting.run_bytes), Diagnostics()
-    if context.engine.name != "cpu":
-        diagnostics.notes.add(f"The host sorts and groups the rows for {sorting.label}.")
+    """Compute the exchange's columns for some partitions, and write the rows that have a key as sorted runs."""
+    engine = context.engine
+    diagnostics = Diagnostics()
+    writer = ShuffleWriter(sorting.policy, {"rows": sorting.partitioner}, sorting.run_bytes, engine, diagnostics)
 
     def send(batch: ComputedRows) -> None:
         frame = dict(batch.frame)
         if sorting.returns_rows:
-            frame[ROW_ID] = row_order.row_ids(batch.number, batch.start, batch.rows)
-        if frame[sorting.key].null_count:
-            frame = take_frame(host_engine(), frame, complete_rows(host_engine(), [frame[sorting.key]]))
+            frame[ROW_ID] = row_order.row_ids(engine, batch.number, batch.start, batch.rows)
+        if has_nulls(engine, frame[sorting.key]):
+            frame = rows_where(engine, frame, engine.validity(frame[sorting.key]))
         if not sorting.returns_rows:
             diagnostics.add(_NullKeys(sorting.label), batch.rows - frame_rows(frame))
         writer.add("rows", frame)
 
-    rows = compute_run(context, run, sorting.columns, diagnostics, send)
+    rows = compute_run(context, run, sorting.columns, diagnostics, send, writer.flush)
     return _SortedRuns(writer.finish(), rows, diagnostics)
 
 
@@ -155,12 +153,13 @@ def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -
     )
 
 
-def _number_sessions(earlier: Sequence[int], sessions: Column) -> Column:
+def _number_sessions(earlier: Sequence[int], engine: Engine, sessions: Column) -> Column:
     """Give sessions their final numbers, from their range's number and their own in it, and the counts before each."""
-    is_present = buffers.present(sessions)
-    words = np.where(is_present, buffers.values(sessions), 0)
-    numbers = np.array(earlier)[words >> RANGE_BITS] + (words & (1 << RANGE_BITS) - 1)
-    return buffers.to_array(numbers, pa.int64(), is_present)
+    is_present = engine.validity(sessions)
+    words = engine.arrays.where(is_present, engine.words(sessions), 0)
+    counts_before = engine.arrays.asarray(np.array(earlier, np.int64))
+    numbers = counts_before[words >> RANGE_BITS] + (words & ((1 << RANGE_BITS) - 1))
+    return engine.from_words(numbers, "int64", is_present)
 
 
 def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:

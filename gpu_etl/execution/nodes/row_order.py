@@ -3,18 +3,17 @@
 A row's id has its partition's number in the high bits, and its row in that partition in the low ones.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from gpu_etl.clusters.resources import power_of_two
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
-from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, take_frame
+from gpu_etl.engines.arrow_types import arrow_type
+from gpu_etl.engines.base import Column, Compute, Engine, Frame, Integers, concat_frames, take_frame
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.tasks import Context
@@ -30,9 +29,9 @@ MOST_BLOCKS = 256  # of one map output. With more partitions, results take a sec
 OUTPUTS_AT_ONCE = 32
 
 
-def row_ids(partition_number: int, start: int, count: int) -> Column:
+def row_ids(engine: Engine, partition_number: int, start: int, count: int) -> Column:
     """Give the ids of some neighbouring rows of a partition."""
-    return host_engine().sequence((partition_number << ROW_BITS) + start, count)
+    return engine.sequence((partition_number << ROW_BITS) + start, count)
 
 
 def to_partitions(count: int) -> ByRowId:
@@ -47,26 +46,32 @@ class Inbox(NamedTuple):
     outputs: Sequence[MapOutput]
     block: int
 
-    def read(self, columns: Mapping[str, ReadType]) -> "RowResults":
+    def read(self, engine: Engine, columns: Mapping[str, ReadType]) -> "RowResults":
+        """Bring these columns of the results onto an engine, and find each row's among them."""
+        xp = engine.arrays
         runs = read_blocks([BlockRange(output, self.block, self.block + 1) for output in self.outputs])
         nulls = {name: pa.nulls(1, arrow_type(kind.dtype)) for name, kind in columns.items()}
-        frame = concat_frames(host_engine(), [nulls, *(block for [block] in runs)])
-        ids = np.concatenate([np.zeros(0, np.int64), *(block[ROW_ID].to_numpy() for [block] in runs)])
-        rows = ids & (1 << ROW_BITS) - 1
-        places = np.zeros(rows.max(initial=0) + 2, np.int64)
-        places[rows] = np.arange(1, len(rows) + 1)
-        return RowResults(frame, places)
+        null_row = nulls | {ROW_ID: host_engine().sequence(0, 1)}
+        frame = moved(concat_frames(host_engine(), [null_row, *(block for [block] in runs)]), engine)
+        rows = engine.words(frame.pop(ROW_ID)) & ((1 << ROW_BITS) - 1)
+        offsets = xp.zeros(int(xp.amax(rows)) + 1, "int64")
+        offsets[rows[1:]] = xp.arange(len(rows), dtype="int64")[1:]
+        return RowResults(engine, frame, offsets)
 
 
 class RowResults(NamedTuple):
     """One partition's results. A row that has none gets the frame's first row, which is all null."""
 
+    engine: Engine
     frame: Frame
-    places: np.ndarray  # of each row's result in the frame. The last stands for all later rows too
+    offsets: Integers  # of each row's result in the frame, up to the last row that has one
 
     def of_rows(self, start: int, stop: int) -> Frame:
-        places = self.places[start:stop]
-        return take_frame(host_engine(), self.frame, np.pad(places, (0, stop - start - len(places))))
+        """Give the results of the rows from `start` up to `stop`."""
+        xp = self.engine.arrays
+        known = self.offsets[start:stop]
+        offsets = xp.concatenate([known, xp.zeros(stop - start - len(known), "int64")])
+        return take_frame(self.engine, self.frame, self.engine.from_words(offsets, "int64"))
 
 
 def deliver(
@@ -120,7 +125,7 @@ class Attachment:
     columns: Sequence[str]
     # If the results are for the elements of lists, and are numbered as those are: the expression that gives the lists.
     lists: Expression | None = None
-    finishing: Mapping[str, Callable[[Column], Column]] = field(default_factory=dict)  # what a column still needs
+    finishing: Mapping[str, Compute] = field(default_factory=dict)  # what a column still needs
 
 
 def attach(
@@ -148,31 +153,39 @@ class _WithResults(Wrapper):
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         wanted = [(own, inbox) for own, inbox in self.results if not columns.keys().isdisjoint(own.columns)]
-        readers = [_ResultReader(attachment, inbox, columns) for attachment, inbox in wanted]
+        readers = [_ResultReader(engine, attachment, inbox, columns) for attachment, inbox in wanted]
         added = {name for attachment, _ in wanted for name in attachment.columns}
         stored = {name: kind for name, kind in columns.items() if name not in added}
         stored |= reads(attachment.lists for attachment, _ in wanted if attachment.lists)
         for frame, rows in self.inner.batches(engine, stored or self.any_column, diagnostics):
-            results = {name: own for reader in readers for name, own in reader.next_batch(engine, frame, rows).items()}
-            yield Batch(frame | moved(results, engine), rows)
+            results = {name: own for reader in readers for name, own in reader.next_batch(frame, rows).items()}
+            yield Batch(frame | results, rows)
 
 
 class _ResultReader:
     """Gives one attachment's wanted columns for a partition's batches, in turn."""
 
-    def __init__(self, attachment: Attachment, inbox: Inbox, wanted: Mapping[str, ReadType]) -> None:
-        self._attachment, self._position = attachment, 0
-        self._results = inbox.read({name: wanted[name] for name in attachment.columns if name in wanted})
+    def __init__(self, engine: Engine, attachment: Attachment, inbox: Inbox, wanted: Mapping[str, ReadType]) -> None:
+        self._engine = engine
+        self._attachment = attachment
+        self._results = inbox.read(engine, {name: wanted[name] for name in attachment.columns if name in wanted})
+        self._position = 0
 
-    def next_batch(self, engine: Engine, batch: Frame, rows: int) -> Frame:
+    def next_batch(self, batch: Frame, rows: int) -> Frame:
+        """Give the results for the partition's next batch."""
+        engine = self._engine
         if self._attachment.lists is None:
             return self._take(rows)
-        lists = engine.to_arrow(Evaluator(engine, batch).column(self._attachment.lists))
-        return {name: with_elements(lists, column) for name, column in self._take(len(elements(lists))).items()}
+        lists = Evaluator(engine, batch).column(self._attachment.lists)
+        elements, edges = engine.unlisted(lists)
+        results = self._take(len(elements))
+        return {name: engine.listed(column, edges, engine.validity(lists)) for name, column in results.items()}
 
     def _take(self, count: int) -> Frame:
+        """Give the next so many results, finished."""
         frame = self._results.of_rows(self._position, self._position + count)
         self._position += count
-        return frame | {
-            name: finish(frame[name]) for name, finish in self._attachment.finishing.items() if name in frame
-        }
+        for name, finish in self._attachment.finishing.items():
+            if name in frame:
+                frame[name] = finish(self._engine, frame[name])
+        return frame

@@ -11,16 +11,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
 from gpu_etl.core import dtypes
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Engine, concat_frames, take_frame
-from gpu_etl.engines.cpu import buffers, hashes, sorting
-from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.base import Engine, Integers, concat_frames, take_frame
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.reading import ComputedRows, compute_run
@@ -53,19 +50,20 @@ class _Numbering:
     grouping: physical.RowGrouping | None
     starts: Sequence[int]  # of each partition among all the rows, and their end
 
-    def new_ids(self, batch: ComputedRows) -> Array:
-        """Give ids that are spread evenly over 64 bits."""
+    def new_ids(self, engine: Engine, batch: ComputedRows) -> Integers:
+        """Give uint64 ids that are spread evenly over their range."""
+        xp = engine.arrays
         if self.seed is None:
-            places = np.arange(batch.rows, dtype=np.uint64) + np.uint64(self.starts[batch.number] + batch.start)
-            ids = places * np.uint64(_LAST_ID // self.starts[-1])
+            positions = xp.arange(batch.rows, dtype="int64") + (self.starts[batch.number] + batch.start)
+            ids = positions.view("uint64") * np.uint64(_LAST_ID // self.starts[-1])
         else:
             first_row = (batch.partition.first_row or 0) + batch.start
-            ids = hashes.random_words(self.seed, batch.partition.file_index, first_row, batch.rows)
+            ids = engine.random_words(self.seed, batch.partition.file_index, first_row, batch.rows)
         if self.grouping is None:
             return ids
-        share = np.uint64(_LAST_ID // self.grouping.groups)
-        within_group = np.minimum(ids // np.uint64(self.grouping.groups), share - 1)
-        return self.grouping.of(batch.frame).astype(np.uint64) * share + within_group
+        share = _LAST_ID // self.grouping.groups
+        within_group = xp.minimum(ids // np.uint64(self.grouping.groups), np.uint64(share - 1))
+        return self.grouping.of(engine, batch.frame).view("uint64") * np.uint64(share) + within_group
 
 
 class _Shuffled(NamedTuple):
@@ -108,14 +106,17 @@ def shuffle_rows(
     budget: int,
     run: Run,
 ) -> _Shuffled:
-    writer, diagnostics = ShuffleWriter(policy, {"rows": partitioner}, budget), Diagnostics()
+    """Compute the output for some partitions, and send each row to the block of its new id."""
+    engine = context.engine
+    diagnostics = Diagnostics()
+    writer = ShuffleWriter(policy, {"rows": partitioner}, budget, engine, diagnostics)
 
     def send(batch: ComputedRows) -> None:
-        batch.frame[ROW_ID] = pa.array(numbering.new_ids(batch))
+        batch.frame[ROW_ID] = engine.from_words(numbering.new_ids(engine, batch).view("int64"), "uint64")
         writer.add("rows", batch.frame)
         release_freed()
 
-    compute_run(context, run, columns, diagnostics, send)
+    compute_run(context, run, columns, diagnostics, send, writer.flush)
     return _Shuffled(writer.finish(), diagnostics)
 
 
@@ -157,11 +158,11 @@ class _SortedPartition(Partition):
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         outputs = [SpilledBlocks(self.listing.parent / name, *place) for name, *place in self.listing.read_json()]
         ranges = [BlockRange(output, self.blocks.start, self.blocks.stop) for output in outputs]
-        frame = concat_frames(host_engine(), [block for run in read_blocks(ranges) for block in run])
-        order = pa.array(sorting.radix_order(buffers.values(frame.pop(ROW_ID))))
+        frame = moved(concat_frames(host_engine(), [block for run in read_blocks(ranges) for block in run]), engine)
+        order = engine.sort_order([frame.pop(ROW_ID)], [False])
         for start in range(0, len(order), self.batch_rows):
             rows = order[start : start + self.batch_rows]
-            yield Batch(moved(take_frame(host_engine(), frame, rows), engine), len(rows))
+            yield Batch(take_frame(engine, frame, rows), len(rows))
 
     def place(self, row: int) -> str:
         return f"row {(self.first_row or 0) + row + 1:,} of the output"

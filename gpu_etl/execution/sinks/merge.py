@@ -13,7 +13,7 @@ from gpu_etl.clusters.resources import shard_count
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows, slice_frame, take_frame
-from gpu_etl.execution.reading import on_device_or_host
+from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.scan import Flush
 from gpu_etl.execution.tables import TableStore
@@ -103,9 +103,7 @@ def merge_shards(
     for shard in shards:
         statistic = settings.statistics[shard.statistic]
         work = partial(_merge_shard, statistic, _outputs_of(shard.statistic, scanned), shard)
-        frame, totals = on_device_or_host(
-            host_engine() if statistic.on_host else context.engine, result.diagnostics, work
-        )
+        frame, totals = on_device_or_host(context.engine, result.diagnostics, work)
         result.totals.append((shard.statistic, totals))
         if shard.among == 1:
             result.chunks.append((shard.statistic, settings.store.keep(frame)))
@@ -146,9 +144,7 @@ def number_range(
             engine, take_frame(engine, frame, statistic.order(engine, frame)[:room]), rows_before
         )
 
-    frame = on_device_or_host(
-        host_engine() if statistic.on_host else context.engine, result.diagnostics, sort_and_number
-    )
+    frame = on_device_or_host(context.engine, result.diagnostics, sort_and_number)
     is_first = not frame_rows(key_range.low)
     if frame_rows(frame) or is_first:  # even an empty table has one chunk
         result.chunks.append((number, settings.store.keep(frame)))

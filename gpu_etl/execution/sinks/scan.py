@@ -8,7 +8,8 @@ from gpu_etl.clusters.resources import power_of_two, release_freed
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Engine, Frame, frame_rows
-from gpu_etl.execution.reading import BatchSlice, Reading, on_device_or_host
+from gpu_etl.engines.fallback import on_device_or_host
+from gpu_etl.execution.reading import BatchSlice, Reading
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.expressions import Evaluator
 from gpu_etl.plan.projection import Projection
@@ -141,7 +142,6 @@ class _Scan:
         """Combine a statistic's rows, and cut them for the shards that there will be if the rest is like this part."""
         settings, statistic = self._settings, self._settings.statistics[number][0]
         assert isinstance(statistic, KeyedStatistic)
-        engine = host_engine() if statistic.on_host else engine
         combined = statistic.combine_rows(engine, [moved(frame, engine) for frame in self._drained[number]])
         shards = 1.5 * size * settings.estimated_bytes / max(1, self._estimated_bytes) / settings.shard_bytes
         blocks = power_of_two(min(shards, frame_rows(combined) / LEAST_BLOCK_ROWS))

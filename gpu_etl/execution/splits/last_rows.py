@@ -5,21 +5,17 @@ says which rows are held out, and that goes back by row id.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two
 from gpu_etl.core.diagnostics import Diagnostics
-from gpu_etl.core.errors import RowFault
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine, Frame, concat_frames, take_frame
-from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.groups import changes
+from gpu_etl.engines.base import Engine, Frame, Integers, concat_frames, take_frame
+from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.engines.keyed.groups import Groups
+from gpu_etl.engines.portable import rows_where, zero_filled
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import row_order
@@ -47,9 +43,9 @@ class HeldOut:
     scratch: Scratch | None  # holding it keeps their files on disk
     columns: Sequence[str] = ()
 
-    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
-        results = self.inboxes[partition.file_index, partition.first_row].read(_PART)
-        return results.of_rows(start, start + rows)["part"].fill_null(0).to_numpy()
+    def parts_of(self, engine: Engine, partition: Partition, start: int, rows: int, frame: Frame) -> Integers:
+        results = self.inboxes[partition.file_index, partition.first_row].read(engine, _PART)
+        return engine.words(zero_filled(engine, results.of_rows(start, start + rows)["part"]))
 
 
 @dataclass(frozen=True)
@@ -70,10 +66,15 @@ class _Search:
         return sum((self.options.last or {}).values())
 
 
+class _Sent(NamedTuple):
+    streams: Streams
+    diagnostics: Diagnostics
+
+
 class _LastRows(NamedTuple):
     frame: Frame
-    following: Array  # for each row, how many of its key's come after it
-    sizes: Array  # and how many rows its key has
+    following: Integers  # for each row, how many of its key's come after it
+    sizes: Integers  # and how many rows its key has
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class _Combiner:
     shards: int
 
     def partition(self, engine: Engine, frame: Frame) -> Blocks:
-        return ByHash(self.shards).partition(engine, _last_rows(frame, self.keep).frame)
+        return ByHash(self.shards).partition(engine, _last_rows(engine, frame, self.keep).frame)
 
 
 def find(
@@ -102,50 +103,62 @@ def find(
     projection = Projection({name: Read(name, kind) for name, kind in columns.items()})
     search = _Search(options, projection, text_order, shards, row_order.to_partitions(len(partitions)), policy, budget)
     tasks = execution.map_runs(send_last_rows, (search,), passes.long_runs(partitions, runner), "find last rows of")
-    outputs = [written.output for written in written_to("rows", tasks)]
+    outputs = [written.output for written in written_to("rows", (task.streams for task in tasks))]
     work = {shard: (shard,) for shard in range(shards) if outputs}
     found = runner.map(hold_out, (search, outputs), work, f"hold out from {execution.view.name}", shards)
-    inboxes = row_order.deliver(["parts"], found, len(partitions), policy, execution)["parts"]
+    execution.add_diagnostics(*(task.diagnostics for task in (*tasks, *found)))
+    inboxes = row_order.deliver(["parts"], [task.streams for task in found], len(partitions), policy, execution)[
+        "parts"
+    ]
     by_place = {(own.file_index, own.first_row): inbox for own, inbox in zip(partitions, inboxes, strict=True)}
     return HeldOut(by_place, runner.scratch)
 
 
-def _last_rows(frame: Frame, keep: int) -> _LastRows:
+def _last_rows(engine: Engine, frame: Frame, keep: int) -> _LastRows:
     """Take each key's last `keep` rows. The frame's columns give the order: the key, any time, and the row id."""
-    order = pc.sort_indices(pa.table(frame), [(name, "descending") for name in frame])
-    starts = np.flatnonzero(changes(frame[HASHED].take(order)))
-    sizes = np.diff(starts, append=len(order))
-    following = np.arange(len(order)) - np.repeat(starts, sizes)
-    kept = following < keep
-    return _LastRows(
-        take_frame(host_engine(), frame, order.filter(kept)), following[kept], np.repeat(sizes, sizes)[kept]
-    )
+    key, *sort_columns = frame.values()
+    groups = Groups(engine, key, sort_columns)
+    following = groups.edges[1:][groups.numbers] - 1 - engine.arrays.arange(len(key), dtype="int64")
+    is_kept = following < keep
+    kept = take_frame(engine, frame, engine.from_words(groups.order[is_kept], "int64"))
+    return _LastRows(kept, following[is_kept], groups.sizes[groups.numbers[is_kept]])
 
 
-def send_last_rows(context: Context, search: _Search, run: Run) -> Streams:
+def send_last_rows(context: Context, search: _Search, run: Run) -> _Sent:
+    """Send the last few rows that each key has in some partitions to that key's shard."""
+    engine = context.engine
+    options = search.options
+    diagnostics = Diagnostics()
     combiner = _Combiner(search.held + 1, search.shards)  # one more row shows that the key has one to spare
-    writer, options = ShuffleWriter(search.policy, {"rows": combiner}, search.budget), search.options
+    writer = ShuffleWriter(search.policy, {"rows": combiner}, search.budget, engine, diagnostics)
 
     def send(batch: ComputedRows) -> None:
-        keys = batch.frame[str(options.key)]
-        try:
-            order = {"order": sort_keys(batch.frame, options.column, search.text_order)} if options.column else {}
-        except RowFault as fault:
-            raise fault.at(batch.partition.place(batch.start + fault.row)) from None
-        frame = {HASHED: keys, **order, ROW_ID: row_order.row_ids(batch.number, batch.start, batch.rows)}
-        writer.add("rows", {name: column.filter(keys.is_valid()) for name, column in frame.items()})
+        frame = {HASHED: batch.frame[str(options.key)]}
+        if options.column:
+            frame["order"] = sort_keys(engine, batch.frame, options.column, search.text_order)
+        frame[ROW_ID] = row_order.row_ids(engine, batch.number, batch.start, batch.rows)
+        writer.add("rows", rows_where(engine, frame, engine.validity(frame[HASHED])))
 
-    compute_run(replace(context, engine=host_engine()), run, search.columns, Diagnostics(), send)
-    return writer.finish()
+    # What reading finds in the rows is reported by the passes that write them.
+    compute_run(context, run, search.columns, Diagnostics(), send, writer.flush)
+    return _Sent(writer.finish(), diagnostics)
 
 
-def hold_out(context: Context, search: _Search, outputs: Sequence[MapOutput], shard: int) -> Streams:
-    """Give the part of each held-out row of one shard's keys."""
-    engine, counts = host_engine(), list((search.options.last or {}).values())
-    last = _last_rows(concat_frames(engine, read_shard(engine, outputs, shard, search.shards)), search.held)
-    has_enough = last.sizes > search.held
-    parts = len(counts) - np.searchsorted(np.cumsum(counts[::-1]), last.following[has_enough], side="right")
-    writer = ShuffleWriter(search.policy, {"parts": search.back})
-    writer.add("parts", {ROW_ID: last.frame[ROW_ID].filter(has_enough), "part": pa.array(parts)})
-    context.channel.advance(len(parts), 1)
-    return writer.finish()
+def hold_out(context: Context, search: _Search, outputs: Sequence[MapOutput], shard: int) -> _Sent:
+    """Send the part of each held-out row of one shard's keys back to that row."""
+    counts = list((search.options.last or {}).values())
+
+    def find_parts(engine: Engine) -> Frame:
+        rows = concat_frames(engine, read_shard(engine, outputs, shard, search.shards))
+        last = _last_rows(engine, rows, search.held)
+        # A key's very last rows go to the last part, those before them to the part before it, and so on.
+        parts = sum((last.following < edge).astype("int64") for edge in accumulate(reversed(counts)))
+        held_out = {ROW_ID: last.frame[ROW_ID], "part": engine.from_words(parts, "int64")}
+        return rows_where(engine, held_out, last.sizes > search.held)
+
+    diagnostics = Diagnostics()
+    found = on_device_or_host(context.engine, diagnostics, find_parts)
+    context.channel.advance(len(found[ROW_ID]), 1)
+    writer = ShuffleWriter(search.policy, {"parts": search.back}, 0, context.engine, diagnostics)
+    writer.add("parts", found)
+    return _Sent(writer.finish(), diagnostics)

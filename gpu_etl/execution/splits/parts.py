@@ -2,19 +2,21 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial, reduce
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import OptionError, RowFault
 from gpu_etl.core.names import suggest
-from gpu_etl.core.reporting import warn
-from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.base import Engine, Frame, take_frame
-from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.core.reporting import report, warn
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Engine, Frame, Integers, take_frame
+from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.engines.host.text_order import TextOrder
+from gpu_etl.engines.portable import marked_rows
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.passes import DerivedSource
@@ -111,41 +113,60 @@ class Split:
         if self.options.last or not rule.columns:
             passes.measure(self.whole, runner, {})
         partitions = passes.partitions_of(self.whole, runner)
+        execution = Execution(self.whole, runner)
         if self.options.last:
-            rule = last_rows.find(
-                self.options, self._columns(), self._text_order(), partitions, Execution(self.whole, runner)
-            )
+            rule = last_rows.find(self.options, self._columns(), self._text_order(), partitions, execution)
         shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_bytes(partitions))
-        tallies = [tally for run in found for tally in run]
+        execution.add_diagnostics(*(run.diagnostics for run in found))
+        for diagnostics in execution.diagnostics:
+            report(diagnostics)
+        tallies = [tally for run in found for tally in run.tallies]
         record_rows(partitions, list(map(sum, tallies)))
         return rule, tallies
 
 
-def _assigned(rule: Rule, types: Mapping[str, ReadType], partition: Partition) -> Iterator[Array]:
-    """The part of each row, batch by batch. A rule with no columns reads nothing."""
-    total, start = partition.rows or 0, 0
+def _assign_parts(
+    engine: Engine, rule: Rule, types: Mapping[str, ReadType], partition: Partition
+) -> Iterator[Integers]:
+    """Yield the part of each row, batch by batch. A rule with no columns reads nothing."""
+    total = partition.rows or 0
     unread = (Batch({}, min(BLOCK_ROWS, total - first)) for first in range(0, total, BLOCK_ROWS))
-    for frame, rows in partition.batches(host_engine(), types, Diagnostics()) if types else unread:
-        yield _parts_of(rule, partition, start, rows, frame)
+    start = 0
+    for frame, rows in partition.batches(engine, types, Diagnostics()) if types else unread:
+        yield _parts_of(engine, rule, partition, start, rows, frame)
         start += rows
 
 
-def _parts_of(rule: Rule, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+def _parts_of(engine: Engine, rule: Rule, partition: Partition, start: int, rows: int, frame: Frame) -> Integers:
+    """Apply a rule to the batch that begins at this row, and name the file and row of any fault."""
     try:
-        return rule.parts_of(partition, start, rows, frame)
+        return rule.parts_of(engine, partition, start, rows, frame)
     except RowFault as fault:
         raise fault.at(partition.place(start + fault.row)) from None
 
 
-def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> list[list[int]]:
-    tallies = []
+class _Tallied(NamedTuple):
+    tallies: list[list[int]]  # for each partition, the rows that each part gets
+    diagnostics: Diagnostics
+
+
+def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> _Tallied:
+    """Count the rows that each part gets from each of some partitions."""
+
+    def count(partition: Partition, engine: Engine) -> list[int]:
+        tally = [0] * parts
+        for assigned in _assign_parts(engine, rule, types, partition):
+            for part in range(parts):
+                tally[part] += int(engine.arrays.count_nonzero(assigned == part))
+        return tally
+
+    found = _Tallied([], Diagnostics())
     for partition in run.partitions:
-        counts = (np.bincount(found, minlength=parts) for found in _assigned(rule, types, partition))
-        tallies.append(sum(counts, np.zeros(parts, np.int64)).tolist())
-        context.channel.advance(sum(tallies[-1]), partition.estimated_bytes)
-    return tallies
+        found.tallies.append(on_device_or_host(context.engine, found.diagnostics, partial(count, partition)))
+        context.channel.advance(sum(found.tallies[-1]), partition.estimated_bytes)
+    return found
 
 
 @dataclass
@@ -161,19 +182,22 @@ class SplitPartition(Partition):
         whole, start = replace(self.whole, dependency=self.dependency), 0
         # A workflow that was fitted elsewhere may read the rule's column as another type.
         clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
-        apart = _assigned(self.rule, self.types, whole) if clashes else None
+        apart = _assign_parts(engine, self.rule, self.types, whole) if clashes else None
         for frame, rows in whole.batches(engine, {**self.types, **columns}, diagnostics):
-            own = {} if apart else moved({name: frame[name] for name in self.types}, host_engine())
-            parts = next(apart) if apart else _parts_of(self.rule, whole, start, rows, own)
-            if len(kept := np.flatnonzero(np.isin(parts, list(self.parts)))):
-                wanted = {name: frame[name] for name in columns}
-                yield Batch(take_frame(engine, wanted, engine.from_arrow(pa.array(kept))), len(kept))
+            parts = next(apart) if apart else _parts_of(engine, self.rule, whole, start, rows, frame)
+            kept = marked_rows(engine, self._is_kept(parts))
+            if len(kept):
+                yield Batch(take_frame(engine, {name: frame[name] for name in columns}, kept), len(kept))
             start += rows
+
+    def _is_kept(self, parts: Integers) -> Integers:
+        """Mark the rows whose part is one of this partition's."""
+        return reduce(or_, (parts == part for part in self.parts))
 
     def place(self, row: int) -> str:
         whole = replace(self.whole, dependency=self.dependency)
-        parts = np.concatenate(list(_assigned(self.rule, self.types, whole)))
-        return whole.place(int(np.flatnonzero(np.isin(parts, list(self.parts)))[row]))
+        parts = np.concatenate(list(_assign_parts(host_engine(), self.rule, self.types, whole)))
+        return whole.place(int(np.flatnonzero(self._is_kept(parts))[row]))
 
 
 class SplitPart(DerivedSource):

@@ -1,11 +1,12 @@
-"""The ways to split a dataset, and which part each gives a row to. The host decides, for either engine."""
+"""The ways to split a dataset, and which part each gives a row to."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import pairwise
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Protocol
 
 import numpy as np
@@ -13,15 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from gpu_etl.core.dtypes import FLOATS, NUMBERS, in_memory
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, NUMBERS, in_memory
 from gpu_etl.core.errors import OptionError, RowFault
 from gpu_etl.core.validation import Options, Positive, Seed
 from gpu_etl.engines.arrow_types import arrow_type
-from gpu_etl.engines.base import Frame
-from gpu_etl.engines.cpu import hashes
-from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.base import Column, Engine, Frame, Integers
 from gpu_etl.engines.cpu.text import convert_strings
+from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.text_order import TextOrder, is_iso_time
+from gpu_etl.engines.portable import first_marked, ordered_words
+from gpu_etl.engines.steps import Cast
 from gpu_etl.sources.partition import Partition
 
 FIRST_PART = "train"
@@ -60,30 +62,32 @@ class Rule(Protocol):
     @property
     def columns(self) -> Sequence[str]: ...
 
-    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
-        """The part's number for each of these rows, from the rule's columns. Raises RowFault."""
+    def parts_of(self, engine: Engine, partition: Partition, start: int, rows: int, frame: Frame) -> Integers:
+        """Give the part's number for each of these rows, from the rule's columns. Raises RowFault."""
 
 
 @dataclass(frozen=True)
 class ByHash:
-    """Of a key's value; or, with no columns, of the row's own key."""
+    """Shares rows out by the hash of a column's value; or, with no columns, of the row key."""
 
     columns: Sequence[str]
     fractions: Sequence[float]
     seed: int
 
-    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
+    def parts_of(self, engine: Engine, partition: Partition, start: int, rows: int, frame: Frame) -> Integers:
+        seed = self.seed ^ _SALT
         if self.columns:
-            words = hashes.seeded_words(self.seed ^ _SALT, _spelt(frame[self.columns[0]]))
+            words = engine.seeded_words(seed, _spell_numbers(engine, frame[self.columns[0]]))
         else:
-            words = hashes.random_words(
-                self.seed ^ _SALT, partition.file_index, (partition.first_row or 0) + start, rows
-            )
-        return np.searchsorted(np.cumsum(self.fractions)[:-1], (words >> np.uint64(11)) / 2.0**53, side="right")
+            words = engine.random_words(seed, partition.file_index, (partition.first_row or 0) + start, rows)
+        draws = (words >> 11).astype("float64") / 2.0**53  # from 0 to below 1
+        return _count_marks(engine, rows, (draws >= edge for edge in accumulate(self.fractions[:-1])))
 
 
 @dataclass(frozen=True)
 class ByBoundary:
+    """Starts a new part at each of some rising values of one column."""
+
     columns: Sequence[str]
     boundaries: Sequence[pa.Scalar]
     text_order: TextOrder | None
@@ -101,26 +105,43 @@ class ByBoundary:
             raise OptionError("each boundary must lie after the one before it.", ("boundaries",))
         return cls([column], boundaries, text_order)
 
-    def parts_of(self, partition: Partition, start: int, rows: int, frame: Frame) -> Array:
-        values = sort_keys(frame, self.columns[0], self.text_order)
-        later = [pc.greater_equal(values, edge).to_numpy(zero_copy_only=False) for edge in self.boundaries]
-        return np.sum(later, axis=0)
+    def parts_of(self, engine: Engine, partition: Partition, start: int, rows: int, frame: Frame) -> Integers:
+        values = sort_keys(engine, frame, self.columns[0], self.text_order)
+        return _count_marks(engine, rows, (_is_at_least(engine, values, edge) for edge in self.boundaries))
 
 
-def _spelt(keys: pa.Array) -> pa.Array:
-    """Numbers as text, so that 7, 7.0 and "7" are one key, whatever type a day's files give their column."""
-    if pa.types.is_floating(keys.type):
-        is_whole = pc.and_(pc.equal(pc.floor(keys), keys), pc.less(pc.abs(keys), 2.0**63))
-        return pc.if_else(is_whole, _spelt(keys.cast(pa.int64(), safe=False)), keys.cast(pa.string()))
-    return keys.cast(pa.string()) if pa.types.is_integer(keys.type) else keys
+def _count_marks(engine: Engine, rows: int, masks: Iterable[Integers]) -> Integers:
+    """Count, for each row, the masks that mark it."""
+    return sum((mask.astype("int64") for mask in masks), engine.arrays.zeros(rows, "int64"))
 
 
-def sort_keys(frame: Frame, name: str, text_order: TextOrder | None) -> pa.Array:
+def _is_at_least(engine: Engine, values: Column, boundary: pa.Scalar) -> Integers:
+    """Mark the values that are not below a boundary of their own type."""
+    dtype = engine.dtype_of(values)
+    if dtype == "string":
+        return engine.words(OnHost("the order of text", partial(pc.less_equal, boundary))(engine, values)) != 0
+    return ordered_words(engine, values, dtype) >= ordered_words(engine, engine.repeat(boundary, 1), dtype)
+
+
+def _spell_numbers(engine: Engine, keys: Column) -> Column:
+    """Give numbers as text, so that 7, 7.0 and "7" are one key, whatever type a day's files give their column."""
+    dtype = engine.dtype_of(keys)
+    if dtype in FLOATS:
+        return OnHost("floats as text", _spell_floats)(engine, keys)
+    return engine.apply_steps(keys, dtype, [Cast("string")])[0] if dtype in INTEGERS else keys
+
+
+def _spell_floats(keys: pa.Array) -> pa.Array:
+    is_whole = pc.and_(pc.equal(pc.floor(keys), keys), pc.less(pc.abs(keys), 2.0**63))
+    return pc.if_else(is_whole, keys.cast(pa.int64(), safe=False).cast(pa.string()), keys.cast(pa.string()))
+
+
+def sort_keys(engine: Engine, frame: Frame, name: str, text_order: TextOrder | None) -> Column:
     """Give what a split orders these rows by. Raises RowFault at a row that has no place in that order."""
-    if frame[name].null_count:
-        row = frame[name].is_null().index(True).as_py()
+    row = first_marked(engine, ~engine.validity(frame[name]))
+    if row is not None:
         raise RowFault(row, f"Column {name} is null", ", so the split cannot place that row. Correct it, or drop it.")
-    return text_order.sort_keys(frame[name]) if text_order else frame[name]
+    return OnHost("the order of text", text_order)(engine, frame[name]) if text_order else frame[name]
 
 
 def _boundary(column: str, dtype: str, given: Any) -> pa.Scalar:

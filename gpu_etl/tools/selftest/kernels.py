@@ -1,12 +1,8 @@
-"""Every primitive of the GPU engine, and so every kernel, against the CPU engine's.
-
-The columns have more rows than a launch has threads, so each thread loops. They are sliced on the device before use.
-"""
+"""Every primitive of the GPU engine, and so every kernel, against the CPU engine's."""
 
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,24 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from dask.system import CPU_COUNT
 
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine, portable
-from gpu_etl.engines.arrow_types import column_schema
 from gpu_etl.engines.base import Column, Engine, IdRule
-from gpu_etl.engines.notes import noting
+from gpu_etl.engines.formulas.evaluation import Formula
 from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, Step, StepFault
 from gpu_etl.engines.text_layout import Dialect, TextColumn, TextLayout
+from gpu_etl.tools.selftest import keyed
 from gpu_etl.tools.selftest.checks import Check, is_identical, require
-from gpu_etl.tools.selftest.samples import FLAT, LISTS, NUMBERS, STRINGS, sample
+from gpu_etl.tools.selftest.comparing import SLICE, Computation, compare, on_device, to_host, without_nulls
+from gpu_etl.tools.selftest.samples import FLAT, INTEGERS, LISTS, NUMBERS, STRINGS, sample
 
 ROWS = 5_000_000
-MOST_THREADS = 6  # each takes up to a gigabyte
-SLICE = slice(3, -2)  # it starts inside a byte of Arrow's validity bitmap
-
-# Computes on one engine, from a column and its description, and gives host values that can be compared.
-Computation = Callable[[Engine, Column, ColumnSchema], Any]
 
 _CHAINS: list[tuple[str, list[Step]]] = [
     ("bool", [Fill(1)]),
@@ -80,73 +71,32 @@ def checks(rows: int) -> list[Check]:
         "look up": on_each(_look_up, every_kind),
         "slice and pad lists": on_each(_slice_lists, LISTS),
         "parse text": partial(check_parsing, rows),
+        "spell integers": on_each(_spell_integers, INTEGERS[1:]),
         "convert strings": on_each(_convert_strings, ["int64", "float32"]),
     }
-    return [Check("gpu", name, function) for name, function in functions.items()]
-
-
-def _untried_engine() -> Any:
-    """Make the engine without its trial, so that these checks can say more where the trial fails."""
-    from gpu_etl.engines.gpu.engine import GpuEngine
-
-    return GpuEngine()
-
-
-def compare(cases: Sequence[tuple[str, Computation]], rows: int) -> None:
-    """Run each computation on its kind of column with both engines, and name every kind on which they differ."""
-    runs = [partial(_compute, computation, kind, rows) for kind, computation in cases]
-    with ThreadPoolExecutor(min(CPU_COUNT, MOST_THREADS)) as pool:  # the CPU's half would take most of the time
-        expected = pool.map(lambda run: run(host_engine()), runs)
-        agreement = [is_identical(on_cpu, _on_device(run)) for on_cpu, run in zip(expected, runs, strict=True)]
-    differing = [kind for (kind, _), agrees in zip(cases, agreement, strict=True) if not agrees]
-    require(not differing, f"the GPU's values differ from the CPU's for {', '.join(differing)}")
-
-
-def _compute(computation: Computation, kind: str, rows: int, engine: Engine) -> Any:
-    """Run a computation on a slice of the sample column of this kind."""
-    array = sample(kind, rows)
-    return computation(engine, engine.from_arrow(array)[SLICE], column_schema("x", array.type))
-
-
-def _on_device(compute: Callable[[Engine], Any]) -> Any:
-    """Compute with the GPU engine, which must not leave the work to the host."""
-    notes: set[str] = set()
-    with noting(notes):
-        result = compute(_untried_engine())
-    require(not notes, " ".join(sorted(notes)))
-    return result
-
-
-def _host(engine: Engine, *columns: Column) -> list[pa.Array]:
-    """Bring columns to the host, in the CPU engine's form, so that they can be compared."""
-    return [host_engine().from_arrow(engine.to_arrow(column)) for column in columns]
-
-
-def _present(engine: Engine, column: Column) -> Column:
-    """Drop a column's nulls."""
-    return engine.take(column, portable.complete_rows(engine, [column]))
+    return [Check("gpu", name, function) for name, function in functions.items()] + keyed.checks(rows)
 
 
 def _copy(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     inner = column[len(column) // 3 : len(column) // 2]
-    return _host(engine, column, inner, column[:0], pickle.loads(pickle.dumps(inner)))
+    return to_host(engine, column, inner, column[:0], pickle.loads(pickle.dumps(inner)))
 
 
 def _find_nulls(engine: Engine, column: Column, described: ColumnSchema) -> Any:
-    flags = _host(engine, engine.is_null(column), portable.complete_rows(engine, [column]))
+    flags = to_host(engine, engine.is_null(column), portable.complete_rows(engine, [column]))
     return [engine.count_nulls(column), *flags]
 
 
 def _take_and_concat(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     rows = engine.from_arrow(pa.array(np.random.default_rng(0).integers(len(column), size=len(column))))
     taken = engine.take(column, rows)
-    joined = engine.concat([column[5:], column[:0], _present(engine, column[:9]), taken[:7]])
-    return _host(engine, taken, engine.take(column, rows[:0]), joined)
+    joined = engine.concat([column[5:], column[:0], without_nulls(engine, column[:9]), taken[:7]])
+    return to_host(engine, taken, engine.take(column, rows[:0]), joined)
 
 
 def _apply_steps(steps: Sequence[Step], engine: Engine, column: Column, described: ColumnSchema) -> Any:
     result, counts = engine.apply_steps(column, described.dtype, steps)
-    return [counts, *_host(engine, result)]
+    return [counts, *to_host(engine, result)]
 
 
 def _find_fault(step: Step, engine: Engine, column: Column, described: ColumnSchema) -> int | None:
@@ -168,8 +118,8 @@ def _tally(engine: Engine, column: Column, described: ColumnSchema) -> Any:
 
 
 def _hash(engine: Engine, column: Column, described: ColumnSchema) -> Any:
-    order, edges = engine.hash_order(_present(engine, column), 64)
-    return [edges, *_host(engine, order, portable.hash_buckets(engine, [column, column], 1_000_003))]
+    order, edges = engine.hash_order(without_nulls(engine, column), 64)
+    return [edges, *to_host(engine, order, portable.hash_buckets(engine, [column, column], 1_000_003))]
 
 
 def _digest(engine: Engine, column: Column, described: ColumnSchema) -> Any:
@@ -177,13 +127,13 @@ def _digest(engine: Engine, column: Column, described: ColumnSchema) -> Any:
 
 
 def _shuffle(engine: Engine, column: Column, described: ColumnSchema) -> Any:
-    return _host(engine, engine.random_order(2**64 - 1, 3, 2**40, len(column)))
+    return to_host(engine, engine.random_order(2**64 - 1, 3, 2**40, len(column)))
 
 
 def _sort(engine: Engine, column: Column, described: ColumnSchema) -> Any:
-    keys = _present(engine, column)
+    keys = without_nulls(engine, column)
     thirds = engine.from_words(engine.words(engine.sequence(0, len(keys))) % 3, "int64")
-    return _host(engine, engine.sort_order([keys], [True]), engine.sort_order([thirds, keys], [True, False]))
+    return to_host(engine, engine.sort_order([keys], [True]), engine.sort_order([thirds, keys], [True, False]))
 
 
 def _count(engine: Engine, column: Column, described: ColumnSchema) -> Any:
@@ -191,7 +141,7 @@ def _count(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     half = len(column) // 2
     for part in column[:half], column[:0], column[half:]:
         counter.add(part)
-    values, counts = _host(engine, *counter.result())
+    values, counts = to_host(engine, *counter.result())
     order = pc.sort_indices(values)
     return [values.take(order), counts.take(order)]
 
@@ -202,31 +152,47 @@ def _look_up(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     counter.add(engine.to_arrow(column[: len(column) // 2]))
     known = engine.from_arrow(host_engine().from_arrow(counter.result()[0]).sort())
     table = engine.build_lookup([(known, engine.sequence(9, len(known)))], len(known))
-    return _host(engine, table.probe(column, IdRule(null=1, unknown=2, buckets=7, dtype="int32")))
+    return to_host(engine, table.probe(column, IdRule(null=1, unknown=2, buckets=7, dtype="int32")))
 
 
 def _slice_lists(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     last_two = portable.sliced_lists(engine, column, -2, None)
     padding = "" if described.dtype == "string" else 0
-    return _host(engine, last_two, portable.padded_lists(engine, last_two, described.dtype, 2, padding, on_left=True))
+    return to_host(engine, last_two, portable.padded_lists(engine, last_two, described.dtype, 2, padding, on_left=True))
+
+
+def _spell_integers(engine: Engine, column: Column, described: ColumnSchema) -> Any:
+    return to_host(engine, engine.apply_steps(column, described.dtype, [Cast("string")])[0])
 
 
 def _convert_strings(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     text = engine.from_arrow(engine.to_arrow(column).cast("string"))
-    return _host(engine, engine.apply_steps(text[1:], "string", [Cast(described.dtype)])[0])
+    return to_host(engine, engine.apply_steps(text[1:], "string", [Cast(described.dtype)])[0])
 
 
 def check_logarithms(rows: int) -> None:
-    """Compare the engines' logarithms. They use different libraries, which may differ in the last place."""
+    """Compare the engines' logarithms and powers of e, whose libraries may differ in the last place."""
 
-    def on(engine: Engine) -> tuple[Any, list[int]]:
+    def logarithm_step(engine: Engine) -> tuple[Any, int]:
         column = engine.from_arrow(sample("float64", rows))[SLICE]
         result, counts = engine.apply_steps(column, "float64", [Log(1), Finite("null")])
-        return engine.to_arrow(result).to_numpy(zero_copy_only=False), counts
+        return engine.to_arrow(result).to_numpy(zero_copy_only=False), counts[-1]
 
-    expected, expected_counts = on(host_engine())
-    found, counts = _on_device(on)
-    require(counts == expected_counts, f"the GPU made {counts[-1]} values null, and the CPU {expected_counts[-1]}")
+    def in_expression(name: str, engine: Engine) -> tuple[Any, int]:
+        column = engine.from_arrow(sample("float64", rows))[SLICE]
+        result = Formula(f"{name}(x / 1000)", ["x"], "Expression", "null")(engine, column)
+        return engine.to_arrow(result.column).to_numpy(zero_copy_only=False), result.nonfinite
+
+    _require_close(logarithm_step(host_engine()), on_device(logarithm_step))
+    for name in "log", "log1p", "exp":
+        _require_close(in_expression(name, host_engine()), on_device(partial(in_expression, name)))
+
+
+def _require_close(on_cpu: tuple[Any, int], on_gpu: tuple[Any, int]) -> None:
+    """Compare two results, each of which is an array of floats and the count of those that were made null."""
+    expected, expected_count = on_cpu
+    found, count = on_gpu
+    require(count == expected_count, f"the GPU made {count} values null, and the CPU {expected_count}")
     is_close = np.abs(found - expected) <= 2 * np.abs(np.spacing(expected))
     require(np.all(is_close | (np.isnan(found) & np.isnan(expected))), "they differ by more than the last place")
 
@@ -245,6 +211,6 @@ def check_parsing(rows: int) -> None:
     def on(engine: Engine) -> list[Any]:
         parsed = engine.parse_text(block.getvalue(), layout)
         counts = parsed.rows, parsed.short_rows, parsed.first_short_offset
-        return [counts, list(parsed.frame), *_host(engine, *parsed.frame.values())]
+        return [counts, list(parsed.frame), *to_host(engine, *parsed.frame.values())]
 
-    require(is_identical(on(host_engine()), _on_device(on)), "the GPU's values differ from the CPU's")
+    require(is_identical(on(host_engine()), on_device(on)), "the GPU's values differ from the CPU's")

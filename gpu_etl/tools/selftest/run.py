@@ -15,7 +15,7 @@ from gpu_etl.core.errors import ClusterError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.engines.gpu.survey import Problem
 from gpu_etl.tools.doctor import diagnose
-from gpu_etl.tools.selftest import criteo, jobs, kernels, on_cluster, operators, with_cudf
+from gpu_etl.tools.selftest import criteo, exchanges, jobs, kernels, on_cluster, operators, with_cudf
 from gpu_etl.tools.selftest.checks import Check, Outcome
 from gpu_etl.tools.selftest.isolation import Isolation
 
@@ -97,13 +97,14 @@ def _chosen_sections(full: bool, only: Sequence[str]) -> list[str]:
 def _checks(section: str, folder: Path, rows: int, has_gpu: bool) -> list[Check]:
     """List the checks of one section."""
 
-    def stored_results() -> list[Check]:
+    def whole_operators() -> list[Check]:
         engines = ["cpu", "gpu"] if has_gpu else ["cpu"]
-        return [check for own in engines for check in operators.checks(own) + jobs.checks(own, folder / own)]
+        stored = [check for own in engines for check in operators.checks(own) + jobs.checks(own, folder / own)]
+        return stored + exchanges.checks() if has_gpu else stored
 
     makers: dict[str, Callable[[], list[Check]]] = {
         "kernels": lambda: kernels.checks(min(rows, kernels.ROWS)),
-        "operators": stored_results,
+        "operators": whole_operators,
         "cluster": lambda: on_cluster.checks(folder),
         "cudf": lambda: with_cudf.checks(folder, min(rows, with_cudf.ROWS)),
         "criteo": lambda: criteo.checks(folder, rows),

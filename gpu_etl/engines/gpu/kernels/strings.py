@@ -39,6 +39,13 @@ def differs_from_previous(column: FlatColumn, rows: Array) -> Array:
     return flags
 
 
+def are_equal(first: FlatColumn, second: FlatColumn) -> Array:
+    """Mark the rows in which two columns have the same string."""
+    flags = cp.empty(len(first), "uint8")
+    _mark_equal(first.offsets, first.values, second.offsets, second.values, flags)
+    return flags.view("bool")
+
+
 @scalar
 def first_at_least(rising: Array, wanted: int) -> int:
     """Find the first index whose number is not below `wanted`, or the end."""
@@ -145,3 +152,9 @@ def _gather_bytes(data: Array, starts: Array, offsets: Array, out: Array) -> Non
 def _mark_changes(offsets: Array, data: Array, rows: Array, flags: Array) -> None:
     for index in range(cuda.grid(1), len(rows), cuda.gridsize(1)):
         flags[index] = index == 0 or not same_text(offsets, data, rows[index], offsets, data, rows[index - 1])
+
+
+@Kernel
+def _mark_equal(offsets: Array, data: Array, other_offsets: Array, other_data: Array, flags: Array) -> None:
+    for row in range(cuda.grid(1), len(flags), cuda.gridsize(1)):
+        flags[row] = same_text(offsets, data, row, other_offsets, other_data, row)

@@ -1,4 +1,4 @@
-"""Adding up batches of rows by key, into the rows that `keyed_sums.py` describes.
+"""Adding up batches of rows by key, into the rows that `keyed/sums.py` describes.
 
 Keys are numbered as they come, with null as 0. A cell is a key's number and a fold, and each slot has a total by cell.
 """
@@ -8,23 +8,84 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Frame
-from gpu_etl.engines.cpu import buffers, tables, tallies
+from gpu_etl.engines.arrow_types import arrow_type
+from gpu_etl.engines.base import Engine, Frame, concat_frames, frame_rows
+from gpu_etl.engines.cpu import buffers, tables, taking, tallies
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.keyed_sums import BITS, COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, slot_of
-from gpu_etl.engines.host.tuples import words_of
+from gpu_etl.engines.cpu.hashes import key_words
+from gpu_etl.engines.cpu.number_slots import fold_pairs
+from gpu_etl.engines.keyed import sums
+from gpu_etl.engines.keyed.sums import COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, slot_of
+from gpu_etl.engines.portable import ordered_words, rows_where
 
-_DIGIT = (1 << BITS) - 1
+COMBINE_ROWS = 1 << 23
+MOST_CELLS = 1 << 23  # of keys times folds, before they are turned into rows
+STEP_ROWS = 1 << 18  # whose digits stay in the cache
+ROW_BYTES = 24
 
 
-class Summer:
-    """Accumulates counts, exact sums and extremes by key and fold.
+def combine_sums(engine: Engine, frames: Sequence[Frame]) -> Frame:
+    """Implement `Engine.combine_sums`, with a hash table of keys and slots."""
+    frame = concat_frames(engine, frames)
+    value = frame["value"]
+    slots = buffers.values(frame["slot"])
+    amounts = np.array(buffers.values(frame["amount"]))
+    keys = key_words(value.dictionary_encode().indices if buffers.is_text(value) else value)
+    is_extreme = sums.holds_extreme(slots)
+    is_first = np.empty(len(value), np.bool_)
+    fold_pairs(keys, slots, amounts, is_extreme, np.full(2 * len(value) + 1, -1, np.int32), is_first)
+    combined = frame | {"amount": buffers.to_array(amounts, pa.int64())}
+    return rows_where(engine, combined, is_first & (is_extreme | (amounts != 0)))
 
-    A sum is kept as digits of BITS bits, with a total for each digit's place, so that nothing is ever rounded.
-    """
 
-    def __init__(self, kind: pa.DataType, columns: int, measures: Collection[int], folds: int) -> None:
+class HashingSummer:
+    """The CPU's `Summer`. It sums into cells, and turns those into rows when they are many."""
+
+    def __init__(self, engine: Engine, key_dtype: str, measures: Collection[int], folds: int) -> None:
+        self._engine = engine
+        self._key_type = arrow_type(key_dtype)
+        self._measures = measures
+        self._folds = folds
+        self._parts: list[Frame] = []
+        self._cells: _Cells | None = None
+
+    @property
+    def nbytes(self) -> int:
+        in_rows = 4 * sum(column.nbytes for part in self._parts for column in part.values())
+        if not self._cells:
+            return in_rows
+        return in_rows + self._cells.nbytes + 2 * ROW_BYTES * self._cells.most_rows
+
+    def add(self, key: pa.Array, columns: Sequence[pa.Array], folds: Array | None) -> None:
+        step = min(STEP_ROWS, MOST_CELLS // self._folds)
+        for start in range(0, len(key), step):
+            if not self._cells:
+                self._cells = _Cells(self._engine, self._key_type, len(columns), self._measures, self._folds)
+            rows = slice(start, start + step)
+            self._cells.add(key[rows], [column[rows] for column in columns], None if folds is None else folds[rows])
+            if self._cells.cells > MOST_CELLS:
+                self._turn_into_rows()
+
+    def flush(self) -> list[Frame]:
+        self._turn_into_rows()
+        parts = self._parts
+        self._parts = []
+        return parts
+
+    def _turn_into_rows(self) -> None:
+        """Turn the cells into a part, and combine the parts once the later ones outgrow the first."""
+        if self._cells:
+            self._parts.append(self._cells.rows())
+            self._cells = None
+        if self._parts and sum(map(frame_rows, self._parts[1:])) > max(frame_rows(self._parts[0]), COMBINE_ROWS):
+            self._parts = [combine_sums(self._engine, self._parts)]
+
+
+class _Cells:
+    """Counts, exact sums and extremes by key and fold, with a total for each place that a sum has digits in."""
+
+    def __init__(self, engine: Engine, kind: pa.DataType, columns: int, measures: Collection[int], folds: int) -> None:
+        self._engine = engine
         self._numbering = tables.Numbering(kind)
         self._columns = columns
         self._measures = measures
@@ -44,10 +105,10 @@ class Summer:
     def nbytes(self) -> int:
         return self._numbering.nbytes + sum(own.nbytes for own in self._totals.values())
 
-    def add(self, key: pa.Array, columns: Sequence[pa.Array], folds: Array) -> None:
+    def add(self, key: pa.Array, columns: Sequence[pa.Array], folds: Array | None) -> None:
         """Add a batch: each row's key, its values, and its fold."""
         cells = self._numbering.of(key)
-        if self._folds > 1:
+        if folds is not None:
             cells = cells * self._folds + folds.astype(np.int32)
         self._totals_of(0, ROWS).add(cells, None, self.cells)
         for number, column in enumerate(columns):
@@ -63,24 +124,31 @@ class Summer:
     def _add_values(self, number: int, cells: Array, column: pa.Array) -> None:
         """Add the values of column `number`, which has no nulls, to each wanted measure of their cells."""
         for measure in {LOWEST, HIGHEST}.intersection(self._measures):  # complemented, the lowest is a highest too
-            self._totals_of(number, measure).add(
-                cells, ~words_of(column) if measure == LOWEST else words_of(column), self.cells
-            )
+            words = ordered_words(self._engine, column, self._engine.dtype_of(column))
+            self._totals_of(number, measure).add(cells, ~words if measure == LOWEST else words, self.cells)
         if SUM not in self._measures:
             return
-        digits, places, signs = _split_digits(buffers.values(column))
+        digits, places, signs = self._split_digits(column)
         used = (np.flatnonzero(np.bincount(places - places.min())) + places.min()).tolist()
         signed = [digit * signs for digit in digits] if signs.min() < 0 else digits
         for place in used:
             rows = np.flatnonzero(places == place) if len(used) > 1 else slice(None)
             terms: list[tuple[int, int, Iterator[Array]]] = [(SUM, place, (digit[rows] for digit in signed))]
             if SQUARES in self._measures:
-                terms.append((SQUARES, 2 * place, _square([digit[rows] for digit in digits])))
+                wide_digits = [digit[rows].astype(np.int64, copy=False) for digit in digits]
+                terms.append((SQUARES, 2 * place, sums.square_digits(wide_digits)))
             own = cells[rows]
             for measure, lowest, amounts in terms:
                 for rank, digit in enumerate(amounts, lowest):
                     if digit.any():
                         self._totals_of(number, measure, rank).add(own, digit, self.cells)
+
+    def _split_digits(self, column: pa.Array) -> sums.Digits:
+        """Split numbers into digits. Small integers, such as labels, are their own, with one place and sign for all."""
+        numbers = buffers.values(column)
+        if numbers.dtype.kind != "f" and numbers.min() >= 0 and numbers.max() <= sums.DIGIT:
+            return sums.Digits([numbers.astype(np.int32, copy=False)], np.zeros(1, np.int64), np.ones(1, np.int64))
+        return sums.split_digits(self._engine, column)
 
     def _totals_of(self, column: int, measure: int, place: int = 0) -> "_Totals":
         """Give the totals of one slot, making them on first use."""
@@ -103,7 +171,7 @@ class Summer:
             slots[span] = slot | folds << 1
             amounts[span] = own
             slots[span][: np.searchsorted(codes, 1)] |= 1  # the lowest bit marks the null key, whose number is 0
-        value = host_engine().take(self._numbering.keys(), numbers)
+        value = taking.take(self._numbering.keys(), numbers)
         return {
             "value": value,
             "slot": buffers.to_array(slots, pa.int64()),
@@ -172,30 +240,3 @@ class _Totals:
                 tallies.add_to_cells(self._totals, cells, amounts)
         self._waiting = []
         self._waiting_rows = 0
-
-
-def _split_digits(numbers: Array) -> tuple[list[Array], Array, Array]:
-    """Split numbers into digits of BITS bits. Gives those from the lowest up, the lowest's place, and the signs."""
-    if numbers.dtype.kind != "f" and numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= _DIGIT:
-        return [numbers.astype(np.int32, copy=False)], np.zeros(1, np.int64), np.ones(1, np.int64)
-    if numbers.dtype.kind == "f":
-        fractions, exponents = np.frexp(np.abs(numbers.astype(np.float64)))
-        sizes = np.ldexp(fractions, 53).astype(np.uint64)
-        places, shifts = np.divmod(exponents - 53, BITS)
-    else:
-        sizes = numbers if numbers.dtype == np.uint64 else np.abs(numbers.astype(np.int64)).view(np.uint64)
-        places = shifts = np.zeros(len(numbers), np.int64)
-    shifts = shifts.astype(np.uint64)
-    upper = sizes >> np.uint64(BITS) - shifts
-    digits = [sizes << shifts, upper, upper >> np.uint64(BITS), upper >> np.uint64(2 * BITS)]
-    return [digit.view(np.int64) & _DIGIT for digit in digits], places, np.where(numbers < 0, -1, 1)
-
-
-def _square(digits: Sequence[Array]) -> Iterator[Array]:
-    """Yield the digits of each number's square, from the lowest up, by long multiplication."""
-    carry = np.zeros(len(digits[0]), np.int64)
-    digits = [digit.astype(np.int64, copy=False) for digit in digits]
-    for place in range(2 * len(digits)):
-        carry = carry + sum(digit * digits[place - n] for n, digit in enumerate(digits) if 0 <= place - n < len(digits))
-        yield carry & _DIGIT
-        carry = carry >> BITS

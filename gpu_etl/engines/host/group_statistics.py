@@ -1,10 +1,9 @@
-"""Exact sums for each key, as rows of (`value`, `slot`, `amount`). docs/formats.md says what a slot is.
+"""Finishing a fitted table of sums: each key's statistics, worked out exactly and rounded once.
 
-A number is cut into digits of 24 bits on one fixed grid, and each place's digits are added up as integers. So no order
-of adding can change a sum, and later data can be added to it.
+That takes integers of any size, so the host does it, once in each process. `keyed/sums.py` describes the table's rows.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,49 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Frame, concat_frames, take_frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.host.groups import changes
-from gpu_etl.engines.host.tuples import from_ordered
-
-ROWS, COUNT, SUM, SQUARES, LOWEST, HIGHEST = range(6)
-BITS = 24
-_UNITS = 128  # the place of the digit that counts ones
-
-
-def slot_of(column: int, measure: int, place: int = 0) -> int:
-    """Without its fold and its flag for the null key, which fill the last nine bits."""
-    return column << 20 | measure << 17 | (place + _UNITS) << 9
-
-
-def folds_of(seed: int | None, count: int, position: int, rows: int) -> Array:
-    from gpu_etl.engines.cpu.hashes import random_words
-
-    if count == 1:
-        return np.zeros(rows, np.int64)
-    if seed is None:
-        return np.arange(position, position + rows) % count
-    return (random_words(seed, 0, position, rows) % np.uint64(count)).view(np.int64)
-
-
-def no_sums(dtype: str) -> Frame:
-    return {"value": pa.array([], arrow_type(dtype)), "slot": pa.array([], "int64"), "amount": pa.array([], "int64")}
-
-
-def combined(frames: Sequence[Frame]) -> Frame:
-    """With one row for each key and slot."""
-    from gpu_etl.engines.cpu.hashes import key_words
-    from gpu_etl.engines.cpu.number_slots import fold_pairs
-
-    frame = concat_frames(host := host_engine(), frames)
-    value, slots, amounts = frame["value"], buffers.values(frame["slot"]), np.array(buffers.values(frame["amount"]))
-    keys = key_words(value.dictionary_encode().indices if buffers.is_text(value) else value)
-    is_extreme, is_first = slots & 7 << 17 >= LOWEST << 17, np.empty(len(value), np.bool_)
-    fold_pairs(keys, slots, amounts, is_extreme, np.full(2 * len(value) + 1, -1, np.int32), is_first)
-    kept = buffers.to_array(np.flatnonzero(is_first & (is_extreme | (amounts != 0))), pa.int64())
-    return take_frame(host, frame | {"amount": buffers.to_array(amounts, pa.int64())}, kept)
+from gpu_etl.engines.cpu.tuples import from_ordered
+from gpu_etl.engines.keyed.groups import changes
+from gpu_etl.engines.keyed.sums import BITS, COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, UNITS, no_sums, slot_of
 
 
 def _with_flag(frame: Frame, flag: int) -> Frame:
@@ -75,7 +37,7 @@ def summarize(frames: Iterable[Frame]) -> Summary:
     null_key, all_keys = [], no_sums("int64")
     for frame in frames:
         null_key.append(_with_flag(frame, 1))
-        all_keys = combined([all_keys, frame | {"value": pa.repeat(0, len(frame["slot"]))}])
+        all_keys = host_engine().combine_sums([all_keys, frame | {"value": pa.repeat(0, len(frame["slot"]))}])
     return Summary(concat_frames(host_engine(), null_key), all_keys)
 
 
@@ -84,7 +46,7 @@ class Figures:
 
     def __init__(self, table: Frame, folds: int) -> None:
         self._slots, self._amounts, self._folds = buffers.values(table["slot"]), buffers.values(table["amount"]), folds
-        self._is_first = changes(table["value"])  # the table is in order of key
+        self._is_first = changes(host_engine(), table["value"])  # the table is in order of key
         self.keys = host_engine().take(table["value"], np.flatnonzero(self._is_first))
 
     @cached_property
@@ -95,7 +57,7 @@ class Figures:
         """Whole numbers, by fold and key, and the power of two that they count in."""
         own = np.flatnonzero(self._slots >> 17 == slot_of(column, measure) >> 17)
         slots, width = self._slots[own], len(self.keys) + 2
-        places, cells = (slots >> 9 & 255) - _UNITS, (slots >> 1 & 255) * width + self._rows[own]
+        places, cells = (slots >> 9 & 255) - UNITS, (slots >> 1 & 255) * width + self._rows[own]
         lowest = min(0, int(places.min(initial=0)))
         is_small = not places.any() and (measure not in (SUM, SQUARES) or np.abs(self._amounts[own]).sum() < 2**53)
         totals = np.zeros((self._folds, width), np.int64 if is_small else object)
