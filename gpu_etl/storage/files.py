@@ -21,9 +21,10 @@ from gpu_etl.storage.commit import (
     read_marker,
     refuse_unfinished,
 )
+from gpu_etl.storage.file_state import FileState
 from gpu_etl.storage.location import Location, at_once
 from gpu_etl.storage.scratch import SCRATCH_FOLDER
-from gpu_etl.storage.stores import FileState, is_web
+from gpu_etl.storage.stores import is_web
 from gpu_etl.storage.table_formats import refuse_tables
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -21,7 +21,8 @@ from fsspec.implementations.local import LocalFileSystem
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.redaction import redacted
 from gpu_etl.core.validation import StorageOptions, validate
-from gpu_etl.storage.stores import FileState, has_folders, is_refusal, is_web, open_store, version_in
+from gpu_etl.storage.file_state import FileState
+from gpu_etl.storage.stores import has_folders, is_refusal, is_web, open_store, version_in
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import fsspec
@@ -24,13 +24,6 @@ from gpu_etl.core.errors import WorkflowError
 _VERSION_KEYS = "ETag", "etag", "mtime", "created", "Last-Modified", "modificationTime", "modify", "CRC"
 _REFUSALS = HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN
 _URL_PASSWORD = re.compile(r"\w+://[^/:]*:(?!\d+/)(.*)@")
-
-
-class FileState(NamedTuple):
-    """What tells one edition of a file from another."""
-
-    size: int
-    version: str
 
 
 def open_store(url: str, storage_options: Mapping[str, Any]) -> tuple[Any, str]:

@@ -22,7 +22,7 @@ import aiohttp
 from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem
 
-from gpu_etl.storage.stores import FileState
+from gpu_etl.storage.file_state import FileState
 
 SILENCE_SECONDS = 300
 _CHUNK_BYTES = 1 << 20
