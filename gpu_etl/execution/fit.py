@@ -59,7 +59,9 @@ def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runn
         gather(first, runner.within(0, bool(guessed)), guessed)
     plan = plan_fit(graph, view, results, types)
     while waiting := plan.passes():
-        gather(waiting[0], runner.within(len(results)), {})
+        for aggregations in waiting:
+            keys = [item.key for item in aggregations]
+            gather(plan.prepare_pass(keys, results), runner.within(len(results)), {})
         plan = plan_fit(graph, view, results, types)
 
     uncounted = [item for item in match_rates.countable(plan) if item.key not in results]

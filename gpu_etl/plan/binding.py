@@ -1,6 +1,6 @@
 """Binding a graph to columns: every name and type is checked here, before any pass over the data."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -37,12 +37,22 @@ class Plan:
         self._rows: dict[Node, Rows] = {}
         stages = rows_of(given.columns).stages
         self._first_rows = Rows(stages) if stages else ALL_ROWS
-        for number, node in enumerate(in_order(graph)):
-            try:
-                self._bind(node, number)
-            except WorkflowError as error:
-                raise WorkflowError(f"{node.origin}: {error}" if node.origin else str(error)) from None
-        self.rows, self.outputs = self._rows[graph], self.columns(graph)
+        self._nodes = in_order(graph)
+        self._stale: set[Node] = set()  # those that were bound before a statistic that they take was fitted
+        self._bind_nodes(set(self._nodes))
+        self._bind_outputs()
+
+    def _bind_nodes(self, nodes: Set[Node]) -> None:
+        for number, node in enumerate(self._nodes):
+            if node in nodes:
+                try:
+                    self._bind(node, number)
+                except WorkflowError as error:
+                    raise WorkflowError(f"{node.origin}: {error}" if node.origin else str(error)) from None
+
+    def _bind_outputs(self) -> None:
+        self.rows = self._rows[self._nodes[-1]]
+        self.outputs = self.columns(self._nodes[-1])
         if not self.outputs:
             raise WorkflowError("The workflow has no output columns.")
         if self.rows is not ALL_ROWS:
@@ -77,6 +87,28 @@ class Plan:
             passes.append([item for item in ready if item.stages == ready[0].stages])
             done |= {item.key for item in passes[-1]}
         return passes
+
+    def prepare_pass(self, keys: Sequence[StatisticKey], fitted: Mapping[StatisticKey, Fitted]) -> list[Aggregation]:
+        """Take in what has been fitted since, and give the aggregations of a later pass as they now are.
+
+        It binds again only what leads to them, so a chain of n statistics costs n bindings and not n * n. The rest of
+        the plan may be out of date afterwards.
+        """
+        new = {key: result for key, result in fitted.items() if key in self.aggregations and key not in self.results}
+        self._setting.fitted.update(fitted)
+        self._stale |= {self._nodes[key.node] for key in new}
+        for node in self._nodes:
+            if not self._stale.isdisjoint(node.parents):
+                self._stale.add(node)
+
+        # A pass tells by its stages whether it has the output's rows, so with stages the outputs have to keep up.
+        last = self._nodes[-1:] if self.rows.stages else [self._nodes[key.node] for key in keys]
+        wanted = self._stale.intersection(in_order(Node("join", tuple(last))))
+        self._bind_nodes(wanted)
+        self._stale -= wanted
+        if self._nodes[-1] in wanted:
+            self._bind_outputs()
+        return [self.aggregations[key] for key in keys]
 
     def _input(self, name: str) -> Bound:
         if name not in self.inputs:
