@@ -26,6 +26,7 @@ from gpu_etl.execution.sinks.profiles import survey
 from gpu_etl.execution.tables import hold_small_tables
 from gpu_etl.execution.update import UPDATES
 from gpu_etl.execution.update import update as update_fit
+from gpu_etl.ops.functions import with_lambda_ops
 from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
@@ -57,7 +58,7 @@ class Workflow:
     """
 
     def __init__(self, output_node: Any) -> None:
-        self._state = FittedGraph(as_node(output_node))
+        self._state = FittedGraph(with_lambda_ops(as_node(output_node)))
         self._served: Serving | None = None
         self._warnings: list[str] = []
         self._phases: list[dict[str, Any]] = []

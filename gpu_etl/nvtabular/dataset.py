@@ -24,6 +24,7 @@ from gpu_etl.nvtabular.schema import Schema, as_core
 from gpu_etl.nvtabular.schema_files import schema_beside
 from gpu_etl.nvtabular.utils import set_dask_client
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten, passed_on, require_single
+from gpu_etl.ops.functions import with_lambda_ops
 from gpu_etl.ops.graph import as_node
 from gpu_etl.ops.row_work import Grouping
 from gpu_etl.plan.fitted import FittedGraph
@@ -104,7 +105,7 @@ class Dataset(dataset.Dataset):
             self._view = self._select(columns)._view
 
     def _select(self, columns: Any) -> Self:
-        return self._through(FittedGraph(as_node(columns)))
+        return self._through(FittedGraph(with_lambda_ops(as_node(columns))))
 
     @property
     def schema(self) -> Schema:

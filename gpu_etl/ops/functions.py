@@ -20,6 +20,7 @@ from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.steps import Finite
 from gpu_etl.ops.base import Further, Inputs, LastSteps, OnNonfinite, Operator, Output, Results, flatten
 from gpu_etl.ops.convert import cast_steps
+from gpu_etl.ops.graph import Node, PlainFunction, with_operators
 from gpu_etl.ops.metadata import check_properties
 
 
@@ -106,6 +107,11 @@ class LambdaOp(Operator):
 
     def explain(self, value: Any, result: float) -> tuple[str, str]:
         return "as the function's result", "Have it give a finite number or null"
+
+
+def with_lambda_ops(graph: Node) -> Node:
+    """Give the graph with a LambdaOp in place of each plain function."""
+    return with_operators(graph, lambda op: LambdaOp(op.function) if isinstance(op, PlainFunction) else op)
 
 
 def _count_parameters(function: Callable[..., Any]) -> int:

@@ -1,7 +1,7 @@
 """The user's graph, built with `>>`, `+`, `-` and `[...]`. It names columns and operators, and knows no data."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -12,6 +12,17 @@ from gpu_etl.core.names import MAX_COLUMNS, abbreviate, expand
 
 # Columns in order. Each stands alone or in a group, which an operator may treat as one.
 Groups = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class PlainFunction:
+    """A function on the right of `>>`. It stands for a LambdaOp, which a Workflow puts in its place."""
+
+    function: Callable[..., Any]
+
+
+def _operator_name(op: object) -> str:
+    return "LambdaOp" if isinstance(op, PlainFunction) else type(op).__name__
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,10 +48,7 @@ class Node:
             return type(op).__rrshift__(op, self)
         if not callable(op):
             raise WorkflowError(f"The right of >> must be an operator or a function, not {op!r:.80}.")
-        # The syntax needs this cycle: `names >> operator` makes a Node, and `node >> function` makes an operator.
-        from gpu_etl.ops.functions import LambdaOp
-
-        return LambdaOp(op).__rrshift__(self)
+        return Node("apply", (self,), op=PlainFunction(op))
 
     def __add__(self, other: object) -> "Node":
         return join([self, as_node(other)])
@@ -88,7 +96,7 @@ class Node:
             case "columns":
                 return f"[{names}]"
             case "apply":
-                return f"({self.parents[0]} >> {type(self.op).__name__})"
+                return f"({self.parents[0]} >> {_operator_name(self.op)})"
             case "join":
                 return f"({' + '.join(map(repr, self.parents))})"
             case "pick":
@@ -168,13 +176,23 @@ def in_order(output: Node) -> list[Node]:
     return list(ordered)
 
 
+def with_operators(output: Node, change: Callable[[Any], Any]) -> Node:
+    """Give the graph with `change` applied to each operator. The nodes that this does not affect stay the same."""
+    changed: dict[Node, Node] = {}
+    for node in in_order(output):
+        parents = tuple(changed[parent] for parent in node.parents)
+        op = change(node.op) if node.kind == "apply" else None
+        changed[node] = node if op is node.op and parents == node.parents else replace(node, parents=parents, op=op)
+    return changed[output]
+
+
 def diagram(output: Node) -> Markup:
     """Draw the graph as SVG."""
     numbers = {node: number for number, node in enumerate(in_order(output))}
     boxes = []
     for node in numbers:
         if node.kind == "apply":
-            title = type(node.op).__name__
+            title = _operator_name(node.op)
             detail = _describe_options(node.op)
         elif node.kind == "join":
             title = "output" if node is output else "together"
