@@ -53,6 +53,14 @@ def _repeated_keys(rows: int) -> Iterator[Columns]:
     yield {"key": np.arange(JOINED_KEYS).repeat(MATCHES), "value": np.arange(JOINED_KEYS * MATCHES)}
 
 
+def _a_row_for_each_key(rows: int) -> Iterator[Columns]:
+    """As many rows as the data has, in another order. A tenth of the data's keys have no match."""
+    chance = np.random.default_rng(1)
+    for start in range(0, rows, GROUP_ROWS):
+        numbers = rows + rows // 10 - 1 - np.arange(start, min(rows, start + GROUP_ROWS))
+        yield {"key": numbers * 7919, "brand": numbers % 1000, "price": chance.random(len(numbers))}
+
+
 def _branch(columns: list[str], *ops: Any) -> Callable[[Path], list[Any]]:
     return lambda table: [{"columns": columns, "ops": list(ops)}]
 
@@ -73,6 +81,7 @@ JOBS = {
     "Lists padded to 200": Job(500_000, _short_lists, _branch(["seen"], {"list_slice": {"start": -200, "pad": True}})),
     "A join of 256-float vectors": Job(500_000, _keys_below(VECTORS), _join, _vectors),
     "A join with 50 matches a key": Job(1_000_000, _keys_below(JOINED_KEYS), _join, _repeated_keys),
+    "A join to as many rows": Job(10_000_000, _keys_below(None), _join, _a_row_for_each_key),
     "TargetEncoding, all keys distinct": Job(10_000_000, _keys_below(None), _branch(["key"], {"target_encoding": "y"})),
     "JoinGroupby, all keys distinct": Job(1_000_000, _keys_below(None), _FIGURES),
     "Groupby, half with one key": Job(

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from markupsafe import Markup
@@ -15,6 +15,7 @@ from gpu_etl.core.names import abbreviate, counted
 from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import ColumnSchema, Schema, schema_table
 from gpu_etl.core.validation import Count, validate
+from gpu_etl.engines.base import Frame
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution import passes
 from gpu_etl.execution.inline import InlineRunner
@@ -24,6 +25,7 @@ from gpu_etl.execution.sinks import frames
 from gpu_etl.execution.sinks.parquet import NO_DEMANDS, Demands, Shuffle, WriteOptions, write
 from gpu_etl.execution.splits.parts import Split
 from gpu_etl.execution.splits.rules import SplitOptions
+from gpu_etl.execution.tables import tables_of
 from gpu_etl.plan.columns import Bound, rows_of, schema_of
 from gpu_etl.plan.expressions import Read
 from gpu_etl.plan.fitted import FittedGraph
@@ -103,6 +105,10 @@ class Dataset:
     def to_arrow(self) -> Any:
         """Collect all rows into an Arrow table."""
         return frames.collect(self._view, Runner())
+
+    def _read_frames(self, names: Sequence[str] | None, consume: Callable[[Iterator[Frame]], Any]) -> Any:
+        """Hand the rows to `consume` as host frames, for an operator that is given this dataset as its table."""
+        return frames.stream(self._view, Runner(), names, consume)
 
     def to_pandas(self) -> Any:
         """Collect all rows into a pandas frame with Arrow-backed dtypes, so integers with nulls stay integers."""
@@ -212,7 +218,7 @@ def apply_workflow(fitted: FittedGraph, data: Any) -> Any:
     if not isinstance(view.source, FrameSource):
         return frames.to_dask_frame(view, Runner(), like=data)
 
-    table_bytes = sum(result.table.nbytes for result in fitted.results.values() if result.table)
+    table_bytes = sum(table.nbytes for table in tables_of(fitted))
     is_small = view.source.nbytes <= SMALL_BYTES and table_bytes <= own_memory() // 4
     runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
     output = output_for(data) if runner.cluster._has_cudf else ARROW

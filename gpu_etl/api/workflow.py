@@ -23,7 +23,7 @@ from gpu_etl.execution.fit import fit
 from gpu_etl.execution.match_rates import JoinCounts
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.profiles import survey
-from gpu_etl.execution.tables import hold_small_tables
+from gpu_etl.execution.tables import hold_joined_tables, hold_small_tables
 from gpu_etl.execution.update import UPDATES
 from gpu_etl.execution.update import update as update_fit
 from gpu_etl.ops.functions import with_lambda_ops
@@ -65,7 +65,7 @@ class Workflow:
         self._learning = threading.RLock()  # held from reading the state to replacing it, so that no update is lost
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_served": None, "_learning": None}
+        return vars(self) | {"_state": hold_joined_tables(self._state), "_served": None, "_learning": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _learning=threading.RLock())

@@ -161,6 +161,11 @@ class Resources:
         """Give the number of shards for a look-up table that does not stay in memory."""
         return power_of_two(table_bytes / max(1024, self.thread_memory // 4))
 
+    @property
+    def largest_table_shard(self) -> int:
+        """The most of a look-up table that one task holds. Only a key with very many rows makes a shard larger."""
+        return max(2048, self.thread_memory // 3)
+
     def exchange_allowance(self, tasks: int) -> int:
         """Give the bytes that one of so many tasks may leave in memory. Any worker may come to hold them all."""
         return self.process_memory // 8 // max(1, tasks)

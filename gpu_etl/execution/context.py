@@ -37,7 +37,8 @@ class Execution:
         source, runner = self.view.source, self.runner
         table_bytes = None if runner.scratch is None else runner.resources.table_budget
         part_size = source.part_size or runner.resources.part_size
-        return Limits(batch_bytes(part_size), table_bytes, is_repeatable=source.format != "dask")
+        is_repeatable = source.format != "dask"
+        return Limits(batch_bytes(part_size), table_bytes, is_repeatable, runner.resources.process_memory)
 
     def map_runs(
         self, task: Callable[..., T], shared: Sequence[Any], runs: Sequence[Run], verb: str, *, durable: bool = True

@@ -11,7 +11,7 @@ from gpu_etl.core.reporting import collected_warnings, report
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import filter as filtering
-from gpu_etl.execution.nodes import fold, join, keyed, sort, stored
+from gpu_etl.execution.nodes import fold, join, keyed, rebatch, sort, stored
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tables import broadcast_tables
 from gpu_etl.plan import physical
@@ -26,6 +26,7 @@ T_co = TypeVar("T_co", covariant=True)
 # Each takes its node, what the node below gave, and the execution. Most give partitions.
 _RUN_NODE: Mapping[type, Callable[[Any, Any, Execution], Any]] = {
     physical.Filter: filtering.run_filter,
+    physical.Rebatch: rebatch.run_rebatch,
     physical.Materialize: stored.run_materialize,
     physical.Fold: fold.run_fold,
     physical.Join: join.run_join,

@@ -1,6 +1,7 @@
 """Fitting: as many passes as the statistics that depend on each other take."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gpu_etl.core.dtypes import in_memory
@@ -11,7 +12,7 @@ from gpu_etl.execution import baseline, match_rates, passes
 from gpu_etl.execution.executor import execute, with_restarts
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.statistics import Gathered, StatisticsSink
-from gpu_etl.execution.tables import TableStore
+from gpu_etl.execution.tables import TableStore, broadcast_joined_tables
 from gpu_etl.ops.graph import Node
 from gpu_etl.plan.application import aggregation
 from gpu_etl.plan.binding import Plan
@@ -41,7 +42,9 @@ def fit(
     graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
 ) -> FittedGraph:
     """Fit all of a graph's statistics. Unless `profiled`, the data is not profiled: a job does that as it writes."""
-    return with_restarts(view, runner.within("fit"), partial(_fit, graph, store, profiled))
+    for_workers = broadcast_joined_tables(graph, runner)
+    fitted = with_restarts(view, runner.within("fit"), partial(_fit, for_workers, store, profiled))
+    return replace(fitted, graph=graph)
 
 
 def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:

@@ -1,14 +1,18 @@
-"""Where fitted tables live: in memory while that is cheap, and otherwise as files that workers read for themselves."""
+"""Where a workflow's tables live: in memory while that is cheap, and otherwise as files that workers read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpu_etl.clusters import preflight
 from gpu_etl.engines.base import Frame
 from gpu_etl.execution.runner import Runner
+from gpu_etl.ops.graph import Node
+from gpu_etl.ops.join import joined_tables, with_joined_tables
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.view import View
 from gpu_etl.shuffle.blocks import frame_bytes
+from gpu_etl.sources.given_table import GivenTable
 from gpu_etl.stats.table import Chunk, Table, within_budget
 from gpu_etl.storage.scratch import Scratch
 from gpu_etl.storage.table_file import TableFile, held_chunk, write_chunk
@@ -35,37 +39,56 @@ class TableStore:
         return write_chunk(chunk, self.folder.made())
 
 
+def tables_of(fitted: FittedGraph) -> list[Table]:
+    """List a workflow's fitted tables, and those that it joins."""
+    return [*(result.table for result in fitted.results.values() if result.table), *joined_tables(fitted.graph)]
+
+
 def hold_small_tables(fitted: FittedGraph, memory: int) -> FittedGraph:
     """Bring the smaller tables into memory, where they need neither their cluster nor their files."""
-    held = within_budget({own.table: own.table.nbytes for own in fitted.results.values() if own.table}, memory // 4)
+    held = within_budget({table: table.nbytes for table in tables_of(fitted)}, memory // 4)
     return _with_tables(fitted, lambda table: _held(table) if table in held else table)
+
+
+def hold_joined_tables(fitted: FittedGraph) -> FittedGraph:
+    """Bring all the joined tables into memory, for a copy that may outlive their files."""
+    return replace(fitted, graph=with_joined_tables(fitted.graph, _held))
 
 
 def broadcast_tables(view: View, runner: Runner) -> View:
     """Give the same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view
+    return replace(view, transforms=tuple(_with_tables(own, partial(_ship, runner)) for own in view.transforms))
+
+
+def broadcast_joined_tables(graph: Node, runner: Runner) -> Node:
+    """Give the same graph, with joined tables that are cheap to send to the workers, and that they can read."""
+    return graph if runner.in_process else with_joined_tables(graph, partial(_ship, runner))
+
+
+def _ship(runner: Runner, table: Table) -> Table:
+    files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
+    if table.nbytes <= 16 * SMALL_BYTES and not files:
+        return table
+    # A job has checked that its workers see its folders, but a joined table may lie in the client's temporary one.
+    is_known_to_be_seen = runner.checkpoints and not isinstance(table, GivenTable)
+    if files and (is_known_to_be_seen or preflight.all_see(runner.cluster.client, files[0])):
+        return table
     scratch = runner.root.scratch
-
-    def ship(table: Table) -> Table:
-        files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
-        if table.nbytes <= 16 * SMALL_BYTES and not files:
-            return table
-        if files and (runner.checkpoints or preflight.all_see(runner.cluster.client, files[0])):
-            return table
-        if scratch is None:
-            return _held(table)
-        return Table([write_chunk(chunk, scratch.part("tables").made()) for chunk in table.chunks], scratch)
-
-    return replace(view, transforms=tuple(_with_tables(transform, ship) for transform in view.transforms))
+    if scratch is None:
+        return _held(table)
+    if isinstance(table, GivenTable):
+        return table.in_files(scratch.part("tables"))
+    return Table([write_chunk(chunk, scratch.part("tables").made()) for chunk in table.chunks], scratch)
 
 
 def _held(table: Table) -> Table:
-    if not any(isinstance(chunk, TableFile) for chunk in table.chunks):
-        return Table(table.chunks)
-    return Table([held_chunk(frame) for chunk in table.chunks for frame in chunk.frames(chunk.rows or 1)])
+    if any(isinstance(chunk, TableFile) for chunk in table.chunks):
+        return table.moved_to([held_chunk(frame) for chunk in table.chunks for frame in chunk.frames(chunk.rows or 1)])
+    return table if isinstance(table, GivenTable) else Table(table.chunks)
 
 
 def _with_tables(fitted: FittedGraph, move: Callable[[Table], Table]) -> FittedGraph:
     results = {key: replace(r, table=move(r.table)) if r.table else r for key, r in fitted.results.items()}
-    return replace(fitted, results=results)
+    return replace(fitted, graph=with_joined_tables(fitted.graph, move), results=results)

@@ -24,6 +24,8 @@ from gpu_etl.core.errors import ClusterError, DataError, GpuEtlError
 from gpu_etl.core.reporting import collected_warnings, reporter
 from gpu_etl.job import lease
 from gpu_etl.job.execution import Job
+from gpu_etl.ops.join import with_joined_tables
+from gpu_etl.sources.given_table import GivenTable
 from gpu_etl.storage.location import storage_errors
 
 PATIENCE_SECONDS = 10  # after which the client says why it is still waiting
@@ -43,13 +45,18 @@ class _Submission:
         """Run the job. An error is returned, for a client that is still there; `status` shows it too."""
         try:
             with collected_warnings(), storage_errors():
-                job = Job(self.file)
+                job = Job(replace(self.file, graph=with_joined_tables(self.file.graph, _read_here)))
                 if job.id != self.job:
                     raise DataError("The input files have changed since the job was submitted. Submit it again.")
                 job.run(self.overwrite, self.run, connect, is_revived)
         except GpuEtlError as error:
             return error
         return None
+
+
+def _read_here(table: GivenTable) -> GivenTable:
+    """Read a table again if it lies in the client's temporary files, which go when the client does."""
+    return table.read_again() if table.read_again else table
 
 
 def detach(job: Job, overwrite: bool) -> dict[str, Any]:

@@ -111,7 +111,7 @@ class _EstimatedChunk:
     rows: int
     text_bytes: int
 
-    def frames(self, rows: int) -> Iterator[Frame]:
+    def frames(self, rows: int, names: Sequence[str] | None = None) -> Iterator[Frame]:
         raise AssertionError("a forecast reads no table")
 
 
@@ -179,7 +179,7 @@ def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, fil
             sizes = {own.function.used: own.function.memory_bytes for own in lookups.values()}
             shards = sum(max(resources.table_shards(size), resources.threads) for size in sizes.values())
             # Each key goes out with its row's id, and its result comes back with it.
-            keys_bytes = extent.rows * len(lookups) * 4 * ID_BYTES
+            keys_bytes = extent.rows * sum(4 * ID_BYTES + own.function.row_bytes for own in lookups.values())
             return Cost(map_tasks + 2 * shards + second_hop, sum(table.nbytes for table in sizes) + keys_bytes)
         case physical.Fold():
             return Cost(3 * map_tasks)  # the passes that tell the fitted rows from others

@@ -112,6 +112,7 @@ class Output:
     rows: RowWork | None = None
     gives: Any = None  # its part in `rows`
     then: Sequence[Compute] = ()
+    then_also: str | None = None  # a further result of `rows`, of integers, which `then` takes as its second argument
     last_steps: LastSteps = NO_LAST_STEPS
     # Makes its decoder from its source's. The result is used only if the column has a table size.
     decoder: Callable[[Decoder | None], Decoder | None] = _keep_decoder

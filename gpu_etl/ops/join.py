@@ -1,24 +1,24 @@
-"""Operators that bring in a table of the user's. It is read once, held in memory, and saved with the workflow."""
+"""Operators that bring in a table of the user's. It is read once, and saved with the workflow."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from gpu_etl.core.dtypes import HEX, INTEGERS, can_cast
+from gpu_etl.core.dtypes import HEX, INTEGERS
 from gpu_etl.core.errors import OptionError, WorkflowError
-from gpu_etl.core.names import suggest
+from gpu_etl.core.names import abbreviate, suggest
 from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import Names, checked_by, one_of
-from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame
-from gpu_etl.engines.host import OnHost, on_host, similarity
-from gpu_etl.engines.host.rows import KeyRows, with_null_row, without_repeats
-from gpu_etl.engines.keyed.keys import joined, key_of
-from gpu_etl.engines.portable import rows_below
-from gpu_etl.engines.steps import Cast, Finite, StepFault
+from gpu_etl.engines.host import OnHost, similarity
+from gpu_etl.engines.steps import Finite
 from gpu_etl.ops.base import Inputs, LastSteps, Operator, Output, Results, flatten, passed_on, require_single
-from gpu_etl.ops.row_work import Selecting
-from gpu_etl.sources.whole import is_path, read_whole, schema_of_frame
+from gpu_etl.ops.graph import Node, in_order, with_operators
+from gpu_etl.ops.join_lookups import KeyPair, TableJoin
+from gpu_etl.ops.row_work import COPIES, COPY_NUMBER, KEY, MATCHES, Selecting
+from gpu_etl.sources.given_table import GivenTable, read_table
+from gpu_etl.sources.whole import is_path, read_whole
 from gpu_etl.stats.base import Statistic
 from gpu_etl.stats.matches import Matches
 from gpu_etl.stats.table import Table, held_table
@@ -46,52 +46,53 @@ class JoinExternal(Operator):
     def check(self) -> None:
         if not self.on or len(self.on_ext or self.on) != len(self.on):
             raise OptionError("on needs at least one column, and on_ext as many.", ("on",))
-        if not isinstance(self.df_ext, Table):
+        if not isinstance(self.df_ext, GivenTable):
             object.__setattr__(self, "df_ext", self._read_table())
-        present = list(self.df_ext.whole())
+        present = self.df_ext.schema.column_names
         for name in self.on_ext or self.on:
             if name not in present:
                 raise OptionError(f"the table has no column '{name}'. {suggest(name, present)}", ("on",))
 
-    def _read_table(self) -> Table:
-        """Read the wanted columns of `df_ext`, and its keys, into memory."""
+    def _read_table(self) -> GivenTable:
+        """Read the wanted columns of `df_ext`, and its keys."""
+        if isinstance(self.df_ext, Table):  # a saved workflow's, which has been through this already
+            return GivenTable(self.df_ext.chunks)
         keys = self.on_ext or self.on
         names = list(dict.fromkeys([*self.columns_ext, *keys])) if self.columns_ext else None
-        frame = read_whole(self.df_ext, names, keys=keys)
-        return held_table(without_repeats(frame) if self.drop_duplicates_ext else frame)
+        return read_table(self.df_ext, names, keys, bool(self.drop_duplicates_ext))
 
-    def _index(self, inputs: Inputs) -> "_Index":
-        """Pair the data's key columns with the table's, and make the index that matches them."""
+    def _join(self, inputs: Inputs) -> TableJoin:
+        """Pair the data's key columns with the table's."""
         data_keys = require_single(self, inputs.further(self.on))
-        table = schema_of_frame(self.df_ext.whole())
-        table_keys = require_single(self, [table[name] for name in self.on_ext or self.on])
+        table_keys = require_single(self, [self.df_ext.schema[name] for name in self.on_ext or self.on])
         inputs.use_as_keys(data_keys)
         data_keys = [replace(key, dtype=HEX) if inputs.is_hex(key.name) else key for key in data_keys]
-        pairs = tuple(_KeyPair(*pair) for pair in zip(data_keys, table_keys, strict=True))
-        return _Index(self.df_ext, pairs, self.how == "inner")
+        pairs = [KeyPair(*pair) for pair in zip(data_keys, table_keys, strict=True)]
+        return TableJoin(self.df_ext, pairs, f"JoinExternal on {abbreviate(self.on)}")
 
     def monitors(self, inputs: Inputs) -> list[Statistic]:
-        return [Matches(self.on, "", self._index(inputs).count_rows)]
+        return [Matches(self.on, "", self._join(inputs).matching)]
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        index = self._index(inputs)
-        repeats = index.rows().repeats
-        added = self._added_columns(index, inputs)
+        join = self._join(inputs)
         work = None
-        if repeats or index.is_inner:
-            work = Selecting("JoinExternal", self.on, index.choose, count_copies=index.count_rows if repeats else None)
-        # Where keys repeat, choosing the rows also tells which of the table's rows each one matches.
-        matching: dict[str, Any] = {"gives": "matches"} if repeats else {"compute": index, "others": self.on[1:]}
+        arguments: dict[str, Any] = {"compute": join.matching.make_key, "others": self.on[1:]}
+        if join.has_repeats:
+            choose = _copy_for_matches if self.how == "inner" else _copy_at_least_once
+            work = Selecting("JoinExternal", self.on, choose, matching=join.matching)
+            arguments = {"gives": KEY, "then_also": COPY_NUMBER}
+        elif self.how == "inner":
+            work = Selecting("JoinExternal", self.on, _choose_matched, matching=join.matching)
         outputs = passed_on(flatten(inputs), work)
-        for column in added:
-            take = _Take(self.df_ext, column.name)
-            outputs.append(Output(column, self.on[0], rows=work, then=[take], from_table=True, **matching))
+        for column in self._added_columns(inputs):
+            fetch = join.fetch(column)
+            outputs.append(Output(column, self.on[0], rows=work, then=[fetch], from_table=True, **arguments))
         return outputs
 
-    def _added_columns(self, index: "_Index", inputs: Inputs) -> list[ColumnSchema]:
+    def _added_columns(self, inputs: Inputs) -> list[ColumnSchema]:
         """List the table's columns, without the keys that the data has under the same name."""
-        shared_keys = {key.in_data.name for key in index.keys if key.in_data.name == key.in_table.name}
-        added = [column for column in schema_of_frame(self.df_ext.whole()) if column.name not in shared_keys]
+        shared_keys = {name for name, in_table in zip(self.on, self.on_ext or self.on, strict=True) if name == in_table}
+        added = [column for column in self.df_ext.schema if column.name not in shared_keys]
         input_names = {column.name for column in flatten(inputs)}
         for column in added:
             if column.name in input_names:
@@ -102,91 +103,37 @@ class JoinExternal(Operator):
         return added
 
 
-class _KeyPair(NamedTuple):
-    """One column of a join's key."""
-
-    in_data: ColumnSchema
-    in_table: ColumnSchema
+def joined_tables(graph: Node) -> list[GivenTable]:
+    """List the tables that a graph joins."""
+    return [node.op.df_ext for node in in_order(graph) if isinstance(node.op, JoinExternal)]
 
 
-@dataclass(frozen=True)
-class _Index:
-    """Finds the table's first row for each key. A key with no match gets the row after the table's last."""
+def with_joined_tables(graph: Node, move: Callable[[GivenTable], Table]) -> Node:
+    """Give the graph with each table that it joins replaced by what `move` makes of it."""
+    moved = {table: move(table) for table in dict.fromkeys(joined_tables(graph))}
 
-    table: Table
-    keys: tuple[_KeyPair, ...]
-    is_inner: bool
-    label = "join"
+    def change(op: Operator) -> Operator:
+        if isinstance(op, JoinExternal) and moved[op.df_ext] is not op.df_ext:
+            return replace(op, df_ext=moved[op.df_ext])
+        return op
 
-    @property
-    def _cache_key(self) -> tuple[Any, ...]:
-        return tuple((in_data.dtype, in_table.name) for in_data, in_table in self.keys)
-
-    def rows(self) -> KeyRows:
-        """Group the table's rows by key. The table keeps the result."""
-
-        def group() -> KeyRows:
-            columns = [self._cast_table_key(key.in_data, key.in_table) for key in self.keys]
-            return KeyRows(key_of(host_engine(), *columns))
-
-        return self.table.derived(self._cache_key, group)
-
-    def _cast_table_key(self, in_data: ColumnSchema, in_table: ColumnSchema) -> Column:
-        """Cast a key column of the table to the data's type, or refuse if keys could then fail to match."""
-        column = self.table.whole()[in_table.name]
-        problem = ""
-        is_spelling = "string" in (in_data.dtype, in_table.dtype) and in_data.dtype != in_table.dtype
-        if in_data.dtype == HEX:  # another reader may have taken the id 10 for ten
-            is_spelling = in_table.dtype not in ("string", "uint64")
-        if host_engine().count_nulls(column)[0] == 0 or (can_cast(in_table.dtype, in_data.dtype) and not is_spelling):
-            try:
-                return host_engine().apply_steps(column, in_table.dtype, [Cast(in_data.dtype)])[0]
-            except StepFault as fault:
-                problem = f", where it holds {fault.value!r}"
-        raise WorkflowError(
-            f"JoinExternal's key {in_data.name} is {in_data.dtype} in the data, but {in_table.dtype} in the "
-            f"table{problem}. Give them one type, with `dtypes` or a Cast."
-        )
-
-    def _number_keys(self, engine: Engine, *columns: Column) -> Column:
-        """Give each row the number of its key among the table's distinct keys."""
-        key = joined(engine, *columns) if columns[1:] else columns[0]
-        return self.table.key_numbers(engine, self._cache_key, lambda: self.rows().keys)(key)
-
-    def __call__(self, engine: Engine, *columns: Column) -> Column:
-        first_rows = self.table.column(engine, self._cache_key, self.rows().first_rows)
-        return engine.take(first_rows, self._number_keys(engine, *columns))
-
-    def count_rows(self, engine: Engine, *columns: Column) -> Column:
-        """Count the table's rows that have each key."""
-        counts = self.table.column(engine, ("counts", self._cache_key), self.rows().counts)
-        return engine.take(counts, self._number_keys(engine, *columns))
-
-    def choose(self, engine: Engine, frame: Frame) -> Frame:
-        """Choose the rows of the join. Where keys repeat, it also gives the table's row for each, as `matches`."""
-        if not self.rows().repeats:
-            return {"rows": rows_below(engine, self(engine, *frame.values()), self.table.rows)}
-        [numbers] = on_host(engine, "the rows of a join on repeated keys", self._number_keys(engine, *frame.values()))
-        return {name: engine.from_arrow(array) for name, array in self.rows().pairs(self.is_inner, numbers).items()}
+    return with_operators(graph, change)
 
 
-@dataclass(frozen=True)
-class _Take:
-    """Takes one of the table's columns at the matched rows, and null where there is no match."""
+def _choose_matched(engine: Engine, frame: Frame) -> Frame:
+    """Choose the rows of an inner join on keys that do not repeat."""
+    return {"rows": engine.from_words(engine.arrays.flatnonzero(engine.words(frame[MATCHES])), "int64")}
 
-    table: Table
-    name: str
-    label = "take"
 
-    @property
-    def row_bytes(self) -> int:
-        """The memory for one row: the table's average value, which is held once more while it is written."""
-        column_bytes = self.table.derived(("bytes", self.name), lambda: self.table.whole()[self.name].nbytes)
-        return 2 * column_bytes // max(1, self.table.rows)
+def _copy_for_matches(engine: Engine, frame: Frame) -> Frame:
+    """Give each row once for each of its matches, as an inner join does."""
+    return {COPIES: frame[MATCHES], KEY: frame[KEY]}
 
-    def __call__(self, engine: Engine, rows: Column) -> Column:
-        values = self.table.column(engine, self.name, lambda: with_null_row(self.table.whole()[self.name]))
-        return engine.take(values, rows)
+
+def _copy_at_least_once(engine: Engine, frame: Frame) -> Frame:
+    """Give each row once for each of its matches, and once if it has none, as a left join does."""
+    matches = engine.words(frame[MATCHES])
+    return {COPIES: engine.from_words(engine.arrays.where(matches > 0, matches, 1), "int64"), KEY: frame[KEY]}
 
 
 def _read_matrix(given: Any) -> Any:

@@ -3,19 +3,30 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpu_etl.engines.base import Compute, Engine, Frame
+from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.stats.content import Content
+from gpu_etl.stats.table import Matching
+
+# What the `choose` of a Selecting with a `matching` takes: each row's key, and how many rows of the table have it.
+KEY = "key"
+MATCHES = "matches"
+# What a `choose` gives to repeat rows: how often each comes out. Its outputs may then ask which copy a row is, from 0.
+COPIES = "copies"
+COPY_NUMBER = "copy number"
 
 
 @dataclass(frozen=True, eq=False)
 class Selecting:
-    """Drop or repeat rows. `choose` gives their numbers as `rows`. An output `gives` the name of any other result."""
+    """Drop or repeat rows. `choose` gives their numbers as `rows`, or else the number of COPIES of each.
+
+    An output `gives` the name of any other result. Beside COPIES, such a result is repeated with its rows.
+    """
 
     label: str
     sources: tuple[str, ...]
     choose: Callable[[Engine, Frame], Frame]
     is_lenient: bool = False  # it can do without a label that the data lacks
-    count_copies: Compute | None = None  # if it repeats rows: from its sources, about how often it gives each
+    matching: Matching | None = None  # of a join, whose `choose` takes KEY and MATCHES in place of the sources
 
 
 @dataclass(frozen=True, eq=False)

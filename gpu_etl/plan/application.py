@@ -13,7 +13,7 @@ from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.keyed.keys import joined, key_unless_null
 from gpu_etl.ops.base import Operator, Output, Parent
-from gpu_etl.ops.row_work import Folding, Grouping, Keyed, RowWork, Selecting
+from gpu_etl.ops.row_work import KEY, MATCHES, Folding, Grouping, Keyed, RowWork, Selecting
 from gpu_etl.plan import trials
 from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
@@ -21,6 +21,7 @@ from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import GROUP_KEY, Aggregation, Product, Rows, Stage, StatisticKey, scheduled
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Fitted, Statistic
+from gpu_etl.stats.table import Matching
 
 Groups = list[list[Bound]]
 
@@ -59,6 +60,7 @@ class Application:
         self._groups, self.rows = parents[0]
         self._columns = {column.schema.name: column for group in self._groups for column in group}
         self._shared: dict[Hashable, Expression] = {}
+        self._chosen: dict[str, Expression] = {}  # the reads of a Selecting's results, by their names
         self.aggregations: dict[StatisticKey, Aggregation] = {}
         # The dataset's columns that this operator cannot take with fractions, and those that it needs as fitted.
         self.whole_inputs: set[str] = set()
@@ -206,6 +208,8 @@ class Application:
         else:
             self._with = [self._columns[name] for name in names]
         inputs = {name: self._columns[name].expression for name in names}
+        if isinstance(work, Selecting) and work.matching:
+            inputs = _match(work.matching, [self._columns[name].expression for name in work.sources])
         if isinstance(work, Keyed):
             inputs |= {name: self._sort_key(name) for name in names if name not in work.sources[: work.keys]}
             inputs[GROUP_KEY] = self._group_key(work)
@@ -247,8 +251,9 @@ class Application:
         expression, item = self._shared[key], self._aggregation(output.statistic) if output.statistic else None
         if output.gives is not None:
             expression, columns = self._product(output, expression, item), [*columns, *self._with]
+        further = (self._chosen_column(output.then_also, "int64"),) if output.then_also and self._stage else ()
         for compute in output.then:
-            expression = Call(expression, compute)
+            expression = Call(expression, compute, further)
         expression = extend(expression, *output.last_steps, result_blame)
         needs = _needs(columns) | (item.needs | {item.key} if item else frozenset())
         decoder = output.decoder(source.decoder) if output.schema.table_size else None
@@ -269,10 +274,30 @@ class Application:
         """Have the stage give this output as a further column of the rows, and give the expression that reads it."""
         if self._stage is None:  # with no folds. A join that lacks its key is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
+        dtype = output.last_steps[0] or output.schema.dtype
+        if isinstance(self._stage.work, Selecting):
+            return self._chosen_column(output.gives, dtype)
+        return self._add_product(Product(output.gives, expression, item), dtype)
+
+    def _chosen_column(self, name: str, dtype: str) -> Expression:
+        """Give the expression that reads one of a Selecting's results. All the outputs that take it share it."""
+        if name not in self._chosen:
+            self._chosen[name] = self._add_product(Product(name, self._with[0].expression), dtype)
+        return self._chosen[name]
+
+    def _add_product(self, product: Product, dtype: str) -> Expression:
+        assert self._stage is not None
         place = self._setting.given.level, self.number, len(self._stage.products)
         name = f"\0{place}\0{self._stage.work.label}"
-        self._stage.products[name] = Product(output.gives, expression, item)
-        return Read(name, ReadType(output.last_steps[0] or output.schema.dtype, "stored"))
+        self._stage.products[name] = product
+        return Read(name, ReadType(dtype, "stored"))
+
+
+def _match(matching: Matching, members: Sequence[Expression]) -> dict[str, Expression]:
+    """Give a join's KEY and its MATCHES, from the columns of the key."""
+    first, *others = members
+    key = Call(first, matching.make_key, tuple(others)) if matching.make_key else first
+    return {KEY: key, MATCHES: Call(key, matching.count)}
 
 
 def aggregation(
@@ -283,6 +308,8 @@ def aggregation(
         extend(c.expression, c.schema.dtype, statistic.steps(c.schema.name), Blame(c.schema.name, op, fitting=True))
         for c in columns
     )
+    if statistic.matching:
+        inputs = (_match(statistic.matching, inputs)[MATCHES], *inputs)
     if statistic.joint:
         inputs = (Call(inputs[0], statistic.joint, inputs[1:]),)
     needs, sources = _needs(columns) | rows.needs, _sources(columns) | rows.sources

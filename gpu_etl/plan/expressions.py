@@ -13,7 +13,7 @@ from gpu_etl.engines.steps import Cast, Fill, Finite, Step, StepFault, dtype_aft
 from gpu_etl.plan.faults import Blame, NonFinite, explain_fault
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import together
-from gpu_etl.stats.table import Probe
+from gpu_etl.stats.table import Probe, RowLookup
 
 WORD_BYTES = 8
 
@@ -149,6 +149,7 @@ class Evaluator:
         self._engine, self._frame = engine, dict(frame)
         self._uses_left = Counter(uses)
         self._kept: dict[Expression, Column] = {}
+        self._found_rows: dict[tuple[Any, ...], Column] = {}  # of tables, by the function and its arguments
         # Two outputs may share the start of a chain, and what it counts must be counted once.
         self._nonfinite: dict[NonFinite, int] = {}
 
@@ -176,6 +177,8 @@ class Evaluator:
     def _compute(self, expression: Chain | Call) -> Column:
         if isinstance(expression, Chain):
             return self._apply_steps(expression, self.column(expression.base))
+        if isinstance(expression.function, RowLookup):
+            return self._look_up(expression.function, arguments(expression))
         takes_dictionaries = expression.function is together or isinstance(expression.function, Probe)
         result = expression.function(
             self._engine, *[self.column(own, takes_dictionaries) for own in arguments(expression)]
@@ -185,6 +188,14 @@ class Evaluator:
         if result.nonfinite and expression.blame:
             self._nonfinite[NonFinite(expression.blame.column, expression.blame.operator)] = result.nonfinite
         return result.column
+
+    def _look_up(self, lookup: RowLookup, given: Sequence[Expression]) -> Column:
+        """Take a column of a table. Its rows are found once for all the columns that have these arguments."""
+        columns = [self.column(own) for own in given]
+        name = (lookup.find_rows, *given)
+        if name not in self._found_rows:
+            self._found_rows[name] = lookup.find_rows(self._engine, *columns)
+        return lookup.take(self._engine, self._found_rows[name])
 
     def _apply_steps(self, chain: Chain, base: Column) -> Column:
         try:

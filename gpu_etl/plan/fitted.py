@@ -9,7 +9,7 @@ from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import ColumnSchema, Schema, Tags, type_label
 from gpu_etl.ops.graph import Node, in_order
-from gpu_etl.ops.join import JoinExternal
+from gpu_etl.ops.join import joined_tables
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
 from gpu_etl.plan.expressions import Read
@@ -65,7 +65,7 @@ class FittedGraph:
 
     @property
     def has_joins(self) -> bool:
-        return any(isinstance(node.op, JoinExternal) for node in in_order(self.graph))
+        return bool(joined_tables(self.graph))
 
     def schema(self) -> Schema:
         if self.input_schema is None:

@@ -3,21 +3,25 @@
 It adds an exchange only where the rows do not lie as they are needed, and a join only for a table that does not fit.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from gpu_etl.core.errors import DataError
+from gpu_etl.core.sizes import format_size
 from gpu_etl.ops.row_work import Folding, Grouping, Selecting
 from gpu_etl.plan import physical
-from gpu_etl.plan.expressions import Call, Expression, Read, arguments, bases, estimate_row_bytes, reads, substituted
+from gpu_etl.plan.expressions import Expression, Read, arguments, bases, estimate_row_bytes, reads, substituted
 from gpu_etl.plan.keyed import KeyedWork, gather_keyed_work
+from gpu_etl.plan.lookups import function_of, innermost_lookups, lookups_in, tables_beyond
 from gpu_etl.plan.physical import Node, RowGrouping
 from gpu_etl.plan.projection import DEFAULT_BATCH_BYTES, Projection
 from gpu_etl.plan.stages import Stage, wanted_columns
 from gpu_etl.sources.partition import ReadType
-from gpu_etl.stats.table import KeyedLookup, Table, within_budget
 
 Columns = Mapping[str, ReadType]
+
+NARROW_ROW_BYTES = 64  # a batch has room for look-ups that add no more than this to each row
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Limits:
     batch_bytes: int = DEFAULT_BATCH_BYTES  # what may come out of one batch
     table_bytes: int | None = None  # what broadcast tables may take together; with None, every table is broadcast
     is_repeatable: bool = True  # the source gives its rows in the same order each time
+    process_bytes: int | None = None  # all that a process has, beyond which a joined table is not broadcast
 
 
 class RowOrder(NamedTuple):
@@ -85,10 +90,11 @@ class _Lowering:
         }
 
     def _add_filter(self, stage: Stage, number: int) -> None:
+        # This comes before any join, so that batches end at the same rows whether or not a table fits.
+        row_bytes = estimate_row_bytes(self._projection.computed) + self._top.row_bytes
         changes = self._add_joins(stage.inputs.values(), number)
         inputs = {name: changes[expression] for name, expression in stage.inputs.items()}
         fields = self._above(("filter", number), self._wanted_after[stage])
-        row_bytes = estimate_row_bytes(self._projection.computed) + self._top.row_bytes
         batch_rows = max(1, self._limits.batch_bytes // max(1, 2 * row_bytes))
         self._top = physical.Filter(**fields, stage=replace(stage, inputs=inputs, before=()), batch_rows=batch_rows)
 
@@ -135,49 +141,48 @@ class _Lowering:
             self._top = physical.Materialize(**self._above(("copy", number), self._top.schema), label=label)
             self._is_repeatable = True
 
+    def _make_room_for_lookups(self, expressions: Iterable[Expression], site: Hashable) -> None:
+        """Cut the batches if look-ups add much to each row.
+
+        It is done whether or not their tables fit, because a shuffle within partitions goes batch by batch.
+        """
+        row_bytes = sum(function_of(call).row_bytes for call in lookups_in(expressions))
+        if row_bytes > NARROW_ROW_BYTES:
+            batch_rows = max(1, self._limits.batch_bytes // row_bytes)
+            self._top = physical.Rebatch(**self._above(("rebatch", site), self._top.schema), batch_rows=batch_rows)
+
+    def _refuse_large_tables(self, expressions: Iterable[Expression]) -> None:
+        """Refuse a joined table that no process can hold, in a plan that cannot shard it."""
+        memory = self._limits.process_bytes
+        for function in map(function_of, lookups_in(expressions)):
+            if function.owner and memory is not None and function.memory_bytes > memory:
+                advice = "name scratch space that all workers see with ge.cluster(work_dir=...)"
+                if not self._is_repeatable:
+                    advice = "write the Dask frame to Parquet, and give those files as the data"
+                raise DataError(
+                    f"The table of {function.owner} would take {format_size(function.memory_bytes)} in each worker, "
+                    f"which has {format_size(memory)}. To join it in parts, {advice}. Or raise memory_limit."
+                )
+
     def _add_joins(self, expressions: Iterable[Expression], site: Hashable) -> dict[Expression, Expression]:
         """Join the tables that these expressions cannot keep in memory. Gives each expression's replacement."""
         rewritten = {expression: expression for expression in expressions}
+        self._make_room_for_lookups(rewritten, site)
         if self._limits.table_bytes is None or not self._is_repeatable:
+            self._refuse_large_tables(rewritten)
             return rewritten
         large, joined = tables_beyond(rewritten, self._limits.table_bytes), 0
         while calls := innermost_lookups(rewritten.values(), large):
             lookups = {f"\0join {site} {joined + n}": call for n, call in enumerate(calls)}
             results = {
-                call: Read(name, ReadType(_function(call).result_dtype, "stored")) for name, call in lookups.items()
+                call: Read(name, ReadType(function_of(call).result_dtype, "stored")) for name, call in lookups.items()
             }
             # Where each look-up lies among the expressions tells this join from any other.
             places = {part: place for place, part in enumerate(bases(*rewritten.values()))}
             name = "join", site, joined, *(places[call] for call in calls)
             fields = self._above(name, {**self._top.schema, **reads(results.values())})
-            wanted = {name: physical.Lookup(_function(call), arguments(call)) for name, call in lookups.items()}
+            wanted = {name: physical.Lookup(function_of(call), arguments(call)) for name, call in lookups.items()}
             self._top = physical.Join(**fields, lookups=wanted)
             rewritten = dict(zip(rewritten, substituted(rewritten.values(), results), strict=True))
             joined += len(calls)
         return rewritten
-
-
-def _function(call: Call) -> KeyedLookup:
-    assert isinstance(call.function, KeyedLookup)
-    return call.function
-
-
-def _lookups_in(expressions: Iterable[Expression]) -> list[Call]:
-    calls = [part for part in bases(*expressions) if isinstance(part, Call)]
-    return [call for call in calls if isinstance(call.function, KeyedLookup)]
-
-
-def tables_beyond(expressions: Iterable[Expression], budget: int) -> set[Table]:
-    """Give the tables of these expressions that the budget has no room for, once the smaller ones have theirs."""
-    sizes = {function.used: function.memory_bytes for function in map(_function, _lookups_in(expressions))}
-    return sizes.keys() - within_budget(sizes, budget)
-
-
-def innermost_lookups(expressions: Iterable[Expression], tables: set[Table]) -> Sequence[Call]:
-    """Give the look-ups in these tables whose arguments need no such look-up themselves."""
-
-    def is_wanted(call: Call) -> bool:
-        return _function(call).used in tables
-
-    calls = filter(is_wanted, _lookups_in(expressions)) if tables else ()
-    return [call for call in calls if not any(map(is_wanted, _lookups_in(arguments(call))))]

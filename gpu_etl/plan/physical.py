@@ -62,6 +62,16 @@ class Filter(UnaryNode):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Rebatch(UnaryNode):
+    """Cuts batches short, because a join is about to add wide columns to them."""
+
+    batch_rows: int
+
+    def describe(self) -> str:
+        return f"Rebatch to at most {self.batch_rows:,} rows"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Materialize(UnaryNode):
     """Copies a Dask frame, which need not give its rows in the same order twice, for a node that reads them twice."""
 

@@ -4,14 +4,15 @@ Stages run one after another, each on the partitions that the last one left, and
 expression is computed after them all, so a row that one branch drops is dropped from every branch.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.engines.base import Column, Engine, Frame, take_frame
-from gpu_etl.ops.row_work import Grouping, RowWork, Selecting
+from gpu_etl.engines.joining import repeat_rows
+from gpu_etl.ops.row_work import COPIES, COPY_NUMBER, Grouping, RowWork, Selecting
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Statistic, Totals
@@ -44,6 +45,13 @@ class Product(NamedTuple):
     aggregation: Aggregation | None = None
 
 
+class Selected(NamedTuple):
+    """Rows that a Selecting has chosen from a batch."""
+
+    rows: Column  # their numbers in the batch
+    frame: Frame  # the columns that are kept, and the stage's products
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     work: RowWork
@@ -62,12 +70,21 @@ class Stage:
     def needs_all_rows(self) -> bool:
         return not isinstance(self.work, Selecting)
 
-    def selection(self, engine: Engine, frame: Frame, kept: Iterable[str]) -> tuple[Column, Frame]:
-        """Apply a Selecting to a batch. Gives the chosen rows' numbers, and their `kept` columns and products."""
+    def select(self, engine: Engine, frame: Frame, kept: Iterable[str], most_copies: int) -> Iterator[Selected]:
+        """Apply a Selecting to a batch. It gives one part, or as many as keep repeated rows to `most_copies` each."""
         assert isinstance(self.work, Selecting)
         found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Diagnostics()))
-        own = {name: found[product.gives] for name, product in self.products.items()}
-        return found["rows"], take_frame(engine, {name: frame[name] for name in kept}, found["rows"]) | own
+        columns = {name: frame[name] for name in kept}
+
+        def selected(rows: Column, results: Frame) -> Selected:
+            products = {name: results[product.gives] for name, product in self.products.items()}
+            return Selected(rows, take_frame(engine, columns, rows) | products)
+
+        if COPIES not in found:
+            yield selected(found["rows"], found)
+            return
+        for copies in repeat_rows(engine, found.pop(COPIES), most_copies):
+            yield selected(copies.rows, take_frame(engine, found, copies.rows) | {COPY_NUMBER: copies.numbers})
 
     def expressions(self, wanted: Iterable[str]) -> list[Expression]:
         """List the expressions that the stage computes to give these products."""

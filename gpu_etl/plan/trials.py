@@ -14,7 +14,8 @@ from gpu_etl.engines.base import Column, frame_rows, slice_frame
 from gpu_etl.engines.host.functions import Applied, made_up
 from gpu_etl.engines.host.row_by_row import first_change, looks_at_other_rows
 from gpu_etl.plan.columns import Bound
-from gpu_etl.plan.expressions import Evaluator, Expression
+from gpu_etl.plan.expressions import Evaluator, Expression, count_uses
+from gpu_etl.plan.lookups import for_few_rows, stages_for_few_rows
 from gpu_etl.plan.stages import Rows, StatisticKey, scheduled, source_reads
 from gpu_etl.sources.partition import Restart
 from gpu_etl.sources.source import Source
@@ -22,6 +23,7 @@ from gpu_etl.sources.whole import schema_of_frame
 
 SAMPLE_ROWS = 2000
 MADE_UP_ROWS = 6
+TABLE_BYTES = 64_000_000  # larger tables are read through for the sample's keys
 
 
 class Trial(NamedTuple):
@@ -46,10 +48,12 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
             engine, stages = host_engine(), scheduled(rows.stages, known.values())
             batches = partition.batches(engine, source_reads(stages, known.values()), Diagnostics())
             frame = slice_frame(next(batches).frame, 0, SAMPLE_ROWS)
-            for stage in stages:
-                frame = stage.selection(engine, frame, list(frame))[1]
+            for stage in stages_for_few_rows(stages, TABLE_BYTES):
+                frame = next(stage.select(engine, frame, list(frame), SAMPLE_ROWS)).frame
             if frame_rows(frame):
-                return {place: Evaluator(engine, frame).column(expression) for place, expression in known.items()}
+                bounded = for_few_rows(known.values(), TABLE_BYTES)
+                evaluator = Evaluator(engine, frame, count_uses([bounded[own] for own in known.values()]))
+                return {place: evaluator.column(bounded[expression]) for place, expression in known.items()}
     return {}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpu_etl.core.errors import InputNotReady, WorkflowError
 from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import schema_from_json, schema_to_json
 from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.tables import broadcast_joined_tables
 from gpu_etl.execution.tasks import Context
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Given, schema_of
@@ -29,6 +31,7 @@ FORMAT_VERSION = 2
 
 def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mapping[str, Any]) -> Contents:
     """Write a workflow's tables into the staging folder, and give the contents to commit."""
+    fitted = replace(fitted, graph=broadcast_joined_tables(fitted.graph, runner))
     plan = fitted.plan() if fitted.input_schema else None
     graph = GraphWriter(fitted.graph, plan, fitted.types if plan else {})
     fitted_tables = {key: result.table for key, result in fitted.results.items() if result.table}

@@ -2,23 +2,25 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import schema_from_json, schema_to_json
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.steps import Cast
+from gpu_etl.engines.digest import Digest
 from gpu_etl.ops.base import Operator, Parent
 from gpu_etl.ops.code import import_path, imported, source_digest
 from gpu_etl.ops.graph import Node, in_order
+from gpu_etl.ops.join import JoinExternal
 from gpu_etl.ops.registry import OPERATORS, key_of, operator_named
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.trials import Trial, Types
 from gpu_etl.saved.data import decode_data, encode_data
 from gpu_etl.sources.whole import schema_of_frame
 from gpu_etl.stats.table import Table, held_table
+from gpu_etl.storage.table_file import TableFile
 
 # A mapping with one of these keys stands for an option that is no JSON value.
 _PARENT = "$parent"
@@ -102,11 +104,10 @@ class GraphWriter:
     def _table(self, table: Table) -> dict[str, Any]:
         """List a table for saving, and refer to it by its number."""
         self.tables.append(table)
-        frame = table.whole()
-        schema = schema_of_frame(frame)
+        schema = schema_of_frame(next(table.frames()))
         reference = {_TABLE: len(self.tables) - 1, "schema": schema_to_json(schema)}
         if self._for_identity:
-            reference |= host_engine().digest(frame, schema).to_json()
+            reference |= sum((host_engine().digest(frame, schema) for frame in table.frames()), Digest()).to_json()
         return reference
 
     def _code(self, code: Any, name: str, is_labelled: bool) -> dict[str, Any]:
@@ -145,6 +146,7 @@ class GraphReader:
     table: Callable[[int], Table]
     functions: Mapping[str, Any] = field(default_factory=dict)
     trust_code: bool = False
+    leaves_tables_in_files: bool = False
 
     def graph(self, documents: list[dict[str, Any]]) -> tuple[Node, Types]:
         """Give the output node, and the types that users' functions were found to give."""
@@ -182,7 +184,8 @@ class GraphReader:
             kind = self._value(saved)
         if not (isinstance(kind, type) and issubclass(kind, Operator)):
             raise WorkflowError(f"{node['op'][_CODE]} must be the operator's class, not {kind!r:.80}.")
-        return kind.from_mapping(self._value(node["options"]), kind.__name__)
+        reader = replace(self, leaves_tables_in_files=issubclass(kind, JoinExternal))  # it takes a table of any size
+        return kind.from_mapping(reader._value(node["options"]), kind.__name__)
 
     def _value(self, value: Any) -> Any:
         """Rebuild an option's value from its JSON."""
@@ -202,14 +205,11 @@ class GraphReader:
         return {key: self._value(item) for key, item in value.get(_PLAIN, value).items()}
 
     def _read_table(self, reference: Mapping[str, Any]) -> Table:
-        """Read a table, and cast it back to the types that it had, since Parquet has no unit of seconds."""
-        frame = self.table(reference[_TABLE]).whole()
-        stored = schema_of_frame(frame)
-        restored = {}
-        for column in schema_from_json(reference["schema"]):
-            name = column.name
-            restored[name] = host_engine().apply_steps(frame[name], stored[name].dtype, [Cast(column.dtype)])[0]
-        return held_table(restored)
+        """Open a table, with the types that it had when it was saved."""
+        dtypes = {column.name: column.dtype for column in schema_from_json(reference["schema"])}
+        files = [chunk for chunk in self.table(reference[_TABLE]).chunks if isinstance(chunk, TableFile)]
+        table = Table([replace(file, dtypes=dtypes) for file in files])
+        return table if self.leaves_tables_in_files else held_table(table.whole())
 
 
 def functions_argument(names: list[str]) -> str:

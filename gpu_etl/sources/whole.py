@@ -1,9 +1,9 @@
-"""Reading a table that an operator is given, whole and in this process."""
+"""Reading a table that an operator is given, from start to end and in this process."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -21,7 +21,9 @@ from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, refuse_merging, spellings_in
 from gpu_etl.storage.location import Location, storage_errors
 
-PART_BYTES = 1 << 26
+T = TypeVar("T")
+
+PART_BYTES = 1 << 25
 
 
 def is_path(given: object) -> bool:
@@ -40,17 +42,36 @@ def read_whole(
     With `as_text`, no type is guessed for those columns of a text file, or for its only one. No guessed type
     merges two values of the `keys`.
     """
-    options = ReadOptions()
-    if isinstance(given, Mapping) and is_path(given):
-        options = ReadOptions.from_mapping(given.get("read") or {}, "read")
-        given = given["path"]
-    elif isinstance(given, Mapping):
-        try:
-            given = pa.table(dict(given))
-        except (pa.ArrowException, TypeError) as error:
-            raise WorkflowError(f"expected `path`, or columns of one length and one type each ({error}).") from None
-    elif hasattr(given, "to_ddf"):
-        given = given.to_arrow()
+    data, options = parse_given(given)
+    return read_frames(data, options, lambda frames: concat_frames(host_engine(), list(frames)), names, as_text, keys)
+
+
+def parse_given(given: Any) -> tuple[Any, ReadOptions]:
+    """Split what `read_whole` takes into a frame, a Dataset or paths, and the options to read it with."""
+    if not isinstance(given, Mapping):
+        return given, ReadOptions()
+    if is_path(given):
+        return given["path"], ReadOptions.from_mapping(given.get("read") or {}, "read")
+    try:
+        return pa.table(dict(given)), ReadOptions()
+    except (pa.ArrowException, TypeError) as error:
+        raise WorkflowError(f"expected `path`, or columns of one length and one type each ({error}).") from None
+
+
+def read_frames(
+    given: Any,
+    options: ReadOptions,
+    consume: Callable[[Iterator[Frame]], T],
+    names: Sequence[str] | None = None,
+    as_text: Sequence[str] = (),
+    keys: Sequence[str] = (),
+) -> T:
+    """Hand a table's host frames, of which there is at least one, to `consume`, and give what it returns.
+
+    If text turns out to have other types than it seemed to, `consume` is called again from the start.
+    """
+    if hasattr(given, "to_ddf"):  # a Dataset, which runs its own workflows
+        return given._read_frames(names, consume)
     with storage_errors():
         source = open_source(given, options)
         source.expect_names([*(names or ()), *as_text, *keys])
@@ -63,13 +84,13 @@ def read_whole(
                 floats = [name for name in keys if name in source.schema and source.read_type(name) == GUESSED_FLOAT]
                 if floats:
                     refuse_merging(spellings_in(source.stream(PART_BYTES), floats))
-                return _read(source, names or source.schema.column_names)
+                return consume(_read(source, names or source.schema.column_names))
             except Restart as restart:
                 source.learn(restart)
 
 
-def _read(source: Source, names: Sequence[str]) -> Frame:
-    """Read these columns of every partition into one frame."""
+def _read(source: Source, names: Sequence[str]) -> Iterator[Frame]:
+    """Yield these columns of every batch, or an empty frame if there is none."""
     columns = list(source.schema.select_by_name(names))
     for column in columns:
         if not is_supported(column.dtype):
@@ -78,13 +99,13 @@ def _read(source: Source, names: Sequence[str]) -> Frame:
             )
     source.check(names)
     types = {name: source.read_type(name) for name in names}
-    frames = [
-        batch.frame
-        for partition in source.stream(PART_BYTES)
-        for batch in partition.batches(host_engine(), types, Diagnostics())
-    ]
-    empty = {c.name: pa.array([], arrow_type(in_memory(c.dtype), c.is_list)) for c in columns}
-    return concat_frames(host_engine(), frames or [empty])
+    is_empty = True
+    for partition in source.stream(PART_BYTES):
+        for batch in partition.batches(host_engine(), types, Diagnostics()):
+            is_empty = False
+            yield {name: batch.frame[name] for name in names}
+    if is_empty:
+        yield {c.name: pa.array([], arrow_type(in_memory(c.dtype), c.is_list)) for c in columns}
 
 
 def schema_of_frame(frame: Frame) -> Schema:

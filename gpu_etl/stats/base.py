@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, SortKey, sort_order_of
 from gpu_etl.engines.steps import Step
-from gpu_etl.stats.table import Table
+from gpu_etl.stats.table import Matching, Table
 
 # Exact numbers by name. Every statistic has "values" and "nulls".
 Totals = dict[str, int | Fraction]
@@ -72,6 +72,11 @@ class Statistic(ABC):
     @property
     def joint(self) -> Compute | None:
         """The function from all the columns to the one thing that the accumulator takes, if there is one."""
+        return None
+
+    @property
+    def matching(self) -> Matching | None:
+        """The join whose key its columns are, if `joint` takes the number of each row's matches before them."""
         return None
 
     @property

@@ -1,13 +1,11 @@
 """How many rows find their key in a joined table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
 
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.portable import hash_buckets
 from gpu_etl.stats.base import Place, Statistic, Totals
+from gpu_etl.stats.table import Matching
 
 MISSED_KEYS = "missed keys"
 _HASH_BITS = 48
@@ -22,19 +20,24 @@ class Matches(Statistic):
 
     kind = "matches"
 
-    table_rows: Callable[..., Column]  # from an engine and the key's columns, how many rows of the table have each key
+    join: Matching
+
+    @property
+    def matching(self) -> Matching:
+        return self.join
 
     @property
     def joint(self) -> Compute:
         return self._count
 
-    def _count(self, engine: Engine, *keys: Column) -> Totals:
+    def _count(self, engine: Engine, matches: Column, *keys: Column) -> Totals:
         """Give the totals of one batch of keys."""
-        found = _on_host(engine, self.table_rows(engine, *keys))
-        hashes = _on_host(engine, hash_buckets(engine, keys, _HASH_BITS))
-        matched = int(np.count_nonzero(found))
-        missed = sum(1 << int(bit) for bit in np.unique(hashes[found == 0]))
-        return {"rows": len(found), "matched": matched, "added": int(found.sum()) - matched, MISSED_KEYS: missed}
+        counts = engine.words(matches)
+        hashes = engine.words(hash_buckets(engine, keys, _HASH_BITS))[counts == 0]
+        missed_hashes = engine.to_arrow(engine.from_words(hashes, "int8")).unique().to_pylist()
+        missed = sum(1 << bit for bit in missed_hashes)
+        matched = len(counts) - len(hashes)
+        return {"rows": len(counts), "matched": matched, "added": int(counts.sum()) - matched, MISSED_KEYS: missed}
 
     def accumulator(self, engine: Engine) -> "_Counts":
         return _Counts(self)
@@ -46,10 +49,6 @@ class Matches(Statistic):
 def match_rate(totals: Totals) -> float | None:
     """Give the share of the rows that matched, or None if there were no rows."""
     return float(totals["matched"] / totals["rows"]) if totals["rows"] else None
-
-
-def _on_host(engine: Engine, column: Column) -> np.ndarray:
-    return engine.to_arrow(column).to_numpy()
 
 
 class _Counts:

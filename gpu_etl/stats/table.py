@@ -2,11 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, Lookup, concat_frames, frame_rows, slice_frame
@@ -26,8 +26,11 @@ class Chunk(Protocol):
     def text_bytes(self) -> int:
         """The estimated bytes of its values if they are strings, and else 0."""
 
-    def frames(self, rows: int) -> Iterator[Frame]:
-        """Yield host frames of up to this many rows: at least one, so that the types are known."""
+    def frames(self, rows: int, names: Sequence[str] | None = None) -> Iterator[Frame]:
+        """Yield host frames of up to this many rows: at least one, so that the types are known.
+
+        With `names`, they need have only those columns.
+        """
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class HeldChunk:
     def rows(self) -> int:
         return frame_rows(self.frame)
 
-    def frames(self, rows: int) -> Iterator[Frame]:
+    def frames(self, rows: int, names: Sequence[str] | None = None) -> Iterator[Frame]:
         return (slice_frame(self.frame, start, start + rows) for start in range(0, self.rows or 1, rows))
 
 
@@ -63,9 +66,13 @@ class Table:
         self._derived: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
-    def frames(self) -> Iterator[Frame]:
-        """Yield the rows in order, as host frames of bounded size."""
-        return (frame for chunk in self.chunks for frame in chunk.frames(BATCH_ROWS))
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[Frame]:
+        """Yield the rows in order, as host frames of bounded size. With `names`, they need have only those columns."""
+        return (frame for chunk in self.chunks for frame in chunk.frames(BATCH_ROWS, names))
+
+    def moved_to(self, chunks: Sequence[Chunk], keeper: object = None) -> "Table":
+        """Give the same table, with its rows in these chunks."""
+        return Table(chunks, keeper)
 
     @property
     def nbytes(self) -> int:
@@ -137,7 +144,7 @@ class TableUser(ABC):
 
 
 class KeyedLookup(TableUser):
-    """A function that looks its first argument up in the column `value` of its table.
+    """A function that looks its first argument up among the keys of its table.
 
     A join can therefore shard a table that does not fit in memory, and apply the function to one shard at a time.
     """
@@ -151,10 +158,38 @@ class KeyedLookup(TableUser):
         """Estimate what the whole table takes in memory while it is in use."""
         return self.used.nbytes
 
+    @property
+    def gives_lists(self) -> bool:
+        """Whether it gives a list for each key."""
+        return False
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that its result takes for each key, beyond the word that any column is counted with."""
+        return 0
+
+    @property
+    def columns_to_shard(self) -> Sequence[str] | None:
+        """The columns that it needs of the table, or None to have them all."""
+        return None
+
+    @property
+    def owner(self) -> str | None:
+        """The operator's name, if its table is the user's own. One that can be neither sharded nor held is refused."""
+        return None
+
+    @property
+    def sharding(self) -> "Sharding":
+        return None
+
     @staticmethod
     @abstractmethod
     def rows_to_shard(frame: Frame) -> Frame:
-        """Choose, from a part of the table, what its shards need."""
+        """Choose, from a part of the table, what its shards need. The hash of the column `value` gives the shard."""
+
+    def for_pieces(self) -> "PiecewiseJoin | None":
+        """Give the way to probe a shard that no task can hold, if its keys may repeat and so make one."""
+        return None
 
     @abstractmethod
     def for_shards(self) -> "ShardLookup":
@@ -163,6 +198,61 @@ class KeyedLookup(TableUser):
 
 # From the rows of one shard, to the function that is applied to the keys of that shard.
 ShardLookup = Callable[[Table], Compute]
+# From a key, to the column whose hash gives its shard. With None, that is the key itself.
+Sharding = Compute | None
+
+
+class KeyBatch(NamedTuple):
+    """Some of the keys that have come to a shard, on the host."""
+
+    ids: Column  # of their rows
+    arguments: Sequence[Column]  # the key, and the look-ups' further arguments
+
+
+class ResultBatch(NamedTuple):
+    """What look-ups give for some rows. A row that is in no such batch gets null."""
+
+    ids: Column
+    columns: Frame
+
+
+# Takes look-ups by name, a shard's rows in pieces, and a function that reads the shard's keys from the start.
+PiecewiseJoin = Callable[
+    [Mapping[str, ShardLookup], Iterable[Table], Callable[[], Iterable[KeyBatch]]], Iterable[ResultBatch]
+]
+
+
+def columns_to_shard(lookups: Iterable[KeyedLookup]) -> list[str] | None:
+    """List the columns that some look-ups need of their one table, or give None for all."""
+    names: dict[str, None] = {}
+    for lookup in lookups:
+        if lookup.columns_to_shard is None:
+            return None
+        names |= dict.fromkeys(lookup.columns_to_shard)
+    return list(names)
+
+
+class RowLookup(KeyedLookup):
+    """A look-up that finds each key's row, and then takes a column there. Those of one table share the first step."""
+
+    @property
+    @abstractmethod
+    def find_rows(self) -> Compute:
+        """The function from the look-up's arguments to the table's rows. It can be hashed."""
+
+    @abstractmethod
+    def take(self, engine: Engine, rows: Column) -> Column:
+        """Give the result from the rows that were found."""
+
+    def __call__(self, engine: Engine, *columns: Column) -> Column:
+        return self.take(engine, self.find_rows(engine, *columns))
+
+
+class Matching(NamedTuple):
+    """How a join tells the number of its table's rows that each row of the data matches."""
+
+    make_key: Compute | None  # from the key's columns. With None, there is one, which is its own key
+    count: Compute  # from the key; a KeyedLookup
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """A chunk of a fitted table as a Parquet file, in the form that a saved workflow keeps."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu.parquet import IS_NARROW, NARROW_RANGE
+from gpu_etl.engines.steps import Cast
 from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.part_writer import PartWriter, staged_name
@@ -32,12 +33,19 @@ class TableFile:
     size: int
     sha256: str
     text_bytes: int = 0
+    # The types to give columns back, since Parquet has no unit of seconds.
+    dtypes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
-    def frames(self, rows: int) -> Iterator[Frame]:
+    def frames(self, rows: int, names: Sequence[str] | None = None) -> Iterator[Frame]:
         with self._open() as parquet:
-            batches = parquet.iter_batches(rows, use_threads=False) if self.rows else [parquet.read()]
+            batches = parquet.iter_batches(rows, columns=names, use_threads=False) if self.rows else [parquet.read()]
             for batch in batches:
-                yield {name: normalize(batch[name]) for name in batch.column_names}
+                yield {name: self._restore_type(name, normalize(batch[name])) for name in batch.column_names}
+
+    def _restore_type(self, name: str, column: pa.Array) -> pa.Array:
+        stored = column_schema(name, column.type).dtype
+        wanted = self.dtypes.get(name, stored)
+        return column if wanted == stored else host_engine().apply_steps(column, stored, [Cast(wanted)])[0]
 
     def measured(self) -> "TableFile":
         """Fill in `text_bytes` from the file's footer, since a saved workflow does not list it."""

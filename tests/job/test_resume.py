@@ -1,6 +1,7 @@
 """A job that is stopped anywhere resumes, redoes nothing that it finished, and ends with the right output."""
 
 import errno
+import gc
 import itertools
 import os
 import pickle
@@ -13,12 +14,18 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_etl as ge
+from gpu_etl.clusters import preflight
+from gpu_etl.clusters.resources import Resources
 from gpu_etl.execution import tasks as stage
 from gpu_etl.execution.checkpoints import MISSING, Checkpoints
+from gpu_etl.job import detach
 from gpu_etl.job.execution import Job
+from gpu_etl.ops.join import joined_tables
+from gpu_etl.sources import given_table
 from gpu_etl.storage import part_writer
 from gpu_etl.storage.location import Location
 from gpu_etl.tools.verification import verify_path
+from tests import reference
 from tests.jobs import WORKFLOW, digests, make_job
 from tests.shortcuts import committed, figures, snapshot, written
 
@@ -339,3 +346,47 @@ output: out
         ge.submit("job.yaml", **TIGHT | {"memory_limit": "140kB"})
         assert (digests(), len(tasks.finished) < len(whole) / 2) == (digests("whole"), True)
         shutil.rmtree("out")
+
+
+@pytest.fixture
+def joined(here, monkeypatch):
+    """A job whose table lies in temporary files, and has two rows for each even key. Gives the job's digests."""
+    monkeypatch.setattr(given_table, "HELD_BYTES", 0)
+    monkeypatch.setattr(given_table, "CHUNK_BYTES", 4000)
+    pq.write_table(pa.table({"k": range(500)}), "data", row_group_size=200)
+    pq.write_table(pa.table({"k": [n * 2 % 600 for n in range(600)], "v": range(600)}), "table")
+    features = "[{columns: k, ops: [join_external: {df_ext: table, on: k, how: inner}]}]"
+    (here / "job.yaml").write_text(f"inputs: {{train: data}}\nfeatures: {features}\noutput: out\n")
+    rows = [{"k": k, "v": k // 2 + later} for k in range(0, 500, 2) for later in (0, 300)]
+    return reference.digests({"k": "int64", "v": "int64"}, rows)
+
+
+def test_a_join_to_a_large_table_resumes_under_another_limit(joined, tasks):
+    whole = tasks.of_a_whole_run()
+    for name in "partition_table", "partition_keys", "probe_shard", "_write_partitions":
+        tasks.stop_after(len(whole) - whole[::-1].index(name) - 1)
+        ge.submit("job.yaml", **TIGHT | {"memory_limit": "190kB"})
+        assert (digests(), len(tasks.finished) < len(whole) / 2) == (joined, True)
+        shutil.rmtree("out")
+    tasks.stop_after(whole.index("probe_shard") + 1)
+    ge.submit("job.yaml", workers=1)
+    assert digests() == joined
+
+
+def test_workers_that_cannot_see_the_clients_temporary_files_are_sent_the_table(joined, scheduler, monkeypatch):
+    monkeypatch.setattr(Resources, "table_budget", 0)
+    monkeypatch.setattr(preflight, "all_see", lambda client, file: False)
+    ge.submit("job.yaml", scheduler=scheduler)
+    assert digests() == joined
+    assert ge.Workflow.load("out/workflow").transform_rows([{"k": 2}]) == [{"k": 2, "v": 1}, {"k": 2, "v": 301}]
+
+
+def test_a_detached_job_does_not_need_the_clients_temporary_files(joined, monkeypatch):
+    orders = []
+    monkeypatch.setattr(detach, "_start_here", lambda order: orders.append(pickle.dumps(order)))
+    ge.submit("job.yaml", detach=True)
+    gc.collect()
+    order = pickle.loads(orders[0])
+    assert not joined_tables(order.file.graph)[0].chunks[0].location.exists()
+    assert order.carry_out(lambda: ge.cluster(workers=1)) is None
+    assert digests() == joined

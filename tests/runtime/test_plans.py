@@ -1,18 +1,26 @@
 """The physical plan has the exchanges that it needs, and no budget changes what it gives."""
 
+import gc
+import pickle
 import random
+from datetime import datetime
+from pathlib import Path
 
+import dask.dataframe as dd
 import pyarrow as pa
 import pytest
+from pyarrow import feather
 
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import resources
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution.nodes import fitted_rows, ranges, row_order
+from gpu_etl.plan import binding
 from gpu_etl.plan.lowering import Limits, lower
 from gpu_etl.plan.physical import nodes_of
 from gpu_etl.plan.projection import Projection
+from gpu_etl.sources import given_table, repeats
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -122,6 +130,138 @@ def test_figures_by_key_that_do_not_fit_give_the_same(case, stages, monkeypatch)
         assert result.to_arrow() == expected
         assert {"probe_shard", "split_block"} <= {stage._function.__name__ for stage in stages}
         assert result.head(3).iloc[:, 0].tolist() == to_pandas(expected[:3]).iloc[:, 0].tolist()
+
+
+def items(rows=600, has_repeats=True):
+    """With repeats, a third of the rows have one key, and some have none."""
+    chance = random.Random(1)
+    keys = [*chance.sample(range(2000), rows - 1), None]
+    if has_repeats:
+        keys = [chance.choice([7, key, chance.choice([None, 1, 2, 3])]) for key in keys]
+    return [
+        {
+            "item": key,
+            "user": chance.choice([40, 40, 3, None]),
+            "name": chance.choice([None, "", "a", "b" * 40]),
+            "tags": chance.choice([None, [], [1, None], list(range(30))]),
+            "seen": datetime(2026, 1, 1 + chance.randrange(2)),
+        }
+        for key in keys
+    ]
+
+
+def as_table(rows):
+    table = pa.Table.from_pylist(rows)
+    return table.set_column(4, "seen", table["seen"].cast(pa.timestamp("s")))
+
+
+def joined_in_python(data, table, on, how):
+    no_match = [] if how == "inner" else [dict.fromkeys(table[0])]
+    by_key = {}
+    for row in table:
+        by_key.setdefault(tuple(row[name] for name in on), []).append(row)
+    return [match | row for row in data for match in by_key.get(tuple(row[name] for name in on), no_match)]
+
+
+def keys_and_times(on, rows=400):
+    data = events(rows).select([*on, "ts"]).to_pylist()
+    for row in data[::100]:
+        row["item"] = 7
+    return data
+
+
+@pytest.fixture
+def tiny_tables(monkeypatch):
+    """Tables go to files in several chunks, and results come back in several segments and by a second hop."""
+    monkeypatch.setattr(given_table, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(given_table, "HELD_BYTES", 30_000)
+    monkeypatch.setattr(repeats, "SHARD_BYTES", 3000)
+    monkeypatch.setattr(resources, "LEAST_BATCH_BYTES", 0)
+    monkeypatch.setattr(row_order, "MOST_BLOCKS", 4)
+
+
+FOR_JOINS = TINY | {"memory_limit": "200kB"}
+
+
+@pytest.mark.usefixtures("tiny_tables")
+@pytest.mark.parametrize("how", ["left", "inner"])
+@pytest.mark.parametrize("has_repeats", [False, True])
+@pytest.mark.parametrize("on", [["item"], ["item", "user"]], ids="+".join)
+def test_a_table_that_does_not_fit_is_joined_as_plain_python_would(on, has_repeats, how, stages):
+    data, table = keys_and_times(on), items(has_repeats=has_repeats)
+    feather.write_feather(as_table(table), "items.arrow")
+    workflow = ge.Workflow([*on, "ts"] >> ops.JoinExternal("items.arrow", on=on, how=how))
+    expected = joined_in_python(data, table, on, how)
+    with ge.cluster(**FOR_JOINS):
+        result = workflow.fit_transform(ge.Dataset(pa.Table.from_pylist(data), part_size=4000))
+        found = result.to_arrow()
+        assert result.head(3)["ts"].tolist() == to_pandas(found[:3])["ts"].tolist()
+    assert "probe_shard" in {stage._function.__name__ for stage in stages}
+    assert found.to_pylist() == expected
+    assert found["seen"].type == pa.timestamp("s")
+    assert workflow.transform(pa.Table.from_pylist(data)).to_pylist() == expected
+
+    matched = len({number for number, row in enumerate(data) if joined_in_python([row], table, on, "inner")})
+    [counts] = [join["inputs"]["fit"] for join in workflow.report().to_dict()["joins"]]
+    assert counts["rows_matched"] == matched
+    assert counts["rows_added"] == len(joined_in_python(data, table, on, "inner")) - matched
+
+
+@pytest.mark.usefixtures("tiny_tables")
+def test_a_large_table_loses_its_duplicates_and_is_saved_and_served():
+    data, table = keys_and_times(["item"]), items()
+    distinct = [row for number, row in enumerate(table) if row not in table[:number]]
+    assert len(distinct) < len(table)
+    feather.write_feather(as_table(table), "items.arrow")
+    graph = ["item", "ts"] >> ops.JoinExternal("items.arrow", on="item", drop_duplicates_ext=True)
+    Path("items.arrow").unlink()
+    expected = joined_in_python(data, distinct, ["item"], "left")
+    with ge.cluster(**FOR_JOINS):
+        ge.Workflow(graph).fit(pa.Table.from_pylist(data)).save("saved")
+        assert len(list(Path("saved").glob("given-*"))) > 1
+        loaded = ge.Workflow.load("saved")
+        found = loaded.transform(pa.Table.from_pylist(data))
+        assert found.to_pylist() == expected
+        assert found["seen"].type == pa.timestamp("s")
+        assert loaded.transform_rows(data) == expected
+    copy = pickle.dumps(ge.Workflow(graph))
+    del graph
+    gc.collect()
+    assert pickle.loads(copy).transform(pa.Table.from_pylist(data)).to_pylist() == expected
+
+
+@pytest.mark.usefixtures("tiny_tables")
+def test_a_shuffle_within_partitions_is_the_same_whether_or_not_the_table_fits():
+    graph = ["item", "ts"] >> ops.JoinExternal(as_table(items(has_repeats=False)), on="item")
+    result = ge.Workflow(graph).transform(ge.Dataset(events(400), part_size=4000))
+    result.to_parquet("broadcast", "per_partition")
+    with ge.cluster(**FOR_JOINS):
+        result.to_parquet("sharded", "per_partition")
+    assert ge.Dataset("sharded").to_arrow() == ge.Dataset("broadcast").to_arrow()
+
+
+def test_a_transformed_dataset_can_be_the_table():
+    table = ge.Workflow(["k", "v"] >> ops.Filter("v > 5")).transform(ge.Dataset(pa.table({"k": [1, 2], "v": [5, 6]})))
+    found = ge.Workflow(["k"] >> ops.JoinExternal(table, on="k")).transform(pa.table({"k": [2, 1]}))
+    assert found.to_pydict() == {"k": [2, 1], "v": [6, None]}
+
+
+def test_a_table_that_can_be_neither_held_nor_sharded_is_refused_by_its_key():
+    frame = dd.from_pandas(to_pandas(events(50)), 2)
+    workflow = ge.Workflow(["item"] >> ops.JoinExternal(as_table(items()), on="item"))
+    with ge.cluster(**FOR_JOINS), pytest.raises(ge.DataError, match=r"JoinExternal on item would take .* to Parquet"):
+        workflow.transform(frame)
+
+
+def test_a_chain_of_statistics_binds_each_operator_a_few_times(monkeypatch):
+    bound, bind = [], binding.Application
+    monkeypatch.setattr(binding, "Application", lambda op, *rest: bound.append(op) or bind(op, *rest))
+    graph = ["x"]
+    for _ in range(30):
+        graph = graph >> ops.Normalize()
+    workflow = ge.Workflow(graph).fit(pa.table({"x": [2, 4, 6]}))
+    assert len(bound) <= 5 * 30
+    assert workflow.transform(pa.table({"x": [2, 4, 10]}))["x"].to_pylist() == [-1, 0, 3]
 
 
 def test_a_list_that_cannot_fit_is_refused_by_its_key(monkeypatch):

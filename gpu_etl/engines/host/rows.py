@@ -1,4 +1,4 @@
-"""Small jobs on the rows of tables that are held in memory."""
+"""Small jobs on the rows of tables, on the host."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,46 +16,40 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.keyed.keys import key_of
 
 
-def with_null_row(array: pa.Array) -> pa.Array:
-    """Append one null, for a take to point at where there is no value."""
-    return pa.concat_arrays([array, pa.nulls(1, array.type)])
+def with_null_row(*parts: pa.Array) -> pa.Array:
+    """Join the parts of a column, and append one null for a take to point at where there is no value."""
+    if buffers.is_text(parts[0]) and sum(part.nbytes for part in parts) >= 2**31:
+        parts = tuple(part.cast(pa.large_string()) for part in parts)
+    return host_engine().concat([*parts, pa.nulls(1, parts[0].type)])
 
 
-def without_repeats(frame: Frame) -> Frame:
-    """Keep the first of each set of equal rows."""
+def value_bytes(column: pa.Array) -> int:
+    """Give the size of a column's values and offsets. Unlike `nbytes`, it adds up over the column's slices."""
+    values = elements(column)
+    if values is not column:
+        return 4 * len(column) + value_bytes(values)
+    if buffers.is_text(column):
+        return 4 * len(column) + (pc.sum(pc.binary_length(column)).as_py() or 0)
+    return 0 if pa.types.is_null(column.type) else len(column) * max(1, column.type.bit_width // 8)
+
+
+def spell_rows(frame: Frame) -> pa.Array:
+    """Spell each row as one string, so that two are equal exactly when their rows are."""
     members = [pa.array(map(repr, c.to_pylist()), pa.string()) if elements(c) is not c else c for c in frame.values()]
-    codes = key_of(host_engine(), *members).dictionary_encode(null_encoding="encode").indices
-    firsts = np.sort(np.unique(buffers.values(codes), return_index=True)[1])
-    return {name: column.take(firsts) for name, column in frame.items()}
+    return host_engine().joined_keys(members)
 
 
-class KeyRows:
-    """A table's rows by key. Key number `len(keys)` is the null key, and the next is any key that it lacks."""
+def first_of_each(column: pa.Array) -> Array:
+    """Give the first row of each distinct value of a column that has no nulls, in rising order."""
+    codes = buffers.values(column.dictionary_encode().indices)
+    # Values are numbered as they first come, so a new one is where the highest code so far rises.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
-    def __init__(self, key: pa.Array) -> None:
-        encoded = key_of(host_engine(), key).dictionary_encode()
-        self.keys = encoded.dictionary
-        codes = buffers.words(encoded.indices.fill_null(len(self.keys)))
-        self._order = np.append(np.argsort(codes, kind="stable"), len(key))
-        self._counts = np.bincount(codes, minlength=len(self.keys) + 2)
-        self._starts = np.where(self._counts > 0, np.cumsum(self._counts) - self._counts, len(key))
-        self.repeats = bool(self._counts.max() > 1)
 
-    def first_rows(self) -> pa.Array:
-        """Give the first row of each key number. Where there is none, it is the row after the table's last."""
-        return pa.array(self._order[self._starts])
-
-    def counts(self) -> pa.Array:
-        """Give, for each key number, how many rows have it."""
-        return pa.array(self._counts, pa.int64())
-
-    def pairs(self, is_inner: bool, numbers: pa.Array) -> Frame:
-        """Join a batch's key numbers to the table. Gives the ids of the batch's `rows`, and of their `matches`."""
-        codes = buffers.words(numbers)
-        counts = self._counts[codes] if is_inner else np.maximum(self._counts[codes], 1)
-        rows = np.repeat(np.arange(len(codes)), counts)
-        offsets = np.arange(len(rows)) + (self._starts[codes] - np.cumsum(counts) + counts)[rows]
-        return {"rows": pa.array(rows), "matches": pa.array(self._order[offsets])}
+def rows_among(frame: Frame, name: str, wanted: pa.Array) -> Frame:
+    """Keep the rows whose value in this column is one of the wanted ones."""
+    is_wanted = pc.is_in(frame[name], key_of(host_engine(), wanted))
+    return {own: column.filter(is_wanted) for own, column in frame.items()}
 
 
 def places_of(ids: Array, size: int) -> Array:

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Engine, Frame, slice_frame
+from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes.wrapper import Wrapper
-from gpu_etl.ops.row_work import Selecting
 from gpu_etl.plan import physical
-from gpu_etl.plan.expressions import Evaluator, reads
+from gpu_etl.plan.expressions import reads
 from gpu_etl.plan.stages import Stage
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 
@@ -56,24 +52,11 @@ class _Filtered(Wrapper):
         return self.inner.place(0)
 
     def _choose(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[_Chosen]:
-        kept, start = {name: kind for name, kind in columns.items() if name not in self.stage.products}, 0
+        kept = {name: kind for name, kind in columns.items() if name not in self.stage.products}
+        start = 0
         for frame, rows in self.inner.batches(engine, kept | reads(self.stage.inputs.values()), diagnostics):
-            with self.locating(start):
-                edges = self._edges(engine, frame, rows) if rows else []
-            for low, high in pairwise(edges):
-                part = frame if high - low == rows else slice_frame(frame, low, high)
-                with self.locating(start + low):
-                    chosen = _Chosen(start + low, *self.stage.selection(engine, part, kept))
-                yield chosen
+            if rows:
+                with self.locating(start):
+                    for selected in self.stage.select(engine, frame, kept, self.batch_rows):
+                        yield _Chosen(start, *selected)
             start += rows
-
-    def _edges(self, engine: Engine, frame: Frame, rows: int) -> list[int]:
-        """Say where to cut a batch, so that the copies of each part's rows make about one batch."""
-        work = self.stage.work
-        assert isinstance(work, Selecting)
-        if work.count_copies is None:
-            return [0, rows]
-        sources = Evaluator(engine, frame).frame(self.stage.inputs, Diagnostics())
-        copies = np.maximum(1, engine.to_arrow(work.count_copies(engine, *sources.values())).to_numpy())
-        batch_numbers = (np.cumsum(copies) - copies) // self.batch_rows
-        return [*np.flatnonzero(np.diff(batch_numbers, prepend=-1)).tolist(), rows]

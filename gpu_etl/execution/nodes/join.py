@@ -1,39 +1,36 @@
-"""The Join node, for tables that do not fit in memory: vocabularies, and figures by key.
+"""The Join node, for tables that do not fit in memory: vocabularies, group statistics, and the user's own.
 
 The tables and the data's keys each go through an exchange by hash. One task builds each shard of a table, and applies
 the look-ups to that shard's keys. The results go back by row id, so the data's other columns never move.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
-import pyarrow.compute as pc
+import numpy as np
 
 from gpu_etl.clusters.resources import power_of_two, release_freed
 from gpu_etl.core.diagnostics import Diagnostics
-from gpu_etl.engines import host_engine, moved
-from gpu_etl.engines.arrow_types import elements
-from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows
-from gpu_etl.engines.keyed.keys import key_of
+from gpu_etl.engines import host_engine
+from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import row_order
+from gpu_etl.execution.nodes.shards import Probing, RequestWork, TableWork, argument_name, probe_shard
 from gpu_etl.execution.reading import ComputedRows, compute_run
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan import physical
-from gpu_etl.plan.expressions import Expression, substituted
-from gpu_etl.plan.lowering import innermost_lookups, lower, tables_beyond
+from gpu_etl.plan.expressions import Expression
+from gpu_etl.plan.lowering import lower
 from gpu_etl.plan.projection import Projection
-from gpu_etl.shuffle.blocks import MapOutput
-from gpu_etl.shuffle.partitioning import HASHED, ROW_ID, ByHash, ByRowId
-from gpu_etl.shuffle.reader import read_shard
-from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, written_to
+from gpu_etl.shuffle.partitioning import HASHED, ROW_ID, ByHash, block_of
+from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, Written, written_to
 from gpu_etl.sources.partition import Partition, record_rows
-from gpu_etl.stats.table import Chunk, KeyedLookup, ShardLookup, Table, held_table
+from gpu_etl.stats.table import Chunk, KeyedLookup, Sharding, Table, columns_to_shard
 
 MOST_SPARE_SHARDS = 64  # beyond what memory asks for, to keep threads busy
+RESULT_BYTES = 32  # of a result of one word, with its row id and what it takes to put it in order
 
 
 class _Request(NamedTuple):
@@ -47,21 +44,26 @@ class _Request(NamedTuple):
     def any_function(self) -> KeyedLookup:
         return next(iter(self.functions.values()))
 
+    @property
+    def result_bytes(self) -> int:
+        """The memory that the results for one key take."""
+        return sum(RESULT_BYTES + function.row_bytes for function in self.functions.values())
+
+
+class _Route(NamedTuple):
+    """How one request's keys get to their shards."""
+
+    arguments: Sequence[str]  # their names in the projection of all the keys
+    sharding: Sharding
+    shards: int
+
 
 class _SentKeys(NamedTuple):
     streams: Streams  # by the number of the request
-    rows: list[int]
+    rows: list[int]  # of each partition
+    most_keys: list[int]  # that any request has sent from each partition
     lists: list[int]  # the requests whose keys are the elements of lists
     diagnostics: Diagnostics
-
-
-class _ShardWork(NamedTuple):
-    """What the tasks of one table's shards share."""
-
-    table_outputs: Sequence[MapOutput]
-    shards: int
-    keys: Mapping[int, Sequence[MapOutput]]  # by the number of the request
-    lookups: Mapping[int, Mapping[str, ShardLookup]]
 
 
 def run_join(node: physical.Join, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
@@ -70,32 +72,32 @@ def run_join(node: physical.Join, partitions: Sequence[Partition], execution: Ex
     requests = _group_requests(node.lookups)
     shards = _count_shards(requests, execution)
     execution = execution.within(*shards.values())
-    runner, policy = execution.runner, execution.spill_to_disk("A join")
+    runner = execution.runner
+    policy = execution.spill_to_disk("A join")
     budget = runner.resources.largest_shard
     table_outputs = _partition_tables(requests, shards, policy, execution)
 
-    arguments = {
-        f"{n} {place}": own for n, request in enumerate(requests) for place, own in enumerate(request.arguments)
-    }
-    keys = Projection(arguments, batch_bytes=execution.limits.batch_bytes)
-    partitioners = {number: ByHash(shards[request.table]) for number, request in enumerate(requests)}
+    keys, routes = _plan_keys(requests, shards, execution.limits.batch_bytes)
     runs = passes.long_runs(partitions, runner)
-    sent = execution.map_runs(partition_keys, (keys, partitioners, policy, budget), runs, "send keys of")
+    sent = execution.map_runs(partition_keys, (keys, routes, policy, budget), runs, "send keys of")
     record_rows(partitions, [rows for task in sent for rows in task.rows])
-    execution.add_diagnostics(*(task.diagnostics for task in sent))
 
-    by_table = [_shard_work(table, requests, table_outputs[table], shards[table], sent) for table in shards]
-    work = {(number, shard): (number, shard) for number, own in enumerate(by_table) for shard in range(own.shards)}
-    shared = by_table, row_order.to_partitions(len(partitions)), policy, budget
-    results = runner.map(probe_shard, shared, work, f"look up {execution.view.name}", len(work))
+    # Results may be far wider than their keys, so a partition fetches them a batch's worth at a time.
+    segment_rows = keys.batch_bytes // sum(request.result_bytes for request in requests)
+    segments = row_order.Segments.of([count for task in sent for count in task.most_keys], segment_rows)
+    tables = [_plan_shards(table, requests, table_outputs[table], shards[table], sent, execution) for table in shards]
+    work = {(number, shard): (number, shard) for number, own in enumerate(tables) for shard in range(own.shards)}
+    probing = Probing(tables, segments, policy, budget)
+    probed = runner.map(probe_shard, (probing,), work, f"look up {execution.view.name}", len(work))
+    execution.add_diagnostics(*(task.diagnostics for task in sent), *(task.diagnostics for task in probed))
 
     lists = {number for task in sent for number in task.lists}
     attachments: dict[Hashable, row_order.Attachment] = {
-        number: row_order.Attachment(list(request.functions), request.arguments[0] if number in lists else None)
-        for number, request in enumerate(requests)
+        number: _attachment(request, number in lists) for number, request in enumerate(requests)
     }
-    inboxes = row_order.deliver(list(attachments), results, len(partitions), policy, execution)
-    return row_order.attach(partitions, attachments, inboxes, keys.reads, runner.scratch)
+    results = [task.streams for task in probed]
+    inboxes = row_order.deliver(list(attachments), results, segments.total, policy, execution)
+    return row_order.attach(partitions, attachments, inboxes, keys.reads, runner.scratch, segments)
 
 
 def _group_requests(lookups: Mapping[str, physical.Lookup]) -> list[_Request]:
@@ -106,9 +108,17 @@ def _group_requests(lookups: Mapping[str, physical.Lookup]) -> list[_Request]:
     return list(requests.values())
 
 
+def _attachment(request: _Request, keys_are_lists: bool) -> row_order.Attachment:
+    """Describe the columns that a request's results add to the partitions."""
+    list_columns = [name for name, function in request.functions.items() if function.gives_lists]
+    lists = request.arguments[0] if keys_are_lists else None
+    return row_order.Attachment(list(request.functions), lists, list_columns=list_columns)
+
+
 def _count_shards(requests: Sequence[_Request], execution: Execution) -> dict[Table, int]:
     """Give each table enough shards that one fits a task, and that no thread is idle."""
-    runner, sizes = execution.runner, {request.table: request.any_function.memory_bytes for request in requests}
+    runner = execution.runner
+    sizes = {request.table: request.any_function.memory_bytes for request in requests}
     threads_each = runner.resources.threads / len(sizes)
     spare = runner.checkpointed("shards", lambda: power_of_two(min(threads_each, MOST_SPARE_SHARDS)))
     return {
@@ -119,16 +129,18 @@ def _count_shards(requests: Sequence[_Request], execution: Execution) -> dict[Ta
 
 def _partition_tables(
     requests: Sequence[_Request], shards: Mapping[Table, int], policy: SpillPolicy, execution: Execution
-) -> dict[Table, list[MapOutput]]:
-    choosers = {request.table: request.any_function.rows_to_shard for request in requests}
-    work = {
-        (number, place, chunk.rows, getattr(chunk, "sha256", "")): (number, chunk, choosers[table], shards[table])
-        for number, table in enumerate(shards)
-        for place, chunk in enumerate(table.chunks)
-    }
-    runner, title = execution.runner, f"send tables for {execution.view.name}"
+) -> dict[Table, list[Written]]:
+    """Send each table's rows to its shards. Gives each table's map outputs, in the order of its rows."""
+    work = {}
+    for number, table in enumerate(shards):
+        functions = [own for request in requests if request.table is table for own in request.functions.values()]
+        how = columns_to_shard(functions), functions[0].rows_to_shard, shards[table]
+        for place, chunk in enumerate(table.chunks):
+            work[number, place, chunk.rows, getattr(chunk, "sha256", "")] = (number, chunk, *how)
+    runner = execution.runner
+    title = f"send tables for {execution.view.name}"
     tasks = runner.map(partition_table, (policy, runner.resources.largest_shard), work, title, len(work))
-    return {table: [own.output for own in written_to(number, tasks)] for number, table in enumerate(shards)}
+    return {table: written_to(number, tasks) for number, table in enumerate(shards)}
 
 
 def partition_table(
@@ -137,82 +149,94 @@ def partition_table(
     budget: int,
     stream: int,
     chunk: Chunk,
+    names: Sequence[str] | None,
     choose: Callable[[Frame], Frame],
     shards: int,
 ) -> Streams:
+    """Send one chunk of a table to its shards. It goes from a file to a file, so it stays on the host."""
     writer = ShuffleWriter(policy, {stream: ByHash(shards)}, budget)
-    for frame in chunk.frames(max(1, budget * chunk.rows // (32 * chunk.rows + chunk.text_bytes + 1))):
+    frame_rows = max(1, budget * chunk.rows // (32 * chunk.rows + chunk.text_bytes + 1))
+    for frame in chunk.frames(frame_rows, names):
         writer.add(stream, dict(choose(frame)))
     context.channel.advance(chunk.rows, 1)
     return writer.finish()
 
 
+class _Keys(NamedTuple):
+    projection: Projection  # of all the requests' arguments
+    routes: list[_Route]
+
+
+def _plan_keys(requests: Sequence[_Request], shards: Mapping[Table, int], batch_bytes: int) -> _Keys:
+    expressions: dict[str, Expression] = {}
+    routes = []
+    for number, request in enumerate(requests):
+        own = {f"{number} {place}": argument for place, argument in enumerate(request.arguments)}
+        expressions |= own
+        routes.append(_Route(list(own), request.any_function.sharding, shards[request.table]))
+    return _Keys(Projection(expressions, batch_bytes=batch_bytes), routes)
+
+
 def partition_keys(
-    context: Context,
-    keys: Projection,
-    partitioners: Mapping[Hashable, ByHash],
-    policy: SpillPolicy,
-    budget: int,
-    run: Run,
+    context: Context, keys: Projection, routes: Sequence[_Route], policy: SpillPolicy, budget: int, run: Run
 ) -> _SentKeys:
-    """Send each request's arguments with their row ids. `keys` names them by the request's number and their place."""
-    writer, diagnostics, lists = ShuffleWriter(policy, partitioners, budget), Diagnostics(), set[int]()
-    counts = Counter[tuple[int, int]]()  # of the keys sent so far, by request and partition
+    """Send each request's arguments to their shards, with their row ids."""
+    engine = context.engine
+    diagnostics = Diagnostics()
+    partitioners = {number: ByHash(route.shards) for number, route in enumerate(routes)}
+    writer = ShuffleWriter(policy, partitioners, budget, engine, diagnostics)
+    lists = set[int]()
+    counts = [Counter[int]() for _ in routes]  # of each request's keys so far, by partition
 
     def send(batch: ComputedRows) -> None:
-        frame = moved(batch.frame, host_engine())
-        for number in range(len(partitioners)):
-            key, *others = (column for name, column in frame.items() if name.split()[0] == str(number))
-            values = elements(key)
-            if values is not key:
+        frames = []
+        for number, route in enumerate(routes):
+            key, *others = (batch.frame[name] for name in route.arguments)
+            values, edges = engine.unlisted(key)
+            if edges is not None:
                 lists.add(number)
-            ids = row_order.row_ids(host_engine(), batch.number, counts[number, batch.number], len(values))
-            counts[number, batch.number] += len(values)
-            writer.add(number, {ROW_ID: ids, HASHED: values, **{str(n): own for n, own in enumerate(others)}})
+            ids = row_order.row_ids(engine, batch.number, counts[number][batch.number], len(values))
+            frames.append({ROW_ID: ids} | _key_columns(engine, route.sharding, values, others))
+        # Nothing above has counted or sent a row, so the batch can come again if the device had no room.
+        for number, frame in enumerate(frames):
+            counts[number][batch.number] += len(frame[ROW_ID])
+            writer.add(number, frame)
         release_freed()
 
-    rows = compute_run(context, run, keys, diagnostics, send)
-    return _SentKeys(writer.finish(), rows, sorted(lists), diagnostics)
+    rows = compute_run(context, run, keys, diagnostics, send, writer.flush)
+    most_keys = [max(own[number] for own in counts) for number in range(run.first, run.first + len(rows))]
+    return _SentKeys(writer.finish(), rows, most_keys, sorted(lists), diagnostics)
 
 
-def _shard_work(
-    table: Table, requests: Sequence[_Request], outputs: Sequence[MapOutput], shards: int, sent: Sequence[_SentKeys]
-) -> _ShardWork:
+def _key_columns(engine: Engine, sharding: Sharding, key: Column, others: Sequence[Column]) -> Frame:
+    """Give the columns that go to a shard. A key that is hashed as it is goes only once."""
+    frame = {argument_name(place): column for place, column in enumerate([key, *others])}
+    frame[HASHED] = sharding(engine, key) if sharding else frame.pop(argument_name(0))
+    return frame
+
+
+def _plan_shards(
+    table: Table,
+    requests: Sequence[_Request],
+    written: Sequence[Written],
+    shards: int,
+    sent: Sequence[_SentKeys],
+    execution: Execution,
+) -> TableWork:
+    """Gather what the tasks of one table's shards need."""
     own = {number: request for number, request in enumerate(requests) if request.table is table}
-    keys = {
-        number: [written.output for written in written_to(number, (task.streams for task in sent))] for number in own
-    }
-    lookups = {
-        number: {name: f.for_shards() for name, f in request.functions.items()} for number, request in own.items()
-    }
-    return _ShardWork(outputs, shards, keys, lookups)
+    work = {}
+    for number, request in own.items():
+        keys = [part.output for part in written_to(number, (task.streams for task in sent))]
+        lookups = {name: function.for_shards() for name, function in request.functions.items()}
+        in_pieces = request.any_function.for_pieces()
+        work[number] = RequestWork(keys, len(request.arguments), lookups, in_pieces, request.result_bytes)
 
-
-def probe_shard(
-    context: Context,
-    tables: Sequence[_ShardWork],
-    back: ByRowId,
-    policy: SpillPolicy,
-    budget: int,
-    table: int,
-    shard: int,
-) -> Streams:
-    """Build one shard of a table, and apply the look-ups to all the keys that hash to it."""
-    engine, work, probed = host_engine(), tables[table], 0
-    rows = held_table(concat_frames(engine, read_shard(engine, work.table_outputs, shard, work.shards)))
-    writer = ShuffleWriter(policy, dict.fromkeys(work.keys, back), budget)
-    for number, outputs in work.keys.items():
-        functions = {name: lookup(rows) for name, lookup in work.lookups[number].items()}
-        for output in outputs:
-            [keys] = read_shard(engine, [output], shard, work.shards)
-            ids, *arguments = keys.values()
-            writer.add(
-                number, {ROW_ID: ids, **{name: function(engine, *arguments) for name, function in functions.items()}}
-            )
-            probed += frame_rows(keys)
-            context.channel.check()
-    context.channel.advance(probed, 1)
-    return writer.finish()
+    block_rows = sum((host_engine().words(part.summary.rows) for part in written), np.zeros(shards, np.int64))
+    shard_rows = [int(block_rows[block_of(shard, shards)]) for shard in range(shards)]
+    memory_bytes = next(iter(own.values())).any_function.memory_bytes
+    most_rows = max(1, table.rows * execution.runner.resources.largest_table_shard // max(1, memory_bytes))
+    return TableWork([part.output for part in written], shard_rows, most_rows, work)
 
 
 def with_joins(
@@ -224,28 +248,3 @@ def with_joins(
         if isinstance(node, physical.Join):
             partitions = run_join(node, partitions, execution.within(node.name))
     return plan.columns, partitions
-
-
-def for_few_rows(expressions: Iterable[Expression], budget: int) -> dict[Expression, Expression]:
-    """Rewrite expressions for a few rows and no exchange: a table that does not fit is read through for each batch."""
-    given = rewritten = list(expressions)
-    large = tables_beyond(given, budget)
-    while calls := innermost_lookups(rewritten, large):
-        rewritten = substituted(
-            rewritten, {call: replace(call, function=_ReadThrough(call.function)) for call in calls}
-        )
-    return dict(zip(given, rewritten, strict=True))
-
-
-@dataclass(frozen=True)
-class _ReadThrough:
-    """Applies a look-up, on the host, to the shard of its table that has just the given keys."""
-
-    lookup: Any  # a KeyedLookup
-
-    def __call__(self, engine: Engine, key: Column, *others: Column) -> Column:
-        parts = []
-        for frame in map(self.lookup.rows_to_shard, self.lookup.used.frames()):
-            is_wanted = pc.is_in(frame[HASHED], key_of(engine, elements(key)))
-            parts.append({name: column.filter(is_wanted) for name, column in frame.items()})
-        return self.lookup.for_shards()(held_table(concat_frames(engine, parts)))(engine, key, *others)

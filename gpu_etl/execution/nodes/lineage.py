@@ -15,6 +15,7 @@ from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.splits.parts import SplitPart, SplitPartition
 from gpu_etl.ops.row_work import Selecting
 from gpu_etl.plan.expressions import Expression
+from gpu_etl.plan.lookups import stages_for_few_rows
 from gpu_etl.plan.stages import Stage, source_reads
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Batch, Partition, ReadType
@@ -35,7 +36,7 @@ class Selection:
 
     def partitions(self, runner: Runner) -> list[Partition]:
         """Give a partition, with its rows counted, for each of the source's."""
-        kept = [filtered(partition, self.filters) for partition in self._unfiltered(runner)]
+        kept = [self._filter(partition, runner) for partition in self._unfiltered(runner)]
         return passes.counted(kept, runner.within("filtered"), self.view.name)
 
     def places_among(self, larger: "Selection", runner: Runner) -> list["Places"]:
@@ -48,9 +49,13 @@ class Selection:
         for own in self._unfiltered(runner.within("own")):
             other, first_row = theirs[_extent(own)]
             places.append(
-                Places(filtered(_numbered(own), self.filters), filtered(_numbered(other), larger.filters), first_row)
+                Places(self._filter(_numbered(own), runner), larger._filter(_numbered(other), runner), first_row)
             )
         return places
+
+    def _filter(self, partition: Partition, runner: Runner) -> Partition:
+        """Apply the filters. No exchange runs here, so a join reads through a table that does not fit."""
+        return filtered(partition, stages_for_few_rows(self.filters, runner.resources.table_budget))
 
     def _unfiltered(self, runner: Runner) -> list[Partition]:
         return passes.measure(self.view, runner, {})

@@ -1,12 +1,15 @@
 """The one way back to input order: results go through an exchange by row id, and each partition fetches its own.
 
-A row's id has its partition's number in the high bits, and its row in that partition in the low ones.
+A row's id has its partition's number in the high bits, and its row in that partition in the low ones. Where a
+partition's results may be too many to hold, they go to segments of it, which are numbered as partitions would be.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_etl.clusters.resources import power_of_two
@@ -40,17 +43,44 @@ def to_partitions(count: int) -> ByRowId:
     return ByRowId(-(-count // in_a_block), ROW_BITS + in_a_block.bit_length() - 1)
 
 
+class Segments(NamedTuple):
+    """Each partition's rows, cut into runs of 2 ** `bits`. A partition fetches the results of one run at a time."""
+
+    edges: Sequence[int]  # the number of each partition's first segment, and then the number of them all
+    bits: int
+
+    @classmethod
+    def of(cls, rows: Sequence[int], most_rows: int) -> "Segments":
+        """Cut partitions that have so many rows. Even an empty one has a segment."""
+        bits = max(1, most_rows).bit_length() - 1
+        counts = (max(1, -(-own >> bits)) for own in rows)
+        return cls([0, *accumulate(counts)], bits)
+
+    @property
+    def total(self) -> int:
+        return self.edges[-1]
+
+    def renumber(self, ids: Column) -> Column:
+        """Turn a host column of ids by partition into ids by segment."""
+        if self.total == len(self.edges) - 1:
+            return ids
+        words = host_engine().words(ids)
+        rows = words & ((1 << ROW_BITS) - 1)
+        segments = np.asarray(self.edges)[words >> ROW_BITS] + (rows >> self.bits)
+        return host_engine().from_words((segments << ROW_BITS) + (rows & ((1 << self.bits) - 1)), "int64")
+
+
 class Inbox(NamedTuple):
-    """Where one partition's results lie: in the same block of each of some map outputs."""
+    """Where the results of one partition, or of one segment, lie: in the same block of each of some map outputs."""
 
     outputs: Sequence[MapOutput]
     block: int
 
-    def read(self, engine: Engine, columns: Mapping[str, ReadType]) -> "RowResults":
+    def read(self, engine: Engine, columns: Mapping[str, ReadType], list_columns: Collection[str] = ()) -> "RowResults":
         """Bring these columns of the results onto an engine, and find each row's among them."""
         xp = engine.arrays
         runs = read_blocks([BlockRange(output, self.block, self.block + 1) for output in self.outputs])
-        nulls = {name: pa.nulls(1, arrow_type(kind.dtype)) for name, kind in columns.items()}
+        nulls = {name: pa.nulls(1, arrow_type(kind.dtype, name in list_columns)) for name, kind in columns.items()}
         null_row = nulls | {ROW_ID: host_engine().sequence(0, 1)}
         frame = moved(concat_frames(host_engine(), [null_row, *(block for [block] in runs)]), engine)
         rows = engine.words(frame.pop(ROW_ID)) & ((1 << ROW_BITS) - 1)
@@ -60,7 +90,7 @@ class Inbox(NamedTuple):
 
 
 class RowResults(NamedTuple):
-    """One partition's results. A row that has none gets the frame's first row, which is all null."""
+    """One inbox's results. A row that has none gets the frame's first row, which is all null."""
 
     engine: Engine
     frame: Frame
@@ -126,6 +156,7 @@ class Attachment:
     # If the results are for the elements of lists, and are numbered as those are: the expression that gives the lists.
     lists: Expression | None = None
     finishing: Mapping[str, Compute] = field(default_factory=dict)  # what a column still needs
+    list_columns: Collection[str] = ()  # those in which each result is a list
 
 
 def attach(
@@ -134,26 +165,32 @@ def attach(
     inboxes: Mapping[Hashable, Sequence[Inbox]],
     read_before: Mapping[str, ReadType],
     scratch: Scratch | None,
+    segments: Segments | None = None,
 ) -> list[Partition]:
-    """Give the partitions with their results as further columns. `read_before` has the columns that were sent."""
+    """Give the partitions with their results as further columns. `read_before` has the columns that were sent.
+
+    There is an inbox for each of the `segments`, or else for each partition.
+    """
     any_column = dict(list(read_before.items())[:1])
-    return [
-        _WithResults.around(
-            partition, [(own, inboxes[stream][number]) for stream, own in attachments.items()], any_column, scratch
-        )
-        for number, partition in enumerate(partitions)
-    ]
+    edges, bits = segments or Segments(range(len(partitions) + 1), ROW_BITS)
+    attached: list[Partition] = []
+    for number, partition in enumerate(partitions):
+        own = slice(edges[number], edges[number + 1])
+        results = [(attachment, inboxes[stream][own]) for stream, attachment in attachments.items()]
+        attached.append(_WithResults.around(partition, results, 1 << bits, any_column, scratch))
+    return attached
 
 
 @dataclass
 class _WithResults(Wrapper):
-    results: Sequence[tuple[Attachment, Inbox]]
+    results: Sequence[tuple[Attachment, Sequence[Inbox]]]
+    segment_rows: int
     any_column: Mapping[str, ReadType]  # to read if no other is wanted, so that the batches stay the same
     scratch: Scratch | None  # holding it keeps the files on disk
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        wanted = [(own, inbox) for own, inbox in self.results if not columns.keys().isdisjoint(own.columns)]
-        readers = [_ResultReader(engine, attachment, inbox, columns) for attachment, inbox in wanted]
+        wanted = [(own, inboxes) for own, inboxes in self.results if not columns.keys().isdisjoint(own.columns)]
+        readers = [_ResultReader(engine, own, inboxes, self.segment_rows, columns) for own, inboxes in wanted]
         added = {name for attachment, _ in wanted for name in attachment.columns}
         stored = {name: kind for name, kind in columns.items() if name not in added}
         stored |= reads(attachment.lists for attachment, _ in wanted if attachment.lists)
@@ -165,11 +202,21 @@ class _WithResults(Wrapper):
 class _ResultReader:
     """Gives one attachment's wanted columns for a partition's batches, in turn."""
 
-    def __init__(self, engine: Engine, attachment: Attachment, inbox: Inbox, wanted: Mapping[str, ReadType]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        attachment: Attachment,
+        inboxes: Sequence[Inbox],
+        segment_rows: int,
+        wanted: Mapping[str, ReadType],
+    ) -> None:
         self._engine = engine
         self._attachment = attachment
-        self._results = inbox.read(engine, {name: wanted[name] for name in attachment.columns if name in wanted})
-        self._position = 0
+        self._segment_rows = segment_rows
+        columns = {name: wanted[name] for name in attachment.columns if name in wanted}
+        self._segments = (inbox.read(engine, columns, attachment.list_columns) for inbox in inboxes)
+        self._results = next(self._segments)
+        self._position = 0  # in the present segment
 
     def next_batch(self, batch: Frame, rows: int) -> Frame:
         """Give the results for the partition's next batch."""
@@ -183,8 +230,16 @@ class _ResultReader:
 
     def _take(self, count: int) -> Frame:
         """Give the next so many results, finished."""
-        frame = self._results.of_rows(self._position, self._position + count)
+        parts = []
+        while count > self._segment_rows - self._position:
+            parts.append(self._results.of_rows(self._position, self._segment_rows))
+            count -= self._segment_rows - self._position
+            del self._results  # so that two segments are never held at once
+            self._results = next(self._segments)
+            self._position = 0
+        parts.append(self._results.of_rows(self._position, self._position + count))
         self._position += count
+        frame = concat_frames(self._engine, parts)
         for name, finish in self._attachment.finishing.items():
             if name in frame:
                 frame[name] = finish(self._engine, frame[name])

@@ -1,6 +1,6 @@
 """Bringing transformed rows to the caller, as one frame or as a lazy Dask frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,18 +10,19 @@ from gpu_etl.clusters.cluster import own_memory
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.reporting import report
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine
+from gpu_etl.engines.arrow_types import normalize
+from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.execution import match_rates, passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.executor import Prepared, execute, prepare, with_restarts
 from gpu_etl.execution.nodes.filter import filtered
-from gpu_etl.execution.nodes.join import for_few_rows
 from gpu_etl.execution.passes import computed
 from gpu_etl.execution.reading import ALL_ROWS, BatchSlice, Enough, Reading
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tasks import Context, Run
-from gpu_etl.plan.columns import Columns, rows_of
+from gpu_etl.plan.columns import Columns, rows_of, schema_of
+from gpu_etl.plan.lookups import for_few_rows, stages_for_few_rows
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import scheduled
 from gpu_etl.plan.view import View
@@ -57,6 +58,38 @@ class FrameSink:
         return self.output.concat([part for part, _ in results], projection.schema)
 
 
+def stream(view: View, runner: Runner, names: Sequence[str] | None, consume: Callable[[Iterator[Frame]], Any]) -> Any:
+    """Hand a view's columns to `consume` as host frames, which this process computes one partition at a time."""
+
+    def choose(columns: Columns) -> Columns:
+        return {name: columns[name] for name in schema_of(columns).select_by_name(names or columns).column_names}
+
+    def attempt(view: View, runner: Runner) -> Any:
+        projection = Projection.of(view, None, choose)
+        match_rates.check_matches(view, runner)
+        return consume(_host_frames(prepare(projection, view, runner)))
+
+    if names and not view.transforms:
+        view.source.expect_names(names)
+    return with_restarts(view, runner, attempt)
+
+
+def _host_frames(prepared: Prepared) -> Iterator[Frame]:
+    """Yield a frame for each partition, or an empty one if there is no partition."""
+    projection, partitions = prepared
+    diagnostics = Diagnostics()
+
+    def as_frame(parts: list[pa.Table]) -> Frame:
+        table = ARROW.concat(parts, projection.schema)
+        return {name: normalize(table[name]) for name in table.column_names}
+
+    for partition in partitions:
+        yield as_frame(_transformed(host_engine(), projection, ARROW, computed(partition), diagnostics))
+    if not partitions:
+        yield as_frame([])
+    report(diagnostics)
+
+
 def count_rows(view: View, runner: Runner) -> int:
     def attempt(view: View, runner: Runner) -> int:
         no_columns = Projection({}, scheduled(rows_of(view.columns()).stages, ()))
@@ -72,12 +105,14 @@ def head(view: View, rows: int) -> pa.Table:
 
     def attempt(runner: Runner | None) -> pa.Table:
         projection, tables, missing = Projection.of(view), [], rows
+        table_budget = own_memory() // 4
         if runner:
             projection, prepared = prepare(projection, view, runner, quiet=True)
             partitions = (computed(partition) for partition in prepared)
         else:
-            partitions = (filtered(p, projection.stages) for p in view.source.stream(HEAD_BYTES))
-        projection = projection.rewritten(for_few_rows(projection.computed, own_memory() // 4))
+            stages = stages_for_few_rows(projection.stages, table_budget)
+            partitions = (filtered(p, stages) for p in view.source.stream(HEAD_BYTES))
+        projection = projection.rewritten(for_few_rows(projection.computed, table_budget))
         for partition in partitions:
             tables += _transformed(host_engine(), projection, ARROW, partition, Diagnostics(), missing)
             if not (missing := rows - sum(map(len, tables))):
