@@ -6,8 +6,10 @@ and the threads' partitions the rest.
 """
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -28,7 +30,17 @@ _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_
 
 def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
     """Give the machine's memory, or any lower limit of Slurm's or of a cgroup above this process."""
-    limits = [psutil.virtual_memory().total]
+    total = psutil.virtual_memory().total
+    return min(total, _slurm_memory() or total, *_cgroup_limits(proc, root, second=int(time.monotonic())))
+
+
+@lru_cache(maxsize=1)
+def _cgroup_limits(proc: Path, root: Path, second: int) -> tuple[int, ...]:
+    """Read the memory limits of the cgroups above this process.
+
+    Every pass asks for them several times, and a container can be resized, so they are read anew in each `second`.
+    """
+    limits = []
     groups = []
     with suppress(OSError):
         groups = [line.split(":", 2) for line in proc.read_text().splitlines()]
@@ -38,7 +50,7 @@ def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/s
             for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
                 with suppress(OSError, ValueError):
                     limits.append(int((root / mount / group / name).read_text()))
-    return min(*limits, _slurm_memory() or limits[0])
+    return tuple(limits)
 
 
 def _slurm_memory() -> int:

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.csv as csv
@@ -151,6 +152,14 @@ def test_the_limit_is_that_of_the_tightest_group(here):
     (here / "slurm/job/step/memory.max").write_text("max\n")
     (here / "slurm/job/memory.max").write_text("5000000\n")
     assert resources.machine_memory(here / "cgroup", here) == 5_000_000
+
+
+def test_a_limit_that_is_changed_counts_from_the_next_second(here, monkeypatch):
+    (here / "cgroup").write_text("0::/\n")
+    for second, limit in enumerate([5_000_000, 9_000_000]):
+        (here / "memory.max").write_text(f"{limit}\n")
+        monkeypatch.setattr(resources, "time", SimpleNamespace(monotonic=lambda second=second: second))
+        assert resources.machine_memory(here / "cgroup", here) == limit
 
 
 @pytest.mark.parametrize(
