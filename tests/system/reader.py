@@ -4,10 +4,18 @@ import io
 import json
 import threading
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 import pyarrow.parquet as pq
 
 from tests import reference
+
+
+@lru_cache(maxsize=4)
+def digests_of(files):
+    """Give the digests of the rows in these files' bytes. The reference is slow, and most looks find the same bytes."""
+    rows = [row for data in files for row in pq.read_table(io.BytesIO(data)).to_pylist()]
+    return reference.digests({"key": "int64", "n": "float64"}, rows)
 
 
 @contextmanager
@@ -24,8 +32,7 @@ def watching(fs, folder, allowed):
             return
         try:
             paths = sorted(path for path in fs.ls(folder, detail=False) if path.endswith(".parquet"))
-            rows = [row for path in paths for row in pq.read_table(io.BytesIO(fs.cat_file(path))).to_pylist()]
-            found = reference.digests({"key": "int64", "n": "float64"}, rows)
+            found = digests_of(tuple(fs.cat_file(path) for path in paths))
         except Exception as error:
             found = error
         if manifest() == before:  # or else it was taken away first, as it should be
