@@ -34,6 +34,7 @@ RAPIDS = WITHOUT_CUDF | {"cudf-cu12": "26.10.0"}
 _LIGHT = {"hardware", "survey", "trial"}  # they import no GPU library
 
 
+@cache  # each test on the stand-in asks this of every imported module
 def _needs_gpu(name):
     return name.startswith(f"{package.__name__}.") and name.split(".")[3] not in _LIGHT
 
@@ -43,7 +44,7 @@ def _engine_modules(modules):
     """Put these in the place of the modules that import GPU libraries."""
 
     def swap(new):
-        old = {name: sys.modules.pop(name) for name in list(sys.modules) if _needs_gpu(name)}
+        old = {name: sys.modules.pop(name) for name in filter(_needs_gpu, list(sys.modules))}
         for name in old:
             vars(package).pop(name.split(".")[3], None)
         sys.modules.update(new)

@@ -6,13 +6,15 @@ In a process with NUMBA_ENABLE_CUDASIM=1, numba's own simulator runs them instea
 import os
 import threading
 from functools import wraps
-from types import ModuleType
+from pathlib import Path
+from types import FunctionType, ModuleType
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.extending import intrinsic
 
+from gpu_etl.engines.jit import source_digest
 from tests.stand_in.cupy import ndarray
 from tests.stand_in.device import device
 
@@ -20,6 +22,7 @@ THREADS = 3
 launched = {}  # for each kernel's module and name, host arguments of the types that it was launched with
 
 _thread = np.zeros(1, np.int64)
+_THREAD_SYMBOL = "stand_in_thread"
 _lock = threading.Lock()
 
 
@@ -42,7 +45,7 @@ class _Launcher:
         self._function, self._run = function, run
 
     def enable_caching(self):
-        """Kernels that are compiled for the CPU hold addresses of this process, and cannot be kept."""
+        """Do nothing: the stand-in keeps its kernels by itself, under names that no real kernel has."""
 
     def __getitem__(self, grid):
         return lambda *arguments: self._run(_host_arguments(self._function, arguments))
@@ -50,15 +53,29 @@ class _Launcher:
 
 @intrinsic
 def _thread_number(context):
-    word = ir.IntType(64)
-    return numba.int64(), lambda _, builder, *rest: builder.load(word(_thread.ctypes.data).inttoptr(word.as_pointer()))
+    """Read `_thread` by its symbol. A kernel that held its address could not be loaded by another process."""
+
+    def read(context, builder, signature, arguments):
+        known = builder.module.globals.get(_THREAD_SYMBOL)
+        return builder.load(known or ir.GlobalVariable(builder.module, ir.IntType(64), _THREAD_SYMBOL))
+
+    return numba.int64(), read
+
+
+def _cached(function):
+    """Compile a kernel for the CPU at its first call, and keep it on disk until its source or this file changes."""
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__qualname__}_stand_in_{source_digest(Path(__file__))}"
+    return numba.njit(copy, boundscheck=True, cache=True, no_cfunc_wrapper=True)
 
 
 def _compiled():
     cuda, atomic = ModuleType("cuda"), ModuleType("atomic")
+    # This is not done on import, because the search for doctests imports a second copy of this file.
+    binding.add_symbol(_THREAD_SYMBOL, _thread.ctypes.data)
 
     def jit(function):
-        compiled = numba.njit(function, boundscheck=True)
+        compiled = _cached(function)
 
         def run(arguments):
             with _lock:
@@ -73,9 +90,15 @@ def _compiled():
     def minimum(array, index, value):
         array[index] = min(array[index], value)
 
+    def grid(dimensions):
+        return _thread_number()
+
+    def gridsize(dimensions):
+        return THREADS
+
     atomic.add, atomic.min = numba.njit(add, boundscheck=True), numba.njit(minimum, boundscheck=True)
     cuda.jit, cuda.atomic = jit, atomic
-    cuda.grid, cuda.gridsize = numba.njit(lambda dimensions: _thread_number()), numba.njit(lambda dimensions: THREADS)
+    cuda.grid, cuda.gridsize = numba.njit(grid), numba.njit(gridsize)
     return cuda
 
 
