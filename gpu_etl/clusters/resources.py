@@ -30,17 +30,17 @@ _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_
 
 def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
     """Give the machine's memory, or any lower limit of Slurm's or of a cgroup above this process."""
-    total = psutil.virtual_memory().total
-    return min(total, _slurm_memory() or total, *_cgroup_limits(proc, root, second=int(time.monotonic())))
+    limit = _system_limit(proc, root, second=int(time.monotonic()))
+    return min(limit, _slurm_memory() or limit)
 
 
 @lru_cache(maxsize=1)
-def _cgroup_limits(proc: Path, root: Path, second: int) -> tuple[int, ...]:
-    """Read the memory limits of the cgroups above this process.
+def _system_limit(proc: Path, root: Path, second: int) -> int:
+    """Read the machine's memory, or any lower limit of a cgroup above this process.
 
-    Every pass asks for them several times, and a container can be resized, so they are read anew in each `second`.
+    Every pass asks for it several times, but a container can be resized. So it is read once in each `second`.
     """
-    limits = []
+    limits = [psutil.virtual_memory().total]
     groups = []
     with suppress(OSError):
         groups = [line.split(":", 2) for line in proc.read_text().splitlines()]
@@ -50,7 +50,7 @@ def _cgroup_limits(proc: Path, root: Path, second: int) -> tuple[int, ...]:
             for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
                 with suppress(OSError, ValueError):
                     limits.append(int((root / mount / group / name).read_text()))
-    return tuple(limits)
+    return min(limits)
 
 
 def _slurm_memory() -> int:
