@@ -10,7 +10,8 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl.execution import sharing
-from tests.jobs import TIGHT, WORKFLOW, make_job
+from tests.jobs import WORKFLOW, make_job
+from tests.runtime.test_out_of_core import DISK_PATHS, functions
 from tests.storage_contract import StorageContract, Store
 from tests.system.processes import CREDENTIALS, Processes, free_ports, s3_server, wait_for
 from tests.system.reader import watching
@@ -64,9 +65,10 @@ def bucket(options, here):
     return Bucket(options, here)
 
 
-def test_every_disk_path_works_through_the_bucket(bucket, cli):
+def test_every_disk_path_works_through_the_bucket(bucket, cli, stages):
     expected = bucket.make_job()
-    train = ge.submit("job.yaml", **TIGHT | {"memory_limit": "150kB"})["outputs"]["train"]
+    train = ge.submit("job.yaml", workers=1, memory_limit="400kB")["outputs"]["train"]
+    assert functions(stages) >= DISK_PATHS | {"_stage_file"}
     assert (train["fingerprint"], train["order_digest"]) == expected
     assert ge.submit("job.yaml")["status"] == "already done"
     for command in ("verify", "inspect", "status"):
