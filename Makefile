@@ -39,7 +39,7 @@ test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(VENV)/.has-azure $(TOOLS)/.inst
 # The core suite on the versions that RAPIDS pins, with each GPU call bound against the real library. Full coverage
 # of the GPU engine shows that no call was missed. A test that runs on each engine runs here on the stand-in alone.
 # So as not to repeat what neither the engine nor those versions bear on, it leaves out some long files.
-UNAFFECTED = job/test_resume job/test_forecast runtime/test_plans engines/test_compiling io/test_stores test_samples
+UNAFFECTED = job/test_resume job/test_forecast runtime/test_plans io/test_stores test_samples
 test-rapids: $(RAPIDS_VENV)/.installed
 	$(RAPIDS)/pytest -q $(PARALLEL) --cov -m 'not slow and not gpu and not system and not cpu_twin' \
 		$(foreach name,$(UNAFFECTED),--ignore tests/$(name).py)

@@ -58,6 +58,7 @@ def check(path, header, label="label"):
     return summary
 
 
+@pytest.mark.twin_on_rapids
 def test_generated_rows(engine, here):
     generator = [sys.executable, ROOT / "benchmarks/make_data.py", here, "3000", "--files", "1", "--kinds", "tsv"]
     subprocess.run(generator, check=True)
@@ -76,12 +77,14 @@ def test_generated_rows(engine, here):
         ("terabyte_day0_1k.tsv", "label", 1000),
     ],
 )
+@pytest.mark.twin_on_rapids
 def test_real_rows(engine, here, name, label, rows):
     summary = check(Path(os.environ["GPU_ETL_SAMPLES"], "criteo", name), name.endswith(".csv"), label)
     assert summary["outputs"]["train"]["rows"] == rows
     assert [warning.endswith(f"{name}, line 3.") for warning in summary["warnings"]] == [True] * ("ragged" in name)
 
 
+@pytest.mark.rapids
 @with_samples
 @pytest.mark.parametrize("packages", [stand_in.RAPIDS, stand_in.WITHOUT_CUDF], ids=["with cuDF", "without"])
 @pytest.mark.parametrize("name", ["kaggle_train_1k.tsv", "terabyte_day0_1k.tsv"])

@@ -72,7 +72,7 @@ def check(folder, part_size, **shape):
     assert ge.Dataset("out").to_arrow().to_pylist() == expected
 
 
-@pytest.mark.parametrize("where", ["threads", "tight", "cluster"])
+@pytest.mark.parametrize("where", ["threads", pytest.param("tight", marks=pytest.mark.slow), "cluster"])
 def test_generated_ratings(here, scheduler, where):
     rng = random.Random(0)
     movies = [f"{n},{'|'.join(rng.sample('ABCDEFG', rng.randint(1, 3)))}\n" for n in range(190)]
@@ -85,6 +85,7 @@ def test_generated_ratings(here, scheduler, where):
     check(here, 4000, **{"threads": {}, "tight": TIGHT, "cluster": {"scheduler": scheduler}}[where])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not REAL.exists(), reason="GPU_ETL_SAMPLES names no copy of MovieLens")
 def test_the_real_ratings(here):
     check(REAL, "300kB", memory_limit="20MB")

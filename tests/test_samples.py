@@ -53,6 +53,7 @@ def test_it_is_read_as_duckdb_reads_it(file):
         assert plain(ours[name]) == plain(theirs[name].cast(ours[name].type)), name
 
 
+@pytest.mark.slow
 @each_file
 def test_init_and_then_submit(file, cli):
     result = cli("init", file, "-o", "job.yaml")

@@ -75,6 +75,7 @@ def test_every_operator_has_stored_results():
     )
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("case", JOBS, ids=lambda case: case.name)
 def test_a_job_passes_and_fails_if_its_expectation_is_wrong(engine, case, here):
     jobs.check_case(case, here / "right")
@@ -108,6 +109,7 @@ def test_a_wrong_kernel_is_named_and_the_other_checks_still_run(selftest, monkey
     assert "FAILED: 2 of 19 checks: sort strings (gpu), count (gpu)." in result.stdout
 
 
+@pytest.mark.rapids
 def test_the_operators_pass_on_both_engines_and_a_wrong_result_fails(selftest, monkeypatch):
     first, *others = operators.stored_cases()
     monkeypatch.setattr(operators, "stored_cases", lambda: [first | {"expected": []}, *others])
@@ -142,6 +144,7 @@ def test_what_was_asked_for_and_cannot_run_fails_and_leaves_a_report(selftest, a
     assert (report["passed"], reason in report["not_tested"][0]) == (False, True)
 
 
+@pytest.mark.rapids
 def test_the_criteo_job_is_timed_by_phase_and_compared(selftest):
     result, report = selftest("--only", "criteo", packages=stand_in.WITHOUT_CUDF)
     assert failures(report) == {}
@@ -157,6 +160,7 @@ def test_the_criteo_job_is_timed_by_phase_and_compared(selftest):
         assert all(phase["rows_per_second"] > 0 for phase in on_gpu["figures"]["phases"])
 
 
+@pytest.mark.rapids
 def test_the_criteo_check_fails_if_the_fingerprints_differ(selftest, monkeypatch):
     row_hashes = gpu_module("kernels.hashes").RowHashes
     monkeypatch.setattr(row_hashes, "absorb", lambda self, column: None)
@@ -168,6 +172,7 @@ def limit_the_device(capacity):
     stand_in.device.capacity = capacity
 
 
+@pytest.mark.rapids
 def test_the_check_of_exhaustion_fills_the_device_and_the_job_goes_through(here, monkeypatch):
     monkeypatch.setattr(on_cluster, "ROOM_BYTES", 320_000)
     monkeypatch.setattr(on_cluster, "CROWDED_ROWS", 40_000)
@@ -198,6 +203,7 @@ def test_each_check_is_reported_before_the_next_one_starts(monkeypatch):
     assert progress == [(0, 0, False), (1, 1, False), (2, 2, False), (2, 2, True)]
 
 
+@pytest.mark.slow
 def test_without_a_gpu_the_cpu_is_checked_and_the_report_says_so(cli):
     with stand_in.machine(driver=None):
         result = cli("selftest", "--json")

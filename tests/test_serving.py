@@ -49,6 +49,7 @@ def outcome(compute):
 NUMBERS = st.none() | st.integers(-3, 200) | st.floats(-2, 1e39) | st.sampled_from(["7", "", "NA", "1.5", 2**31, 1e-9])
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from(list(ROW)),
@@ -82,6 +83,7 @@ def test_threads_share_a_workflow():
     assert results == [None if n % 2 else {"w": 4, "n": n, "TE_w_y": pytest.approx(1 / 21)} for n in range(200)]
 
 
+@pytest.mark.slow
 def test_serving_and_small_frames_never_load_dask(tmp_path):
     sessions = ["w"] >> ops.Categorify() >> ops.Groupby("y", "n") >> ops.ListSlice(-3, pad=True, pad_side="left")
     ge.Workflow(sessions).fit(TABLE).save(tmp_path)

@@ -95,6 +95,7 @@ def assert_counted_once(workflow, rows):
     assert workflow.transform_row({"k": "a", "n": 0})["n"] == pytest.approx(expected, 1e-12)
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("kind", ["csv", "parquet", "frame"])
 @pytest.mark.parametrize("grows_at", ["end", "start"])
 def test_a_file_that_has_grown_adds_only_its_new_rows(here, engine, kind, grows_at):
@@ -129,6 +130,7 @@ def events(first, last):
     return pa.table({"k": times * 7919 % 101, "n": times})
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("rows", [100, 5000])
 @pytest.mark.parametrize(
     ("later", "finding"),
@@ -194,6 +196,7 @@ def test_a_column_that_was_dropped_stays_dropped():
     assert ge.Workflow(graph).fit(DAYS[0][:2]).partial_fit(DAYS[1]).output_schema.column_names == ["n"]
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("where", ["tight", "cluster"])
 def test_a_nightly_job_keeps_every_id(here, scheduler, where):
     rng = random.Random(0)

@@ -184,6 +184,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"pandas", "dask", "numba", "numpy", "pyarrow", "pydantic"}
 
 
+@pytest.mark.slow
 def test_a_job_on_parquet_never_imports_pandas(here):
     pq.write_table(pa.table({"user": [1, 2, 1], "item": [5, 6, 7], "y": [0, 1, 1]}), "events.parquet")
     sessions = {"groupby": {"groupby_cols": "user", "sort_cols": "y", "aggs": {"item": "list", "y": "max"}}}

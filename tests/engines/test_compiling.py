@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import gpu_etl
 
 PROGRAM = """
@@ -18,6 +20,7 @@ print(sort_order([pa.array([5, 3, 4])], [False]).tolist(), bool(compiled))
 """
 
 
+@pytest.mark.slow
 def test_a_read_only_install_keeps_its_kernels_in_the_users_cache(tmp_path):
     package = shutil.copytree(Path(gpu_etl.__file__).parent, tmp_path / "gpu_etl", ignore=lambda *_: ["__pycache__"])
     for folder in {file.parent for file in package.rglob("*.py")}:

@@ -27,6 +27,7 @@ def apply(engine, values, dtype, *steps):
     return engine.to_arrow(column), counts
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("source", NUMBERS)
 def test_a_cast_keeps_the_value_or_fails(engine, source):
     values = [v for v in [*EDGES, 0.5, -2.25, math.inf] if holds(source, v)]

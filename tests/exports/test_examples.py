@@ -28,6 +28,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.yaml")), ids=lambda file: file.stem)
 def test_every_example_runs_and_verifies(cli, folder, file):
     done = cli("submit", shutil.copy(file, folder), "--output", "out")

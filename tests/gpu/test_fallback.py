@@ -122,6 +122,7 @@ def test_without_cudf_the_gpu_computes_and_pyarrow_reads_and_writes(
     assert all(text in doctor.stdout for text in ("pyarrow reads and writes", reason, fix))
 
 
+@pytest.mark.rapids
 def test_the_trial_in_its_own_process_reports_what_it_found_of_cudf(here, monkeypatch):
     (here / "sitecustomize.py").write_text(
         "from tests import stand_in\nmachine = stand_in.installed(stand_in.WITHOUT_CUDF)\nmachine.__enter__()"
@@ -186,6 +187,7 @@ def test_a_trial_that_crashes_or_hangs_does_not_take_the_client_with_it(here, mo
         assert (cluster.engine, reason in cluster.engine_reason) == ("cpu", True)
 
 
+@pytest.mark.rapids
 def test_a_broken_rapids_is_never_imported_with_the_package(here):
     for name in ("cudf", "cupy", "rmm", "pylibcudf", "dask_cudf", "dask_cuda"):
         (here / f"{name}.py").write_text("import os; os.abort()")

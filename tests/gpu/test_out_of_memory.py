@@ -46,7 +46,7 @@ def job(part_size, **options):
     ("kind", "part_size", "options"),
     [("parquet", 130, {"output_files": 2}), ("text", "1MB", {"output_files": 2, "shuffle": "per_partition"})],
 )
-@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [pytest.param(5, marks=pytest.mark.rapids), pytest.param(1, marks=pytest.mark.slow)])
 def test_a_failure_at_any_one_step_changes_nothing(device, here, kind, part_size, options, stride):
     store(kind, 11)
     with ge.cluster(engine="cpu"):
@@ -74,6 +74,7 @@ def test_a_partition_larger_than_the_device_goes_through_in_pieces(device, here,
     assert "lower part_size" in about_memory[0]
 
 
+@pytest.mark.rapids
 @pytest.mark.parametrize("burst", [2, 3])
 def test_failures_in_a_row_lose_no_counts(device, burst):
     def fitted():
@@ -116,6 +117,7 @@ def test_a_fault_in_a_piece_names_its_own_row(device, here):
         ge.Workflow(["x"] >> ops.LogOp(offset=0)).transform(ge.Dataset("data")).to_parquet("out", "per_partition")
 
 
+@pytest.mark.rapids
 def test_failures_change_no_filter_join_fold_or_group(device):
     rows = ["k", "x"] >> ops.Dropna() >> ops.JoinExternal({"k": [1, 2], "v": [5, 6]}, on="k")
     workflow = ge.Workflow(rows + (rows["k"] >> ops.TargetEncoding("x")) >> ops.Groupby("k", aggs=["list"]))

@@ -121,6 +121,7 @@ def categorified(path):
     return manifest
 
 
+@pytest.mark.rapids
 def test_a_client_with_no_gpu_uses_the_workers_gpus(gpu_scheduler, here, cli, monkeypatch):
     monkeypatch.delenv("GPU_ETL_ENGINE")
     with stand_in.machine(driver=None):
@@ -135,6 +136,7 @@ def test_a_client_with_no_gpu_uses_the_workers_gpus(gpu_scheduler, here, cli, mo
     )
 
 
+@pytest.mark.rapids
 def test_a_mixed_cluster_runs_on_the_cpu_and_names_the_worker(gpu_scheduler, here):
     def hide_card(dask_worker):
         dask_worker.kept = verdict, _ = trial._tried()
@@ -158,6 +160,7 @@ def test_a_worker_that_joins_without_a_gpu_stops_the_job():
         gpu_engine().sequence(0, 1)
 
 
+@pytest.mark.rapids
 def test_submit_starts_gpu_workers_and_never_computes_in_the_client(gpu_scheduler, here, cli, monkeypatch):
     started = []
     monkeypatch.setattr(trial, "verdict_apart", lambda verdict: verdict)
@@ -178,6 +181,7 @@ def test_submit_starts_gpu_workers_and_never_computes_in_the_client(gpu_schedule
     assert ([found.index for found in started], written("out/a")["x"].to_pylist()) == ([0, 1], [4, 3, 3])
 
 
+@pytest.mark.rapids
 def test_local_workers_can_talk_over_tls(here):
     with ge.cluster(workers=1, processes=True, protocol="tls", local_directory=here / "spill") as cluster:
         assert cluster.client.scheduler.address.startswith("tls://127.0.0.1:")

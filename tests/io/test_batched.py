@@ -51,6 +51,7 @@ def test_each_file_keeps_its_part_and_digests(files, joined):
     assert max(joined) > 1
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("options", [{}, {"output_files": 4}])
 def test_shuffles_and_folds_are_those_of_files_read_alone(files, joined, options, monkeypatch):
     def output(folder):

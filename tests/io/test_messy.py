@@ -24,6 +24,7 @@ SEMICOLONS = 'user id;city;price;n\n007;Köln;1,5;1\n7;a,b;;2\n08;"x\ny";-20,25;
 LINES = "".join(json.dumps(row) + "\n" for row in pa.table(ROWS).to_pylist())
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("part_size", [7, "1MB"])
 @pytest.mark.parametrize(
     ("text", "warning"),

@@ -151,6 +151,7 @@ AMBIGUOUS = {
 }
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("case", AMBIGUOUS)
 def test_ambiguous_text_stops_and_its_option_settles_it(case, engine):
     text, message, options, expected = AMBIGUOUS[case]

@@ -43,6 +43,7 @@ def test_the_manifest_describes_the_files(here):
     assert duckdb.sql("FROM 'out/*.parquet'").fetchall() == [tuple(row.values()) for row in table.to_pylist()]
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("part_size", [8, 56, 10_000])
 @pytest.mark.parametrize(("rows", "files"), [(100, 1), (100, 7), (21, 3), (3, 5), (0, 2)])
 def test_files_differ_by_at_most_one_row(rows, files, part_size):

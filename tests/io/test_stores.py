@@ -125,9 +125,9 @@ class TestWeb(ReadingContract):
     @pytest.fixture(
         params=[
             "ranges Content-Length ETag",
-            "ranges Content-Length Last-Modified",
-            "ranges Content-Length",
-            "Content-Length Last-Modified",
+            pytest.param("ranges Content-Length Last-Modified", marks=pytest.mark.slow),
+            pytest.param("ranges Content-Length", marks=pytest.mark.slow),
+            pytest.param("Content-Length Last-Modified", marks=pytest.mark.slow),
             "nothing",
         ]
     )

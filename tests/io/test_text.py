@@ -21,6 +21,7 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(text_source, "SAMPLE_BYTES", 64)
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("part_size", [3, 16, "1MB"])
 @pytest.mark.parametrize(
     "text",
@@ -93,6 +94,7 @@ def test_quoted_newlines_may_cross_any_edge(part_size):
     assert read_text(text, part_size=part_size).to_pydict() == {"n": list(range(40)), "note": notes}
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("part_size", [20, "1MB"])
 @pytest.mark.parametrize(
     ("late", "first", "last", "dtype"),
@@ -123,6 +125,7 @@ def test_a_late_word_in_a_number_column_is_named(here):
         ge.Workflow(["x"] >> ops.Normalize()).fit(ge.Dataset("data.csv"))
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("part_size", [30, "1MB"])
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from gpu_etl.execution.signals import Channel
 from gpu_etl.job import lease
 from gpu_etl.storage.commit import Destination
 from gpu_etl.storage.location import Location
-from tests.jobs import TIGHT, WORKFLOW, digests, make_job
+from tests.jobs import WORKFLOW, digests, make_job
 from tests.shortcuts import committed
 
 
@@ -47,7 +47,7 @@ def stuck_job(monkeypatch):
 
     monkeypatch.setattr(Channel, "advance", stuck)
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(ge.submit, "job.yaml", **TIGHT)
+        job = pool.submit(ge.submit, "job.yaml", workers=1, memory_limit="400kB")
         try:
             wait_for(lambda: (lease.latest(Location.of("out")) or lease.Sighting(0, {})).state.get("rows"))
             yield job

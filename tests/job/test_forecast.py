@@ -31,6 +31,7 @@ def terabyte(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["bounded.yaml", "unbounded.yaml"])
 @pytest.mark.parametrize(("workers", "memory"), [(8, "4GB"), (20, "4GB"), (20, "32GB")])
 def test_a_terabyte_takes_under_100_000_tasks(terabyte, file, workers, memory):

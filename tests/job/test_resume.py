@@ -64,6 +64,17 @@ def tasks(monkeypatch):
     return Tasks(monkeypatch)
 
 
+@pytest.fixture(scope="module")
+def all_tasks(tmp_path_factory):
+    """The functions of the tasks that the usual job runs if nothing stops it, in their order."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("whole"))
+        patch.setenv("GPU_ETL_ENGINE", "cpu")
+        make_job()
+        return Tasks(patch).of_a_whole_run()
+
+
+@pytest.mark.slow
 def test_only_the_unfinished_tasks_run_again(expected, tasks, here):
     whole = tasks.of_a_whole_run()
     firsts = [whole.index(name) + 1 for name in dict.fromkeys(whole)]
@@ -79,10 +90,13 @@ def test_only_the_unfinished_tasks_run_again(expected, tasks, here):
 
 
 @pytest.mark.parametrize("stage_name", ["scan", "merge_shards", "number_range", "probe_shard", "_write_partitions"])
-@pytest.mark.parametrize("later", [{"workers": 3, "memory_limit": "140kB"}, {}], ids=["smaller", "larger"])
-def test_another_cluster_finishes_it(expected, tasks, stage_name, later):
-    whole = tasks.of_a_whole_run()
-    tasks.stop_after(whole.index(stage_name) + 1)
+@pytest.mark.parametrize(
+    "later",
+    [pytest.param({"workers": 3, "memory_limit": "140kB"}, marks=pytest.mark.slow), {}],
+    ids=["smaller", "larger"],
+)
+def test_another_cluster_finishes_it(expected, tasks, all_tasks, stage_name, later):
+    tasks.stop_after(all_tasks.index(stage_name) + 1)
     ge.submit("job.yaml", **later)
     assert (digests(), "_stage_file" in tasks.finished) == (expected, False)
     assert [verdict["problems"] for verdict in verify_path("out")] == [[]] * 3
@@ -146,8 +160,8 @@ def same_size_and_time(here):
         same_size_and_time,
     ],
 )
-def test_a_change_is_noticed_and_no_old_part_is_used(expected, tasks, here, change):
-    tasks.stop_after(len(tasks.of_a_whole_run()) - 1)
+def test_a_change_is_noticed_and_no_old_part_is_used(expected, tasks, all_tasks, here, change):
+    tasks.stop_after(len(all_tasks) - 1)
     change(here)
     with pytest.warns(ge.GpuEtlWarning, match="have changed since the unfinished run"):
         ge.submit("job.yaml")
@@ -178,10 +192,10 @@ def test_a_file_that_two_inputs_share_is_unpacked_once(expected, tasks, here):
     assert tasks.of_a_whole_run().count("_stage_file") == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_files_that_a_power_cut_emptied_are_made_again(expected, tasks, here, seed):
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_files_that_a_power_cut_emptied_are_made_again(expected, tasks, all_tasks, here, seed):
     rng = random.Random(seed)
-    tasks.stop_after(rng.randrange(10, len(tasks.of_a_whole_run())))
+    tasks.stop_after(rng.randrange(10, len(all_tasks)))
     files = sorted(path for path in here.glob("out/_work/gpu-etl-*/**/*") if path.is_file())
     for path in rng.sample(files, len(files) // 4):
         path.write_bytes(b"")
@@ -191,11 +205,12 @@ def test_files_that_a_power_cut_emptied_are_made_again(expected, tasks, here, se
 
 @pytest.mark.filterwarnings("ignore:.*goes with the old job")
 @pytest.mark.parametrize("out", ["out", "memory://commits/out"])
-def test_a_commit_that_replaces_an_output_resumes_from_any_step(here, tasks, monkeypatch, out):
+@pytest.mark.parametrize("stride", [13, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_commit_that_replaces_an_output_resumes_from_any_step(here, tasks, monkeypatch, out, stride):
     folder, old = Location.of(out), make_job(here / "old", seed=1, rows=9)
     new = make_job(rows=9)
     (here / "old/job.yaml").write_text(WORKFLOW.replace("valid:", "retired:"))
-    for allowed in itertools.count():
+    for allowed in itertools.count(0, stride):
         ge.submit("old/job.yaml", output=out, overwrite=True)
         steps = itertools.count()
 

@@ -33,12 +33,13 @@ def test_every_operator_is_in_the_battery():
     assert {case.kind for case in CASES} >= set(OPERATORS.values())
 
 
-@pytest.mark.parametrize("rows", [1, 4, 100])
+@pytest.mark.parametrize("rows", [pytest.param(1, marks=pytest.mark.twin_on_rapids), 4, 100])
 def test_any_partitioning_gives_the_definition(case, rows):
     data = ge.Dataset(case.table, part_size=-(-rows * case.table.nbytes // len(case.table)))
     assert case.workflow().fit_transform(data).to_arrow().to_pylist() == case.expected
 
 
+@pytest.mark.twin_on_rapids
 def test_a_few_rows_and_none_have_the_schemas_types(case):
     workflow = case.workflow().fit(case.table)
     for rows in 0, 1, 3:
@@ -55,6 +56,7 @@ def test_serving_gives_the_definition(case):
         assert workflow.transform_row(given) == next(iter(case.definition(case.rows, [row])), None)
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.filterwarnings("ignore:.*found only nulls")
 @pytest.mark.parametrize("rows", [0, 3])
 def test_nothing_but_nulls(case, rows):
@@ -114,6 +116,7 @@ def test_verify_passes_what_operators_write_together(graph, tmp_path):
     assert problems_in(tmp_path) == []
 
 
+@pytest.mark.twin_on_rapids
 def test_the_workflow_file_says_the_same(case, here):
     def path_of(code):
         return f"{code.__module__}:{code.__name__}"

@@ -67,6 +67,7 @@ def test_an_error_on_a_worker_reaches_the_caller_and_leaves_nothing(scheduler, h
     assert list(here.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_local_worker_processes_start_and_stop():
     with ge.cluster(workers=1, processes=True) as cluster:
         assert cluster.client.scheduler.address.startswith("tcp://127.0.0.1:")

@@ -97,15 +97,26 @@ CASES = {
 }
 
 
-# Under a 10 kB limit, counters flush after every partition and every parcel goes to disk.
-def test_on_threads(engine):
-    @settings(max_examples=30 if engine.name == "cpu" else 8)
+def check_on_threads(engine, examples):
+    """Check so many cases. Under a 10 kB limit, counters flush after every partition and every block goes to disk."""
+
+    @settings(max_examples=examples)
     @given(workers=st.integers(1, 5), memory_limit=st.sampled_from([None, "10kB"]), **CASES)
     def holds(workers, memory_limit, seed, kind, part_size, output_files):
-        with ge.cluster(engine=engine.name, workers=workers, memory_limit=memory_limit, processes=False):
+        with ge.cluster(engine=engine, workers=workers, memory_limit=memory_limit, processes=False):
             check(seed, kind, part_size, output_files)
 
     holds()
+
+
+@pytest.mark.twin_on_rapids
+def test_on_threads(engine):
+    check_on_threads(engine.name, 8)
+
+
+@pytest.mark.slow
+def test_many_cases_on_threads():
+    check_on_threads("cpu", 30)
 
 
 @pytest.fixture
@@ -114,6 +125,7 @@ def two_processes(scheduler):
         yield
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(**CASES)
 def test_on_two_processes(two_processes, seed, kind, part_size, output_files):

@@ -59,8 +59,15 @@ def test_a_table_may_be_cut_to_nothing():
         assert workflow.transform(pa.table({"x": [1, None]}))["x"].to_pylist() == [2, 1]
 
 
-@pytest.mark.parametrize("files", [None, 3])
-@pytest.mark.parametrize("kind", ["gzip", "parquet"])
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [
+        pytest.param("gzip", None, marks=pytest.mark.slow),
+        pytest.param("gzip", 3, marks=pytest.mark.slow),
+        pytest.param("parquet", None, marks=pytest.mark.slow),
+        ("parquet", 3),
+    ],
+)
 def test_a_whole_job_is_the_same(cli, here, stages, kind, files):
     table = pa.table({"a": keys(0, 3000, "string"), "b": keys(1, 3000, "string"), "n": keys(2, 3000, "int64")})
     if kind == "parquet":  # one row group, which is read in batches

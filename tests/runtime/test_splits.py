@@ -94,11 +94,13 @@ def test_a_boundary_among_large_integers():
     assert numbers(found) == {"train": [1], "a": [2], "b": [2**60 + 1]}
 
 
+@pytest.mark.twin_on_rapids
 def test_by_boundary(dataset):
     found = numbers(dataset.split(column="ts", boundaries={"valid": 30, "test": 35.5}))
     assert found == grouped(lambda row: "train" if row["ts"] < 30 else "valid" if row["ts"] < 36 else "test", found)
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("column", ["ts", None])
 def test_by_each_keys_last_rows(dataset, column):
     histories = defaultdict(list)
@@ -115,6 +117,7 @@ def test_by_each_keys_last_rows(dataset, column):
     assert found == grouped(part_of, found)
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("files", [None, 7])
 def test_the_full_shuffle(dataset, files):
     dataset.to_parquet("out", ge.Shuffle.FULL, seed=3, output_files=files)
