@@ -15,6 +15,7 @@ from gpu_etl.ops.registry import OPERATORS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK_PAGES = {"README.md", "operators.md"}
 
 
 def examples(page):
@@ -29,7 +30,12 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page) and page.name != "loader.md"], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page.name in QUICK_PAGES else pytest.mark.slow)
+        for page in PAGES
+        if examples(page) and page.name != "loader.md"
+    ],
 )
 def test_the_examples_run(page, data, here, cli):
     """The loader's page needs PyTorch, and runs in test_torch.py."""

@@ -196,7 +196,6 @@ def test_a_column_that_was_dropped_stays_dropped():
     assert ge.Workflow(graph).fit(DAYS[0][:2]).partial_fit(DAYS[1]).output_schema.column_names == ["n"]
 
 
-@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("where", ["tight", "cluster"])
 def test_a_nightly_job_keeps_every_id(here, scheduler, where):
     rng = random.Random(0)

@@ -78,6 +78,7 @@ def test_times_are_iso_and_offsets_go_to_utc(engine):
     assert parse(engine, "02/03/2026", "timestamp[us]") is MISFIT
 
 
+@pytest.mark.twin_on_rapids
 def test_the_hex_fast_path_knows_every_byte(engine):
     for code in set(range(1, 256)) - set(b',"\n\r '):
         for text in ("1234567" + chr(code), chr(code) + "abcdef0", "ABC" + chr(code) + "def"):
@@ -85,6 +86,7 @@ def test_the_hex_fast_path_knows_every_byte(engine):
             assert parse(engine, text, "hex") == expected, text
 
 
+@pytest.mark.twin_on_rapids
 def test_the_integer_fast_path_knows_every_byte_and_length(engine):
     for code in set(range(1, 256)) - set(b',"\n\r .+'):
         for text in ("12" + chr(code) + "4", "1" + chr(code) + "3456789012"):

@@ -109,6 +109,7 @@ def test_hugectr_is_not_told_to_evaluate_on_its_training_rows(cli):
     assert "eval_source=" not in flags(cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"dense": "continuous"}, {"label": "label"}])
 @pytest.mark.parametrize("tag", ["weight", "regression"])
 def test_weights_and_other_labels_are_no_features(tag, options):

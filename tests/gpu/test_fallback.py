@@ -41,6 +41,7 @@ def job(here, cpu_unless_asked, monkeypatch):
     (here / "data.csv").write_text("x\n1\n2\n")
 
 
+@pytest.mark.rapids
 @pytest.mark.parametrize(
     ("cards", "machine", "visible", "reason", "fix"),
     [

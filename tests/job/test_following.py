@@ -183,6 +183,7 @@ def test_mistyped_storage_options_are_not_echoed(cli, here, options):
     assert (result.exit_code, "storage_options" in result.stderr, "hunter2" in result.output) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_a_detached_job_runs_in_a_process_of_its_own(cli, expected):
     result = cli("submit", "job.yaml", "--detach")
     assert (result.exit_code, "on this machine" in result.stdout) == (0, True)

@@ -33,7 +33,7 @@ def test_every_operator_is_in_the_battery():
     assert {case.kind for case in CASES} >= set(OPERATORS.values())
 
 
-@pytest.mark.parametrize("rows", [pytest.param(1, marks=pytest.mark.twin_on_rapids), 4, 100])
+@pytest.mark.parametrize("rows", [4, *(pytest.param(rows, marks=pytest.mark.twin_on_rapids) for rows in (1, 100))])
 def test_any_partitioning_gives_the_definition(case, rows):
     data = ge.Dataset(case.table, part_size=-(-rows * case.table.nbytes // len(case.table)))
     assert case.workflow().fit_transform(data).to_arrow().to_pylist() == case.expected

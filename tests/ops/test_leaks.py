@@ -153,7 +153,6 @@ def test_an_input_of_a_job_and_a_dataset_of_an_export_can_settle_it():
     assert written("both/scored").select(["TE_k_y"]).to_pylist() == target_encoding(["k"], 1)(ROWS, ROWS[1:])
 
 
-@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("keys", [5, 300, 1000, 20_000])
 @pytest.mark.parametrize("rows", [20, 1500, 3000, 9000])
 def test_new_data_gets_the_full_statistics(keys, rows, caplog):
@@ -205,6 +204,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [0, 0.3])
 @pytest.mark.parametrize(
     ("sample", "labels"), [*((name, "binary") for name in SAMPLES), ("fifth", "normal"), ("bootstrap", "skewed")]
@@ -219,7 +219,7 @@ def test_a_sample_is_refused_where_no_key_is_rare(sample, labels, signal):
         assert np.corrcoef(encoded, given.y)[0, 1] < 0.03
 
 
-@pytest.mark.twin_on_rapids
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [0, 1])
 @pytest.mark.parametrize("labels", ["binary", "normal", "skewed"])
 def test_held_out_rows_and_the_next_day_are_new_data_where_no_key_is_rare(labels, signal):

@@ -29,6 +29,7 @@ def binned(values):
     return shift, sorted(Counter(key >> shift for key in keys).items())
 
 
+@pytest.mark.twin_on_rapids
 @given(st.integers(0, 99), st.sampled_from([0, 3, 257, 6000]), st.sampled_from(["float64", "int64"]), st.floats(0, 1))
 def test_histograms_merge_to_the_definition(engine, seed, rows, dtype, cut):
     rng = random.Random(seed)
@@ -99,6 +100,7 @@ def test_lists_count_by_element_and_text_has_few_values_or_none(engine):
     assert (tags["nulls"], tags["unknown_share"], url["top_values"], long["top_values"]) == (100, 2 / 3, None, None)
 
 
+@pytest.mark.slow
 def test_neither_memory_nor_a_cluster_changes_a_figure(scheduler):
     make_job()
     for name, shape in {"one": {}, "tight": TIGHT, "far": {"scheduler": scheduler}}.items():

@@ -82,6 +82,7 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
         ge.cluster(scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_counts_go_to_disk_only_when_memory_is_short(here, monkeypatch):
     files, store = [], writer.spill
 

@@ -108,6 +108,7 @@ def test_lists_keep_their_shape():
         assert result.head(3)["x"].tolist()[1:] == [[], ids[:3]]
 
 
+@pytest.mark.slow
 def test_a_large_table_stays_on_disk_and_serves_every_reader(here, scheduler):
     table, expected = pa.table({"x": range(4000, 0, -1)}), list(range(4002, 2, -1))
     with ge.cluster(**TINY):
