@@ -6,8 +6,10 @@ and the threads' partitions the rest.
 """
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -28,6 +30,16 @@ _CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_
 
 def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
     """Give the machine's memory, or any lower limit of Slurm's or of a cgroup above this process."""
+    limit = _system_limit(proc, root, second=int(time.monotonic()))
+    return min(limit, _slurm_memory() or limit)
+
+
+@lru_cache(maxsize=1)
+def _system_limit(proc: Path, root: Path, second: int) -> int:
+    """Read the machine's memory, or any lower limit of a cgroup above this process.
+
+    Every pass asks for it several times, but a container can be resized. So it is read once in each `second`.
+    """
     limits = [psutil.virtual_memory().total]
     groups = []
     with suppress(OSError):
@@ -38,7 +50,7 @@ def machine_memory(proc: Path = Path("/proc/self/cgroup"), root: Path = Path("/s
             for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
                 with suppress(OSError, ValueError):
                     limits.append(int((root / mount / group / name).read_text()))
-    return min(*limits, _slurm_memory() or limits[0])
+    return min(limits)
 
 
 def _slurm_memory() -> int:

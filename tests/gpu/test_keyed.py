@@ -78,11 +78,13 @@ def fail_at_every(stride, device, name):
     return noticed / len(steps)
 
 
+@pytest.mark.rapids
 @pytest.mark.parametrize("name", WORK)
 def test_a_failure_at_any_one_step_changes_nothing(device, name):
     assert fail_at_every(37, device, name) > 0.5
 
 
+@pytest.mark.rapids
 @pytest.mark.parametrize("name", ["a mean", "DifferenceLag", "Sessionize"])
 def test_nor_does_one_in_the_slices_of_a_hot_key(device, name, monkeypatch):
     monkeypatch.setattr(ranges, "HOT_RANGE", 0)

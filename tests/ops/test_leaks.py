@@ -63,6 +63,7 @@ SUBSETS = {
 }
 
 
+@pytest.mark.twin_on_rapids
 @pytest.mark.parametrize("subset", SUBSETS)
 def test_a_split_or_a_filter_of_the_fitted_rows_keeps_their_folds(subset, engine):
     data = stored()
@@ -203,6 +204,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [0, 0.3])
 @pytest.mark.parametrize(
     ("sample", "labels"), [*((name, "binary") for name in SAMPLES), ("fifth", "normal"), ("bootstrap", "skewed")]
@@ -217,6 +219,7 @@ def test_a_sample_is_refused_where_no_key_is_rare(sample, labels, signal):
         assert np.corrcoef(encoded, given.y)[0, 1] < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [0, 1])
 @pytest.mark.parametrize("labels", ["binary", "normal", "skewed"])
 def test_held_out_rows_and_the_next_day_are_new_data_where_no_key_is_rare(labels, signal):

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.csv as csv
@@ -58,8 +59,15 @@ def test_a_table_may_be_cut_to_nothing():
         assert workflow.transform(pa.table({"x": [1, None]}))["x"].to_pylist() == [2, 1]
 
 
-@pytest.mark.parametrize("files", [None, 3])
-@pytest.mark.parametrize("kind", ["gzip", "parquet"])
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [
+        pytest.param("gzip", None, marks=pytest.mark.slow),
+        pytest.param("gzip", 3, marks=pytest.mark.slow),
+        pytest.param("parquet", None, marks=pytest.mark.slow),
+        ("parquet", 3),
+    ],
+)
 def test_a_whole_job_is_the_same(cli, here, stages, kind, files):
     table = pa.table({"a": keys(0, 3000, "string"), "b": keys(1, 3000, "string"), "n": keys(2, 3000, "int64")})
     if kind == "parquet":  # one row group, which is read in batches
@@ -100,6 +108,7 @@ def test_lists_keep_their_shape():
         assert result.head(3)["x"].tolist()[1:] == [[], ids[:3]]
 
 
+@pytest.mark.slow
 def test_a_large_table_stays_on_disk_and_serves_every_reader(here, scheduler):
     table, expected = pa.table({"x": range(4000, 0, -1)}), list(range(4002, 2, -1))
     with ge.cluster(**TINY):
@@ -151,6 +160,14 @@ def test_the_limit_is_that_of_the_tightest_group(here):
     (here / "slurm/job/step/memory.max").write_text("max\n")
     (here / "slurm/job/memory.max").write_text("5000000\n")
     assert resources.machine_memory(here / "cgroup", here) == 5_000_000
+
+
+def test_a_limit_that_is_changed_counts_from_the_next_second(here, monkeypatch):
+    (here / "cgroup").write_text("0::/\n")
+    for second, limit in enumerate([5_000_000, 9_000_000]):
+        (here / "memory.max").write_text(f"{limit}\n")
+        monkeypatch.setattr(resources, "time", SimpleNamespace(monotonic=lambda second=second: second))
+        assert resources.machine_memory(here / "cgroup", here) == limit
 
 
 @pytest.mark.parametrize(
