@@ -86,7 +86,7 @@ class Workflow:
     def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
         """Add new data. Every id stays as it is, and data that was added before is skipped.
 
-        `update="all"` also moves scaling and the figures by key. An unfitted workflow is simply fitted.
+        `update="all"` also moves scaling and the group statistics. An unfitted workflow is simply fitted.
         Calls from several threads take turns.
 
         >>> import pyarrow as pa

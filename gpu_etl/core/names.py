@@ -125,3 +125,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """Put a count before a noun, as in "1 row" and "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def internal_name(label: str) -> str:
+    """Name a column that only the runtime sees. The first character keeps it apart from the user's columns."""
+    return f"\0{label}"

@@ -25,14 +25,14 @@ def partition_size(count: int, partitions: int) -> int:
     return max(1, -(-count // partitions))
 
 
-def dealt(ranks: Array, count: int, partitions: int) -> Array:
+def spread_in_turn(ranks: Array, count: int, partitions: int) -> Array:
     """Deal the ranks 0 to `count` - 1 like cards into consecutive ranges of `partition_size`, the last maybe short.
 
-    >>> dealt(np.arange(8), 8, 3).tolist()
+    >>> spread_in_turn(np.arange(8), 8, 3).tolist()
     [0, 3, 6, 1, 4, 7, 2, 5]
     """
     size = partition_size(count, partitions)
     full, short = divmod(max(1, count), size)
-    early = short * (full + 1)  # dealt while the short range still has room
+    early = short * (full + 1)  # the ranks that are handed out while the short range still has room
     rounds, hands = np.divmod(np.where(ranks < early, ranks, ranks - early), np.where(ranks < early, full + 1, full))
     return hands * size + rounds + np.where(ranks < early, 0, short)

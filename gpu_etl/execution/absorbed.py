@@ -40,15 +40,17 @@ class NewRows(NamedTuple):
 def find_new_rows(known: Totals, found: Totals, digests: Aggregation, view: View, runner: Runner) -> dict[int, NewRows]:
     """Give the new rows of each file that has any. `found` is the result of `digests` on the view."""
     old = find_among(known, found)[0]
-    pieces = _known_pieces(known)
+    earlier = _known_digests(known)
     files = {number: digest for number, digest in files_of(found).items() if number not in old}
     new = {
-        number: NewRows(range(whole.rows), whole, whole) for number, whole in files.items() if _key(whole) not in pieces
+        number: NewRows(range(whole.rows), whole, whole)
+        for number, whole in files.items()
+        if _key(whole) not in earlier
     }
     if skipped := [number for number in files_of(found) if number not in new]:
         names = abbreviate(view.source.files[number].name for number in skipped) if new else f"the rows of {view.name}"
         reporter().notify(f"The workflow has already absorbed {names}, which the update skips.")
-    grown = _find_grown(new, pieces, digests, view, runner)
+    grown = _find_grown(new, earlier, digests, view, runner)
     if grown and any(stage.changes_rows for stage in digests.stages):
         raise DataError(
             f"{view.name} has rows that the workflow has absorbed among its new ones, and an earlier workflow filters "
@@ -102,7 +104,7 @@ def _key(digest: Digest) -> tuple[int, int]:
     return digest.rows, digest.unordered
 
 
-def _known_pieces(known: Totals) -> set[tuple[int, int]]:
+def _known_digests(known: Totals) -> set[tuple[int, int]]:
     """Give what a file may have grown from: an absorbed file, or all the rows absorbed up to some point."""
     files = files_of(known).values()
     grown = files_of({name.removeprefix(_GROWN): n for name, n in known.items() if name.startswith(_GROWN)}).values()
@@ -110,10 +112,10 @@ def _known_pieces(known: Totals) -> set[tuple[int, int]]:
 
 
 def _find_grown(
-    files: Mapping[int, NewRows], pieces: set[tuple[int, int]], digests: Aggregation, view: View, runner: Runner
+    files: Mapping[int, NewRows], earlier: set[tuple[int, int]], digests: Aggregation, view: View, runner: Runner
 ) -> dict[int, NewRows]:
     """Find the files that start or end with absorbed rows. It takes a pass over those that are long enough."""
-    lengths = {rows for rows, _ in pieces}
+    lengths = {rows for rows, _ in earlier}
     cuts = {}
     for number, own in files.items():
         size = len(own.rows)
@@ -131,7 +133,7 @@ def _find_grown(
     totals = run_pass([replace(digests, statistic=segments)], candidates, runner, None)[digests.key].totals
     grown = {}
     for number in cuts:
-        if own_rows := _without_known_end(files[number].whole_file, segments.heads(totals, number), pieces):
+        if own_rows := _without_known_end(files[number].whole_file, segments.heads(totals, number), earlier):
             grown[number] = own_rows
             name = view.source.files[number].name if view.source.files else view.name
             old_rows = counted(own_rows.whole_file.rows - len(own_rows.rows), "row")
@@ -139,14 +141,14 @@ def _find_grown(
     return grown
 
 
-def _without_known_end(whole: Digest, heads: Sequence[Digest], pieces: set[tuple[int, int]]) -> NewRows | None:
+def _without_known_end(whole: Digest, heads: Sequence[Digest], earlier: set[tuple[int, int]]) -> NewRows | None:
     """Give the fewest rows that are left when a known start or a known end is taken from the file."""
     found = []
     for head in heads:
         tail = Digest(whole.rows - head.rows, (whole.unordered - head.unordered) % MODULUS)
-        if head.rows >= LEAST_HEAD_ROWS and _key(head) in pieces:
+        if head.rows >= LEAST_HEAD_ROWS and _key(head) in earlier:
             found.append(NewRows(range(head.rows, whole.rows), tail, whole))
-        if tail.rows >= LEAST_TAIL_ROWS and _key(tail) in pieces:
+        if tail.rows >= LEAST_TAIL_ROWS and _key(tail) in earlier:
             found.append(NewRows(range(head.rows), head, whole))
     return min(found, key=lambda own: len(own.rows), default=None)
 
@@ -156,7 +158,8 @@ class _SomeRows(DerivedSource):
 
     def __init__(self, whole: View, files: Mapping[int, NewRows]) -> None:
         super().__init__(whole.source)
-        self._view, self._files = whole, files
+        self._view = whole
+        self._files = files
 
     def derive(self, runner: Runner) -> list[Partition]:
         kept = []
@@ -187,5 +190,5 @@ class _Sliced(Wrapper):
                 yield Batch(slice_frame(frame, start, stop), stop - start)
             first += rows
 
-    def place(self, row: int) -> str:
-        return self.inner.place(self.kept.start + row)
+    def locate(self, row: int) -> str:
+        return self.inner.locate(self.kept.start + row)

@@ -22,12 +22,14 @@ def _key(name: str) -> StatisticKey:
 def with_profiles(aggregations: Sequence[Aggregation], plan: Plan) -> list[Aggregation]:
     """Add to a pass the profiles of the output columns that it can read, if it is over the output's rows."""
     items = list(aggregations)
-    for name, column in plan.outputs.items() if items and plan.rows.needs <= plan.results.keys() else ():
+    if not items or not plan.rows.needs <= plan.results.keys():
+        return items
+    for name, column in plan.outputs.items():
         watch = watch_of(column)
         if not isinstance(watch.values, Read) or watch.first_id is not None or column.schema.table_size:
             watch = replace(watch, values=None)
         statistic = Profiling((name,), "", watch)
-        is_raw = isinstance(watch.raw, Read) and not watch.raw.name.startswith("\0")
+        is_raw = isinstance(watch.raw, Read) and not watch.raw.added_by
         if is_raw and _key(name) not in plan.results and scheduled(plan.rows.stages, [watch.raw]) == items[0].stages:
             items.append(
                 Aggregation(_key(name), statistic, (statistic.input,), frozenset(), "", frozenset(), items[0].stages)
@@ -46,7 +48,8 @@ def taken_from(results: dict[StatisticKey, Fitted], plan: Plan) -> dict[str, Pro
 def _ids(column: Bound, plan: Plan, results: Mapping[StatisticKey, Fitted]) -> tuple[int, ...] | None:
     """Give the counts of a column's ids, if a vocabulary has counted this column alone, in the same rows."""
     for key in column.needs:
-        item, result = plan.aggregations[key], results.get(key)
+        item = plan.aggregations[key]
+        result = results.get(key)
         own = item.statistic
         if isinstance(own, Vocabulary) and result and column.decoder and result.table is column.decoder.table:
             if (
@@ -55,7 +58,8 @@ def _ids(column: Bound, plan: Plan, results: Mapping[StatisticKey, Fitted]) -> t
                 or item.stages != scheduled(plan.rows.stages, item.inputs)
             ):
                 return None
-            top, known = list[int](), 0
+            top = list[int]()
+            known = 0
             for frame in result.table.frames():
                 top += frame["count"][: TOP_IDS - len(top)].to_pylist()
                 known += int(frame["count"].to_numpy().sum())

@@ -1,6 +1,6 @@
 """Finished work, kept as small files so that a job can resume.
 
-A record is a pickle that may hold only plain values and our own data classes, so loading one runs no foreign code.
+A checkpoint is a pickle that may hold only plain values and our own data classes, so loading one runs no foreign code.
 Files are named from the job's own folders, and inputs by a hash, so it holds no credentials and cannot lead elsewhere.
 """
 
@@ -26,11 +26,12 @@ MISSING: Any = object()
 
 
 def digest_of(value: object) -> str:
-    """Of numbers, text and tuples of them."""
+    """Give a short, stable hash of numbers, text and tuples of them."""
     return hashlib.sha256(repr(value).encode()).hexdigest()[:24]
 
 
 def _is_plain(kind: Any) -> bool:
+    """Tell whether a checkpoint may hold instances of this class."""
     if not isinstance(kind, type) or issubclass(kind, Options | Location):
         return False
     is_data = is_dataclass(kind) or issubclass(kind, tuple | Enum | Restart | Diagnostics)
@@ -39,14 +40,14 @@ def _is_plain(kind: Any) -> bool:
 
 @dataclass(frozen=True)
 class Encoded:
-    """A record as a worker found it. Only the client knows the inputs that it may name."""
+    """A checkpoint as a worker found it. Only the client knows the inputs that it may name."""
 
     data: bytes
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one result is to be recorded."""
+    """The file in which one result is to be saved."""
 
     file: Location
     roots: tuple[Location, ...]
@@ -54,7 +55,7 @@ class Slot:
     def write(self, value: object) -> None:
         buffer = io.BytesIO()
         _Writer(buffer, self.roots).dump(value)
-        self.file.write(buffer.getvalue(), durable=False)  # a torn record only has its work done again
+        self.file.write(buffer.getvalue(), durable=False)  # a torn checkpoint only has its work done again
 
     def read(self) -> Encoded | None:
         try:
@@ -64,13 +65,14 @@ class Slot:
 
 
 class Checkpoints:
-    """One job's. `roots` are the folders that its files lie in."""
+    """The checkpoints of one job. `roots` are the folders that its files lie in."""
 
     def __init__(self, folder: Location, roots: Sequence[Location], inputs: Sequence[InputFile]) -> None:
         folder.make_folder()
-        self._folder, self._roots = folder, tuple(roots)
+        self._folder = folder
+        self._roots = tuple(roots)
         self._inputs = {_input_name(file): file for file in inputs}
-        self._names = {child.name for child in folder.children()}  # of the records that may exist
+        self._names = {child.name for child in folder.children()}  # of the checkpoints that may exist
         self._sizes = Sizes()
 
     def slot(self, name: object) -> Slot:
@@ -78,7 +80,7 @@ class Checkpoints:
         return Slot(self._folder / digest_of(name), self._roots)
 
     def load(self, names: Sequence[object], *, with_files: bool = True) -> list[Any]:
-        """What has been recorded, or MISSING. A record is dropped if a file that it names is gone or cut short."""
+        """Give the value saved under each name, or MISSING. One is dropped if a file that it names is gone or short."""
         slots = [Slot(self._folder / digest_of(name), self._roots) for name in names]
         earlier = [slot for slot in slots if slot.file.name in self._names]
         values = {}
@@ -90,6 +92,8 @@ class Checkpoints:
         return [values.get(slot, MISSING) for slot in slots]
 
     def decode(self, found: Encoded, *, with_files: bool = False) -> Any:
+        """Unpickle a checkpoint. With `with_files`, each file that it names must still have its size."""
+
         def resolve(kind: str, *parts: Any) -> Any:
             if kind == "input":
                 return self._inputs[parts[0]]
@@ -113,16 +117,19 @@ def _input_name(file: InputFile) -> str:
 class _Writer(pickle.Pickler):
     def __init__(self, buffer: io.BytesIO, roots: Sequence[Location]) -> None:
         super().__init__(buffer, protocol=5)
-        self._roots, self._sizes = roots, Sizes()
+        self._roots = roots
+        self._sizes = Sizes()
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        """Give what stands for an input, a file or an Arrow array in a checkpoint, and None for any other value."""
         if isinstance(value, InputFile):
             return "input", _input_name(value)
         if isinstance(value, Location):
             root = next(number for number, root in enumerate(self._roots) if root.holds(value))
             return "file", root, value.path[len(self._roots[root].path) :].lstrip("/"), self._sizes.of(value)
         if isinstance(value, pa.Array):
-            sink, batch = io.BytesIO(), pa.record_batch({"": value})
+            sink = io.BytesIO()
+            batch = pa.record_batch({"": value})
             with pa.ipc.new_stream(sink, batch.schema) as stream:
                 stream.write_batch(batch)
             return "array", sink.getvalue()
@@ -139,5 +146,5 @@ class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         kind = getattr(sys.modules.get(module), name, None)
         if not _is_plain(kind):
-            raise pickle.UnpicklingError(f"{module}.{name} has no place in a record")
+            raise pickle.UnpicklingError(f"{module}.{name} has no place in a checkpoint")
         return kind

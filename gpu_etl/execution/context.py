@@ -34,7 +34,8 @@ class Execution:
 
     @property
     def limits(self) -> Limits:
-        source, runner = self.view.source, self.runner
+        source = self.view.source
+        runner = self.runner
         table_bytes = None if runner.scratch is None else runner.resources.table_budget
         part_size = source.part_size or runner.resources.part_size
         is_repeatable = source.format != "dask"
@@ -61,7 +62,8 @@ class Execution:
 
     def spill_policy(self, partitions: Sequence[Partition], label: str) -> SpillPolicy:
         """Choose where an exchange of these rows lies: in this process while it is small, and else in scratch space."""
-        runner, estimated_bytes = self.runner, passes.total_bytes(partitions)
+        runner = self.runner
+        estimated_bytes = passes.total_bytes(partitions)
         is_known = all(partition.dependency is None for partition in partitions)
         if not runner.in_process and is_known and estimated_bytes > UNSHARED_BYTES:
             self.spill_to_disk(label)

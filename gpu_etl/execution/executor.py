@@ -67,7 +67,8 @@ def execute(
     runner = runner.within(passes.job_part_size(view, runner))
 
     def run_pass() -> Executed[T]:
-        partitions, execution = passes.partitions_of(view, runner), Execution(view, runner)
+        partitions = passes.partitions_of(view, runner)
+        execution = Execution(view, runner)
         plan = lower(projection, execution.limits, order)
         result = sink.consume(plan.columns, _run_node(plan.child, partitions, execution), execution)
         return Executed(result, execution.diagnostics)

@@ -48,6 +48,7 @@ def fit(
 
 
 def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
+    """Make one attempt at a fit: bind the graph, gather what is ready, and bind it again until nothing is left."""
     results: dict[StatisticKey, Fitted] = {}
     types = Types()
     plan = plan_fit(graph, view, results, types)
@@ -57,7 +58,8 @@ def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runn
         results.update(run_pass(wanted, view, own, store, also_read))
 
     # The first pass reads every column in use, so that the fitted types hold for the guessed ones.
-    guessed, first = passes.guessed(_all_reads(plan)), _first_pass(plan)
+    guessed = passes.guessed(_all_reads(plan))
+    first = _first_pass(plan)
     if first or guessed:
         gather(first, runner.within(0, bool(guessed)), guessed)
     plan = plan_fit(graph, view, results, types)

@@ -34,6 +34,8 @@ class _Unheard(Channel):
 
 
 class InlineRunner(Runner):
+    """A runner that calls each task in turn, in this thread."""
+
     def __init__(self, engine: Engine | None = None) -> None:
         super().__init__(_Here(_OPTIONS, choice=Choice(engine or host_engine())))
 

@@ -80,6 +80,7 @@ def count_matches(items: Sequence[Aggregation], view: View, runner: Runner) -> d
 
 
 def _refuse_shortfall(key: StatisticKey, totals: Totals, fitted: FittedGraph, view: View) -> None:
+    """Stop if a join matches fewer rows than the user asks for, or far fewer than it did in the fit."""
     rate = match_rate(totals)
     if rate is None:
         return

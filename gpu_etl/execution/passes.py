@@ -141,24 +141,27 @@ def batching_size(view: View, expressions: Iterable[Expression]) -> int:
 
 def partitions_of(view: View, runner: Runner) -> list[Partition]:
     """Cut the source, and stage the large files that cannot be cut. The source keeps the result for later passes."""
-    source, part_size = view.source, job_part_size(view, runner)
+    source = view.source
+    part_size = job_part_size(view, runner)
     settings = part_size, runner.cluster.client and runner.cluster.client.id
     if source.partitioned_for != settings:
         partitions = source.derive(runner) if isinstance(source, DerivedSource) else source.cut(part_size)
         whole = [p for p in partitions if isinstance(p, WholeText) and p.estimated_bytes > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
-        source.partitions = [piece for partition in partitions for piece in staged.get(id(partition), [partition])]
+        source.partitions = [chunk for partition in partitions for chunk in staged.get(id(partition), [partition])]
         for partition in source.partitions:
             if isinstance(partition, FilePartition):
                 partition.decoded = runner.root.decoded
         if isinstance(source, TextSource) and source.options.on_bad_rows == "quarantine":
             source.set_aside = _find_bad_rows(source, view.name, runner)
-        source.partitioned_for, source.part_size = settings, part_size
+        source.partitioned_for = settings
+        source.part_size = part_size
     _check_float_keys(view, runner)
     return source.partitions
 
 
 def _find_bad_rows(source: TextSource, name: str, runner: Runner) -> SetAside:
+    """Take the pass that finds the rows to quarantine."""
     texts = [partition for partition in source.partitions if isinstance(partition, TextPartition)]
     how_cut = [(text.file.recoding, text.file.checked, text.start) for text in texts]
     runner = runner.root.within("quarantine", name, digest_of(how_cut))
@@ -218,7 +221,9 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
 
 
 def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:
-    chunks, left = [], file.estimated_bytes
+    """Unpack one file into chunks in scratch space."""
+    chunks = []
+    left = file.estimated_bytes
     for chunk in file.stage(scratch):
         chunks.append(chunk)
         done = min(chunk.stop - chunk.start, left)
@@ -250,7 +255,8 @@ def _runs(partitions: Sequence[Partition], tasks: int) -> list[Run]:
     """Put neighbouring partitions together, into this many runs of about equal size."""
     if any(partition.dependency is not None for partition in partitions):  # a task holds all that it depends on
         return [Run(number, [partition]) for number, partition in enumerate(partitions)]
-    total, ends = total_bytes(partitions), accumulate(partition.estimated_bytes for partition in partitions)
+    total = total_bytes(partitions)
+    ends = accumulate(partition.estimated_bytes for partition in partitions)
     owners = [(2 * end - p.estimated_bytes) * tasks // (2 * total + 1) for p, end in zip(partitions, ends, strict=True)]
     groups = (list(numbers) for _, numbers in groupby(range(len(partitions)), owners.__getitem__))
     return [Run(numbers[0], partitions[numbers[0] : numbers[-1] + 1]) for numbers in groups]
@@ -272,7 +278,7 @@ def counted(partitions: P, runner: Runner, name: str, columns: Mapping[str, Read
 
 def _count_rows(context: Context, columns: Mapping[str, ReadType], run: Run) -> list[int]:
     return [
-        Reading(context.engine, p, columns, Diagnostics(), context.channel.advance).run(lambda piece: None)
+        Reading(context.engine, p, columns, Diagnostics(), context.channel.advance).run(lambda batch: None)
         for p in run.partitions
     ]
 

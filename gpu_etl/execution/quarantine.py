@@ -20,7 +20,7 @@ INLINE_BYTES = 1 << 14
 FIELDS = "file", "line", "column", "value", "reason", "text"
 
 
-class _Sifted(NamedTuple):
+class _CheckedRows(NamedTuple):
     good: int
     bad: int
     lines: int
@@ -50,10 +50,11 @@ def set_aside(partitions: Sequence[Any], runs: Sequence[Run], runner: Runner, na
     """Find the bad rows of these partitions of text, and refuse them if their share is more than `most`."""
     work = {run.key: (run,) for run in runs}
     estimated_bytes = sum(partition.estimated_bytes for partition in partitions)
-    by_run = runner.map(_sift, (runner.scratch,), work, f"check {name}", estimated_bytes)
+    by_run = runner.map(_check_rows, (runner.scratch,), work, f"check {name}", estimated_bytes)
     results = [result for run in by_run for result in run]
     record_rows(partitions, [result.good for result in results])
-    parts, lines = [], dict[int, int]()
+    parts = []
+    lines = dict[int, int]()
     for partition, result in zip(partitions, results, strict=True):
         before = lines.get(partition.file_index, partition.file.header_lines)
         lines[partition.file_index] = before + result.lines
@@ -76,21 +77,25 @@ def set_aside(partitions: Sequence[Any], runs: Sequence[Run], runner: Runner, na
     return found
 
 
-def _sift(context: Context, scratch: Scratch | None, run: Run) -> list[_Sifted]:
+def _check_rows(context: Context, scratch: Scratch | None, run: Run) -> list[_CheckedRows]:
+    """Count the good rows of each of some partitions, and describe the bad ones."""
     results = []
     for partition in run.partitions:
         assert isinstance(partition, TextPartition)
-        good, lines, rows = 0, 0, list[str]()
+        good = 0
+        lines = 0
+        rows = list[str]()
         for block in partition.held() if isinstance(partition, WholeText) else [partition]:
             data = block.load()[1]
-            clean, bad = block.sifted(data)
+            clean, bad = block.without_bad_rows(data)
             rows += [json.dumps([lines + row.line, *row[1:]]) for row in bad]
-            good, lines = good + scan_rows(clean, partition.file.dialect)[0], lines + count_lines(data)
+            good = good + scan_rows(clean, partition.file.dialect)[0]
+            lines = lines + count_lines(data)
         text = "\n".join(rows).encode()
         kept: bytes | Location = text
         if scratch and len(text) > INLINE_BYTES:
             kept = scratch.new_file("bad-rows")
             kept.write(text)
-        results.append(_Sifted(good, len(rows), lines, kept))
+        results.append(_CheckedRows(good, len(rows), lines, kept))
         context.channel.advance(good + len(rows), partition.estimated_bytes)
     return results

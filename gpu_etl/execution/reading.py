@@ -1,4 +1,4 @@
-"""Working through a partition inside a task, in smaller pieces if the device runs out of memory.
+"""Working through a partition inside a task, in smaller slices if the device runs out of memory.
 
 The engines give the same values, so the host can always stand in for the part of the work that did not fit.
 """
@@ -55,9 +55,9 @@ class BatchSlice:
 
     def _locate(self, fault: RowFault, partition: Partition) -> DataError:
         if self.order is None:
-            return fault.at(partition.place(self.start + fault.row))
+            return fault.at(partition.locate(self.start + fault.row))
         return fault.at(
-            partition.place(self.batch_start + engine_of(self.order).to_arrow(self.order)[fault.row].as_py())
+            partition.locate(self.batch_start + engine_of(self.order).to_arrow(self.order)[fault.row].as_py())
         )
 
 
@@ -81,7 +81,7 @@ class Reading:
     """One task's way through one partition.
 
     `work` gets each wanted row once if it succeeds. After it has failed to allocate, it gets the same rows again
-    in smaller pieces, so it must know what it has already done with them.
+    in smaller slices, so it must know what it has already done with them.
     """
 
     engine: Engine
@@ -103,41 +103,45 @@ class Reading:
             if not self._ran_whole(work):
                 self.diagnostics.add(_SPLIT, 1)
                 relieve()
-                for piece in self._pieces(host_engine()):
-                    self._run_split(piece, work)
+                for batch_slice in self._slices(host_engine()):
+                    self._run_split(batch_slice, work)
             self.partition.check_rows(self.rows)
         return self.rows
 
     def _ran_whole(self, work: Callable[[BatchSlice], None]) -> bool:
         """Try the work on the engine. It is a function of its own, so that a failure lets go of all that it held."""
         try:
-            for piece in self._pieces(self.engine):
-                work(piece)
+            for batch_slice in self._slices(self.engine):
+                work(batch_slice)
         except self.engine.out_of_memory:
             return False
         return True
 
-    def _run_split(self, piece: BatchSlice, work: Callable[[BatchSlice], None]) -> None:
-        start, size = piece.start, -(-(piece.stop - piece.start) // 2)
-        fences = [piece.stop]  # where pieces that failed ended, since the work may have done some of them whole
-        while start < piece.stop:
-            part = piece.cut(start, min(start + size, *(fence for fence in fences if fence > start)))
+    def _run_split(self, batch_slice: BatchSlice, work: Callable[[BatchSlice], None]) -> None:
+        """Do the work on host rows in halves, and in smaller slices after each failure to allocate."""
+        start = batch_slice.start
+        size = -(-(batch_slice.stop - batch_slice.start) // 2)
+        fences = [batch_slice.stop]  # where slices that failed ended, since the work may have done some of them whole
+        while start < batch_slice.stop:
+            part = batch_slice.cut(start, min(start + size, *(fence for fence in fences if fence > start)))
             try:
                 work(replace(part, frame=moved(part.frame, self.engine)))
                 start = part.stop
             except self.engine.out_of_memory as error:
                 if size <= FLOOR_ROWS:
                     raise DataError(
-                        f"The GPU has no room for even {counted(size, 'row')} ({self.partition.place(start)}).\n"
+                        f"The GPU has no room for even {counted(size, 'row')} ({self.partition.locate(start)}).\n"
                         "Bound the vocabularies with max_size or freq_threshold, lower device_memory_limit, stop what "
                         "else uses the card, or set the engine to cpu."
                     ) from error
                 fences.append(part.stop)
                 size = max(FLOOR_ROWS, size // 2)
 
-    def _pieces(self, engine: Engine) -> Iterator[BatchSlice]:
+    def _slices(self, engine: Engine) -> Iterator[BatchSlice]:
         """Give the wanted rows of each batch that is not finished yet."""
-        partition, start, found = self.partition, 0, Diagnostics()
+        partition = self.partition
+        start = 0
+        found = Diagnostics()
         batches = (
             partition.dictionary_batches if self.takes_dictionaries and engine is self.engine else partition.batches
         )
@@ -151,13 +155,14 @@ class Reading:
                     else partition.estimated_bytes
                 )
                 self.advance(stop - self.rows, estimated_bytes - self._estimated_bytes)
-                self.rows, self._estimated_bytes = stop, estimated_bytes
+                self.rows = stop
+                self._estimated_bytes = estimated_bytes
             start = stop
         if self.wanted.start == 0:  # of the tasks that share a partition, the first answers for reading it
             self.diagnostics.update(found)
 
     def _cut(self, engine: Engine, batch: BatchSlice) -> Iterator[BatchSlice]:
-        """Give the rows of a batch that are wanted and not done, in pieces of at most `batch_rows`."""
+        """Give the rows of a batch that are wanted and not done, in slices of at most `batch_rows`."""
         low, high = max(batch.start, self.wanted.start, self._done), min(batch.stop, self.wanted.stop)
         order = None
         if self.seed is not None and low < high:
@@ -185,11 +190,11 @@ def compute_run(
     If `consume` fails to allocate, it must have changed nothing. `relieve` then frees what device memory it can.
     """
 
-    def work(number: int, partition: Partition, piece: BatchSlice) -> None:
+    def work(number: int, partition: Partition, batch_slice: BatchSlice) -> None:
         found = Diagnostics()
-        with piece.locating(partition):
-            frame = projection.compute(context.engine, piece.frame, found)
-            consume(ComputedRows(frame, number, partition, piece.start, piece.stop - piece.start))
+        with batch_slice.locating(partition):
+            frame = projection.compute(context.engine, batch_slice.frame, found)
+            consume(ComputedRows(frame, number, partition, batch_slice.start, batch_slice.stop - batch_slice.start))
         diagnostics.update(found)
 
     counts = []

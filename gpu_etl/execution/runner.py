@@ -110,8 +110,10 @@ class Runner:
 
     def checkpointed(self, name: Hashable, compute: Callable[[], T]) -> T:
         """Give the value that the first run to get here computed, so that a run that resumes plans as it did."""
-        if (value := self.load(name)) is MISSING:
-            self.save(name, value := compute())
+        value = self.load(name)
+        if value is MISSING:
+            value = compute()
+            self.save(name, value)
         return value
 
     def shard_count(self, name: Hashable, needed: int) -> int:
@@ -128,7 +130,7 @@ class Runner:
         *,
         durable: bool = True,
     ) -> list[T]:
-        """Call `function(context, *shared, *arguments)` for each piece of work."""
+        """Call `function(context, *shared, *arguments)` for each entry of the work."""
         checkpoints = self.checkpoints if durable else None
         names = [(self._path, function.__name__, key) for key in work]
         results = checkpoints.load(names) if checkpoints else [MISSING] * len(work)
@@ -180,7 +182,8 @@ class Runner:
             graph = TaskGraph(self.engine, self.cluster.client, scratch, function, shared)
         for arguments, slot in tasks:
             graph.add(arguments, slot)
-        root, target = self.root, reporter()
+        root = self.root
+        target = reporter()
         root._graph = graph
         rows: list[int] = []
         started = time.monotonic()

@@ -25,6 +25,8 @@ _unpacked: dict[Channel, Any] = {}
 
 
 class Shared:
+    """A value that is packed once in the client, for every task of one graph."""
+
     def __init__(self, value: object, channel: Channel, scratch: Scratch | None) -> None:
         self._channel = channel
         buffer = io.BytesIO()
@@ -37,6 +39,7 @@ class Shared:
             self._packed.write(buffer.getvalue())
 
     def value(self) -> Any:
+        """Give the value, which this process unpacks on first use."""
         with _lock:
             if self._channel not in _unpacked:
                 # The tables of another job, or of one whose client was killed, would take this one's memory.

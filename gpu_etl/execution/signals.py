@@ -36,6 +36,7 @@ class Channel:
 
     @contextmanager
     def task(self) -> Iterator[None]:
+        """Count the calling thread as running one of this graph's tasks, for the length of the block."""
         with _lock:
             _active[self] += 1
         token = _running.set(self)
@@ -63,6 +64,7 @@ class Channel:
         self.check()
 
     def send(self, message: Message) -> None:
+        """Pass a message to the client: directly within its process, and otherwise as an event of Dask's."""
         if listener := listeners.get(self):
             listener(message)
             return

@@ -68,6 +68,7 @@ def broadcast_joined_tables(graph: Node, runner: Runner) -> Node:
 
 
 def _ship(runner: Runner, table: Table) -> Table:
+    """Give a table as the workers can read it: as it is if it is small or they see its files, and else copied."""
     files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
     if table.nbytes <= 16 * SMALL_BYTES and not files:
         return table

@@ -59,8 +59,11 @@ class TaskGraph:
     def __init__(
         self, engine: Engine, client: Any, scratch: Scratch | None, function: Callable[..., Any], shared: Sequence[Any]
     ) -> None:
-        self.channel, self.tasks = Channel(), dict[Any, Any]()
-        self._context, self._client, self._function = Context(engine, self.channel), client, function
+        self.channel = Channel()
+        self.tasks = dict[Any, Any]()
+        self._context = Context(engine, self.channel)
+        self._client = client
+        self._function = function
         self._keys: list[Any] = []
         self._interrupted = False
         self._held = [future for value in shared if isinstance(value, Held) for future in value.futures]
@@ -69,6 +72,7 @@ class TaskGraph:
             self._shared = sharing.Shared(self._shared, self.channel, scratch)
 
     def add(self, arguments: Sequence[Any], slot: Slot | None) -> None:
+        """Add a task with these arguments of its own, and the slot for its checkpoint if it has one."""
         from dask.task_spec import Task
 
         key = self._key(self._function.__name__)
@@ -118,7 +122,9 @@ class TaskGraph:
         """Run the tasks on the workers. With `hold`, results are pairs, of which only the second halves come back."""
         from distributed import KilledWorker
 
-        client, over, futures = self._client, threading.Event(), list[Any]()
+        client = self._client
+        over = threading.Event()
+        futures = list[Any]()
         wanted = [self._second_half(key) for key in self._keys] if hold else self._keys
         try:
             client.subscribe_topic(self.channel.topic, lambda event: None if over.is_set() else listen(event[1]))
@@ -158,7 +164,8 @@ class TaskGraph:
         """Wait until all the tasks have finished, or one has failed."""
         from distributed import as_completed
 
-        ended, left = as_completed(futures, loop=self._client.loop), len(futures)
+        ended = as_completed(futures, loop=self._client.loop)
+        left = len(futures)
         watch = StallWatch(self._client)
         while left:
             if self._interrupted:
@@ -200,6 +207,7 @@ def _second(result: tuple[Any, Any]) -> Any:
 def _run_task(
     context: Context, slot: Slot | None, function: Callable[..., Any], shared: Any, held: list[Any], *own: Any
 ) -> Any:
+    """Run one task, unless its checkpoint is there already, and save its result."""
     with context.channel.task(), storage_errors():
         if isinstance(shared, sharing.Shared):
             # Dask runs a finished task again if its worker is lost before the result is fetched.

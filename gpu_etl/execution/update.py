@@ -18,7 +18,7 @@ from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
 from gpu_etl.plan.leaks import refuse_label_statistics
 from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
-from gpu_etl.stats.base import Fitted, KeyedStatistic
+from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
 from gpu_etl.stats.content import Content, files_of
 from gpu_etl.stats.vocabulary import Vocabulary
 
@@ -38,7 +38,8 @@ def _plan_on(fitted: FittedGraph, given: Given, mode: str) -> tuple[Plan, frozen
 
 def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Aggregation]]:
     """Bind the workflow to new data, and list the statistics to update. It refuses any that cannot be."""
-    fitted.apply(given := view.given())
+    given = view.given()
+    fitted.apply(given)
     plan, absent = _plan_on(fitted, given, mode)
     items = [i for i in plan.needed() if _is_updated(i, mode)]
     if mode == "all":
@@ -47,17 +48,15 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ag
     # These gave every fitted value an id. Under any other, a value's earlier rows lie with the unknown ones.
     complete = {i.key for i in items if isinstance(i.statistic, Vocabulary) and i.statistic.is_complete}
     items = [item for item in items if mode == "all" or item.sources.isdisjoint(absent)]
-    for node in in_order(fitted.graph) if vocabularies else ():
-        if node.op and node.op.fixes_table_sizes:
+    for node in in_order(fitted.graph):
+        if vocabularies and node.op and node.op.fixes_table_sizes:
             raise WorkflowError(
                 f"This workflow's {type(node.op).__name__} numbers ids by the sizes of their tables, so a new value "
                 "would move the ids of others. Fit afresh; or update a workflow that does not renumber."
             )
     for item in items:
-        about, instead = (
-            f"{item.operator} of {abbreviate(item.key.columns)}",
-            "Update the vocabulary alone, or fit afresh.",
-        )
+        about = f"{item.operator} of {abbreviate(item.key.columns)}"
+        instead = "Update the vocabulary alone, or fit afresh."
         if lacking := sorted(item.sources & absent):
             raise WorkflowError(f"{about} cannot be updated from data that has no column '{lacking[0]}'.")
         if item.statistic.continuing(plan.results[item.key]) is None:
@@ -69,47 +68,64 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ag
 
 
 def update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None = None) -> FittedGraph:
+    """Give the workflow with a view's new rows added to the statistics that `mode` names."""
     view = broadcast_tables(view.through(fitted), runner)
-    fitted, view = view.transforms[-1], replace(view, transforms=view.transforms[:-1])
+    fitted = view.transforms[-1]
+    view = replace(view, transforms=view.transforms[:-1])
     return passes.restarting(view.source, runner.within("update"), lambda own: _update(fitted, view, own, mode, store))
 
 
 def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None) -> FittedGraph:
+    """Make one attempt at an update: find the rows that are new, and add them to each statistic."""
     plan, items = to_update(fitted, view, mode)
     if not items:
         return fitted
-    first = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
-    digests = absorbing(plan, list(filter(view.given().find, first.columns if first else plan.inputs)), fitted.schema())
-    found = run_pass([digests], view, runner.within("digests"), None)[digests.key].totals
-    # Data may have reached the vocabularies and not the other statistics, so each kind has its own record.
-    keys = {True: (first := first or digests.key), False: first._replace(kind=BEYOND_VOCABULARIES)}
-    results, is_changed = dict(plan.results), False
-    results.setdefault(keys[False], results.setdefault(first, Fitted({})))
+    saved_key = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
+    digested_columns = list(filter(view.given().find, saved_key.columns if saved_key else plan.inputs))
+    digests = absorbing(plan, digested_columns, fitted.schema())
+    found = _digest_rows(digests, view, runner.within("digests"))
+
+    # Data may have reached the vocabularies and not the other statistics, so each kind has its own record of it.
+    vocabularies_key = saved_key or digests.key
+    others_key = vocabularies_key._replace(kind=BEYOND_VOCABULARIES)
+    results = dict(plan.results)
+    results.setdefault(vocabularies_key, Fitted({}))
+    results.setdefault(others_key, results[vocabularies_key])
+    is_changed = False
     new_by_record: dict[object, dict[int, NewRows]] = {}  # the two records are mostly the same
-    for are_vocabularies, key in keys.items():
+    for are_vocabularies, key in (True, vocabularies_key), (False, others_key):
         waiting = {item.key for item in items if isinstance(item.statistic, Vocabulary) == are_vocabularies}
         if not waiting:
             continue
         known = results[key].totals
-        if (record := frozenset(known.items())) not in new_by_record:
+        record = frozenset(known.items())
+        if record not in new_by_record:
             new_by_record[record] = find_new_rows(known, found, digests, view, runner.within("grown", are_vocabularies))
-        if not (new := new_by_record[record]):
+        new = new_by_record[record]
+        if not new:
             continue
-        is_all_new = sum(len(own.rows) for own in new.values()) == sum(file.rows for file in files_of(found).values())
-        own = view if is_all_new else only_rows(view, new)
-        added = (
-            found
-            if is_all_new
-            else run_pass([digests], own, runner.within("added", are_vocabularies), None)[digests.key].totals
-        )
+        new_view = view
+        added = found
+        if sum(len(own.rows) for own in new.values()) < sum(file.rows for file in files_of(found).values()):
+            new_view = only_rows(view, new)
+            added = _digest_rows(digests, new_view, runner.within("added", are_vocabularies))
         if not are_vocabularies:  # a row that comes again moves no id
-            refuse_absorbed_rows(known, added, digests, own, runner.within("overlap"))
-        while todo := _plan_on(replace(fitted, results=results), own.given(), mode)[0].passes(again=waiting):
-            results |= _continued(todo[0], results, own, runner.within(are_vocabularies, len(waiting)), store)
+            refuse_absorbed_rows(known, added, digests, new_view, runner.within("overlap"))
+        while todo := _plan_on(replace(fitted, results=results), new_view.given(), mode)[0].passes(again=waiting):
+            results |= _continued(todo[0], results, new_view, runner.within(are_vocabularies, len(waiting)), store)
             waiting -= {item.key for item in todo[0]}
-        results[key], is_changed = Fitted(with_absorbed(known, new, added)), True
+        results[key] = Fitted(with_absorbed(known, new, added))
+        is_changed = True
+    if not is_changed:
+        return fitted
+    # A supplied vocabulary that has not changed stays with its operator.
     supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
-    return replace(fitted, results={k: r for k, r in results.items() if k not in supplied}) if is_changed else fitted
+    return replace(fitted, results={key: result for key, result in results.items() if key not in supplied})
+
+
+def _digest_rows(digests: Aggregation, view: View, runner: Runner) -> Totals:
+    """Take the pass that digests each of a view's files."""
+    return run_pass([digests], view, runner, None)[digests.key].totals
 
 
 def _continued(
@@ -119,16 +135,21 @@ def _continued(
     runner: Runner,
     store: TableStore | None,
 ) -> dict[StatisticKey, Fitted]:
+    """Gather some statistics from new rows, in one pass, and merge them with their earlier results."""
     going = [replace(item, statistic=item.statistic.continuing(results[item.key]) or item.statistic) for item in items]
     tables = {number: table for number, item in enumerate(items) if (table := results[item.key].table)}
-    found, left_out = run_pass(going, view, runner, store, earlier=tables), dict[str, int]()
+    found = run_pass(going, view, runner, store, earlier=tables)
+    left_out = dict[str, int]()
     for number, item in enumerate(items):
         new = found[item.key]
         found[item.key] = replace(new, totals=item.statistic.merge(results[item.key].totals, new.totals))
         if isinstance(item.statistic, Vocabulary) and new.table:
-            name, added = " + ".join(item.key.columns), new.table.rows - tables[number].rows
+            name = " + ".join(item.key.columns)
+            added = new.table.rows - tables[number].rows
             reporter().note(f"The vocabulary of {name} gains {counted(added, 'value')}.")
-            left_out |= {name: rest} if (rest := int(new.totals["distinct"]) - added) else {}
+            rest = int(new.totals["distinct"]) - added
+            if rest:
+                left_out[name] = rest
     if left_out:
         counts = abbreviate(f"{rest:,} in {name}" for name, rest in left_out.items())
         warn(f"Some new values stay unknown, being below freq_threshold or beyond max_size: {counts}.")

@@ -24,5 +24,6 @@ class Watcher:
     @cached_property
     def baseline(self) -> dict[str, Profile]:
         """The profiles of all the fitted inputs together. It may be read only once those are written."""
-        (total := Diagnostics()).add_profiles(*(self.profiles[name] for name in self.fitted_on))
+        total = Diagnostics()
+        total.add_profiles(*(self.profiles[name] for name in self.fitted_on))
         return total.profiles

@@ -17,7 +17,7 @@ from gpu_etl.engines.arrow_types import normalize
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.renumbering import dealt, partition_size
+from gpu_etl.engines.renumbering import partition_size, spread_in_turn
 from gpu_etl.exports.base import TEST, TRAIN, VALID, Document, Layout, Trainer, Written
 from gpu_etl.exports.columns import Field, pick_columns, probe_of, require_ids
 from gpu_etl.exports.rows import Matrix
@@ -178,7 +178,7 @@ def _write_mapping(table: Table, partitions: int, file: BinaryIO) -> None:
         if row >= 0:
             raise DataError(f"{values[row].as_py()!r} has a line break, which Marius' mapping files cannot hold.")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(values, '"', '""'), '"', "")
-        ids = pa.array(dealt(frame["id"].to_numpy() - RESERVED, table.rows, partitions)).cast(pa.string())
+        ids = pa.array(spread_in_turn(frame["id"].to_numpy() - RESERVED, table.rows, partitions)).cast(pa.string())
         values = pc.if_else(pc.match_substring_regex(values, '[,"]'), quoted, values)
         offsets, text = buffers.text(pc.binary_join_element_wise(values, ",", ids, "\n", ""))
         file.write(text[offsets[0] : offsets[-1]].data)

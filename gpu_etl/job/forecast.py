@@ -32,7 +32,7 @@ from gpu_etl.plan.view import View
 from gpu_etl.shuffle.blocks import frame_bytes
 from gpu_etl.sources.partition import Restart
 from gpu_etl.sources.text.partition import CHUNK_CODEC, WholeText
-from gpu_etl.stats.base import Fitted, KeyedStatistic, Place
+from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic
 from gpu_etl.stats.quantiles import Quantiles
 from gpu_etl.stats.table import Table
 
@@ -41,7 +41,7 @@ SAMPLE_BYTES = 1 << 22
 
 @dataclass
 class Extent:
-    """Of one input."""
+    """The estimated size of one input."""
 
     rows: int = 0
     estimated_bytes: int = 0
@@ -52,7 +52,7 @@ class Extent:
 
 @dataclass(frozen=True)
 class _Keys:
-    """Of one statistic."""
+    """How many keys one statistic has, and how wide they are."""
 
     per_row: float  # values
     distinct: float  # per row
@@ -66,8 +66,11 @@ class _Keys:
 
 
 def extent_of(view: View, resources: Resources) -> Extent:
-    extent, part_size = Extent(), part_size_of(view.source, resources)
-    data, rows = b"", 0
+    """Estimate an input's rows, bytes and partitions, from its files' sizes and a sample."""
+    extent = Extent()
+    part_size = part_size_of(view.source, resources)
+    data = b""
+    rows = 0
     if view.source.format == "text" and (held := next(view.source.stream(SAMPLE_BYTES), None)):
         data, rows = held.data, held.rows or count_lines(held.data)  # type: ignore[attr-defined]
     ratios: dict[str | None, float] = {None: 1}
@@ -81,16 +84,17 @@ def extent_of(view: View, resources: Resources) -> Extent:
         return ratios[codec]
 
     for partition in view.source.cut(part_size):
-        estimated_bytes, pieces = partition.estimated_bytes, 1
+        estimated_bytes = partition.estimated_bytes
+        chunks = 1
         if isinstance(partition, WholeText):
             estimated_bytes = int(partition.file.input.size / shrinks_to(partition.file.codec))
             if partition.estimated_bytes > part_size:
-                pieces = -(-estimated_bytes // part_size)
+                chunks = -(-estimated_bytes // part_size)
                 extent.unpacked_files += 1
                 extent.unpacked_bytes += int(estimated_bytes * shrinks_to(CHUNK_CODEC))
         extent.rows += estimated_bytes * rows // max(1, len(data)) if partition.rows is None else partition.rows
         extent.estimated_bytes += estimated_bytes
-        extent.partitions += pieces
+        extent.partitions += chunks
     return extent
 
 
@@ -118,9 +122,11 @@ class _EstimatedChunk:
 def forecast(
     file: WorkflowFile, inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources
 ) -> Forecast:
+    """Estimate the tasks and the scratch space of a job. `fitted` is the extent of the inputs that it fits on."""
     sampled = next(iter(inputs.opened.values())) if file.split else inputs.fit_view
     unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
-    passes, estimates = [], dict[StatisticKey, Fitted]()
+    passes = []
+    estimates = dict[StatisticKey, Fitted]()
     for aggregations in inputs.passes or [[]]:
         keys = {
             item.key: _sampled(item, sampled) for item in aggregations if isinstance(item.statistic, KeyedStatistic)
@@ -139,6 +145,7 @@ def forecast(
 
 
 def _cost_of_pass(keyed: Sequence[_Keys], extent: Extent, resources: Resources) -> Cost:
+    """Estimate one pass of the fit, from the keys of its keyed statistics."""
     sent = [extent.rows * keys.distinct * keys.width for keys in keyed]
     total = int(sum(sent))
     shards = [shard_count(size, resources.shard_bytes(total), resources.unsharded_bytes(total)) for size in sent]
@@ -153,18 +160,21 @@ def _plan_to_write(
     file: WorkflowFile, inputs: Inputs, estimates: Mapping[StatisticKey, Fitted], resources: Resources
 ) -> physical.Node:
     """Lower the workflow as the job will, with tables of the estimated sizes."""
-    view, output = next(iter(inputs.views.values())), file.output
+    view = next(iter(inputs.views.values()))
+    output = file.output
     is_reordered = output.shuffle == "full" or (output.options or {}).get("partitions")
     order = RowOrder(None if output.shuffle == "none" else output.seed, None) if is_reordered else None
     estimated = file.fitted or replace(inputs.checked, results=estimates)
     try:
-        projection, table_bytes = Projection.of(replace(view, transforms=(estimated,))), resources.table_budget
+        projection = Projection.of(replace(view, transforms=(estimated,)))
+        table_bytes = resources.table_budget
     except DataError:  # the estimates are high, and may be more ids than their type holds
         return lower(Projection.of(replace(view, transforms=(inputs.checked,))), Limits(), order)
     return lower(projection, Limits(table_bytes=table_bytes), order)
 
 
 def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, files: int | None) -> Cost:
+    """Estimate one node of the plan that writes an input."""
     map_tasks = min(extent.partitions, resources.scan_tasks(extent.estimated_bytes))
     second_hop = MOST_BLOCKS if extent.partitions > MOST_BLOCKS else 0
     match node:
@@ -190,17 +200,20 @@ def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, fil
 
 
 def _sampled(item: Aggregation, view: View) -> _Keys:
+    """Measure a statistic's keys on the first rows, or take every value to be distinct if that cannot be done."""
     assert isinstance(item.statistic, KeyedStatistic)
-    engine, most = host_engine(), item.statistic.most_rows
+    engine = host_engine()
+    most = item.statistic.most_rows
     partition = None if item.needs or item.stages else next(view.source.stream(SAMPLE_BYTES), None)
     with suppress(DataError, Restart, RowFault, StopIteration):  # the job itself will say what is wrong
         if partition:
             frame, rows = next(partition.batches(engine, reads(item.inputs), Diagnostics()))
             accumulator = item.statistic.accumulator(engine)
             for expression in item.inputs:
-                accumulator.add(Evaluator(engine, frame).column(expression), Place())
+                accumulator.add(Evaluator(engine, frame).column(expression), BatchOrigin())
             counts = item.statistic.combine_rows(engine, accumulator.flush())
-            values, distinct = accumulator.totals["values"] + accumulator.totals["nulls"], frame_rows(counts)
+            values = accumulator.totals["values"] + accumulator.totals["nulls"]
+            distinct = frame_rows(counts)
             return _Keys(
                 float(values / max(1, rows)), distinct / max(1, rows), frame_bytes(counts) / max(1, distinct), most
             )

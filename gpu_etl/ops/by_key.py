@@ -34,7 +34,7 @@ from gpu_etl.ops.base import (
 from gpu_etl.ops.constants import Float32, Number
 from gpu_etl.ops.row_work import Folding
 from gpu_etl.stats.content import OrderedContent
-from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures, with_null_key
+from gpu_etl.stats.keyed_sums import FittedSums, KeyedSums, with_null_key
 from gpu_etl.stats.table import KeyedLookup, ShardLookup, Table
 
 _MEASURES = {
@@ -105,19 +105,19 @@ class JoinGroupby(Operator):
         for group in _key_groups(self, inputs, summed):
             sums = _sum_by_key(group, summed, measures, self.on_nonfinite)
             fitted = results(sums)
-            figures = KeyFigures(fitted.table if fitted else None, 1)
+            fitted_sums = FittedSums(fitted.table if fitted else None, 1)
             key_names = [column.name for column in group]
-            for suffix, lookup, dtype in self._list_statistics(figures, as_fitted):
+            for suffix, lookup, dtype in self._list_statistics(fitted_sums, as_fitted):
                 schema = new_column(group[0], self.name_sep.join([*key_names, *suffix]), dtype, Tags.CONTINUOUS)
                 steps: list[Step] = [Round(dtype), Finite(self.on_nonfinite)] if dtype in FLOATS else [Cast(dtype)]
                 last_steps = LastSteps(lookup.result_dtype, steps)
                 outputs.append(_describe_lookup(schema, group, sums, then=[lookup], last_steps=last_steps))
         return outputs
 
-    def _list_statistics(self, figures: KeyFigures, summed: Sequence[ColumnSchema]) -> Iterator["_StatisticColumn"]:
+    def _list_statistics(self, fitted_sums: FittedSums, summed: Sequence[ColumnSchema]) -> Iterator["_StatisticColumn"]:
         """List the columns for one key: the count, and then each statistic of each summed column."""
         if "count" in self.stats:
-            yield _StatisticColumn(["count"], _StatisticLookup(figures, 0, "count", "", "int64"), "int32")
+            yield _StatisticColumn(["count"], _StatisticLookup(fitted_sums, 0, "count", "", "int64"), "int32")
         for number, column in enumerate(summed):
             for name in self.stats:
                 if name == "count":
@@ -129,7 +129,7 @@ class JoinGroupby(Operator):
                 else:
                     found_dtype = "float64"
                     output_dtype = column.dtype if name == "sum" else "float32"
-                lookup = _StatisticLookup(figures, number, name, column.dtype, found_dtype)
+                lookup = _StatisticLookup(fitted_sums, number, name, column.dtype, found_dtype)
                 yield _StatisticColumn([column.name, name], lookup, output_dtype)
 
 
@@ -137,29 +137,29 @@ class JoinGroupby(Operator):
 class _SumsLookup(KeyedLookup):
     """Looks each key up in a fitted table of sums. `column` is the index among the summed columns."""
 
-    figures: KeyFigures
+    fitted_sums: FittedSums
     column: int
 
     @property
     def used(self) -> Table:
-        return self.figures.used
+        return self.fitted_sums.used
 
     @property
     def memory_bytes(self) -> int:
-        return self.figures.memory_bytes
+        return self.fitted_sums.memory_bytes
 
     rows_to_shard = staticmethod(without_null_key)
 
     def for_shards(self) -> ShardLookup:
         """Give a function that makes this look-up for one shard of the table."""
-        return partial(self.refitted(None)._on_shard, self.figures.null_key_rows())
+        return partial(self.refitted(None)._on_shard, self.fitted_sums.null_key_rows())
 
     def _on_shard(self, null_key_rows: Frame, shard: Table) -> Compute:
         return self.refitted(with_null_key(shard, null_key_rows))
 
     def refitted(self, table: Table | None) -> Self:
         """Give the same function of another table of sums."""
-        return replace(self, figures=replace(self.figures, table=table))
+        return replace(self, fitted_sums=replace(self.fitted_sums, table=table))
 
     @abstractmethod
     def __call__(self, engine: Engine, key: Column) -> Column: ...
@@ -179,7 +179,7 @@ class _StatisticLookup(_SumsLookup):
 
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
         """Give a function from keys to row numbers, and the statistic for each row number."""
-        return self.figures.prepared(engine, (self.column, self.label), self._values)
+        return self.fitted_sums.prepared(engine, (self.column, self.label), self._values)
 
     def __call__(self, engine: Engine, key: Column) -> Column:
         numbers, values = self.prepare(engine)
@@ -187,7 +187,7 @@ class _StatisticLookup(_SumsLookup):
 
     def _values(self) -> Column:
         try:
-            return self.figures.figures().statistic(self.column, self.label, self.dtype)
+            return self.fitted_sums.statistics().statistic(self.column, self.label, self.dtype)
         except OverflowError:
             raise DataError(f"JoinGroupby's {self.label} overflows. Clip or scale its cont_cols first.") from None
 
@@ -255,14 +255,14 @@ class TargetEncoding(Operator):
         """Describe one key's encoding by each target."""
         sums = _sum_by_key(group, targets, frozenset([SUM]), self.on_nonfinite, self.kfold, self.fold_seed)
         fitted = results(sums)
-        figures = KeyFigures(fitted.table if fitted else None, self.kfold)
+        fitted_sums = FittedSums(fitted.table if fitted else None, self.kfold)
         key_name = self.name_sep.join(column.name for column in group)
         rounding = LastSteps("float64", [Round(self.out_dtype), Finite(self.on_nonfinite)])
         outputs = []
         for number, target in enumerate(targets):
             schema = new_column(group[0], f"TE_{key_name}_{target.name}", self.out_dtype, Tags.CONTINUOUS)
             mean = self.target_mean.get(target.name) if isinstance(self.target_mean, dict) else self.target_mean
-            encoding = _Encoding(figures, number, self.p_smooth, mean)
+            encoding = _Encoding(fitted_sums, number, self.p_smooth, mean)
             outputs.append(_describe_lookup(schema, group, sums, rows=work, gives=encoding, last_steps=rounding))
         return outputs
 
@@ -280,7 +280,7 @@ class _Encoding(_SumsLookup):
 
     def prepare(self, engine: Engine) -> tuple[Callable[[Column], Column], Column]:
         """Give a function from keys to row numbers, and the encodings for each fold and row number."""
-        return self.figures.prepared(engine, (self.column, self.smoothing, self.mean), self._values)
+        return self.fitted_sums.prepared(engine, (self.column, self.smoothing, self.mean), self._values)
 
     @property
     def result_dtype(self) -> str:
@@ -288,7 +288,7 @@ class _Encoding(_SumsLookup):
 
     def for_shards(self) -> ShardLookup:
         if self.mean is None:  # no shard can tell the mean of all rows
-            return replace(self, mean=self.figures.overall().mean(self.column)).for_shards()
+            return replace(self, mean=self.fitted_sums.overall().mean(self.column)).for_shards()
         return super().for_shards()
 
     def __call__(self, engine: Engine, key: Column, folds: Column | None = None) -> Column:
@@ -297,15 +297,15 @@ class _Encoding(_SumsLookup):
         The values lie in one block for each fold, and a last block for rows with no fold, which is fitted on all rows.
         """
         numbers, values = self.prepare(engine)
-        width = len(self.figures.figures().keys) + 2
-        starts = width * self.figures.folds
+        width = len(self.fitted_sums.statistics().keys) + 2
+        starts = width * self.fitted_sums.folds
         if folds is not None:
             starts = engine.arrays.where(engine.validity(folds), engine.words(folds) * width, starts)
         return engine.take(values, engine.from_words(engine.words(numbers(key)) + starts, "int64"))
 
     def _values(self) -> Column:
         try:
-            return self.figures.figures().encodings(self.column, self.smoothing, self.mean)
+            return self.fitted_sums.statistics().encodings(self.column, self.smoothing, self.mean)
         except OverflowError:
             raise DataError("TargetEncoding's sums overflow float64. Clip or scale the target first.") from None
 

@@ -129,9 +129,9 @@ class _Renumbering:
         return earlier and replace(earlier, changes=(*earlier.changes, self))
 
     def __call__(self, engine: Engine, column: Column) -> Column:
-        from gpu_etl.engines.renumbering import dealt, renumbered
+        from gpu_etl.engines.renumbering import renumbered, spread_in_turn
 
         if self.given.table_size is None:
             raise WorkflowError(f"Column {self.given.name} has no table size. Put its Categorify last before this.")
-        spread = partial(dealt, count=self.given.table_size - self.reserved, partitions=self.partitions)
+        spread = partial(spread_in_turn, count=self.given.table_size - self.reserved, partitions=self.partitions)
         return renumbered(engine, column, spread if self.partitions else partial(add, self.offset), self.reserved)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpu_etl.core.dtypes import FLOATS, HEX, INTEGERS, NUMBERS
 from gpu_etl.core.errors import WorkflowError
-from gpu_etl.core.names import suggest
+from gpu_etl.core.names import internal_name, suggest
 from gpu_etl.core.schema import ColumnSchema, type_label
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.functions import Applied
@@ -55,7 +55,10 @@ class Application:
     def __init__(
         self, op: Operator, number: int, parents: Sequence[tuple[Groups, Rows]], first_rows: Rows, setting: Setting
     ) -> None:
-        self._op, self._parents, self._first_rows, self._setting = op, parents, first_rows, setting
+        self._op = op
+        self._parents = parents
+        self._first_rows = first_rows
+        self._setting = setting
         self.number = number
         self._groups, self.rows = parents[0]
         self._columns = {column.schema.name: column for group in self._groups for column in group}
@@ -115,8 +118,10 @@ class Application:
         return [column.schema for column in columns]
 
     def _further(self, name: str) -> Bound:
+        """Find a further column in the operator's input, or else in the dataset."""
         if name not in self._columns:
-            is_grouped, raw = self.rows.grouping is not self._first_rows.grouping, self._setting.given.columns
+            is_grouped = self.rows.grouping is not self._first_rows.grouping
+            raw = self._setting.given.columns
             if is_grouped or not self._setting.given.find(name):
                 hint = suggest(name, [*self._columns, *(() if is_grouped else raw)])
                 raise WorkflowError(f"{type(self._op).__name__} needs a column '{name}', and there is none. {hint}")
@@ -139,16 +144,19 @@ class Application:
     def text_order(self, name: str) -> TextOrder | None:
         if self._columns[name].schema.dtype != "string":
             return None
-        source, read = self._setting.given.source, self._read_behind(name)
+        source = self._setting.given.source
+        read = self._read_behind(name)
         return source.text_order(read.name, read.type) if source and read else TextOrder(name)
 
     def first_numbers(self, name: str) -> list[float]:
-        source, read = self._setting.given.source, self._read_behind(name)
+        source = self._setting.given.source
+        read = self._read_behind(name)
         return source.first_numbers(read.name) if source and read and read.type.dtype in NUMBERS else []
 
     def _read_behind(self, name: str) -> Read | None:
         """Give the source's column whose values this one has, if there is one."""
-        source, read = self._setting.given.source, read_behind(self._columns[name].expression)
+        source = self._setting.given.source
+        read = read_behind(self._columns[name].expression)
         return read if source and read and read.name in source.schema else None
 
     def fitted_dtype(self, name: str) -> str:
@@ -157,9 +165,12 @@ class Application:
     def types_from(
         self, function: Applied, declared: str | None = None, *, per_partition: bool = False
     ) -> list[ColumnSchema]:
-        columns, setting = [self._columns[name] for name in function.names], self._setting
+        """Implement `Inputs.types_from`. A function is tried once for each set of input types."""
+        columns = [self._columns[name] for name in function.names]
+        setting = self._setting
         self.exact_inputs |= _sources(columns)
-        known, given = setting.types.setdefault(self.number, {}), [type_label(column.schema) for column in columns]
+        known = setting.types.setdefault(self.number, {})
+        given = [type_label(column.schema) for column in columns]
         if (name := function.names[0]) not in known or (known[name].given != given and not setting.given.absent):
             real = trials.sample(setting.given.source, columns, self.rows, setting.fitted.keys())
             found = trials.tried(function, columns, real, declared)
@@ -187,7 +198,9 @@ class Application:
 
     def _stage_of(self, work: RowWork) -> Stage | None:
         """Make the stage for work on whole rows. There is none where a label is absent, or folds make no difference."""
-        names, content, known = list(work.sources), None, None
+        names = list(work.sources)
+        content = None
+        known = None
         absent = list(filter(self.is_absent, names))
         if isinstance(work, Selecting) and absent and (work.is_lenient or absent == names):
             missing = _sources([self._columns[name] for name in absent]) & self._setting.given.absent
@@ -203,8 +216,10 @@ class Application:
             self._with = [Bound(self._columns[names[0]].schema, item.inputs[0], item.needs | {item.key})]
             if choice is False:
                 return None
-            work, names = replace(work, out_of_fold=choice), [] if absent else names
-            content, known = None if absent else item, self._result(work.content)
+            work = replace(work, out_of_fold=choice)
+            names = [] if absent else names
+            content = None if absent else item
+            known = self._result(work.content)
         else:
             self._with = [self._columns[name] for name in names]
         inputs = {name: self._columns[name].expression for name in names}
@@ -227,13 +242,15 @@ class Application:
         return first.expression if is_own_key else Call(first.expression, key_unless_null, rest)
 
     def _sort_key(self, name: str) -> Expression:
-        expression, order = self._columns[name].expression, self.text_order(name)
+        expression = self._columns[name].expression
+        order = self.text_order(name)
         return Call(expression, OnHost("the order of text", order)) if order else expression
 
     def _bound(self, output: Output) -> Bound:
         """Bind one output: its expression, and the statistics and the dataset's columns that it takes."""
         columns = [self._columns[name] for name in (output.source, *output.others)]
-        source, blame = columns[0], Blame(output.source, self._op)
+        source = columns[0]
+        blame = Blame(output.source, self._op)
         is_computed_alike = self._op.takes_fractions and not output.is_always_whole
         follows_input = output.schema.dtype in INTEGERS and (is_computed_alike or not output.changes_values)
         whole_sources = _whole_sources(columns if follows_input else ())
@@ -248,9 +265,11 @@ class Application:
             if output.compute:
                 others = tuple(column.expression for column in columns[1:])
                 self._shared[key] = Call(self._shared[key], output.compute, others, result_blame)
-        expression, item = self._shared[key], self._aggregation(output.statistic) if output.statistic else None
+        expression = self._shared[key]
+        item = self._aggregation(output.statistic) if output.statistic else None
         if output.gives is not None:
-            expression, columns = self._product(output, expression, item), [*columns, *self._with]
+            expression = self._product(output, expression, item)
+            columns = [*columns, *self._with]
         further = (self._chosen_column(output.then_also, "int64"),) if output.then_also and self._stage else ()
         for compute in output.then:
             expression = Call(expression, compute, further)
@@ -288,9 +307,9 @@ class Application:
     def _add_product(self, product: Product, dtype: str) -> Expression:
         assert self._stage is not None
         place = self._setting.given.level, self.number, len(self._stage.products)
-        name = f"\0{place}\0{self._stage.work.label}"
+        name = internal_name(f"product {place}")
         self._stage.products[name] = product
-        return Read(name, ReadType(dtype, "stored"))
+        return Read(name, ReadType(dtype, "stored"), self._stage.work.label)
 
 
 def _match(matching: Matching, members: Sequence[Expression]) -> dict[str, Expression]:
@@ -312,5 +331,6 @@ def aggregation(
         inputs = (_match(statistic.matching, inputs)[MATCHES], *inputs)
     if statistic.joint:
         inputs = (Call(inputs[0], statistic.joint, inputs[1:]),)
-    needs, sources = _needs(columns) | rows.needs, _sources(columns) | rows.sources
+    needs = _needs(columns) | rows.needs
+    sources = _sources(columns) | rows.sources
     return Aggregation(key, statistic, inputs, needs, type(op).__name__, sources, scheduled(rows.stages, inputs))

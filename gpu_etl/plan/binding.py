@@ -18,7 +18,10 @@ from gpu_etl.stats.base import Fitted
 
 
 class Plan:
-    """`types` holds what users' functions were found to give, and the plan adds to it."""
+    """A graph that is bound to columns: the logical plan.
+
+    `types` holds what users' functions were found to give, and the plan adds to it.
+    """
 
     def __init__(
         self,
@@ -28,7 +31,8 @@ class Plan:
         types: Types,
         out_of_fold: bool | None = None,
     ) -> None:
-        self._given, self._has_selector = given, False
+        self._given = given
+        self._has_selector = False
         self._setting = Setting(given, self._input, dict(fitted), types, out_of_fold)
         self.inputs: Columns = {}
         self.aggregations: dict[StatisticKey, Aggregation] = {}
@@ -64,24 +68,25 @@ class Plan:
 
     @property
     def results(self) -> Mapping[StatisticKey, Fitted]:
-        """Those that were supplied too."""
+        """The statistics that have been fitted or supplied."""
         return self._setting.fitted
 
     @property
     def input_schema(self) -> Schema:
-        """A selector goes by the dataset's order, which then has to be kept."""
+        """The columns that the graph reads. If it has a selector, they keep the dataset's order, which that goes by."""
         places = {name: place for place, name in enumerate(self._given.columns)} if self._has_selector else {}
         names = sorted(self.inputs, key=lambda name: places.get(name, len(places)))
         return Schema(column.schema for column in map(self._given.find, names) if column)
 
     def needed(self) -> list[Aggregation]:
-        """The statistics that the outputs take."""
+        """List the statistics that the outputs take."""
         keys = self.rows.needs.union(*(column.needs for column in self.outputs.values()))
         return [item for key, item in self.aggregations.items() if key in keys]
 
     def passes(self, again: Collection[StatisticKey] = ()) -> list[list[Aggregation]]:
-        """The statistics still to fit. Those in one list are independent, and share a pass over the same rows."""
-        passes, done = [], set(self.results).difference(again)
+        """List the statistics still to fit, by pass. Those of one pass are independent, and of the same rows."""
+        passes = []
+        done = set(self.results).difference(again)
         while waiting := [item for item in self.needed() if item.key not in done]:
             ready = [item for item in waiting if item.needs <= done]
             passes.append([item for item in ready if item.stages == ready[0].stages])
@@ -111,9 +116,11 @@ class Plan:
         return [self.aggregations[key] for key in keys]
 
     def _input(self, name: str) -> Bound:
+        """Give one of the dataset's columns, and note it as an input of the workflow."""
         if name not in self.inputs:
             column = usable(self._given.find(name) or _named(self._given.columns, name, self._given.missing_hint))
-            sources, origins = frozenset([name]), frozenset([Origin(name)])
+            sources = frozenset([name])
+            origins = frozenset([Origin(name)])
             whole_sources = sources if column.schema.dtype in INTEGERS else frozenset()
             self.inputs[name] = replace(
                 column, needs=frozenset(), sources=sources, whole_sources=whole_sources, origins=origins
@@ -121,6 +128,7 @@ class Plan:
         return self.inputs[name]
 
     def _bind(self, node: Node, number: int) -> None:
+        """Work out a node's groups of columns and its rows, from those of its parents."""
         rows = self._rows[node.parents[0]] if node.parents else self._first_rows
         match node.kind:
             case "columns":
@@ -140,7 +148,8 @@ class Plan:
             case "apply":
                 parents = [(self._groups[parent], self._rows[parent]) for parent in node.parents]
                 applied = Application(node.op, number, parents, self._first_rows, self._setting)
-                groups, rows = applied.groups, applied.rows
+                groups = applied.groups
+                rows = applied.rows
                 self.aggregations |= applied.aggregations
                 self.applications[node] = applied
         # A column may be in several groups, as in ["ad", ["ad", "slot"]].
@@ -150,6 +159,7 @@ class Plan:
         self._groups[node], self._rows[node] = groups, rows
 
     def _chosen(self, columns: Columns, node: Node) -> Sequence[Sequence[str]]:
+        """Give the groups of names that a node chooses among these columns: by name, by tag, or all with `*`."""
         has_star = ("*",) in node.groups and "*" not in columns
         if not (node.tags or has_star):
             return node.groups

@@ -40,6 +40,7 @@ class Bound:
     is_padded: bool = False  # its lists hold padding among their values
 
     def cast(self, dtype: str) -> "Bound":
+        """Give the column in another type, by a cast that fails on any value that it would change."""
         current = replace(self.schema, dtype=in_memory(self.schema.dtype))
         schema, steps = cast_steps(current, dtype)
         if not steps:
@@ -84,6 +85,7 @@ def rows_of(columns: Columns) -> Rows:
 
 
 def usable(column: Bound) -> Bound:
+    """Give a column in the type that it has in memory, or refuse one that cannot be read."""
     schema = column.schema
     if not is_supported(schema.dtype):
         raise DataError(

@@ -20,8 +20,11 @@ WORD_BYTES = 8
 
 @dataclass(frozen=True, eq=False)
 class Read:
+    """A column of the partition: one of the source's, or one that the work named in `added_by` has added."""
+
     name: str
     type: ReadType
+    added_by: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,8 @@ class Chain:
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """A function of one or more expressions."""
+
     base: "Expression"
     function: Compute
     others: tuple["Expression", ...] = ()  # its further arguments
@@ -46,7 +51,7 @@ Expression = Read | Chain | Call
 
 
 def extend(expression: Expression, dtype: str, steps: Sequence[Step], blame: Blame) -> Expression:
-    """`expression`, whose type is `dtype`, followed by more steps."""
+    """Follow an expression, whose type is `dtype`, with more steps."""
     if not steps:
         return expression
     chain = expression if isinstance(expression, Chain) else Chain(expression, dtype, (), ())
@@ -73,8 +78,9 @@ def arguments(expression: Expression) -> tuple[Expression, ...]:
 
 
 def bases(*expressions: Expression) -> Iterator[Expression]:
-    """The expressions, and all that they are computed from, each once."""
-    seen, waiting = set[Expression](), list(reversed(expressions))
+    """Yield the expressions, and all that they are computed from, each once."""
+    seen = set[Expression]()
+    waiting = list(reversed(expressions))
     while waiting:
         if (part := waiting.pop()) not in seen:
             seen.add(part)
@@ -83,7 +89,7 @@ def bases(*expressions: Expression) -> Iterator[Expression]:
 
 
 def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Expression]) -> list[Expression]:
-    """With some parts replaced. What the expressions shared, they still share."""
+    """Give the expressions with some parts replaced. What they shared, they still share."""
     known = dict(changes)
 
     def change(part: Expression) -> Expression:
@@ -140,13 +146,14 @@ def estimate_extra_bytes(wanted: Collection[Expression]) -> int:
 
 
 class Evaluator:
-    """Computes expressions over one batch of rows, whose strings may be coded. Raises RowFault.
+    """Computes expressions over one batch of rows, whose strings may be dictionary-encoded. Raises RowFault.
 
     `uses` counts how often each expression will be needed. Its column is kept until then, and no longer.
     """
 
     def __init__(self, engine: Engine, frame: Frame, uses: Counter[Expression] | None = None) -> None:
-        self._engine, self._frame = engine, dict(frame)
+        self._engine = engine
+        self._frame = dict(frame)
         self._uses_left = Counter(uses)
         self._kept: dict[Expression, Column] = {}
         self._found_rows: dict[tuple[Any, ...], Column] = {}  # of tables, by the function and its arguments
@@ -162,6 +169,7 @@ class Evaluator:
         return frame
 
     def column(self, expression: Expression, takes_dictionaries: bool = False) -> Column:
+        """Give an expression's column. With `takes_dictionaries`, strings that are read may stay dictionary-encoded."""
         if isinstance(expression, Read):
             if not takes_dictionaries:
                 self._frame[expression.name] = self._engine.decoded(self._frame[expression.name])
@@ -175,6 +183,7 @@ class Evaluator:
         return column
 
     def _compute(self, expression: Chain | Call) -> Column:
+        """Compute a chain or a call from its arguments."""
         if isinstance(expression, Chain):
             return self._apply_steps(expression, self.column(expression.base))
         if isinstance(expression.function, RowLookup):
@@ -198,6 +207,7 @@ class Evaluator:
         return lookup.take(self._engine, self._found_rows[name])
 
     def _apply_steps(self, chain: Chain, base: Column) -> Column:
+        """Run a chain, and turn any fault into one that names its operator."""
         try:
             column, counts = self._engine.apply_steps(base, chain.dtype, chain.steps)
         except StepFault as fault:
@@ -209,9 +219,9 @@ class Evaluator:
 
 
 def describe(expression: Expression) -> str:
-    """For `--dry-run`: the kernels that a column goes through, with fused steps in brackets."""
+    """Name the kernels that a column goes through, with fused steps in brackets, for `--dry-run`."""
     if isinstance(expression, Read):
-        return expression.name.split("\0")[-1] if "\0" in expression.name else f"read {expression.type.dtype}"
+        return expression.added_by or f"read {expression.type.dtype}"
     if isinstance(expression, Call):
         return f"{describe(expression.base)} > {getattr(expression.function, 'label', 'compute')}"
     steps = ", ".join(type(step).__name__.lower() for step in expression.steps)

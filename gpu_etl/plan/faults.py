@@ -27,6 +27,8 @@ class Blame:
 
 @dataclass(frozen=True)
 class NonFinite:
+    """The diagnostic that counts a column's non-finite values."""
+
     column: str
     operator: str
     position = ()
@@ -45,7 +47,9 @@ class NonFinite:
 
 
 def explain_fault(fault: StepFault, dtype: str, steps: Sequence[Step], blames: Sequence[Blame]) -> RowFault:
-    step, blame = steps[fault.step], blames[fault.step]
+    """Word a fault in a chain of steps, whose input has the type `dtype`, for the operator that is to blame."""
+    step = steps[fault.step]
+    blame = blames[fault.step]
     value = _shown(value_after(fault.value, dtype, steps[: blames.index(blame)]))
     if isinstance(step, Cast):
         before = f"{blame.operator or 'A cast'} would damage column {blame.column}: it holds {value!r}"

@@ -93,7 +93,8 @@ class FittedGraph:
         """
         if self.input_schema is None:
             return self._plan(given), frozenset()
-        rows, columns = rows_of(given.columns), {}
+        rows = rows_of(given.columns)
+        columns = {}
         for own in self.input_schema:
             found = given.find(own.name)
             is_free = own.name not in as_fitted

@@ -86,7 +86,8 @@ class KeyedWork:
 
     def lay_out(self, wanted_after: Mapping[Stage, Collection[str]]) -> Layout:
         """Choose the columns to exchange, given what is still wanted after each stage."""
-        columns, first = _ExchangedColumns(self.products), self.stages[0]
+        columns = _ExchangedColumns(self.products)
+        first = self.stages[0]
         sorts: list[SortedWork] = []
         for stage in self.stages:
             # Even where only its rows are counted, a grouping has to give some column.
@@ -113,6 +114,7 @@ class _ExchangedColumns:
         self.by_name: dict[str, Expression] = {}
 
     def name_of(self, expression: Expression) -> str:
+        """Give an expression's name among the exchanged columns, adding it if it is new."""
         for name, known in self.by_name.items():
             if are_same(known, expression):
                 return name

@@ -52,6 +52,7 @@ def _harm_to_padding(op: Operator | None, column: Bound) -> str | None:
 
 
 def _changes(op: Operator | None, value: float) -> bool:
+    """Tell whether an operator turns this number into another."""
     if isinstance(op, ops.Clip):
         is_below = op.min_value is not None and value < op.min_value
         is_above = op.max_value is not None and value > op.max_value

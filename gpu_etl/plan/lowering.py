@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import internal_name
 from gpu_etl.core.sizes import format_size
 from gpu_etl.ops.row_work import Folding, Grouping, Selecting
 from gpu_etl.plan import physical
@@ -50,7 +51,8 @@ class _Lowering:
     """Builds a plan from the bottom up. `_top` is the node that has been added last."""
 
     def __init__(self, projection: Projection, limits: Limits) -> None:
-        self._projection, self._limits = replace(projection, stages=(), batch_bytes=limits.batch_bytes), limits
+        self._projection = replace(projection, stages=(), batch_bytes=limits.batch_bytes)
+        self._limits = limits
         self._steps = gather_keyed_work(projection.stages)
         stages = [stage for step in self._steps for stage in (step.stages if isinstance(step, KeyedWork) else [step])]
         source_columns, *later_columns = wanted_columns(stages, projection.reads)
@@ -59,6 +61,7 @@ class _Lowering:
         self._is_repeatable = limits.is_repeatable
 
     def plan(self, order: RowOrder | None) -> physical.Project:
+        """Add the nodes of every stage, then any sort of the whole output, and last the projection."""
         for number, step in enumerate(self._steps):
             if isinstance(step, KeyedWork):
                 self._add_keyed(step, number)
@@ -90,6 +93,7 @@ class _Lowering:
         }
 
     def _add_filter(self, stage: Stage, number: int) -> None:
+        """Add the node that drops or repeats rows, above any joins that it needs."""
         # This comes before any join, so that batches end at the same rows whether or not a table fits.
         row_bytes = estimate_row_bytes(self._projection.computed) + self._top.row_bytes
         changes = self._add_joins(stage.inputs.values(), number)
@@ -104,6 +108,7 @@ class _Lowering:
         self._top = physical.Fold(**self._above(("fold", number), self._wanted_after[stage]), stage=stage)
 
     def _add_keyed(self, work: KeyedWork, number: int) -> None:
+        """Add an exchange, a node for each order of its groups, and the way back to input order unless it groups."""
         wanted = self._wanted_after[work.stages[-1]]
         is_grouping = isinstance(work.stages[-1].work, Grouping)
         if not is_grouping:
@@ -171,11 +176,13 @@ class _Lowering:
         if self._limits.table_bytes is None or not self._is_repeatable:
             self._refuse_large_tables(rewritten)
             return rewritten
-        large, joined = tables_beyond(rewritten, self._limits.table_bytes), 0
+        large = tables_beyond(rewritten, self._limits.table_bytes)
+        joined = 0
         while calls := innermost_lookups(rewritten.values(), large):
-            lookups = {f"\0join {site} {joined + n}": call for n, call in enumerate(calls)}
+            lookups = {internal_name(f"join {site} {joined + n}"): call for n, call in enumerate(calls)}
             results = {
-                call: Read(name, ReadType(function_of(call).result_dtype, "stored")) for name, call in lookups.items()
+                call: Read(name, ReadType(function_of(call).result_dtype, "stored"), "a join")
+                for name, call in lookups.items()
             }
             # Where each look-up lies among the expressions tells this join from any other.
             places = {part: place for place, part in enumerate(bases(*rewritten.values()))}

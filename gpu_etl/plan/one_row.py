@@ -26,11 +26,13 @@ _DIGITS, _HEX = re.compile("-?[0-9]{1,18}").fullmatch, re.compile("[0-9a-fA-F]{1
 
 
 def compiled(expression: Expression, inputs: Schema) -> OfRow | None:
+    """Give an expression as a function of one row, or None if only the engine can compute it."""
     found = _compiled(expression, inputs)
     return found and found[0]
 
 
 def _compiled(expression: Expression, inputs: Schema) -> tuple[OfRow, str] | None:
+    """Give an expression's function and the type of its values, or None."""
     if isinstance(expression, Read):
         dtype = expression.type.dtype
         if expression.name not in inputs or inputs[expression.name].is_list or dtype not in (*NUMBERS, HEX, "string"):
@@ -40,8 +42,8 @@ def _compiled(expression: Expression, inputs: Schema) -> tuple[OfRow, str] | Non
         return None
     if isinstance(expression, Chain):
         return _chain(base[0], expression)
-    if isinstance(expression, Call) and isinstance(probe := expression.function, Probe):
-        return _look_up(*base, probe), probe.rule.dtype
+    if isinstance(expression, Call) and isinstance(expression.function, Probe):
+        return _look_up(*base, expression.function), expression.function.rule.dtype
     return None
 
 
@@ -50,6 +52,7 @@ def _to_float32(value: float) -> float:
 
 
 def _reader(name: str, dtype: str) -> OfRow:
+    """Make the function that takes a column's value from a row, and raises if it is not plainly of this type."""
     low, high = integer_range(dtype) if dtype in INTEGERS else (-(2**24), 2**24)
 
     def other(value: Any) -> Any:
@@ -66,20 +69,24 @@ def _reader(name: str, dtype: str) -> OfRow:
         raise ValueError
 
     def whole(row: Mapping[str, Any]) -> Any:
-        return value if (value := row[name]) is None or (type(value) is int and low <= value <= high) else other(value)
+        value = row[name]
+        return value if value is None or (type(value) is int and low <= value <= high) else other(value)
 
     def hexadecimal(row: Mapping[str, Any]) -> Any:
-        if type(value := row[name]) is str and _HEX(value):
+        value = row[name]
+        if type(value) is str and _HEX(value):
             return int(value, 16)
         return None if value is None else other(value)
 
     def real(row: Mapping[str, Any]) -> Any:
-        if type(value := row[name]) is float and -3e38 < value < 3e38:
+        value = row[name]
+        if type(value) is float and -3e38 < value < 3e38:
             return value if dtype == "float64" else _to_float32(value)
         return None if value is None else other(value)
 
     def plain(row: Mapping[str, Any]) -> Any:
-        return value if (value := row[name]) is None or type(value) is kind else other(value)
+        value = row[name]
+        return value if value is None or type(value) is kind else other(value)
 
     kind = str if dtype == "string" else bool
     read: OfRow = whole if dtype in INTEGERS else hexadecimal if dtype == HEX else real if dtype in FLOATS else plain
@@ -87,6 +94,8 @@ def _reader(name: str, dtype: str) -> OfRow:
 
 
 def _requiring(holds: Callable[[Any], bool]) -> Callable[[Any], Any]:
+    """Make a function that passes on a value for which a test holds, and raises at any other."""
+
     def check(value: Any) -> Any:
         if holds(value):
             return value
@@ -96,6 +105,7 @@ def _requiring(holds: Callable[[Any], bool]) -> Callable[[Any], Any]:
 
 
 def _function(instruction: Instruction) -> Callable[[Any], Any]:
+    """Give one instruction of a chain as a function of a value that is not null."""
     code, a, b, x, y = instruction
     functions: dict[int, Callable[[Any], Any]] = {
         chain.CLAMP_INT: lambda v: a if v < a else b if v > b else v,
@@ -115,7 +125,9 @@ def _function(instruction: Instruction) -> Callable[[Any], Any]:
 
 
 def _chain(base: OfRow, expression: Chain) -> tuple[OfRow, str] | None:
-    dtype, functions = expression.dtype, list[Callable[[Any], Any]]()
+    """Follow a function with a chain of steps. Gives the result and its type, or None if a step has no function."""
+    dtype = expression.dtype
+    functions = list[Callable[[Any], Any]]()
     fill: tuple[Any, int] | None = None  # the first, and how many functions come before it
     for step in expression.steps:
         after = dtype_after(dtype, [step])
@@ -134,9 +146,11 @@ def _chain(base: OfRow, expression: Chain) -> tuple[OfRow, str] | None:
     filling, after_fill = (fill[0], functions[fill[1] :]) if fill else (None, [])
 
     def run(row: Mapping[str, Any]) -> Any:
-        value, rest = base(row), functions
+        value = base(row)
+        rest = functions
         if value is None:
-            value, rest = filling, after_fill
+            value = filling
+            rest = after_fill
         for function in rest:
             value = function(value)
         return value
@@ -145,7 +159,9 @@ def _chain(base: OfRow, expression: Chain) -> tuple[OfRow, str] | None:
 
 
 def _look_up(base: OfRow, dtype: str, probe: Probe) -> OfRow:
-    table, rule = probe.table, probe.rule
+    """Follow a function with a look-up: in a dict of the commonest values, and else on the engine."""
+    table = probe.table
+    rule = probe.rule
     assert table is not None
 
     def commonest() -> dict[Any, int]:
@@ -156,6 +172,7 @@ def _look_up(base: OfRow, dtype: str, probe: Probe) -> OfRow:
     unknown = rule.unknown if len(ids) > table.rows and rule.buckets == 1 else None
 
     def find(row: Mapping[str, Any]) -> Any:
-        return ids.get(value := base(row), unknown) or probe(host_engine(), one_value(value, dtype))[0].as_py()
+        value = base(row)
+        return ids.get(value, unknown) or probe(host_engine(), one_value(value, dtype))[0].as_py()
 
     return find

@@ -106,6 +106,7 @@ class Projection:
 
 
 def with_dtypes(columns: Columns, dtypes: Mapping[str, str]) -> Columns:
+    """Cast some output columns to the types that the user has asked for."""
     cast = dict(columns)
     for name, dtype in dtypes.items():
         try:

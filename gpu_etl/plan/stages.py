@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.names import internal_name
 from gpu_etl.engines.base import Column, Engine, Frame, take_frame
 from gpu_etl.engines.joining import repeat_rows
 from gpu_etl.ops.row_work import COPIES, COPY_NUMBER, Grouping, RowWork, Selecting
@@ -17,7 +18,7 @@ from gpu_etl.plan.expressions import Evaluator, Expression, reads
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Statistic, Totals
 
-GROUP_KEY = "\0key"  # among the inputs of keyed work
+GROUP_KEY = internal_name("key")  # among the inputs of keyed work
 
 
 class StatisticKey(NamedTuple):
@@ -40,6 +41,8 @@ class Aggregation:
 
 
 class Product(NamedTuple):
+    """A column that a stage adds: what it `gives`, from what expression."""
+
     gives: Any
     expression: Expression
     aggregation: Aggregation | None = None
@@ -54,6 +57,8 @@ class Selected(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """One operator's work on whole rows, with the expressions that it takes and the columns that it adds."""
+
     work: RowWork
     inputs: Mapping[str, Expression]
     before: tuple["Stage", ...]

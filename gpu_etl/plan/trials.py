@@ -45,7 +45,8 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
     }
     with suppress(DataError, RowFault, Restart, StopIteration, KeyError):  # the job itself will say what is wrong
         if known and source and (partition := source.sample()):
-            engine, stages = host_engine(), scheduled(rows.stages, known.values())
+            engine = host_engine()
+            stages = scheduled(rows.stages, known.values())
             batches = partition.batches(engine, source_reads(stages, known.values()), Diagnostics())
             frame = slice_frame(next(batches).frame, 0, SAMPLE_ROWS)
             for stage in stages_for_few_rows(stages, TABLE_BYTES):

@@ -19,6 +19,7 @@ class View:
     for_training: bool = True  # False for rows that are served or only described, where no target can leak
 
     def through(self, fitted: FittedGraph) -> "View":
+        """Give the view of these rows as one more workflow transforms them."""
         self.expect(fitted.graph)
         is_first = fitted.input_schema is not None and not self.transforms
         source = expecting_types(self.source, fitted) if is_first else self.source
@@ -30,7 +31,7 @@ class View:
             self.source.expect_names(named_columns(graph))
 
     def given(self) -> Given:
-        """To one more workflow."""
+        """Give the view's columns as the input of one more workflow."""
         return Given(self.columns(), self.source, len(self.transforms))
 
     def columns(self) -> Columns:

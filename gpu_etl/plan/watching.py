@@ -9,7 +9,7 @@ from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.ops.categorify import UNKNOWN_ID
 from gpu_etl.plan.columns import Bound, Columns
 from gpu_etl.plan.expressions import Call, Chain, Evaluator, Expression, Read, bases
-from gpu_etl.stats.base import Place, Statistic, Totals, together
+from gpu_etl.stats.base import BatchOrigin, Statistic, Totals, together
 from gpu_etl.stats.profile import TOP_IDS, Profile, of_nulls, of_values
 from gpu_etl.stats.table import Probe
 
@@ -60,7 +60,9 @@ def _raw(expression: Expression) -> Expression:
 
 def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
     """`earlier` is the column before an update."""
-    line, decoder, schema = list(_line(column.expression)), column.decoder, column.schema
+    line = list(_line(column.expression))
+    decoder = column.decoder
+    schema = column.schema
     for part in line:
         if (
             decoder
@@ -122,10 +124,11 @@ class _Profiles:
     nbytes = 0
 
     def __init__(self, engine: Engine, watch: Watch) -> None:
-        self._engine, self._watch = engine, watch
+        self._engine = engine
+        self._watch = watch
         self.totals: Any = {Profiling.kind: Profile()}
 
-    def add(self, columns: Column, place: Place) -> None:
+    def add(self, columns: Column, origin: BatchOrigin) -> None:
         self.totals[Profiling.kind] += self._watch.profile(self._engine, *columns)
 
     def flush(self) -> list[Frame]:

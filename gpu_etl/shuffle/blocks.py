@@ -79,7 +79,8 @@ def host_blocks(blocks: Blocks) -> Iterator[Frame]:
 
 def spill(scratch: Scratch, outputs: Iterable[tuple[Hashable, Blocks]]) -> dict[Hashable, SpilledBlocks]:
     """Write named map outputs to one new file. It takes them one at a time, and leaves no file if it fails."""
-    location, spilled = scratch.new_file("blocks"), {}
+    location = scratch.new_file("blocks")
+    spilled = {}
     try:
         with location.open("wb") as file:
             for name, blocks in outputs:

@@ -27,7 +27,8 @@ from gpu_etl.shuffle.writer import BlockIndex
 
 def read_shard(engine: Engine, outputs: Sequence[MapOutput], shard: int, shards: int) -> list[Frame]:
     """Read the rows whose hash modulo `shards` is `shard`, from outputs that were partitioned by hash."""
-    frames, exact = [], []
+    frames = []
+    exact = []
     for output in outputs:
         blocks = count_blocks(output)
         first = block_of(shard, shards) * blocks // shards
@@ -78,7 +79,8 @@ def _count_below(frame: Frame, bound: Frame, keys: Sequence[SortKey]) -> int:
     """Count the rows that sort before the bound."""
     is_below = None
     for name, descending in reversed(keys):
-        column, value = frame[name], bound[name][0]
+        column = frame[name]
+        value = bound[name][0]
         is_before = pc.greater(column, value) if descending else pc.less(column, value)
         is_below = is_before if is_below is None else pc.or_(is_before, pc.and_(pc.equal(column, value), is_below))
     assert is_below is not None
@@ -103,18 +105,21 @@ def choose_bounds(runs: Sequence[BlockIndex], keys: Sequence[SortKey], range_byt
 
 def cut_ranges(runs: Sequence[BlockIndex], keys: Sequence[SortKey], bounds: Frame) -> list[KeyRange]:
     """Give the ranges between these bounds, each with the blocks that its task has to read."""
-    engine, count = host_engine(), frame_rows(bounds)
+    engine = host_engine()
+    count = frame_rows(bounds)
     # The bounds come first, so the stable sort puts each of them before the blocks that start with its key.
     together = concat_frames(engine, [bounds, *(run.first_keys for run in runs)])
     order = buffers.values(sort_order_of(engine, together, keys))
-    ranks, lowest = np.argsort(order), take_frame(engine, together, order[:1])
+    ranks = np.argsort(order)
+    lowest = take_frame(engine, together, order[:1])
     edges = np.cumsum([count, *(frame_rows(run.first_keys) for run in runs)])
     # For each run and bound, and for both ends: how many of the run's blocks start before that.
     started = np.array(
         [[0, *np.searchsorted(ranks[low:high], ranks[:count]), high - low] for low, high in pairwise(edges)]
     )
     firsts, stops = np.maximum(0, started[:, :-1] - 1), started[:, 1:]
-    skipped, sizes = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
+    skipped = np.zeros(count + 1, np.int64)
+    sizes = np.zeros(count + 1, np.int64)
     for run, own_firsts, own_stops in zip(runs, firsts, stops, strict=True):
         rows_before = np.append(0, np.cumsum(buffers.values(run.rows)))
         skipped += rows_before[own_firsts]

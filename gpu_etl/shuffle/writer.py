@@ -47,6 +47,7 @@ class BlockIndex(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Blocks, partitioner: Partitioner) -> "BlockIndex":
+        """Describe the blocks that a partitioner has cut."""
         frame, bounds = blocks
         keys = {key.column: frame[key.column] for key in partitioner.keys} if isinstance(partitioner, ByRange) else {}
         starts = np.array([start for start, stop in bounds if start < stop], np.int64)

@@ -139,7 +139,7 @@ class _UnitRun(FilePartition):
         if waiting:
             yield pa.Table.from_batches(waiting)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         with _open_reader(self.file, self.kind) as reader:
             before = sum(map(len, self._read_tables(reader, range(self.units.start), reader.schema.names[:1])))
         return f"{self.file.name}, row {before + row + 1:,}"

@@ -48,9 +48,9 @@ class Batched(Partition):
         """Give the index of the member that holds this row."""
         return bisect_right(self.starts, row) - 1
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         number = self._member(row)
-        return self.members[number].place(row - self.starts[number])
+        return self.members[number].locate(row - self.starts[number])
 
     def spans(self, start: int, stop: int) -> list[Span]:
         found = []

@@ -63,7 +63,8 @@ class Decoded:
 
     def close(self) -> None:
         """Keep no more, and remove each file once it is read, which is mostly before it has reached the disk."""
-        self._room, self._is_closed = 0, True
+        self._room = 0
+        self._is_closed = True
 
     def batches(
         self, partition: Decodable, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics

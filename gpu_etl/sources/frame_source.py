@@ -122,7 +122,7 @@ class FramePartition(Partition):
             frame[name] = self.convert(engine, column, name, stored, wanted, 0)
         yield Batch(frame, len(given))
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         first_row = 0 if self.frame is None else self.first_row or 0
         return f"{self.label}, row {first_row + row + 1:,}"
 

@@ -130,7 +130,7 @@ class ParquetPartition(FilePartition):
                 yield Batch(typed, frame_rows(frame))
                 start += frame_rows(frame)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"{self.file.name}, row {(self.first_row or 0) + row + 1:,}"
 
 

@@ -71,7 +71,7 @@ class Partition(ABC):
         """Read these columns: usually as one batch, but as several where the storage cannot be cut finely enough."""
 
     @abstractmethod
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         """Say where a row of this partition is in the input, for a message."""
 
     def dictionary_batches(
@@ -95,7 +95,7 @@ class Partition(ABC):
     def check_rows(self, rows: int) -> None:
         """Raise if a pass read another number of rows than an earlier pass did."""
         if self.rows not in (None, rows):
-            raise DataError(f"The input changed between two passes, near {self.place(0)}. Start again.")
+            raise DataError(f"The input changed between two passes, near {self.locate(0)}. Start again.")
 
     def convert(self, engine: Engine, column: Column, name: str, stored: str, wanted: ReadType, start: int) -> Column:
         """Convert a stored column to the wanted type. `start` is the offset of its first row, for messages."""
@@ -108,18 +108,18 @@ class Partition(ABC):
         is_refused = not can_cast(stored, wanted.dtype) or wanted == ReadType("string", "fitted")
         if is_refused and engine.count_nulls(column)[0]:
             raise DataError(
-                f"Column {name} is {stored} ({self.place(start)}), but its {wanted.origin} type is {wanted.dtype}. "
+                f"Column {name} is {stored} ({self.locate(start)}), but its {wanted.origin} type is {wanted.dtype}. "
                 "Store it as that type, or declare the type in `dtypes`."
             )
         if wanted == ReadType(HEX, "fitted") and stored in SIGNED and engine.count_nulls(column)[0]:
             raise DataError(
-                f"Column {name} is {stored} ({self.place(start)}), but was fitted as hex, where 10 means sixteen. "
+                f"Column {name} is {stored} ({self.locate(start)}), but was fitted as hex, where 10 means sixteen. "
                 f"Give it as text; or, if these are the converted numbers, say so with dtypes={{'{name}': 'hex'}}."
             )
         try:
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
         except StepFault as fault:
-            raise unfit_value_error(name, wanted, repr(fault.value), self.place(start + fault.row)) from None
+            raise unfit_value_error(name, wanted, repr(fault.value), self.locate(start + fault.row)) from None
 
     def _parse_times(self, engine: Engine, column: Column, name: str, wanted: ReadType, start: int) -> Column:
         """Parse a column as times, by the wanted type's `time_format`."""
@@ -127,7 +127,7 @@ class Partition(ABC):
         values = elements(array)
         parsed, element = times.from_pattern(values, str(wanted.time_format), wanted.dtype)
         if parsed is None:
-            place = self.place(start + row_of_element(array, element))
+            place = self.locate(start + row_of_element(array, element))
             raise unfit_value_error(name, wanted, repr(values[element].as_py()), place)
         return engine.from_arrow(with_elements(array, parsed))
 

@@ -22,7 +22,7 @@ class Fitted:
     table: Table | None = None
 
 
-class Place(NamedTuple):
+class BatchOrigin(NamedTuple):
     """Where a batch lies in the input. It is filled in only for a statistic that `needs_rows`."""
 
     # For each run of consecutive rows: its offset in the batch, its file, and its first row in that file.
@@ -39,7 +39,7 @@ class Accumulator(Protocol):
     def nbytes(self) -> int:
         """The memory that it holds, which `flush` frees."""
 
-    def add(self, column: Column, place: Place) -> None:
+    def add(self, column: Column, origin: BatchOrigin) -> None:
         """Add one batch. If that fails to allocate, it has changed nothing, and can be tried again."""
 
     def flush(self) -> Sequence[Frame]:

@@ -12,7 +12,7 @@ from gpu_etl.engines.base import Column, Compute, Engine, Frame, Integers
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.rows import squeezed_into
-from gpu_etl.stats.base import Fitted, Place, Statistic, Totals, together
+from gpu_etl.stats.base import BatchOrigin, Fitted, Statistic, Totals, together
 
 
 class _Run(NamedTuple):
@@ -55,7 +55,7 @@ class Content(Statistic):
         return DigestAccumulator(engine, self)
 
     def cut_runs(self, runs: Sequence[tuple[int, int, int]], rows: int) -> list[_Run]:
-        """Cut a batch of this many rows, whose `runs` are those of its Place, by the digest that they go into."""
+        """Cut a batch of this many rows, whose `runs` are those of its BatchOrigin, by the digest that they go into."""
         return [_Run(start, row, str(self.first_file + file)) for start, file, row in runs]
 
     def concluded(self, gathered: Fitted) -> Fitted:
@@ -102,19 +102,19 @@ class DigestAccumulator:
         self._statistic = statistic
         self.totals: Totals = {}
 
-    def add(self, columns: Sequence[Column], place: Place) -> None:
+    def add(self, columns: Sequence[Column], origin: BatchOrigin) -> None:
         statistic = self._statistic
         frame = dict(zip(statistic.columns, columns, strict=True))
         for column in statistic.schemas:
             if column.name in statistic.widened:
                 narrow = OnHost("digests", partial(squeezed_into, column.dtype))
                 frame[column.name] = narrow(self.engine, frame[column.name])
-        self.add_hashes(self.engine.row_hashes(frame, Schema(statistic.schemas)), place)
+        self.add_hashes(self.engine.row_hashes(frame, Schema(statistic.schemas)), origin)
 
-    def add_hashes(self, hashes: Integers, place: Place) -> None:
+    def add_hashes(self, hashes: Integers, origin: BatchOrigin) -> None:
         """Add a batch's row hashes to the totals of the digests that they belong to."""
         statistic = self._statistic
-        runs = statistic.cut_runs(place.runs, len(hashes))
+        runs = statistic.cut_runs(origin.runs, len(hashes))
         digests = self.engine.digests_of_hashes(hashes, [*(run.start for run in runs), len(hashes)])
         for run, found in zip(runs, digests, strict=True):
             figures = {"rows": found.rows, "fingerprint": found.unordered}

@@ -56,11 +56,13 @@ def is_sample(fitted: KeyCounts, given: KeyCounts) -> bool:
     has_repeats = bool(np.any(given.rows > fitted.rows))
     expected = (1 if has_repeats else 1 - share) / (1 + share)
 
-    before, now = fitted.rows[is_common], given.rows[is_common]
+    before = fitted.rows[is_common]
+    now = given.rows[is_common]
     count_noise = (now - share * before) ** 2 / (before + now)
     counts = _compare(count_noise, np.full(len(before), share))
 
-    before, now = fitted.rows[has_means], given.rows[has_means]
+    before = fitted.rows[has_means]
+    now = given.rows[has_means]
     differences = given.sums[has_means] / now - fitted.sums[has_means] / before
     targets = _compare(differences**2 / (1 / now + 1 / before), fitted.variances[has_means])
     return counts.suits_a_sample(expected) and targets.suits_a_sample(expected)

@@ -8,7 +8,7 @@ from typing import Literal
 from gpu_etl.engines import portable
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Place, Statistic, Totals
+from gpu_etl.stats.base import BatchOrigin, Statistic, Totals
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class _Range:
         self._statistic = statistic
         self.totals: Totals = {"values": 0, "nulls": 0}
 
-    def add(self, column: Column, place: Place) -> None:
+    def add(self, column: Column, origin: BatchOrigin) -> None:
         ends, counts = self._statistic.of(self._engine, column)
         partial = dict(zip(("values", "nulls", "min", "max"), (*counts, *ends), strict=False))
         self.totals = self._statistic.merge(self.totals, partial)

@@ -15,14 +15,14 @@ from gpu_etl.engines.base import (
     sort_order_of,
     take_frame,
 )
-from gpu_etl.engines.host.group_statistics import Figures, Summary, summarize, without_null_key
+from gpu_etl.engines.host.group_statistics import GroupStatistics, Summary, summarize, without_null_key
 from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.engines.keyed.sums import folds_of, no_sums
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals, together
+from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, Totals, together
 from gpu_etl.stats.table import Table, held_table
 
-_WORKING_FACTOR = 8  # exact figures are worked out in Python's integers
+_WORKING_FACTOR = 8  # exact statistics are worked out in Python's integers
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _Sums:
     def nbytes(self) -> int:
         return self._summer.nbytes
 
-    def add(self, columns: Sequence[Column], place: Place) -> None:
+    def add(self, columns: Sequence[Column], origin: BatchOrigin) -> None:
         statistic = self._statistic
         engine = self._engine
         columns = [engine.decoded(column) for column in columns]
@@ -90,7 +90,7 @@ class _Sums:
         rows = len(key)
         folds = None
         if statistic.folds > 1:
-            folds = folds_of(engine, statistic.seed, statistic.folds, statistic.first_position + place.position, rows)
+            folds = folds_of(engine, statistic.seed, statistic.folds, statistic.first_position + origin.position, rows)
         nulls = sum(engine.count_nulls(column)[1] for column in summed)
         present = rows * (len(summed) or 1) - nulls
         self._summer.add(key, summed, folds)
@@ -101,48 +101,48 @@ class _Sums:
 
 
 @dataclass(frozen=True)
-class KeyFigures:
-    """A fitted table of sums, which each process turns into a column for each figure."""
+class FittedSums:
+    """A fitted table of sums, which each process turns into a column for each statistic."""
 
     table: Table | None
     folds: int
 
-    def figures(self) -> Figures:
+    def statistics(self) -> GroupStatistics:
         """Give the group statistics of the whole table, which are worked out once in each process."""
         table = self.used
-        return table.derived("figures", lambda: Figures(table.whole(), self.folds))
+        return table.derived("statistics", lambda: GroupStatistics(table.whole(), self.folds))
 
     def prepared(
         self, engine: Engine, name: Hashable, values: Callable[[], Column]
     ) -> tuple[Callable[[Column], Column], Column]:
         """Give the function from keys to their row ids, and the column of one statistic, which those ids index."""
         table = self.used
-        return table.key_numbers(engine, "keys", lambda: self.figures().keys), table.column(engine, name, values)
+        return table.key_numbers(engine, "keys", lambda: self.statistics().keys), table.column(engine, name, values)
 
     @property
     def memory_bytes(self) -> int:
-        """Estimate the peak while the figures are worked out."""
+        """Estimate the peak while the statistics are worked out."""
         return _WORKING_FACTOR * self.used.nbytes
 
-    def sample(self, one_in: int) -> Figures:
-        """Give the figures of one key in so many, chosen by hash, and those of the null key."""
+    def sample(self, one_in: int) -> GroupStatistics:
+        """Give the statistics of one key in so many, chosen by hash, and those of the null key."""
         if one_in == 1:
-            return self.figures()
+            return self.statistics()
         engine = host_engine()
         parts = [
             take_frame(engine, frame, engine.arrays.flatnonzero(engine.hashes(frame["value"]) % one_in == 0))
             for frame in map(without_null_key, self.used.frames())
         ]
         shard = with_null_key(held_table(concat_frames(engine, parts)), self.null_key_rows())
-        return replace(self, table=shard).figures()
+        return replace(self, table=shard).statistics()
 
     def null_key_rows(self) -> Frame:
         """Give the table's rows for the null key, which every shard of it needs."""
         return self._summary().null_key
 
-    def overall(self) -> Figures:
-        """Give the figures of all rows, as those of one key."""
-        return Figures(self._summary().all_keys, self.folds)
+    def overall(self) -> GroupStatistics:
+        """Give the statistics of all rows, as those of one key."""
+        return GroupStatistics(self._summary().all_keys, self.folds)
 
     def _summary(self) -> Summary:
         return self.used.derived("summary", lambda: summarize(self.used.frames()))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpu_etl.engines.base import Column, Compute, Engine, Frame
 from gpu_etl.engines.portable import hash_buckets
-from gpu_etl.stats.base import Place, Statistic, Totals
+from gpu_etl.stats.base import BatchOrigin, Statistic, Totals
 from gpu_etl.stats.table import Matching
 
 MISSED_KEYS = "missed keys"
@@ -60,7 +60,7 @@ class _Counts:
         self._statistic = statistic
         self.totals: Totals = {"rows": 0, "matched": 0, "added": 0}
 
-    def add(self, counted: Totals, place: Place) -> None:
+    def add(self, counted: Totals, origin: BatchOrigin) -> None:
         self.totals = self._statistic.merge(self.totals, counted)
 
     def flush(self) -> list[Frame]:

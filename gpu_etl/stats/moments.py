@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpu_etl.engines.base import Column, Engine, Frame
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Place, Statistic, Totals
+from gpu_etl.stats.base import BatchOrigin, Statistic, Totals
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Sums:
         self._statistic = statistic
         self.totals: Totals = {"values": 0, "nulls": 0, "sum": Fraction(0), "sum_of_squares": Fraction(0)}
 
-    def add(self, column: Column, place: Place) -> None:
+    def add(self, column: Column, origin: BatchOrigin) -> None:
         values, nulls = self._engine.count_nulls(column)
         total, squares = self._engine.exact_sums(column, self._statistic.dtype)
         partial: Totals = {"values": values, "nulls": nulls, "sum": total, "sum_of_squares": squares}

@@ -63,7 +63,8 @@ def _repeats_a_class(fitted: KeyCounts, given: KeyCounts) -> bool:
     """
     if not (_is_binary(fitted) and _is_binary(given)):
         return False
-    before, now = _by_class(fitted).reshape(2, -1), _by_class(given).reshape(2, -1)
+    before = _by_class(fitted).reshape(2, -1)
+    now = _by_class(given).reshape(2, -1)
     is_mixed = np.all(before > 0, axis=0)
     for own_before, own_now in zip(before, now, strict=True):
         if np.array_equal(own_before, own_now):
@@ -107,11 +108,13 @@ def _other_counts(fitted: KeyCounts, given: KeyCounts) -> tuple[_Sign, _Sign]:
     If the rows are fresh, each of a key's rows on both sides is a fitted one by the same chance. Rare keys may have
     been taken out of the fit, so only keys with `least` fitted rows count, and the chances are conditional on that.
     """
-    before, now = fitted.rows, given.rows
+    before = fitted.rows
+    now = given.rows
     changed = 0
     least = _least_rows(fitted)
     if _is_binary(fitted) and _is_binary(given):
-        before, now = _by_class(fitted), _by_class(given)
+        before = _by_class(fitted)
+        now = _by_class(given)
     else:
         changed = int(_other_targets(fitted, given).observed)
     share = float(before.sum() / (before.sum() + now.sum()))

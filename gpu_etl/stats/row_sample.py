@@ -14,7 +14,7 @@ import numpy as np
 
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Integers
-from gpu_etl.stats.base import Place, Totals
+from gpu_etl.stats.base import BatchOrigin, Totals
 from gpu_etl.stats.chance import EVIDENCE
 from gpu_etl.stats.content import Content, DigestAccumulator
 
@@ -126,9 +126,9 @@ class _Sampler(DigestAccumulator):
         super().__init__(engine, statistic)
         self._smallest = np.empty(0, np.int64)
 
-    def add_hashes(self, hashes: Integers, place: Place) -> None:
+    def add_hashes(self, hashes: Integers, origin: BatchOrigin) -> None:
         candidates = self._candidates(hashes)
-        super().add_hashes(hashes, place)
+        super().add_hashes(hashes, origin)
         merged = np.sort(np.concatenate([self._smallest, candidates]))
         self._smallest = merged[:SAMPLE_ROWS]
         changes = Counter(candidates.tolist())
@@ -165,7 +165,7 @@ class _Locator(DigestAccumulator):
         super().__init__(engine, statistic)
         self._highest = statistic.highest
 
-    def add_hashes(self, hashes: Integers, place: Place) -> None:
+    def add_hashes(self, hashes: Integers, origin: BatchOrigin) -> None:
         on_host = _on_host(self.engine, hashes)
         for row in np.flatnonzero(on_host <= self._highest).tolist():
-            self.totals[f"{_POSITION}{on_host[row]}"] = place.position + row
+            self.totals[f"{_POSITION}{on_host[row]}"] = origin.position + row

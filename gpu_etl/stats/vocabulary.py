@@ -9,7 +9,7 @@ from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, SortKey
 from gpu_etl.engines.keyed.keys import joined_unless_null
 from gpu_etl.engines.portable import rows_below
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.stats.base import Fitted, KeyedStatistic, Place, Totals
+from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, Totals
 from gpu_etl.stats.table import Table, held_table
 
 _NEW = 2**62  # stands in for the id of a value that has none yet, and sorts after every real one
@@ -129,12 +129,13 @@ class _Counts:
     def nbytes(self) -> int:
         return self._counter.nbytes
 
-    def add(self, column: Column, place: Place) -> None:
+    def add(self, column: Column, origin: BatchOrigin) -> None:
         values, nulls = self._engine.count_nulls(column)
         self._counter.add(column)
         self.totals["values"] += values
         self.totals["nulls"] += nulls
 
     def flush(self) -> list[Frame]:
-        counter, self._counter = self._counter, self._engine.counter(self._dtype)
+        counter = self._counter
+        self._counter = self._engine.counter(self._dtype)
         return [{"value": values, "count": counts} for values, counts in counter.parts()]

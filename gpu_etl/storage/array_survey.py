@@ -71,7 +71,8 @@ def _column_runs(array: Streamed, is_fortran: bool, width: int) -> Iterator[tupl
         if is_fortran:
             while len(block):
                 column, row = divmod(start, rows)
-                run, block = block[: rows - row], block[rows - row :]
+                run = block[: rows - row]
+                block = block[rows - row :]
                 yield column, row, run
                 start += len(run)
         else:

@@ -12,7 +12,7 @@ from gpu_etl.engines import arrow_types
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu import (
     buffers,
-    codes,
+    dictionaries,
     elementwise,
     parquet,
     segments,
@@ -52,7 +52,7 @@ class CpuEngine:
     digests = staticmethod(hashing.digests)
     row_hashes = staticmethod(hashing.row_hashes)
     digests_of_hashes = staticmethod(hashing.digests_of_hashes)
-    decoded = staticmethod(codes.decoded)
+    decoded = staticmethod(dictionaries.decoded)
     take = staticmethod(taking.take)
     repeat = staticmethod(pa.repeat)
     random_words = staticmethod(hashing.random_words)

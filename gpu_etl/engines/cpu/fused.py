@@ -57,7 +57,8 @@ def _copy(source: Array, target: Array) -> None:
 def _change(code: int, ints: Array, reals: Array, valid: Array, a: int, b: int, flip: int, x: float, y: float) -> int:
     """Run one instruction over a block, and return how many values it counted."""
     wide_vectors()
-    n, counted = len(valid), 0
+    n = len(valid)
+    counted = 0
     if code == chain.FILL_INT:
         for i in range(n):
             ints[i] = ints[i] if valid[i] else a
@@ -133,7 +134,10 @@ def _run(
 
         failed = -1
         for k in range(len(codes)):
-            code, a, b, flip = codes[k, 0], codes[k, 1], codes[k, 2], codes[k, 3]
+            code = codes[k, 0]
+            a = codes[k, 1]
+            b = codes[k, 2]
+            flip = codes[k, 3]
             x, y = constants[k, 0], constants[k, 1]
             if code < chain.REQUIRE_FINITE:
                 tallies[k] += _change(code, ints, reals, present, a, b, flip, x, y)

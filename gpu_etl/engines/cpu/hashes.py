@@ -10,7 +10,7 @@ from numba import uint64
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.arrow_types import elements, list_offsets
 from gpu_etl.engines.base import Frame, frame_rows
-from gpu_etl.engines.cpu import buffers, codes
+from gpu_etl.engines.cpu import buffers, dictionaries
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import load_word, wide_vectors
 from gpu_etl.engines.digest import NULL_WORD, ORDER_BASE, Digest, row_seed
@@ -79,8 +79,8 @@ def _digest_words(array: pa.Array) -> Array:
     if not isinstance(array, pa.StringArray | pa.LargeStringArray | pa.ListArray | pa.DictionaryArray):
         return buffers.narrow_words(array)
     out = buffers.allocate(len(array), np.int64)
-    if codes.is_coded(array):
-        codes.spread(array, _digest_words(array.dictionary), 0, out)
+    if dictionaries.is_dictionary(array):
+        dictionaries.spread(array, _digest_words(array.dictionary), 0, out)
     elif buffers.is_text(array):
         _string_words(*buffers.text(array), out)
     else:
@@ -116,7 +116,8 @@ def _string_words(offsets: Array, data: Array, out: Array) -> None:
     """
     wide_vectors()
     for i in range(len(out)):
-        start, length = offsets[i], offsets[i + 1] - offsets[i]
+        start = offsets[i]
+        length = offsets[i + 1] - offsets[i]
         unused = uint64(64 - 8 * min(length, 8)) & uint64(63)
         out[i] = load_word(data, start) << unused >> unused if start + 8 <= len(data) else uint64(0)
     for i in range(len(out)):
@@ -159,7 +160,9 @@ def _word(number: float) -> int:
 @kernel
 def _add_up(states: Array) -> tuple[int, int]:
     """Give the two sums of a Digest over these row hashes, modulo 2 ** 64."""
-    unordered, ordered, weight = uint64(0), uint64(0), uint64(1)
+    unordered = uint64(0)
+    ordered = uint64(0)
+    weight = uint64(1)
     for i in range(len(states)):
         unordered += states[i]
         ordered += states[i] * weight

@@ -92,8 +92,10 @@ def stack_words(typing_context: Any) -> Any:
     kind = types.Array(types.int64, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, data = context.make_array(kind)(context, builder), cgutils.alloca_once(builder, ir.IntType(64), BLOCK)
-        length, width = cgutils.intp_t(BLOCK), cgutils.intp_t(8)
+        array = context.make_array(kind)(context, builder)
+        data = cgutils.alloca_once(builder, ir.IntType(64), BLOCK)
+        length = cgutils.intp_t(BLOCK)
+        width = cgutils.intp_t(8)
         context.populate_array(array, data=data, shape=[length], strides=[width], itemsize=width, meminfo=None)
         return array._getvalue()
 

@@ -24,7 +24,9 @@ AHEAD = 32  # how many rows before its turn a slot is prefetched
 @scalar
 def home(word: int, salt: int, size: int) -> int:
     """Hash a word to the first slot to try, of `size`. It multiplies only 32-bit numbers, which vectorizes well."""
-    x, half, low = uint64(word ^ salt), uint64(32), uint64(0xFFFFFFFF)
+    x = uint64(word ^ salt)
+    half = uint64(32)
+    low = uint64(0xFFFFFFFF)
     x = (x & low) * uint64(0x9E3779B1) + (x >> half) * uint64(0xC2B2AE3D)
     x = ((x ^ x >> half) & low) * uint64(0x85EBCA6B)
     return int64((x & low) * (uint64(size) & low) >> half)
@@ -61,7 +63,8 @@ def _keys_of(words: Array, bias: int, valid: Array, keys: Array) -> None:
 @scalar
 def find(slots: Array, start: int, key: int) -> int:
     """Probe from the offset `start`. Gives the offset of the key's slot, or of the free one that it would take."""
-    at, last = uint64(start), uint64(len(slots) - 2)
+    at = uint64(start)
+    last = uint64(len(slots) - 2)
     while (slots[at] != key) & (slots[at + uint64(1)] != 0):
         at = at + uint64(2) if at < last else uint64(0)
     return at
@@ -71,14 +74,17 @@ def find(slots: Array, start: int, key: int) -> int:
 def _add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Array) -> int:
     """Add up to BLOCK keys to a table that has room for them all, and return how many were new."""
     wide_vectors()
-    homes, amounts, done = stack_words(), stack_words(), stack_words()
+    homes = stack_words()
+    amounts = stack_words()
+    done = stack_words()
     _locate(slots, salt, keys, homes)
     for i in range(len(keys)):
         amounts[i] = weights[i] if len(weights) else 1
     for i in range(len(valid)):
         amounts[i] &= -int64(valid[i] != 0)
     for i in range(len(keys)):
-        at, amount = _home_of(slots, homes, i), amounts[i]
+        at = _home_of(slots, homes, i)
+        amount = amounts[i]
         payload = slots[at + uint64(1)]
         added = amount & -int64((slots[at] == keys[i]) & (payload != 0))
         slots[at + uint64(1)], done[i] = payload + added, added == amount
@@ -86,7 +92,8 @@ def _add_block(slots: Array, salt: int, keys: Array, valid: Array, weights: Arra
     for first in range(0, len(keys), 64):
         left = zeros_in(done, first, len(keys))
         while left:
-            row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
+            row = uint64(first + lowest_bit(left))
+            left = left & left - uint64(1)
             at = find(slots, homes[row], keys[row])
             new += slots[at + uint64(1)] == 0
             slots[at] = keys[row]
@@ -117,9 +124,12 @@ def probe_numbers(
 ) -> None:
     """Fill `out` with each word's id, or with `null` or `unknown`."""
     wide_vectors()
-    keys, homes, found = stack_words(), stack_words(), stack_words()
+    keys = stack_words()
+    homes = stack_words()
+    found = stack_words()
     for start in range(0, len(words), BLOCK):
-        ids, present = out[start : start + BLOCK], valid[start : start + BLOCK]
+        ids = out[start : start + BLOCK]
+        present = valid[start : start + BLOCK]
         _keys_of(words[start : start + BLOCK], bias, present, keys)
         _locate(slots, salt, keys[: len(ids)], homes)
         for i in range(len(ids)):
@@ -130,7 +140,8 @@ def probe_numbers(
         for first in range(0, 0 if salt == DIRECT else len(ids), 64):
             left = zeros_in(found, first, len(ids))
             while left:
-                row, left = uint64(first + lowest_bit(left)), left & left - uint64(1)
+                row = uint64(first + lowest_bit(left))
+                left = left & left - uint64(1)
                 found[row] = slots[find(slots, homes[row], keys[row]) + uint64(1)]
         for i in range(len(ids)):
             ids[i] = found[i] - 1 if found[i] else unknown
@@ -139,7 +150,9 @@ def probe_numbers(
 @kernel
 def rehash(old: Array, slots: Array, salt: int) -> None:
     """Put every taken slot of `old` into the empty table `slots`."""
-    keys, payloads, homes = stack_words(), stack_words(), stack_words()
+    keys = stack_words()
+    payloads = stack_words()
+    homes = stack_words()
     for start in range(0, len(old), 2 * (BLOCK - 1)):
         taken = list_slots(old[start : start + 2 * (BLOCK - 1)], 0, keys, payloads)
         _locate(slots, salt, keys[:taken], homes)
@@ -182,7 +195,8 @@ def bounds(words: Array, valid: Array, bias: int, low: int, high: int) -> tuple[
 @kernel
 def fold_pairs(keys: Array, tags: Array, amounts: Array, is_highest: Array, rows: Array, is_first: Array) -> None:
     """Leave in the first row of each key and tag the sum of their amounts, or the highest. `rows` is a table of -1."""
-    n, size = len(keys), len(rows)
+    n = len(keys)
+    size = len(rows)
     for i in range(n):
         ahead = min(i + AHEAD, n - 1)
         prefetch(rows, home(keys[ahead], tags[ahead] * 0x2545F4914F6CDD1D, size))

@@ -11,7 +11,7 @@ from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines.arrow_types import arrow_schema, normalize
 from gpu_etl.engines.base import Frame
-from gpu_etl.engines.cpu import buffers, codes
+from gpu_etl.engines.cpu import buffers, dictionaries
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading dictionary-encoded
 # The property of an integer column whose values are known to differ by less than NARROW_RANGE.
@@ -41,14 +41,21 @@ def read_parquet(
     """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows."""
     selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
     if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:
-        coded = _choose_dictionary_columns(metadata, row_groups, columns)
-        batches = [open_parquet(file, metadata, pre_buffer=False, read_dictionary=coded).read_row_groups(**selection)]
+        dictionary_columns = _choose_dictionary_columns(metadata, row_groups, columns)
+        batches = [
+            open_parquet(file, metadata, pre_buffer=False, read_dictionary=dictionary_columns).read_row_groups(
+                **selection
+            )
+        ]
     else:
-        coded = set()
+        dictionary_columns = set()
         reader = open_parquet(file, metadata, pre_buffer=False, buffer_size=1 << 16)
         batches = reader.iter_batches(batch_rows, **selection)
     for batch in batches:
-        frame = {name: (codes.coded if name in coded else normalize)(batch.column(name)) for name in columns}
+        frame = {
+            name: (dictionaries.as_dictionary if name in dictionary_columns else normalize)(batch.column(name))
+            for name in columns
+        }
         times = [
             name
             for name, array in frame.items()

@@ -33,24 +33,30 @@ def find_rows(data: Array, start: int, marks: tuple[int, int, int], width: int, 
     """
     separator, quote, filler = marks
     most = (len(edges) - SPARE_EDGES) // width
-    at, found, rows, line_start = start, 1, 0, start
+    at = start
+    found = 1
+    rows = 0
+    line_start = start
     edges[0] = start - 1
     while rows < most and found <= (rows + 1) * width and at + 64 < len(data):
         quotes = equal_bits(data, at, quote) if quote >= 0 else uint64(0)
         before_quote = ~quotes & quotes - uint64(1)
         newlines = equal_bits(data, at, LF) & before_quote
         ends = equal_bits(data, at, separator) & before_quote | newlines
-        count, left = set_bits(ends), ends
+        count = set_bits(ends)
+        left = ends
         for first in range(found, found + max(count, 1), 12):  # mostly once, however many there are
             for k in range(12):
                 edges[uint64(first + k)], left = at + lowest_bit(left), left & left - uint64(1)
         found += count
         while newlines and rows < most:
-            end, newlines = at + lowest_bit(newlines), newlines & newlines - uint64(1)
+            end = at + lowest_bit(newlines)
+            newlines = newlines & newlines - uint64(1)
             last = (rows + 1) * width
             if last >= found or edges[last] != end or blank_line_end(data, line_start, filler) > line_start:
                 return rows
-            rows, line_start = rows + 1, end + 1
+            rows = rows + 1
+            line_start = end + 1
         if quotes:
             break
         at += 64
@@ -61,7 +67,8 @@ def find_rows(data: Array, start: int, marks: tuple[int, int, int], width: int, 
 def eight_hex_digits(text: int) -> tuple[bool, int]:
     """Check and convert eight bytes at once. Adding to a byte below 128 sets its top bit from a chosen value up."""
     ones = uint64(_ONES)
-    top, lower = ones * uint64(0x80), text | ones * uint64(0x20)
+    top = ones * uint64(0x80)
+    lower = text | ones * uint64(0x20)
     digits = (text + ones * uint64(0x80 - 0x30)) & ~(text + ones * uint64(0x80 - 0x3A))
     letters = (lower + ones * uint64(0x80 - 0x61)) & ~(lower + ones * uint64(0x80 - 0x67)) & top
     x = (text & ones * uint64(0x0F)) + (letters >> uint64(7)) * uint64(9)
@@ -74,7 +81,8 @@ def eight_hex_digits(text: int) -> tuple[bool, int]:
 @scalar
 def _last_digits(text: int, count: int) -> tuple[bool, int]:
     """Check and convert the last `count` of eight bytes: all of them if it is more, and none if it is below 1."""
-    ones, half = uint64(_ONES), uint64(4 * min(max(count, 0), 8))
+    ones = uint64(_ONES)
+    half = uint64(4 * min(max(count, 0), 8))
     x = (text ^ ones * uint64(0x30)) & ~(~uint64(0) >> half >> half)
     are_digits = (x + ones * uint64(0x80 - 10) | x) & ones * uint64(0x80) == 0
     x = (x * uint64(10) + (x >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
@@ -86,8 +94,13 @@ def _last_digits(text: int, count: int) -> tuple[bool, int]:
 def shortcuts(data: Array, edges: Array, field: int, rules: Array, words: Array, states: Array, done: Array) -> None:
     """Settle a column's empty fields, plain integers and hex, in `words` and `states`. `done` is 0 for the rest."""
     wide_vectors()
-    rows, width, kind = len(words), len(rules), rules[field, SHORTCUT]
-    lengths, heads, tails, earlier = stack_words(), stack_words(), stack_words(), stack_words()
+    rows = len(words)
+    width = len(rules)
+    kind = rules[field, SHORTCUT]
+    lengths = stack_words()
+    heads = stack_words()
+    tails = stack_words()
+    earlier = stack_words()
     for row in range(rows):
         start, stop = field_edges(data, edges, row * width + field, field == width - 1)
         lengths[row], tails[row] = stop - start, load_word(data, stop - 8)
@@ -102,7 +115,8 @@ def shortcuts(data: Array, edges: Array, field: int, rules: Array, words: Array,
     elif kind == fields.SIGNED:
         for row in range(rows):
             negative = int64(heads[row] & 255 == parsing.MINUS)
-            count, first = lengths[row] - negative, heads[row] >> 8 * negative & 255
+            count = lengths[row] - negative
+            first = heads[row] >> 8 * negative & 255
             fits, word = _last_digits(uint64(tails[row]), count)
             also, upper = _last_digits(uint64(earlier[row]), count - 8)
             word += upper * 100_000_000

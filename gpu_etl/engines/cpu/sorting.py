@@ -96,19 +96,20 @@ def _sort(words: Array, place_bits: int, spare: Array, ends: Array, pending: Arr
         depth -= 2
         start, stop = pending[depth], pending[depth + 1]
         run = words[start:stop]
-        buckets = _deal(run, place_bits, spare[: len(run)], ends)
+        buckets = _distribute(run, place_bits, spare[: len(run)], ends)
         first = settled = 0
         for bucket in range(buckets):
             if ends[bucket] - first > _FEW:
                 _insert(run[settled:first])
                 pending[depth], pending[depth + 1] = start + first, start + ends[bucket]
-                depth, settled = depth + 2, ends[bucket]
+                depth = depth + 2
+                settled = ends[bucket]
             first = ends[bucket]
         _insert(run[settled:first])
 
 
 @scalar
-def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
+def _distribute(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
     """Order a run stably by the highest digit that varies, leaving each bucket's end in `ends`.
 
     Returns how many buckets are left to sort, which may be 0.
@@ -122,7 +123,8 @@ def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
     if top <= place_bits:
         return 0
     shift = uint64(max(place_bits, top - min(_RADIX_BITS, bit_length(uint64(len(run))))))
-    buckets, total = int64(high - low >> shift) + 1, 0
+    buckets = int64(high - low >> shift) + 1
+    total = 0
     ends[:buckets] = 0
     for i in range(len(run)):
         ends[spare[i] - low >> shift] += 1
@@ -139,7 +141,8 @@ def _deal(run: Array, place_bits: int, spare: Array, ends: Array) -> int:
 def _insert(run: Array) -> None:
     """Sort a short or nearly sorted run in place, by insertion."""
     for i in range(1, len(run)):
-        word, at = run[uint64(i)], uint64(i)
+        word = run[uint64(i)]
+        at = uint64(i)
         while at and run[at - uint64(1)] > word:
             run[at] = run[at - uint64(1)]
             at -= uint64(1)

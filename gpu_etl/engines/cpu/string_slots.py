@@ -108,7 +108,8 @@ def add_strings(
         prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
         if (len(valid) and not valid[i]) or (len(weights) and not weights[i]):
             continue
-        first, length = offsets[i], offsets[i + 1] - offsets[i]
+        first = offsets[i]
+        length = offsets[i + 1] - offsets[i]
         at = _find_string(slots, arena, 3 * home(words[i], salt, size), words[i], data, first, length)
         if slots[at + 2] == 0:
             if room == 0 or (length >= LONG and used + 8 + length > len(arena)):
@@ -145,7 +146,8 @@ def probe_strings(
     for i in range(n):
         prefetch(slots, 3 * home(words[min(i + AHEAD, n - 1)], salt, size))
         if len(valid) == 0 or valid[i]:
-            at, length = 3 * home(words[i], salt, size), offsets[i + 1] - offsets[i]
+            at = 3 * home(words[i], salt, size)
+            length = offsets[i + 1] - offsets[i]
             payload = slots[_find_string(slots, arena, at, words[i], data, offsets[i], length) + 2]
             out[i] = payload - 1 if payload else unknown
         else:

@@ -39,7 +39,12 @@ def _add_integers(words: Array, valid: Array, unsigned: int, limbs: Array) -> No
     for i in range(len(words)):
         word = np.int64(words[i]) if len(valid) == 0 or valid[i] else 0
         digits = sum_limbs(magnitude(word, unsigned), (word < 0) & (unsigned == 0))
-        a, b, c, d, e, f = a + digits[0], b + digits[1], c + digits[2], d + digits[3], e + digits[4], f + digits[5]
+        a = a + digits[0]
+        b = b + digits[1]
+        c = c + digits[2]
+        d = d + digits[3]
+        e = e + digits[4]
+        f = f + digits[5]
     limbs[0], limbs[1], limbs[2], limbs[3], limbs[4], limbs[5] = a, b, c, d, e, f
 
 

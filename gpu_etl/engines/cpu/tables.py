@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_etl.engines.arrow_types import arrow_type, elements, with_elements
 from gpu_etl.engines.base import IdRule
-from gpu_etl.engines.cpu import buffers, codes, hashes, number_slots, string_slots, taking
+from gpu_etl.engines.cpu import buffers, dictionaries, hashes, number_slots, string_slots, taking
 from gpu_etl.engines.cpu.buffers import Array
 
 _UNWEIGHTED = buffers.frozen(np.empty(0, np.int64))
@@ -103,8 +103,8 @@ class HashTable(ABC):
         self._size = self._limit = 0  # how many values it has, and how many it may have
 
     def add(self, values: pa.Array, counts: pa.Array | None = None) -> None:
-        if codes.is_coded(values):
-            self._add(values.dictionary, codes.counts(values))
+        if dictionaries.is_dictionary(values):
+            self._add(values.dictionary, dictionaries.counts(values))
         else:
             self._add(elements(values), _UNWEIGHTED if counts is None else buffers.words(counts))
 
@@ -114,8 +114,8 @@ class HashTable(ABC):
     def probe(self, values: pa.Array, rule: IdRule) -> pa.Array:
         array = elements(values)
         ids = buffers.allocate(len(array), np.int32 if rule.dtype == "int32" else np.int64)
-        if codes.is_coded(array):
-            codes.spread(array, buffers.values(self.probe(array.dictionary, rule)), rule.null, ids)
+        if dictionaries.is_dictionary(array):
+            dictionaries.spread(array, buffers.values(self.probe(array.dictionary, rule)), rule.null, ids)
             return buffers.to_array(ids, arrow_type(rule.dtype))
         self.find(array, rule.null, rule.unknown if rule.buckets == 1 else _MISSING, ids)
         if rule.buckets > 1:

@@ -21,7 +21,9 @@ def _count_bins(numbers: Array, valid: Array, slots: Array, bins: Array, counts:
     Returns the least shift that leaves at most MOST_BINS, and how many bins there are.
     """
     wide_vectors()
-    keys, shift, used = stack_words(), 0, 0
+    keys = stack_words()
+    shift = 0
+    used = 0
     for start in range(0, len(numbers), BLOCK):
         block = numbers[start : start + BLOCK]
         for i in range(len(block)):
@@ -41,9 +43,11 @@ def _tally(slots: Array, keys: Array, amounts: Array) -> int:
 
     Nearly all are in their home slots, so here a branch costs little.
     """
-    new, one = 0, uint64(1)
+    new = 0
+    one = uint64(1)
     for i in range(len(keys)):
-        key, amount = keys[i], int64(amounts[i]) if len(amounts) else 1
+        key = keys[i]
+        amount = int64(amounts[i]) if len(amounts) else 1
         at = uint64(key) * uint64(_GOLDEN) >> uint64(64 - _SLOT_BITS) << one
         if slots[at] != key or slots[at + one] == 0:
             at = number_slots.find(slots, at, key)
@@ -87,9 +91,11 @@ def _count_ranks(ids: Array, valid: Array, unknown: int, first: int, counts: Arr
     Each class has eight counters in `counts`, used in turn, so that a run of one id does not wait on one of them.
     """
     wide_vectors()
-    places, last = stack_words(), len(counts) // 8 - 1
+    places = stack_words()
+    last = len(counts) // 8 - 1
     for start in range(0, len(ids), BLOCK):
-        block, present = ids[start : start + BLOCK], valid[start : start + BLOCK]
+        block = ids[start : start + BLOCK]
+        present = valid[start : start + BLOCK]
         for i in range(len(block)):
             places[i] = 8 * min(max(block[i] - first + 2, np.int64(block[i] >= unknown)), last) + (i & 7)
         for i in range(len(present)):

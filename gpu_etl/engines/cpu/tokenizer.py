@@ -17,7 +17,8 @@ _RESTING_ROWS = 64
 def count_newlines(data: Array) -> int:
     total = 0
     for start in range(0, len(data), 192):  # a count that fits a byte lets the compiler fill its vectors
-        block, count = data[start : start + 192], uint8(0)
+        block = data[start : start + 192]
+        count = uint8(0)
         for i in range(len(block)):
             count = uint8(count + uint8(block[i] == LF))
         total += count
@@ -27,7 +28,10 @@ def count_newlines(data: Array) -> int:
 @kernel
 def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -> tuple[int, int]:
     """Count whole rows, up to `most`. Returns the count, and where the next row starts."""
-    n, at, rows, boundary = len(data), 0, 0, 0
+    n = len(data)
+    at = 0
+    rows = 0
+    boundary = 0
     while at < n:
         if blank_line_end(data, at, filler) > at:
             at = boundary = blank_line_end(data, at, filler)
@@ -49,7 +53,8 @@ def next_row_of_full_lines(data: Array, at: int, separator: int, quote: int, wid
     """Find the next row that spans lines, most of which have `width` fields if quotes are ignored. Gives its edges."""
     n = len(data)
     while at < n:
-        start, quoted_until = at, -1
+        start = at
+        quoted_until = -1
         lines = full_lines = separators = 0
         while at < n:
             byte = data[uint64(at)]
@@ -58,7 +63,9 @@ def next_row_of_full_lines(data: Array, at: int, separator: int, quote: int, wid
             separators += byte == separator
             at += 1
             if byte == LF:
-                lines, full_lines, separators = lines + 1, full_lines + (separators == width - 1), 0
+                lines = lines + 1
+                full_lines = full_lines + (separators == width - 1)
+                separators = 0
                 if at > quoted_until:
                     break
         if full_lines > 1 and 2 * full_lines > lines:
@@ -83,7 +90,9 @@ def _plain_field(data: Array, at: int, separator: int, rules: Array, field: int)
 
     For any other field the end is -1, and the caller takes the general path.
     """
-    byte, word, fits = data[uint64(at)], 0, False
+    byte = data[uint64(at)]
+    word = 0
+    fits = False
     if (byte == separator) | (byte == LF):
         return fields.NULL, 0, at
     if rules[field, fields.SHORTCUT] == fields.HEX and at + 8 < len(data):
@@ -92,7 +101,8 @@ def _plain_field(data: Array, at: int, separator: int, rules: Array, field: int)
     elif rules[field, fields.SHORTCUT] == fields.SIGNED:
         first = at = at + (byte == parsing.MINUS)
         while uint64(data[uint64(at)]) - uint64(parsing.ZERO) <= uint64(9):
-            word, at = word * 10 + (data[uint64(at)] - parsing.ZERO), at + 1
+            word = word * 10 + (data[uint64(at)] - parsing.ZERO)
+            at = at + 1
         word = -word if byte == parsing.MINUS else word
         fits = (0 < at - first <= 18) & ((data[uint64(first)] != parsing.ZERO) | (at == first + 1))
         fits &= rules[field, fields.LOW] <= word <= rules[field, fields.HIGH]
@@ -118,9 +128,11 @@ def parse_rows(
     `data` ends with a newline, which stops every scan but a quoted field's.
     Returns rows, short rows, the offset of the first short row, a Flaw or 0, and its offset.
     """
-    n, width = len(data), len(rules)
+    n = len(data)
+    width = len(rules)
     at = row = short_rows = next_try = 0
-    first_short, done = -1, stack_words()
+    first_short = -1
+    done = stack_words()
     while at < n:
         if row >= next_try and at >= plain_rows.MARGIN:
             rows = plain_rows.find_rows(data, at, (separator, quote, filler), width, edges)
@@ -128,24 +140,29 @@ def parse_rows(
                 if rules[field, fields.KIND] == fields.SKIP:
                     continue
                 slot = rules[field, SLOT]
-                own_words, own_states = words[slot, row : row + rows], states[slot, row : row + rows]
+                own_words = words[slot, row : row + rows]
+                own_states = states[slot, row : row + rows]
                 plain_rows.shortcuts(data, edges, field, rules, own_words, own_states, done)
                 for first in range(0, rows, 64):
                     left = zeros_in(done, first, rows)
                     while left:
-                        k, left = first + lowest_bit(left), left & left - uint64(1)
+                        k = first + lowest_bit(left)
+                        left = left & left - uint64(1)
                         start, stop = plain_rows.field_edges(data, edges, k * width + field, field == width - 1)
                         span = start << 32 | (stop - start) << 1
                         own_states[k], own_words[k] = _read(
                             data, span, rules, field, null_edges, null_bytes, parse_errors
                         )
-            at, row = edges[rows * width] + 1, row + rows
+            at = edges[rows * width] + 1
+            row = row + rows
             next_try = row + _RESTING_ROWS if rows < _FEW_ROWS else row
             continue
         if blank_line_end(data, at, filler) > at:
             at = blank_line_end(data, at, filler)
             continue
-        row_start, field, ended = at, 0, False
+        row_start = at
+        field = 0
+        ended = False
         while not ended:
             if field == width and fields.trailing_spaces_end(data, at, separator) > at:
                 at = fields.trailing_spaces_end(data, at, separator)
@@ -160,7 +177,9 @@ def parse_rows(
                 state, word = _read(data, span, rules, field, null_edges, null_bytes, parse_errors)
             place = uint64(rules[uint64(field), SLOT]), uint64(row)
             words[place], states[place] = word, state
-            at, field, ended = end + 1, field + 1, data[uint64(end)] == LF
+            at = end + 1
+            field = field + 1
+            ended = data[uint64(end)] == LF
 
         if field < width:
             short_rows += 1

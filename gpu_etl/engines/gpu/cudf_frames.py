@@ -99,14 +99,16 @@ def _validity(column: plc.Column) -> Array:
 def to_libcudf(column: DeviceColumn) -> plc.Column:
     """View one of our columns as libcudf's. Raises OverflowError if it is too long for that."""
     columns.require_narrow_offsets(column)
-    mask, null_count = None, 0
+    mask = None
+    null_count = 0
     if len(column.valid):
         mask, null_count = plc.transform.bools_to_mask(to_libcudf(FlatColumn("bool", column.valid)))
     if isinstance(column, ListColumn):
         children = [to_libcudf(columns.from_words(column.edges, "int32")), to_libcudf(column.elements)]
         return plc.Column(plc.DataType(plc.TypeId.LIST), len(column), None, mask, null_count, 0, children)
 
-    flat, children = column.flattened, []
+    flat = column.flattened
+    children = []
     if flat.is_text:
         width = "int32" if len(flat.own_values) <= columns.MOST_ELEMENTS else "int64"
         children = [to_libcudf(columns.from_words(flat.offsets - flat.first_byte, width))]

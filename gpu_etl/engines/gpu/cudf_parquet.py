@@ -95,7 +95,9 @@ class _Fetched(io.BytesIO):
     def __init__(self, file: Any, metadata: Any, row_groups: Sequence[int], names: Sequence[str]) -> None:
         size = file.seek(0, io.SEEK_END)
         self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-        prefixes, ranges, tail = tuple(f"{name}." for name in names), [(0, 4)], 4
+        prefixes = tuple(f"{name}." for name in names)
+        ranges = [(0, 4)]
+        tail = 4
         for number in range(metadata.num_row_groups):
             group = metadata.row_group(number)
             for chunk in map(group.column, range(group.num_columns)):
@@ -136,7 +138,8 @@ class _Sink(io.RawIOBase):
     """A file for libcudf to write to. libcudf drops a Python file's exceptions, so this keeps one for `check`."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self.size = file, 0
+        self._file = file
+        self.size = 0
         self._error: Exception | None = None
 
     def write(self, data: Any) -> int:
@@ -162,7 +165,9 @@ class _DeviceWriter:
     """Writes Parquet with libcudf. A write that fails to allocate has written nothing, and can be tried again."""
 
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
-        self._file, self._schema, self._sink = file, schema, _Sink(file)
+        self._file = file
+        self._schema = schema
+        self._sink = _Sink(file)
         self._target = plc.io.SinkInfo(cast(Any, [self._sink]))  # it takes any binary file, whatever its stub says
         self._writer: plc.io.parquet.ChunkedParquetWriter | None = None
 

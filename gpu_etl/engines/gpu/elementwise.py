@@ -32,7 +32,8 @@ def _on_device(column: FlatColumn, dtype: str, steps: Sequence[Step]) -> tuple[F
         if run := number_steps(dtype, remaining):
             column, counted = fused.run_steps(column, run)
         else:
-            run, counted = remaining[:1], [0]
+            run = remaining[:1]
+            counted = [0]
             column = _other_step(column, dtype, remaining[0])
         counts += counted
         dtype = dtype_after(dtype, run)

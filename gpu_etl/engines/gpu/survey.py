@@ -117,8 +117,10 @@ def _missing_hardware(hardware: Hardware) -> Problem | None:
 
 def _unsupported_hardware(verdict: Verdict, cards: Sequence[Card]) -> Problem | None:
     """Give the problem if a card or the driver is too old for the installed CUDA packages."""
-    hardware, cuda = verdict.hardware, _cuda_version(verdict.packages)
-    support, install = SUPPORT[cuda], install_command(verdict, cards)
+    hardware = verdict.hardware
+    cuda = _cuda_version(verdict.packages)
+    support = SUPPORT[cuda]
+    install = install_command(verdict, cards)
     for card in cards:
         if card.capability < support.capability:
             suits_12 = card.capability >= SUPPORT[12].capability
@@ -147,7 +149,8 @@ def _unfit_packages(verdict: Verdict, cards: Sequence[Card], modules: Mapping[st
     for name, version in packages.items():
         if name.startswith("cupy") and _numbers(version)[:2] < CUPY:
             return Problem(f"CuPy {version} is older than {_dotted(CUPY)}", f"pip install '{name}>={_dotted(CUPY)}'")
-    numpy, numba_cuda = packages.get("numpy", ""), packages.get("numba-cuda", "")
+    numpy = packages.get("numpy", "")
+    numba_cuda = packages.get("numba-cuda", "")
     if _numbers(numba_cuda)[:2] < NUMBA_CUDA:
         wanted = _dotted(NUMBA_CUDA)
         return Problem(f"numba-cuda {numba_cuda} is older than {wanted}", f"pip install 'numba-cuda>={wanted}'")

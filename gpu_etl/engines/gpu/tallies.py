@@ -23,7 +23,8 @@ def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:
 
     It starts from the bins of a sample, since some of the values never need wider bins than all of them do.
     """
-    shift, valid = host_engine().histogram(engine.to_arrow(column[:SAMPLE_ROWS]), dtype).shift, engine.validity(column)
+    shift = host_engine().histogram(engine.to_arrow(column[:SAMPLE_ROWS]), dtype).shift
+    valid = engine.validity(column)
     if not dtype.startswith("float"):
         dtype = "uint64" if dtype == "uint64" else "int64"
         column = engine.apply_steps(engine.from_words(engine.words(column), dtype, valid), dtype, [Scale(0, 1)])[0]
@@ -33,7 +34,8 @@ def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:
 
 def count_ranks(engine: Engine, ids: Column, unknown: int, first: int, ranks: int) -> list[int]:
     """Count the ids from `unknown` to below `first`; then each of the `ranks` ids from there; then any higher."""
-    words, where = engine.words(ids), engine.arrays.where
+    words = engine.words(ids)
+    where = engine.arrays.where
     places = where(words < first, 0, where(words < first + ranks, words - (first - 1), ranks + 1))
     found, counts = _counted(engine, places, engine.validity(ids) & (words >= unknown))
     tally = np.zeros(ranks + 2, np.int64)

@@ -91,7 +91,8 @@ def _compute_something(engine: Any) -> None:
 
 def _explained(verdict: Verdict, error: str) -> Verdict:
     """Give a failed verdict, with the likeliest cause and fix for this error text."""
-    text, reinstall = error.lower().replace("_", " "), install_command(verdict, verdict.cards)
+    text = error.lower().replace("_", " ")
+    reinstall = install_command(verdict, verdict.cards)
     if "out of memory" in text or "memoryerror" in text:
         return verdict.failed(f"{verdict.cards[0]} is full ({error})", "stop what nvidia-smi shows to be using it")
     if "no kernel image" in text or "nokernelimage" in text:

@@ -34,18 +34,21 @@ class Summary(NamedTuple):
 
 def summarize(frames: Iterable[Frame]) -> Summary:
     """Read through a table of sums, one frame at a time."""
-    null_key, all_keys = [], no_sums("int64")
+    null_key = []
+    all_keys = no_sums("int64")
     for frame in frames:
         null_key.append(_with_flag(frame, 1))
         all_keys = host_engine().combine_sums([all_keys, frame | {"value": pa.repeat(0, len(frame["slot"]))}])
     return Summary(concat_frames(host_engine(), null_key), all_keys)
 
 
-class Figures:
+class GroupStatistics:
     """A finished table, by key. After the rows of `keys` come one for the null key, and one for any unseen key."""
 
     def __init__(self, table: Frame, folds: int) -> None:
-        self._slots, self._amounts, self._folds = buffers.values(table["slot"]), buffers.values(table["amount"]), folds
+        self._slots = buffers.values(table["slot"])
+        self._amounts = buffers.values(table["amount"])
+        self._folds = folds
         self._is_first = changes(host_engine(), table["value"])  # the table is in order of key
         self.keys = host_engine().take(table["value"], np.flatnonzero(self._is_first))
 
@@ -54,10 +57,12 @@ class Figures:
         return np.where(self._slots & 1, len(self.keys), np.cumsum(self._is_first) - 1)
 
     def _exact(self, column: int, measure: int) -> tuple[Array, int]:
-        """Whole numbers, by fold and key, and the power of two that they count in."""
+        """Give a measure's exact totals as whole numbers, by fold and key, and the power of two that they count in."""
         own = np.flatnonzero(self._slots >> 17 == slot_of(column, measure) >> 17)
-        slots, width = self._slots[own], len(self.keys) + 2
-        places, cells = (slots >> 9 & 255) - UNITS, (slots >> 1 & 255) * width + self._rows[own]
+        slots = self._slots[own]
+        width = len(self.keys) + 2
+        places = (slots >> 9 & 255) - UNITS
+        cells = (slots >> 1 & 255) * width + self._rows[own]
         lowest = min(0, int(places.min(initial=0)))
         is_small = not places.any() and (measure not in (SUM, SQUARES) or np.abs(self._amounts[own]).sum() < 2**53)
         totals = np.zeros((self._folds, width), np.int64 if is_small else object)
@@ -83,7 +88,7 @@ class Figures:
             return np.where(freedom > 0, squares / freedom, np.nan)
 
     def statistic(self, column: int, name: str, dtype: str) -> pa.Array:
-        """Over all folds, as int64, float64 or the column's `dtype`. Raises OverflowError."""
+        """Give a statistic over all folds, as int64, float64 or the column's `dtype`. Raises OverflowError."""
         if name == "count":
             rows = self._exact(0, ROWS)[0].sum(axis=0)
             return buffers.to_array(rows, pa.int64(), rows > 0)
@@ -99,7 +104,9 @@ class Figures:
             divisors = np.maximum(counts, 1) if name == "mean" else np.ones_like(counts)
             return buffers.to_array(_ratio(sums, divisors, power), pa.float64(), counts > 0)
         squares, square_power = self._exact(column, SQUARES)
-        low, n, sums = min(square_power, 2 * power), counts.astype(object), sums.astype(object)
+        low = min(square_power, 2 * power)
+        n = counts.astype(object)
+        sums = sums.astype(object)
         spread = (n * squares.sum(axis=0).astype(object) << square_power - low) - (sums * sums << 2 * power - low)
         variances = _ratio(spread, np.maximum(n * (n - 1), 1), low)
         return buffers.to_array(np.sqrt(variances) if name == "std" else variances, pa.float64(), counts > 1)
@@ -110,7 +117,7 @@ class Figures:
         return _overall_mean(sums, counts, power)
 
     def encodings(self, column: int, smoothing: float, mean: float | None) -> pa.Array:
-        """For each fold, every key's without that fold; and then every key's with them all."""
+        """Give every key's encoding without each fold in turn, and then with them all."""
         (sums, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
         if mean is None:
             mean = _overall_mean(sums, counts, power)
@@ -125,7 +132,7 @@ def _overall_mean(sums: Array, counts: Array, power: int) -> float:
 
 
 def _ratio(numerators: Array, denominators: Array, power: int) -> Array:
-    """numerators * 2 ** power / denominators, rounded once. `power` is at most 0."""
+    """Give numerators * 2 ** power / denominators, rounded once. `power` is at most 0."""
     if numerators.dtype != object:
         return numerators / denominators
     return (numerators / (denominators.astype(object) << -power)).astype(np.float64)

@@ -20,7 +20,9 @@ def matrix_frame(given: Any) -> Frame:
         sparse = given.tocsr(copy=True)
         sparse.sum_duplicates()
         sparse.eliminate_zeros()
-        edges, columns, values = sparse.indptr, sparse.indices, sparse.data
+        edges = sparse.indptr
+        columns = sparse.indices
+        values = sparse.data
     else:
         try:
             dense = np.asarray(given, np.float64)

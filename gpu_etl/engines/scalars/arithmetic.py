@@ -128,9 +128,12 @@ def sum_limbs(size: int, negative: bool) -> tuple[int, int, int, int, int, int]:
 
     No digit reaches 2 ** 34, so an int64 can add up 2 ** 29 of them.
     """
-    mask, half = uint64(LOW_32), uint64(32)
+    mask = uint64(LOW_32)
+    half = uint64(32)
     low, high = size & mask, size >> half
-    low_low, low_high, high_high = low * low, low * high, high * high
+    low_low = low * low
+    low_high = low * high
+    high_high = high * high
     sign = -1 if negative else 1
     return (
         sign * int64(low),

@@ -30,7 +30,8 @@ _FIVES = np.array([_power_of_five(power) for power in range(_LEAST_POWER, _MOST_
 @scalar
 def _product(a: int, b: int) -> tuple[int, int]:
     """Multiply two uint64, and give the high and the low word of the product."""
-    mask, half = uint64(0xFFFFFFFF), uint64(32)
+    mask = uint64(0xFFFFFFFF)
+    half = uint64(32)
     inner = (a >> half) * (b & mask) + ((a & mask) * (b & mask) >> half)
     outer = (a & mask) * (b >> half) + (inner & mask)
     return (a >> half) * (b >> half) + (inner >> half) + (outer >> half), a * b
@@ -53,7 +54,8 @@ def _nearest(digits: int, power: int, single: bool) -> int:
     exponent, step = (217706 * power >> 16) + 63 + bias, 32  # 217706 / 2 ** 16 is log2(10)
     while step:
         if digits >> uint64(64 - step) == uint64(0):
-            digits, exponent = digits << uint64(step), exponent - step
+            digits = digits << uint64(step)
+            exponent = exponent - step
         step >>= 1
 
     high, low = _product(digits, _FIVES[power - _LEAST_POWER, 0])
@@ -63,7 +65,8 @@ def _nearest(digits: int, power: int, single: bool) -> int:
         low += carry
         high += uint64(low < carry)
     top = int64(high >> uint64(63))
-    dropped, exponent = uint64(top + 61 - precision), exponent + top
+    dropped = uint64(top + 61 - precision)
+    exponent = exponent + top
     mantissa = int64(high >> dropped)  # with one more bit, to round by
 
     if exponent <= 0:
@@ -88,15 +91,21 @@ def float_bits(data: Any, start: int, stop: int, single: bool) -> tuple[int, int
         return NOT_A_NUMBER, 0
     if data[at] | LOWER == _I:
         return EXACT, sign | _infinity(single)
-    digits, kept, power, past_point, cut = uint64(0), 0, 0, 0, False
+    digits = uint64(0)
+    kept = 0
+    power = 0
+    past_point = 0
+    cut = False
     while at < stop and data[at] | LOWER != _E:
         if data[at] == DOT:
             past_point = 1
         elif kept < _MOST_DIGITS:
             digits = digits * uint64(10) + uint64(data[at] - ZERO)
-            kept, power = kept + (digits != uint64(0)), power - past_point
+            kept = kept + (digits != uint64(0))
+            power = power - past_point
         else:
-            cut, power = cut or data[at] != ZERO, power + 1 - past_point
+            cut = cut or data[at] != ZERO
+            power = power + 1 - past_point
         at += 1
     if at < stop:
         written = 0

@@ -40,12 +40,14 @@ def trailing_spaces_end(data: Any, at: int, separator: int) -> int:
 @scalar
 def closing_quote(data: Any, opening: int, end: int, quote: int) -> tuple[int, int]:
     """Give the offset of the quote that closes this one (or `end`), and whether doubled quotes come before it."""
-    at, doubled = opening + 1, 0
+    at = opening + 1
+    doubled = 0
     while at < end:
         if data[at] == quote:
             if at + 1 == end or data[at + 1] != quote:
                 break
-            at, doubled = at + 1, 1
+            at = at + 1
+            doubled = 1
         at += 1
     return at, doubled
 
@@ -104,7 +106,8 @@ def _is_listed(data: Any, start: int, stop: int, edges: Any, spellings: Any, fir
 @scalar
 def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, null_bytes: Any) -> tuple[int, int]:
     """Convert a field by its rule. Gives NULL, PRESENT, HARD_FLOAT or MISFIT, and its word."""
-    kind, guessed = rules[field, KIND], rules[field, GUESSED] != 0
+    kind = rules[field, KIND]
+    guessed = rules[field, GUESSED] != 0
     start, stop = span_edges(span)
     if kind > TEXT:
         start, stop = parsing.trim(data, start, stop)
@@ -151,5 +154,7 @@ def is_utf8(data: Any, span: int) -> bool:
         for _ in range(more):
             if not low <= data[at] <= high:
                 return False
-            at, low, high = at + 1, 0x80, 0xBF
+            at = at + 1
+            low = 0x80
+            high = 0xBF
     return True

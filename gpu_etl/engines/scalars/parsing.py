@@ -83,7 +83,8 @@ def parse_hex(data: Any, start: int, stop: int) -> tuple[bool, int]:
         start += 2
     word = 0
     for at in range(start, stop):
-        digit, letter = int64(data[at]) - ZERO, (int64(data[at]) | LOWER) - _A
+        digit = int64(data[at]) - ZERO
+        letter = (int64(data[at]) | LOWER) - _A
         if not (0 <= digit <= 9 or 0 <= letter <= 5):
             return False, 0
         word = word << 4 | (digit if digit <= 9 else letter + 10)

@@ -44,14 +44,15 @@ class _Filtered(Wrapper):
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         return (Batch(own.frame, len(own.rows)) for own in self._choose(engine, columns, diagnostics) if len(own.rows))
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         for chosen in self._choose(host_engine(), {}, Diagnostics()):
             if row < len(chosen.rows):
-                return self.inner.place(chosen.start + chosen.rows[row].as_py())
+                return self.inner.locate(chosen.start + chosen.rows[row].as_py())
             row -= len(chosen.rows)
-        return self.inner.place(0)
+        return self.inner.locate(0)
 
     def _choose(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[_Chosen]:
+        """Yield the chosen rows of each batch, with their numbers in the inner partition."""
         kept = {name: kind for name, kind in columns.items() if name not in self.stage.products}
         start = 0
         for frame, rows in self.inner.batches(engine, kept | reads(self.stage.inputs.values()), diagnostics):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpu_etl.clusters.resources import power_of_two
 from gpu_etl.core.errors import DataError
-from gpu_etl.engines.host.group_statistics import Figures
+from gpu_etl.engines.host.group_statistics import GroupStatistics
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes.join import with_joins
 from gpu_etl.execution.nodes.lineage import Selection
@@ -23,7 +23,7 @@ from gpu_etl.sources.partition import Partition
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.content import files_of, find_among
 from gpu_etl.stats.dispersion import KeyCounts
-from gpu_etl.stats.keyed_sums import KeyedSums, KeyFigures
+from gpu_etl.stats.keyed_sums import FittedSums, KeyedSums
 from gpu_etl.stats.overlap import overlaps
 
 MOST_COMPARED_ROWS = 1 << 21  # of a table of sums. Of a larger one, a sample of the keys is compared
@@ -55,7 +55,8 @@ def gather_results(
     items: Sequence[Aggregation], partitions: Sequence[Partition], view: View, runner: Runner
 ) -> list[Fitted]:
     """Gather statistics of these partitions, on which the statistics' stages have been run already."""
-    sink, execution = StatisticsSink(items), Execution(view, runner)
+    sink = StatisticsSink(items)
+    execution = Execution(view, runner)
 
     def gather() -> Gathered:
         return sink.consume(*with_joins(replace(sink.projection, stages=()), partitions, execution), execution)
@@ -107,12 +108,14 @@ def compare_keys(
     has_targets = stage.content is not None
     by_key = {product.aggregation.key: product for product in products if product.aggregation}
     items = [_counting(product, has_targets) for product in by_key.values()]
-    pairs, has_fitted_folds = [], True
+    pairs = []
+    has_fitted_folds = True
     for product, result in zip(by_key.values(), gather_results(items, partitions, view, runner), strict=True):
-        fitted: KeyFigures = product.gives.figures
+        fitted: FittedSums = product.gives.fitted_sums
         given = replace(fitted, table=result.table)
         one_in = power_of_two(max(fitted.used.rows, given.used.rows) / MOST_COMPARED_ROWS)
-        before, now = fitted.sample(one_in), given.sample(one_in)
+        before = fitted.sample(one_in)
+        now = given.sample(one_in)
         pairs.append(_aligned_counts(before, now, has_targets))
         has_fitted_folds = has_fitted_folds and np.array_equal(before.rows_by_fold(), now.rows_by_fold())
     return Resemblance(overlaps(pairs), has_fitted_folds)
@@ -130,7 +133,7 @@ def _counting(product: Product, has_targets: bool) -> Aggregation:
     return replace(item, statistic=counts, inputs=(Call(product.expression, counts.joint),))
 
 
-def _aligned_counts(fitted: Figures, given: Figures, has_targets: bool) -> tuple[KeyCounts, KeyCounts]:
+def _aligned_counts(fitted: GroupStatistics, given: GroupStatistics, has_targets: bool) -> tuple[KeyCounts, KeyCounts]:
     """Give both counts over one list of keys: the fitted ones, the null key, and then the unseen ones."""
     null_place = len(fitted.keys)
     found = pc.index_in(given.keys, fitted.keys.cast(given.keys.type)).fill_null(-1).to_numpy()
@@ -138,7 +141,7 @@ def _aligned_counts(fitted: Figures, given: Figures, has_targets: bool) -> tuple
     given_places = np.append(np.where(is_unseen, null_place + np.cumsum(is_unseen), found), null_place)
     size = null_place + 1 + np.count_nonzero(is_unseen)
 
-    def counts(figures: Figures, places: np.ndarray) -> KeyCounts:
+    def counts(figures: GroupStatistics, places: np.ndarray) -> KeyCounts:
         def spread(name: str) -> np.ndarray:
             values = figures.statistic(0, name, "float64").fill_null(0).to_numpy()
             result = np.zeros(size, values.dtype)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
+from gpu_etl.core.names import internal_name
 from gpu_etl.core.reporting import reporter
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.keyed.sums import folds_of
@@ -16,7 +17,7 @@ from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import fitted_rows, lineage
 from gpu_etl.execution.nodes.join import with_joins
-from gpu_etl.execution.nodes.lineage import Places
+from gpu_etl.execution.nodes.lineage import Offsets
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.ops.row_work import Folding
 from gpu_etl.plan import physical
@@ -27,15 +28,15 @@ from gpu_etl.sources.frame_source import FrameSource
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 
 REQUEST_ROWS = 1000  # a frame with fewer, and no targets, is being scored
-_FOLDS = Read("\0folds", ReadType("int64", "stored"))  # null in a row that was not fitted
+_FOLDS = Read(internal_name("folds"), ReadType("int64", "stored"))  # null in a row that was not fitted
 
 
 @dataclass(frozen=True)
 class _Position:
-    """Where a partition's rows lie among the fitted rows: from `start` on, in a run or at the `places` given."""
+    """Where a partition's rows lie among the fitted rows: from `start` on, in a run or at the `offsets` given."""
 
     start: int
-    places: Places | None = None
+    offsets: Offsets | None = None
 
 
 def run_fold(node: physical.Fold, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
@@ -52,14 +53,20 @@ class _Folder:
         self, stage: Stage, products: Mapping[str, Product], partitions: Sequence[Partition], execution: Execution
     ) -> None:
         assert isinstance(stage.work, Folding)
-        self._stage, self._work, self._products = stage, stage.work, products
-        self._partitions, self._execution = partitions, execution
-        self._view, self._runner = execution.view, execution.runner
+        self._stage = stage
+        self._work = stage.work
+        self._products = products
+        self._partitions = partitions
+        self._execution = execution
+        self._view = execution.view
+        self._runner = execution.runner
         self._sizes = fitted_rows.rows_by_file(partitions)
         self._rows = sum(self._sizes.values())
 
     def run(self) -> list[Partition]:
-        stage, is_forced = self._stage, self._work.out_of_fold
+        """Find which rows were fitted, and encode them out of fold. It refuses fitted rows whose folds are unknown."""
+        stage = self._stage
+        is_forced = self._work.out_of_fold
         recognised = fitted_rows.recognise(stage, self._partitions, self._view, self._runner)
         if recognised.is_reordered:
             known_rows = sum(self._sizes[file] for file in recognised.starts)
@@ -106,10 +113,10 @@ class _Folder:
         traced = fitted_rows.trace(self._stage, ancestors, self._runner.within("ancestors"))
         if own is None or traced is None:
             return {}
-        pairs = zip(self._partitions, own.places_among(traced.selection, traced.runner), strict=True)
+        pairs = zip(self._partitions, own.offsets_among(traced.selection, traced.runner), strict=True)
         return {
-            number: _Position(traced.starts[partition.file_index] + places.first_row, places)
-            for number, (partition, places) in enumerate(pairs)
+            number: _Position(traced.starts[partition.file_index] + offsets.first_row, offsets)
+            for number, (partition, offsets) in enumerate(pairs)
             if partition.rows and partition.file_index in traced.starts
         }
 
@@ -142,6 +149,7 @@ class _Folder:
         return self._encoded(products, self._in_own_order())
 
     def _encoded(self, products: Mapping[str, Product], positions: Mapping[int, _Position]) -> list[Partition]:
+        """Add the encodings to the partitions. Those with a position get their folds, and the rest none."""
         rows = sum(self._partitions[number].rows or 0 for number in positions)
         if rows == 0:
             how = "with the full statistics, as new data"
@@ -159,6 +167,7 @@ class _Folder:
         return [_WithColumns.around(partition, projection) for partition in joined]
 
     def _refusal(self, finding: str) -> DataError:
+        """Make the error for fitted rows whose folds are unknown. `finding` says how they showed."""
         if self._stage.content:
             for_training = (
                 "set out_of_fold=True to encode these rows from one another, unless they hold copies of a row: "
@@ -184,7 +193,8 @@ class _WithColumns(Wrapper):
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         added = Projection({name: own for name, own in self.projection.expressions.items() if name in columns})
-        kept, start = {name: kind for name, kind in columns.items() if name not in added.expressions}, 0
+        kept = {name: kind for name, kind in columns.items() if name not in added.expressions}
+        start = 0
         for frame, rows in self.inner.batches(engine, kept | self.projection.reads, diagnostics):
             with self.locating(start):
                 computed = added.compute(engine, frame, Diagnostics())
@@ -200,16 +210,17 @@ class _WithFolds(Wrapper):
     position: _Position | None  # None for rows that were not fitted
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        kept, start = {name: kind for name, kind in columns.items() if name != _FOLDS.name}, 0
+        kept = {name: kind for name, kind in columns.items() if name != _FOLDS.name}
+        start = 0
         if _FOLDS.name not in columns:
             yield from self.inner.batches(engine, kept, diagnostics)
             return
-        places = self.position.places.read() if self.position and self.position.places else None
+        offsets = self.position.offsets.read() if self.position and self.position.offsets else None
         for frame, rows in self.inner.batches(engine, kept, diagnostics):
-            yield Batch(frame | {_FOLDS.name: self._folds(engine, places, start, rows)}, rows)
+            yield Batch(frame | {_FOLDS.name: self._folds(engine, offsets, start, rows)}, rows)
             start += rows
 
-    def _folds(self, engine: Engine, places: np.ndarray | None, start: int, rows: int) -> Column:
+    def _folds(self, engine: Engine, offsets: np.ndarray | None, start: int, rows: int) -> Column:
         """Give the folds of the batch that begins at this row, or nulls if its rows were not fitted."""
         if self.position is None:
             return engine.repeat(pa.scalar(None, pa.int64()), rows)
@@ -219,8 +230,8 @@ class _WithFolds(Wrapper):
             folds = folds_of(engine, self.work.seed, self.work.folds, first_position + row, count)
             return engine.from_words(folds, "int64")
 
-        if places is None or rows == 0:
+        if offsets is None or rows == 0:
             return folds_from(start, rows)
-        own = places[start : start + rows]
+        own = offsets[start : start + rows]
         first = int(own[0])
         return engine.take(folds_from(first, int(own[-1]) - first + 1), engine.from_arrow(pa.array(own - first)))

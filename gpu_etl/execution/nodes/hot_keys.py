@@ -103,6 +103,7 @@ def with_neighbours(slices: Iterable[Frame], before: int, after: int) -> Iterato
         if start < rows - after:
             yield Overlap(held, start, rows - after)
             dropped = max(0, rows - after - before)
-            held, start = slice_frame(held, dropped, rows), rows - after - dropped
+            held = slice_frame(held, dropped, rows)
+            start = rows - after - dropped
     if held and start < frame_rows(held):
         yield Overlap(held, start, frame_rows(held))

@@ -67,6 +67,7 @@ class _SentKeys(NamedTuple):
 
 
 def run_join(node: physical.Join, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
+    """Send tables and keys to their shards, probe each shard, and attach the results to the partitions."""
     if not partitions:
         return []
     requests = _group_requests(node.lookups)

@@ -85,8 +85,11 @@ class _NullKeys:
 
 
 def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execution: Execution) -> KeyRanges:
-    runner, keys = execution.runner, [SortKey(node.key)]
-    budget, policy = runner.resources.sorting_budget, execution.spill_policy(partitions, node.label)
+    """Write the rows as sorted runs, and choose the ranges of keys that tasks will take from them."""
+    runner = execution.runner
+    keys = [SortKey(node.key)]
+    budget = runner.resources.sorting_budget
+    policy = execution.spill_policy(partitions, node.label)
     run_bytes = min(budget, max(LEAST_RUN_BYTES, passes.total_bytes(partitions) // MANY_RUNS))
     partitioner = ByRange(keys, max(run_bytes // MOST_BLOCKS, min(BLOCK_BYTES, run_bytes // 8)))
     runs = passes.long_runs(partitions, runner)
@@ -128,17 +131,19 @@ def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedR
 
 
 def run_window(node: physical.Window, rows: KeyRanges, execution: Execution) -> KeyRanges:
-    """A window runs in the tasks of the Aggregate or the Restore above it."""
+    """Add a window to the waiting work. It runs in the tasks of the Aggregate or the Restore above it."""
     return replace(rows, waiting=(*rows.waiting, node))
 
 
 def run_aggregate(node: physical.Aggregate, rows: KeyRanges, execution: Execution) -> list[Partition]:
+    """Run the waiting windows and the aggregate on each range. Each range's groups become a partition."""
     results = _work_on_ranges(replace(rows, waiting=(*rows.waiting, node)), execution)
     groups = [result.groups for result in results]
     return as_partitions(groups, [0] * len(groups), f"{node.label}'s result", execution.runner.scratch)
 
 
 def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -> list[Partition]:
+    """Run the waiting windows on each range, and attach their results to the partitions that the rows came from."""
     results = _work_on_ranges(rows, execution)
     attachments: dict[Hashable, row_order.Attachment] = {}
     for number, window in enumerate(rows.waiting):
@@ -163,7 +168,9 @@ def _number_sessions(earlier: Sequence[int], engine: Engine, sessions: Column) -
 
 
 def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:
-    exchange, runner = rows.exchange, execution.runner
+    """Run a task for each range, which takes it through all the waiting nodes."""
+    exchange = rows.exchange
+    runner = execution.runner
     work = RangeWork(
         exchange.label,
         rows.runs,

@@ -1,4 +1,4 @@
-"""Tracing rows back through splits and filters, to their places among the rows that they were taken from."""
+"""Tracing rows back through splits and filters, to their offsets among the rows that they were taken from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpu_etl.core.diagnostics import Diagnostics
+from gpu_etl.core.names import internal_name
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine
 from gpu_etl.execution import passes
@@ -20,7 +21,7 @@ from gpu_etl.plan.stages import Stage, source_reads
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 
-_ROW = "\0row"
+_ROW = internal_name("row")
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,19 @@ class Selection:
         kept = [self._filter(partition, runner) for partition in self._unfiltered(runner)]
         return passes.counted(kept, runner.within("filtered"), self.view.name)
 
-    def places_among(self, larger: "Selection", runner: Runner) -> list["Places"]:
+    def offsets_among(self, larger: "Selection", runner: Runner) -> list["Offsets"]:
         """For each partition, say where its rows lie in a selection that contains them."""
         theirs = {
             _extent(unfiltered): (unfiltered, kept.first_row or 0)
             for unfiltered, kept in zip(larger._unfiltered(runner), larger.partitions(runner), strict=True)
         }
-        places = []
+        offsets = []
         for own in self._unfiltered(runner.within("own")):
             other, first_row = theirs[_extent(own)]
-            places.append(
-                Places(self._filter(_numbered(own), runner), larger._filter(_numbered(other), runner), first_row)
+            offsets.append(
+                Offsets(self._filter(_numbered(own), runner), larger._filter(_numbered(other), runner), first_row)
             )
-        return places
+        return offsets
 
     def _filter(self, partition: Partition, runner: Runner) -> Partition:
         """Apply the filters. No exchange runs here, so a join reads through a table that does not fit."""
@@ -62,7 +63,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Places:
+class Offsets:
     """Where the rows of one partition lie among those of a larger one, which starts at `first_row` of its file."""
 
     own: Partition
@@ -71,7 +72,8 @@ class Places:
 
     def read(self) -> np.ndarray:
         """Give each row's number in the larger partition."""
-        own, larger = _row_numbers(self.own), _row_numbers(self.larger)
+        own = _row_numbers(self.own)
+        larger = _row_numbers(self.larger)
         # A join on a repeated key copies a row, and each copy has a place of its own.
         copy = np.arange(len(own)) - np.searchsorted(own, own)
         return np.minimum(np.searchsorted(larger, own) + copy, np.searchsorted(larger, own, "right") - 1)
@@ -95,7 +97,8 @@ def ancestors(selection: Selection, inherited: Sequence[Stage]) -> Iterator[Sele
     own = [stage for stage in selection.filters if stage not in inherited]
     for view in [selection.view, *_containing_views(selection.view)]:
         for count in range(len(undoable), -1, -1):
-            kept, undone = undoable[:count], undoable[count:]
+            kept = undoable[:count]
+            undone = undoable[count:]
             # Once a filter has dropped some copies of a row, the others cannot be told apart.
             if undone and any(stage.products for stage in kept):
                 continue
@@ -138,7 +141,8 @@ def _numbered(partition: Partition) -> Partition:
 @dataclass
 class _Numbered(Wrapper):
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        stored, start = {name: kind for name, kind in columns.items() if name != _ROW}, 0
+        stored = {name: kind for name, kind in columns.items() if name != _ROW}
+        start = 0
         for frame, rows in self.inner.batches(engine, stored, diagnostics):
             yield Batch(frame | {_ROW: engine.sequence(start, rows)}, rows)
             start += rows

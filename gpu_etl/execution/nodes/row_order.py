@@ -108,11 +108,13 @@ def deliver(
     streams: Sequence[Hashable], tasks: Sequence[Streams], partitions: int, policy: SpillPolicy, execution: Execution
 ) -> dict[Hashable, list[Inbox]]:
     """Give each stream's inbox for each partition, from what tasks have written with `to_partitions`."""
-    partitioner, outputs = to_partitions(partitions), _outputs_by_stream(streams, tasks)
+    partitioner = to_partitions(partitions)
+    outputs = _outputs_by_stream(streams, tasks)
     in_a_block = 1 << partitioner.shift - ROW_BITS
     if in_a_block == 1:
         return {stream: [Inbox(outputs[stream], number) for number in range(partitions)] for stream in streams}
-    runner, work = execution.runner, {block: (block,) for block in range(partitioner.blocks)}
+    runner = execution.runner
+    work = {block: (block,) for block in range(partitioner.blocks)}
     shared = outputs, in_a_block, policy.shared_by(len(work)), runner.resources.sorting_budget
     title = f"return results to {execution.view.name}"
     split = runner.map(split_block, shared, work, title, len(work), durable=policy.is_durable)

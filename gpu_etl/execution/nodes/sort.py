@@ -72,7 +72,9 @@ class _Shuffled(NamedTuple):
 
 
 def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
-    runner, schema = execution.runner, node.columns.schema
+    """Send each computed row to the block of its new id, and give the blocks as partitions that sort their rows."""
+    runner = execution.runner
+    schema = node.columns.schema
     resources = runner.resources
     passes.counted(partitions, runner, execution.view.name)
     starts = [0, *accumulate(partition.rows or 0 for partition in partitions)]
@@ -139,11 +141,13 @@ def _as_partitions(
 
 
 def _coalesce(counts: Sequence[int], most: int) -> Iterator[range]:
+    """Yield runs of neighbouring blocks that have up to `most` rows, given each block's count."""
     start, rows = 0, 0
     for block, count in enumerate(counts):
         if rows and rows + count > most:
             yield range(start, block)
-            start, rows = block, 0
+            start = block
+            rows = 0
         rows += count
     if rows:
         yield range(start, len(counts))
@@ -164,5 +168,5 @@ class _SortedPartition(Partition):
             rows = order[start : start + self.batch_rows]
             yield Batch(take_frame(engine, frame, rows), len(rows))
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"row {(self.first_row or 0) + row + 1:,} of the output"

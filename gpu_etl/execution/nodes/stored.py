@@ -26,10 +26,14 @@ class StoredRows(NamedTuple):
 
 
 def store_rows(writer: ShuffleWriter, frames: Iterable[Frame]) -> StoredRows:
-    batches, rows, nbytes = [], 0, 0
+    """Keep each frame as a map output of one block, where the writer's policy puts it."""
+    batches = []
+    rows = 0
+    nbytes = 0
     for frame in frames:
         batches.append(writer.keep([("rows", as_one_block(frame))], frame_bytes(frame))["rows"])
-        rows, nbytes = rows + frame_rows(frame), nbytes + frame_bytes(frame)
+        rows = rows + frame_rows(frame)
+        nbytes = nbytes + frame_bytes(frame)
     return StoredRows(batches, rows, nbytes)
 
 
@@ -56,22 +60,26 @@ class _StoredPartition(Partition):
             [[frame]] = read_blocks([BlockRange(output, 0, 1)])
             yield Batch(moved({name: frame[name] for name in columns}, engine), frame_rows(frame))
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         return f"{self.label}, row {(self.first_row or 0) + row + 1:,}"
 
 
 def run_materialize(
     node: physical.Materialize, partitions: Sequence[Partition], execution: Execution
 ) -> list[Partition]:
+    """Copy the node's columns of each partition, and give the copies as partitions."""
     runs = passes.short_runs(partitions, execution.runner)
     policy = execution.spill_policy(partitions, node.label).shared_by(len(runs))
     copies = execution.map_runs(copy_rows, (node.schema, policy), runs, "copy", durable=False)
-    stored, file_indexes = [own for run in copies for own in run], [partition.file_index for partition in partitions]
+    stored = [own for run in copies for own in run]
+    file_indexes = [partition.file_index for partition in partitions]
     return as_partitions(stored, file_indexes, "the frame", execution.runner.scratch)
 
 
 def copy_rows(context: Context, columns: Mapping[str, ReadType], policy: SpillPolicy, run: Run) -> list[StoredRows]:
-    writer, copies = ShuffleWriter(policy), []
+    """Read some partitions on the host, and keep their batches in memory or in scratch space."""
+    writer = ShuffleWriter(policy)
+    copies = []
     for partition in run.partitions:
         batches = partition.batches(host_engine(), columns, Diagnostics())
         copies.append(store_rows(writer, (frame for frame, rows in batches if rows)))

@@ -17,22 +17,23 @@ class Wrapper(Partition):
 
     @classmethod
     def around(cls, inner: Partition, *own: Any) -> Self:
-        place = {
+        """Wrap a partition, whose rows and size the wrapper takes over. `own` are the wrapper's further fields."""
+        extent = {
             name: getattr(inner, name) for name in ("file_index", "estimated_bytes", "rows", "first_row", "dependency")
         }
-        return cls(replace(inner, dependency=None), *own, **place)
+        return cls(replace(inner, dependency=None), *own, **extent)
 
     @property
     def inner(self) -> Partition:
         return self.wrapped if self.dependency is None else replace(self.wrapped, dependency=self.dependency)
 
-    def place(self, row: int) -> str:
-        return self.inner.place(row)
+    def locate(self, row: int) -> str:
+        return self.inner.locate(row)
 
     @contextmanager
     def locating(self, start: int) -> Iterator[None]:
-        """For work on the inner batch that starts at this row."""
+        """Name the file and row of any fault in work on the inner batch that starts at this row."""
         try:
             yield
         except RowFault as fault:
-            raise fault.at(self.inner.place(start + fault.row)) from None
+            raise fault.at(self.inner.locate(start + fault.row)) from None

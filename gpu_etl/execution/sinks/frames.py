@@ -91,6 +91,8 @@ def _host_frames(prepared: Prepared) -> Iterator[Frame]:
 
 
 def count_rows(view: View, runner: Runner) -> int:
+    """Count a view's rows, computing only what decides which there are."""
+
     def attempt(view: View, runner: Runner) -> int:
         no_columns = Projection({}, scheduled(rows_of(view.columns()).stages, ()))
         partitions = prepare(no_columns, view, runner, quiet=True).partitions
@@ -104,7 +106,9 @@ def head(view: View, rows: int) -> pa.Table:
     needs_all = any(stage.needs_all_rows for stage in Projection.of(view).stages)
 
     def attempt(runner: Runner | None) -> pa.Table:
-        projection, tables, missing = Projection.of(view), [], rows
+        projection = Projection.of(view)
+        tables = []
+        missing = rows
         table_budget = own_memory() // 4
         if runner:
             projection, prepared = prepare(projection, view, runner, quiet=True)
@@ -170,7 +174,8 @@ class _Opaque:
 def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: Any) -> Any:
     """Compute one partition of a lazy frame. By now its cluster may have gone, and this process may have no GPU."""
     projection, example = shared.value
-    output, diagnostics = output_for(example), Diagnostics()
+    output = output_for(example)
+    diagnostics = Diagnostics()
     if engine.name == "gpu" and verdict_here().problem:
         engine = host_engine()
     parts = _transformed(engine, projection, output, replace(partition.value, dependency=dependency), diagnostics)
@@ -179,7 +184,9 @@ def _dask_part(engine: Engine, shared: _Opaque, partition: _Opaque, dependency: 
 
 
 def collect_rows(context: Context, projection: Projection, output: Output, run: Run) -> tuple[Any, Diagnostics]:
-    parts, diagnostics = [], Diagnostics()
+    """Transform some partitions, and give their rows as one frame."""
+    parts = []
+    diagnostics = Diagnostics()
     for partition in run.partitions:
         new = _transformed(context.engine, projection, output, partition, diagnostics)
         context.channel.advance(sum(map(len, new)), partition.estimated_bytes)
@@ -198,13 +205,13 @@ def _transformed(
     """Transform the partition's first `most` rows, and give them as parts of the output."""
     parts = []
 
-    def work(piece: BatchSlice) -> None:
+    def work(batch: BatchSlice) -> None:
         found = Diagnostics()
-        with piece.locating(partition):
-            frame = projection.compute(engine, piece.frame, found)
+        with batch.locating(partition):
+            frame = projection.compute(engine, batch.frame, found)
         parts.append(output.build(engine, frame, projection.schema))
         diagnostics.update(found)
-        if piece.stop == most:
+        if batch.stop == most:
             raise Enough
 
     Reading(engine, partition, projection.reads, diagnostics, wanted=range(most), batch_rows=projection.batch_rows).run(

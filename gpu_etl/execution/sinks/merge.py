@@ -62,7 +62,8 @@ def merge(
     hold: bool,
 ) -> list[Merged]:
     """Merge what the scans sent, which is `sizes` bytes for each statistic. With `hold`, runs may stay in memory."""
-    resources, total = runner.resources, sum(sizes.values())
+    resources = runner.resources
+    total = sum(sizes.values())
     # An earlier run's shards are kept to, unless they no longer fit.
     limit = min(runner.checkpointed("shard bytes", lambda: resources.shard_bytes(total)), resources.largest_shard)
     whole = min(
@@ -99,7 +100,10 @@ def _outputs_of(stream: Hashable, tasks: Iterable[Iterable[Flush]]) -> list[MapO
 def merge_shards(
     context: Context, settings: _Settings, scanned: FlushesByTask, shards: Sequence[_Shard]
 ) -> tuple[list[Flush], Merged]:
-    result, writer, runs = Merged(), ShuffleWriter(settings.policy), []
+    """Merge some shards. One that is a whole table is finished here, and any other is left as a sorted run."""
+    result = Merged()
+    writer = ShuffleWriter(settings.policy)
+    runs = []
     for shard in shards:
         statistic = settings.statistics[shard.statistic]
         work = partial(_merge_shard, statistic, _outputs_of(shard.statistic, scanned), shard)
@@ -134,7 +138,9 @@ def number_range(
     context: Context, settings: _Settings, merged: FlushesByTask, number: int, key_range: KeyRange
 ) -> Merged:
     """Sort one range of a table, and number its rows after those that come before it."""
-    result, statistic, runs = Merged(), settings.statistics[number], _outputs_of(number, merged)
+    result = Merged()
+    statistic = settings.statistics[number]
+    runs = _outputs_of(number, merged)
 
     def sort_and_number(engine: Engine) -> Frame:
         frame, rows_before = _read_range(key_range, runs)

@@ -111,7 +111,8 @@ def write(
     order: RowOrder | None = None
     seed = None if options.shuffle == Shuffle.NONE else options.seed
     if options.shuffle == Shuffle.FULL or demands.grouping:
-        order, seed = RowOrder(seed, demands.grouping), None
+        order = RowOrder(seed, demands.grouping)
+        seed = None
     sink = _ParquetSink(staging, options.files, seed, demands, has_equal_files=bool(order or demands.least_files))
 
     def attempt(view: View, runner: Runner) -> tuple[Schema, list[Part]]:
@@ -153,11 +154,13 @@ class _ParquetSink:
     is_durable = True
 
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> WriteResult:
-        runner, view = execution.runner, execution.view
+        runner = execution.runner
+        view = execution.view
         if self.files or self.seed is not None or self.has_equal_files:
             passes.counted(partitions, runner, view.name)
         job = (_Job(projection, self.staging, self.seed, passes.batching_size(view, projection.expressions.values())),)
-        title, estimated_bytes = f"write {view.name}", passes.total_bytes(partitions)
+        title = f"write {view.name}"
+        estimated_bytes = passes.total_bytes(partitions)
         if files := self._count_files(projection.schema, partitions):
             shares = {(own.first_file, len(own.file_rows)): own[1:] for own in _share_files(partitions, files)}
             results = runner.map(_write_files, job, shares, title, estimated_bytes)
@@ -180,7 +183,8 @@ class _ParquetSink:
         """Give the number of equal files to write, or None if the files follow the input."""
         if self.files or not self.has_equal_files:
             return self.files
-        rows, step = sum(partition.rows or 0 for partition in partitions), max(1, self.demands.least_files)
+        rows = sum(partition.rows or 0 for partition in partitions)
+        step = max(1, self.demands.least_files)
         return max(1, min(rows, step * -(-rows * row_bytes(schema) // (step * EQUAL_FILE_BYTES))))
 
 
@@ -200,13 +204,14 @@ def _share_files(partitions: Sequence[Partition], files: int) -> Iterator[_Share
 
 
 class _Files:
-    """One task's files. It writes each row once, however often a piece comes again.
+    """One task's files. It writes each row once, however often a batch comes again.
 
     `sizes` are their rows. Without them, each partition that has rows gets a file.
     """
 
     def __init__(self, context: Context, job: _Job, sizes: Sequence[int] | None = None) -> None:
-        self._context, self._job = context, job
+        self._context = context
+        self._job = job
         self._starts = None if sizes is None else [0, *accumulate(sizes)]
         self._writer: PartWriter | None = None
         self._rows = 0
@@ -215,14 +220,16 @@ class _Files:
 
     def write(self, partition: Partition, wanted: range = ALL_ROWS) -> int:
         """Write the wanted rows of a partition, and give its number of rows."""
-        engine, channel, projection = self._context.engine, self._context.channel, self._job.projection
+        engine = self._context.engine
+        channel = self._context.channel
+        projection = self._job.projection
         shift = self._rows - wanted.start  # from a row of the partition to its number among those written
         examined = wanted.start  # the rows before it have had their diagnostics counted
 
-        def work(piece: BatchSlice) -> None:
+        def work(batch: BatchSlice) -> None:
             nonlocal examined
-            while (reached := self._rows - shift) < piece.stop:
-                part = piece.cut(reached, min(examined, piece.stop) if reached < examined else piece.stop)
+            while (reached := self._rows - shift) < batch.stop:
+                part = batch.cut(reached, min(examined, batch.stop) if reached < examined else batch.stop)
                 found = Diagnostics()
                 with part.locating(partition):
                     frame = projection.compute(engine, part.frame, found)
@@ -253,7 +260,9 @@ class _Files:
         return [start - self._rows for start in self._starts[low:high]]
 
     def _write(self, frame: Frame, new_files: list[int]) -> None:
-        engine, schema = self._context.engine, self._job.projection.schema
+        """Append a frame to the open file, and start a new file at each of the rows in `new_files`."""
+        engine = self._context.engine
+        schema = self._job.projection.schema
         edges = sorted({0, *new_files, frame_rows(frame)})
         digests = engine.digests(frame, schema, edges)
         for start, part, digest in zip(edges[:-1], frames_between(frame, edges), digests, strict=True):
@@ -294,6 +303,7 @@ def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
+    """Write files that have `sizes` rows, from a run of partitions without its first `skip` rows."""
     with _Files(context, job, sizes) as files:
         shared = int(skip > 0)  # an earlier task answers for reading that one, so it stays apart
         for partition in [*run.partitions[:shared], *batched(run.partitions[shared:], job.part_size)]:

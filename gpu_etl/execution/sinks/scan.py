@@ -18,7 +18,7 @@ from gpu_etl.shuffle.partitioning import ByHash
 from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy
 from gpu_etl.sources.batched import batched
 from gpu_etl.sources.partition import Partition, ReadType
-from gpu_etl.stats.base import Accumulator, KeyedStatistic, Place, Statistic, Totals
+from gpu_etl.stats.base import Accumulator, BatchOrigin, KeyedStatistic, Statistic, Totals
 from gpu_etl.stats.table import BATCH_ROWS, Chunk
 
 LEAST_BLOCK_ROWS = 16
@@ -54,7 +54,7 @@ class Scanned:
 def scan(
     context: Context, settings: ScanSettings, run: Run, earlier: Sequence[tuple[int, Chunk]] = ()
 ) -> tuple[list[Flush], Scanned]:
-    """`earlier` has chunks of the tables that statistics continue."""
+    """Accumulate all the statistics over a run of partitions, and send on the `earlier` chunks that they continue."""
     task = _Scan(context, settings)
     for number, chunk in earlier:
         task.pass_on(number, chunk)
@@ -66,9 +66,14 @@ def scan(
 
 
 class _Scan:
+    """One scan task's accumulators, and the map outputs that it has flushed."""
+
     def __init__(self, context: Context, settings: ScanSettings) -> None:
-        self._context, self._settings, self.report = context, settings, Scanned()
-        self._writer, self.flushes = ShuffleWriter(settings.policy), list[Flush]()
+        self._context = context
+        self._settings = settings
+        self.report = Scanned()
+        self._writer = ShuffleWriter(settings.policy)
+        self.flushes = list[Flush]()
         self.accumulators: list[Accumulator] = [
             statistic.accumulator(context.engine) for statistic, _ in settings.statistics
         ]
@@ -79,6 +84,7 @@ class _Scan:
         self._estimated_bytes = 0  # read since the last flush
 
     def pass_on(self, number: int, chunk: Chunk) -> None:
+        """Send a chunk of an earlier table to its shards, as if it had just been counted."""
         statistic = self._settings.statistics[number][0]
         assert isinstance(statistic, KeyedStatistic)
         for frame in map(statistic.as_partial, chunk.frames(BATCH_ROWS)):
@@ -88,25 +94,26 @@ class _Scan:
             self.report.sent[number] = size + self.report.sent.get(number, 0)
 
     def read(self, partition: Partition, position: int) -> None:
+        """Add one partition to every accumulator. `position` is that of its first row among all."""
         engine = self._context.engine
         reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
 
-        def count(piece: BatchSlice) -> None:
+        def count(batch: BatchSlice) -> None:
             if (
                 self._estimated_bytes
                 and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget
             ):
                 self.flush()
-            evaluator = Evaluator(engine, piece.frame, self._settings.inputs.uses)
+            evaluator = Evaluator(engine, batch.frame, self._settings.inputs.uses)
             runs = [
-                (span.start - piece.start, span.file, span.row) for span in partition.spans(piece.start, piece.stop)
+                (span.start - batch.start, span.file, span.row) for span in partition.spans(batch.start, batch.stop)
             ]
-            place = Place(runs, position + piece.start)
-            with piece.locating(partition):
+            origin = BatchOrigin(runs, position + batch.start)
+            with batch.locating(partition):
                 for number, (expression, (statistic, accumulator)) in enumerate(self._inputs):
-                    if reached[number] < piece.stop:
-                        accumulator.add(evaluator.column(expression, statistic.takes_dictionaries), place)
-                        reached[number] = piece.stop
+                    if reached[number] < batch.stop:
+                        accumulator.add(evaluator.column(expression, statistic.takes_dictionaries), origin)
+                        reached[number] = batch.stop
 
         def advance(rows: int, estimated_bytes: int) -> None:
             self._estimated_bytes += estimated_bytes
@@ -124,6 +131,7 @@ class _Scan:
         self.report.rows += partition.counts(reading.run(count, relieve=partial(self.flush, host_engine())))
 
     def flush(self, engine: Engine | None = None) -> None:
+        """Empty the accumulators of keyed statistics into map outputs, on this engine or else the task's own."""
         release_freed()
         for number, accumulator in enumerate(self.accumulators):
             if frames := accumulator.flush():
@@ -135,12 +143,15 @@ class _Scan:
             outputs = ((number, on_engine(partial(self._partition, number, size))) for number, size in sizes.items())
             self.flushes.append(self._writer.keep(outputs, sum(sizes.values())))
         self.report.sent |= {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
-        self._drained, self._estimated_bytes, frames = {}, 0, []
+        self._drained = {}
+        self._estimated_bytes = 0
+        frames = []
         release_freed()
 
     def _partition(self, number: int, size: int, engine: Engine) -> Blocks:
         """Combine a statistic's rows, and cut them for the shards that there will be if the rest is like this part."""
-        settings, statistic = self._settings, self._settings.statistics[number][0]
+        settings = self._settings
+        statistic = self._settings.statistics[number][0]
         assert isinstance(statistic, KeyedStatistic)
         combined = statistic.combine_rows(engine, [moved(frame, engine) for frame in self._drained[number]])
         shards = 1.5 * size * settings.estimated_bytes / max(1, self._estimated_bytes) / settings.shard_bytes

@@ -52,8 +52,10 @@ class StatisticsSink:
         return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
 
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
-        runner, name = execution.runner, execution.view.name
-        resources, estimated_bytes = runner.resources, passes.total_bytes(partitions)
+        runner = execution.runner
+        name = execution.view.name
+        resources = runner.resources
+        estimated_bytes = passes.total_bytes(partitions)
         starts = []
         if any(item.statistic.needs_rows for item in self.aggregations):
             starts = [0, *accumulate(own.rows or 0 for own in passes.counted(partitions, runner, name))]
@@ -89,7 +91,9 @@ class StatisticsSink:
         return {("earlier", n): (Run(0, []), chunks[n::tasks]) for n in range(tasks)}
 
     def _add_up(self, scans: Sequence[Scanned], merges: Sequence[Merged]) -> Gathered:
-        totals, chunks = [Totals() for _ in self.aggregations], dict[int, list[Chunk]]()
+        """Merge the totals of all tasks, and list each table's chunks in order."""
+        totals = [Totals() for _ in self.aggregations]
+        chunks = dict[int, list[Chunk]]()
         for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
             totals[number] = self.aggregations[number].statistic.merge(totals[number], more)
         for number, chunk in (pair for merged in merges for pair in merged.chunks):

@@ -96,10 +96,12 @@ def find(
     execution: Execution,
 ) -> HeldOut:
     """Find the rows to hold out. The partitions must have their rows counted."""
-    rows, budget = sum(partition.rows or 0 for partition in partitions), execution.runner.resources.largest_shard
+    rows = sum(partition.rows or 0 for partition in partitions)
+    budget = execution.runner.resources.largest_shard
     shards = execution.runner.shard_count("shards", power_of_two(rows * ROW_BYTES / budget))
     execution = execution.within(shards)
-    runner, policy = execution.runner, execution.spill_to_disk("This split")
+    runner = execution.runner
+    policy = execution.spill_to_disk("This split")
     projection = Projection({name: Read(name, kind) for name, kind in columns.items()})
     search = _Search(options, projection, text_order, shards, row_order.to_partitions(len(partitions)), policy, budget)
     tasks = execution.map_runs(send_last_rows, (search,), passes.long_runs(partitions, runner), "find last rows of")

@@ -33,13 +33,15 @@ BLOCK_ROWS = 1 << 20
 
 
 class Split:
-    """What its parts share: one pass counts the rows that each gets from each partition."""
+    """What the parts of a split share: one pass counts the rows that each part gets from each partition."""
 
     def __init__(self, whole: View, options: SplitOptions) -> None:
         whole.source.expect_names([name for name in (options.key, options.column) if name])
         spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
-        self.whole, self.options = View(whole.source, whole.name), (options := replace(options, **spelt))
-        self._transforms, columns = whole.transforms, source_columns(whole.source)
+        self.whole = View(whole.source, whole.name)
+        self.options = (options := replace(options, **spelt))
+        self._transforms = whole.transforms
+        columns = source_columns(whole.source)
         self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, SplitPart) else 0
         for option in ("key", "column"):
             name = getattr(options, option)
@@ -68,7 +70,9 @@ class Split:
         return self.whole.source.text_order(name, self._columns()[name]) if name and is_text else None
 
     def _rule(self) -> Rule:
-        options, text_order = self.options, self._text_order()
+        """Make the rule that the options call for. A split by last rows replaces it once those are found."""
+        options = self.options
+        text_order = self._text_order()
         if options.last and options.key:
             self.whole.source.use_as_key(options.key, self._columns()[options.key])
         if options.boundaries and options.column:
@@ -77,6 +81,7 @@ class Split:
         return ByHash(list(self._columns()), list((options.fractions or {}).values()), seed)
 
     def partitions(self, parts: Collection[int], runner: Runner) -> list[Partition]:
+        """Give a partition for each of the whole's that has rows of these parts."""
         source = self.whole.source
         passes.partitions_of(self.whole, runner)
         if self._tallied is None or self._tallied[0] is not source.partitions:
@@ -109,7 +114,9 @@ class Split:
         return kept
 
     def _tally(self, runner: Runner) -> tuple[Rule, list[list[int]]]:
-        rule, name = self._rule(), self.whole.name
+        """Settle the rule, and count the rows that each part gets from each partition."""
+        rule = self._rule()
+        name = self.whole.name
         if self.options.last or not rule.columns:
             passes.measure(self.whole, runner, {})
         partitions = passes.partitions_of(self.whole, runner)
@@ -144,7 +151,7 @@ def _parts_of(engine: Engine, rule: Rule, partition: Partition, start: int, rows
     try:
         return rule.parts_of(engine, partition, start, rows, frame)
     except RowFault as fault:
-        raise fault.at(partition.place(start + fault.row)) from None
+        raise fault.at(partition.locate(start + fault.row)) from None
 
 
 class _Tallied(NamedTuple):
@@ -179,7 +186,8 @@ class SplitPartition(Partition):
     parts: Collection[int]
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        whole, start = replace(self.whole, dependency=self.dependency), 0
+        whole = replace(self.whole, dependency=self.dependency)
+        start = 0
         # A workflow that was fitted elsewhere may read the rule's column as another type.
         clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
         apart = _assign_parts(engine, self.rule, self.types, whole) if clashes else None
@@ -194,16 +202,17 @@ class SplitPartition(Partition):
         """Mark the rows whose part is one of this partition's."""
         return reduce(or_, (parts == part for part in self.parts))
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         whole = replace(self.whole, dependency=self.dependency)
         parts = np.concatenate(list(_assign_parts(host_engine(), self.rule, self.types, whole)))
-        return whole.place(int(np.flatnonzero(self._is_kept(parts))[row]))
+        return whole.locate(int(np.flatnonzero(self._is_kept(parts))[row]))
 
 
 class SplitPart(DerivedSource):
     def __init__(self, split: Split, parts: Sequence[int]) -> None:
         super().__init__(split.whole.source)
-        self.split, self.numbers = split, parts
+        self.split = split
+        self.numbers = parts
 
     def derive(self, runner: Runner) -> list[Partition]:
         return self.split.partitions(self.numbers, runner)

@@ -48,7 +48,8 @@ class SplitOptions(Options):
             raise OptionError(f"a split by {ways[0]} needs `{needed}`.", (ways[0],))
         if refused and getattr(self, refused):
             raise OptionError(f"a split by {ways[0]} has no use for `{refused}`.", (refused,))
-        if self.fractions and not math.isclose(total := sum(self.fractions.values()), 1):
+        total = sum((self.fractions or {}).values())
+        if self.fractions and not math.isclose(total, 1):
             raise OptionError(f"the fractions add up to {total:g}, and must add up to 1.", ("fractions",))
         if not self.fractions and FIRST_PART in self.parts[1:]:
             raise OptionError(f"`{FIRST_PART}` is the rest of the rows, so leave it out of {ways[0]}.", (ways[0],))

@@ -39,7 +39,7 @@ class _Flaw(NamedTuple):
     kind: Flaw | None = None
 
 
-def sifted(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple[Any, list[BadRow]]:
+def without_bad_rows(data: Any, file: TextFile, layout: TextLayout, is_cut: bool) -> tuple[Any, list[BadRow]]:
     """Take the bad rows out of a block, and give the remaining text and those rows.
 
     A bad row becomes blank lines, so that later rows keep their line numbers. In a file of one column a blank line is a

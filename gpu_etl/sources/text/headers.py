@@ -53,7 +53,8 @@ class Head(NamedTuple):
 
 def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | None:
     """Find the header of a file whose separator is known, and so its columns and where its rows begin."""
-    name, separator = text.input.name, text.dialect.separator
+    name = text.input.name
+    separator = text.dialect.separator
     # Spaces at the end of a line separate nothing, as the parsers have it too.
     plain = re.sub(r"(?m) +(?=\r?$)", "", head.text) if separator == " " else head.text
     lines = split_rows(plain, separator, text.dialect.quote, HEAD_ROWS)

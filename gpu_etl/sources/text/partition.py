@@ -17,7 +17,7 @@ from gpu_etl.engines.text_layout import Flaw, ParseError, TextFault, TextLayout
 from gpu_etl.sources.folder_columns import FilePartition
 from gpu_etl.sources.partition import Batch, ReadType, Widen, unfit_value_error
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.text.bad_rows import BadRow, sifted
+from gpu_etl.sources.text.bad_rows import BadRow, without_bad_rows
 from gpu_etl.sources.text.blocks import can_widen, flaw_in_words, guess_types, has_unclear_mark, layout_of, parse_block
 from gpu_etl.sources.text.file import TextFile, Unsplittable
 from gpu_etl.sources.text.number_marks import unclear_mark
@@ -105,16 +105,16 @@ class TextPartition(FilePartition):
         """Whether it ends at a newline that may lie inside a row."""
         return type(self) is TextPartition and self.stop < self.file.input.size
 
-    def sifted(self, data: Any) -> tuple[Any, list[BadRow]]:
+    def without_bad_rows(self, data: Any) -> tuple[Any, list[BadRow]]:
         """Give the text without its bad rows, and those rows. There are none except under quarantine."""
         if self.file.checked is None:
             return data, []
-        return sifted(data, self.file, self.layout(dict(self.file.checked)), self._is_cut)
+        return without_bad_rows(data, self.file, self.layout(dict(self.file.checked)), self._is_cut)
 
     def clean(self) -> tuple[int, Any]:
         """Read as `load` does, without the rows that are set aside."""
         position, data = self.load()
-        return position, self.sifted(data)[0]
+        return position, self.without_bad_rows(data)[0]
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
         yield self._parse(engine, columns, diagnostics)
@@ -194,7 +194,7 @@ class TextPartition(FilePartition):
             f"{_ADVICE.get(fault.flaw, _NO_QUOTES)} {_QUARANTINE}"
         )
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         position, data = self.clean()
         rows, lines = self.file.before(position)
         line = lines + count_lines(data[: scan_rows(data, self.file.dialect, row)[1]]) + 1
@@ -275,10 +275,10 @@ class WholeText(TextPartition):
         for held in self.held():
             yield from held.own_batches(engine, columns, diagnostics)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         for held in self.held():
             rows = scan_rows(held.clean()[1], self.file.dialect)[0]
             if row < rows:
-                return held.place(row)
+                return held.locate(row)
             row -= rows
         return self.file.input.name

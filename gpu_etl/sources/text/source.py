@@ -74,7 +74,8 @@ class TextSource(Source):
 
     def expect_names(self, names: Collection[str]) -> None:
         if self._header_doubt and any(self.spelling(name) in self.texts[0].names for name in names):
-            self._header_doubt, self.missing_hint = None, ""
+            self._header_doubt = None
+            self.missing_hint = ""
         elif self._header_doubt and any(re.fullmatch(r"column_\d+", name) for name in names):
             self._open(replace(self._given_options, header=False))
 

@@ -50,7 +50,8 @@ def _require_equal(found: pa.Table, expected: pa.Table) -> None:
     """Fail unless each expected column is found with exactly its values."""
 
     def is_equal(name: str) -> bool:
-        own, wanted = found[name].cast(expected[name].type), expected[name]
+        own = found[name].cast(expected[name].type)
+        wanted = expected[name]
         return is_identical(own.combine_chunks(), wanted.combine_chunks())
 
     differing = [name for name in expected.column_names if not is_equal(name)]

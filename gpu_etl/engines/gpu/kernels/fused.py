@@ -19,17 +19,22 @@ from gpu_etl.engines.steps import Cast, Step, dtype_after
 
 def run_steps(column: FlatColumn, steps: Sequence[Step]) -> tuple[FlatColumn, list[int]]:
     """Run steps that go from numbers to numbers. Gives the result and each step's count; a fault raises NeedsHost."""
-    program, after = chain.encode(column.dtype, steps), dtype_after(column.dtype, steps)
-    counts, codes = [0] * len(steps), program.ints[:, 0].tolist()
+    program = chain.encode(column.dtype, steps)
+    after = dtype_after(column.dtype, steps)
+    counts = [0] * len(steps)
+    codes = program.ints[:, 0].tolist()
     if not codes and after == column.dtype:
         return column, counts
     nullable = len(column.valid) > 0
     for code in codes:
         nullable = code == chain.FINITE_OR_NULL or (nullable and code not in (chain.FILL_INT, chain.FILL_FLOAT))
-    source, target, rows = chain.layout(column.dtype), chain.layout(after), len(column)
+    source = chain.layout(column.dtype)
+    target = chain.layout(after)
+    rows = len(column)
     data = column.values if column.dtype in chain.LAYOUT_TYPES else words(column)
     out = cp.empty(rows, "int32" if target in (chain.INT32, chain.FLOAT32) else "int64")
-    valid, tallies = cp.empty(rows * nullable, "uint8"), cp.zeros(len(codes), "int64")
+    valid = cp.empty(rows * nullable, "uint8")
+    tallies = cp.zeros(len(codes), "int64")
     instructions = cp.asarray(np.hstack([program.ints, program.floats.view(np.int64)]))  # one copy to the device
     _run(rows, *_by_width(data), source, column.valid, instructions, *_by_width(out), target, valid, tallies)
     if max(codes, default=0) >= chain.FINITE_OR_NULL:  # only these count anything, so others need not wait
@@ -88,7 +93,10 @@ def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: 
 @scalar
 def _instruction(codes: Array, k: int, whole: int, real: float, present: bool) -> tuple[int, float, bool, bool]:
     """Run instruction `k` on one value. Gives both registers, its validity, and whether it was counted or refused."""
-    code, a, b, flip = codes[k, 0], codes[k, 1], codes[k, 2], codes[k, 3]
+    code = codes[k, 0]
+    a = codes[k, 1]
+    b = codes[k, 2]
+    flip = codes[k, 3]
     x, y = np.int64(codes[k, 4]).view(np.float64), np.int64(codes[k, 5]).view(np.float64)
     if not present:
         return a, x, code == chain.FILL_INT or code == chain.FILL_FLOAT, False

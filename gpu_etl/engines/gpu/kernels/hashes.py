@@ -84,11 +84,13 @@ def murmur(words: Array, is_float: bool, offsets: Array, data: Array, row: int) 
 @scalar
 def _weighted(state: int, position: int) -> int:
     """Give state * ORDER_BASE ** position modulo 2 ** 64, by squaring."""
-    result, factor = uint64(state), uint64(ORDER_BASE)
+    result = uint64(state)
+    factor = uint64(ORDER_BASE)
     while position:
         if position & 1:
             result *= factor
-        factor, position = factor * factor, position >> 1
+        factor = factor * factor
+        position = position >> 1
     return result
 
 

@@ -25,7 +25,8 @@ class SortedTable:
 
     def probe(self, column: FlatColumn, rule: IdRule) -> FlatColumn:
         """Give each value's id. Nulls and unknown values get theirs from the rule."""
-        keys, out = fused.as_keys(column), cp.empty(len(column), "int64")
+        keys = fused.as_keys(column)
+        out = cp.empty(len(column), "int64")
         rows = *hashes.murmur_arguments(keys, hashes.words(keys)), keys.valid
         _probe(*self._sorted, *self._text, *rows, rule.null, rule.unknown, rule.buckets, out)
         return from_words(out, rule.dtype)
@@ -57,7 +58,8 @@ def _probe(
         if len(valid) and not valid[row]:
             out[row] = null
             continue
-        at, found = first_at_least(keys, words[row]), -1
+        at = first_at_least(keys, words[row])
+        found = -1
         while found < 0 and at < len(keys) and keys[at] == words[row]:
             if len(offsets) == 0 or same_text(offsets, data, row, key_offsets, key_data, key_rows[at]):
                 found = ids[at]

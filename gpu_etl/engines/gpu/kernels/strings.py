@@ -62,7 +62,8 @@ def first_at_least(rising: Array, wanted: int) -> int:
 @scalar
 def same_text(offsets: Array, data: Array, row: int, other_offsets: Array, other_data: Array, other_row: int) -> bool:
     """Tell whether a string of one column equals a string of another."""
-    start, other_start = offsets[row], other_offsets[other_row]
+    start = offsets[row]
+    other_start = other_offsets[other_row]
     length = offsets[row + 1] - start
     if length != other_offsets[other_row + 1] - other_start:
         return False
@@ -83,8 +84,10 @@ def _comes_before(offsets: Array, data: Array, direction: int, row: int, other_r
     """Tell whether a string is strictly less than another; or strictly greater, if `direction` is -1."""
     if direction < 0:
         row, other_row = other_row, row
-    start, other_start = offsets[row], offsets[other_row]
-    length, other_length = offsets[row + 1] - start, offsets[other_row + 1] - other_start
+    start = offsets[row]
+    other_start = offsets[other_row]
+    length = offsets[row + 1] - start
+    other_length = offsets[other_row + 1] - other_start
     shorter = min(length, other_length)
     shared = _common_prefix(data, start, data, other_start, shorter)
     if shared == shorter:
@@ -111,7 +114,8 @@ def _merge_part(
         else:
             low = middle + 1
 
-    next_left, next_right = left + low, right + done - low
+    next_left = left + low
+    next_right = right + done - low
     stop = min(stop, end)
     for index in range(start, stop):
         from_right = next_left == right
@@ -144,7 +148,8 @@ def _gather_bytes(data: Array, starts: Array, offsets: Array, out: Array) -> Non
         for index in range(tile * TILE, min((tile + 1) * TILE, len(out))):
             if index >= row_end:  # a search, since any number of empty strings may lie between two bytes
                 row = first_at_least(offsets, index + 1) - 1
-                row_end, shift = offsets[row + 1], starts[row] - offsets[row]
+                row_end = offsets[row + 1]
+                shift = starts[row] - offsets[row]
             out[index] = data[index + shift]
 
 

@@ -19,12 +19,15 @@ SIGNED, UNSIGNED, FLOAT = range(3)
 def exact_sums(column: FlatColumn) -> tuple[Fraction, Fraction]:
     """Give the sum and the sum of squares of a column's finite values, with no rounding."""
     kind = FLOAT if column.dtype in FLOATS else UNSIGNED if column.dtype == "uint64" else SIGNED
-    values, total, squares = words(column), Fraction(0), Fraction(0)
+    values = words(column)
+    total = Fraction(0)
+    squares = Fraction(0)
     for start in range(0, len(column), MOST_ROWS):
         limbs = cp.zeros((EXPONENTS if kind == FLOAT else 1, 6), "int64")
         _add_up(values, column.valid, start, min(start + MOST_ROWS, len(column)), kind, limbs)
         more = exact_totals(cp.asnumpy(limbs), 0 if kind == FLOAT else UNIT_EXPONENT)
-        total, squares = total + more[0], squares + more[1]
+        total = total + more[0]
+        squares = squares + more[1]
     return total, squares
 
 
@@ -53,7 +56,8 @@ def _add_up(values: Array, valid: Array, start: int, stop: int, kind: int, limbs
             for k in range(6):
                 if sums[k]:
                     cuda.atomic.add(limbs, (held, k), sums[k])
-            held, sums = exponent, d
+            held = exponent
+            sums = d
     for k in range(6):
         if sums[k]:
             cuda.atomic.add(limbs, (held, k), sums[k])

@@ -34,11 +34,15 @@ class DeviceText(NamedTuple):
 
 def parse_block(block: Any, layout: TextLayout) -> DeviceText:
     """Parse a host buffer of whole rows. Raises NeedsHost for a malformed row, or a newline in quotes."""
-    data, dialect = upload(np.frombuffer(block, np.uint8)), layout.dialect
+    data = upload(np.frombuffer(block, np.uint8))
+    dialect = layout.dialect
     starts = _row_starts(data, dialect.filler)
-    rows, slots = len(starts), len(layout.columns) + 1
-    words, valid = cp.empty((slots, rows), "int64"), cp.empty((slots, rows), "uint8")
-    marks, short = cp.zeros((slots + 1, 2), "int64"), cp.asarray(np.array([0, len(data)], np.int64))
+    rows = len(starts)
+    slots = len(layout.columns) + 1
+    words = cp.empty((slots, rows), "int64")
+    valid = cp.empty((slots, rows), "uint8")
+    marks = cp.zeros((slots + 1, 2), "int64")
+    short = cp.asarray(np.array([0, len(data)], np.int64))
     rules = map(cp.asarray, field_rules.encode(layout.columns, dialect.fields))
     separator, quote = field_rules.marks(dialect)
     _parse_lines(data, starts, separator, quote, *rules, words, valid, marks, short)
@@ -61,7 +65,8 @@ def convert_strings(column: FlatColumn, dtype: str) -> FlatColumn:
     """Convert strings as a text file's fields would be. Raises NeedsHost for times, or a value that it cannot read."""
     if field_rules.kind_of(dtype) == fields.TIME or len(column.values) >= 2**31:  # a span has 31 bits
         raise NeedsHost
-    words, states = cp.empty(len(column), "int64"), cp.empty(len(column), "uint8")
+    words = cp.empty(len(column), "int64")
+    states = cp.empty(len(column), "uint8")
     rules = map(cp.asarray, field_rules.encode([TextColumn("", 0, dtype)], 1))
     _parse_strings(column.offsets, column.values, column.valid, *rules, words, states)
     if int(cp.count_nonzero(states > fields.PRESENT)):
@@ -114,16 +119,21 @@ def _parse_line(
 
     Nulls, and whatever the host has to look at, are flagged in `marks`.
     """
-    at, ended, short = start, False, False
+    at = start
+    ended = False
+    short = False
     for field in range(len(rules)):
-        state, word, slot = fields.NULL, 0, rules[field, fields.SLOT]
+        state = fields.NULL
+        word = 0
+        slot = rules[field, fields.SLOT]
         short = ended
         if not ended:
             flaw, span, at = fields.find_field(data, at, end, separator, quote)
             if flaw:
                 break
             state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
-            ended, at = data[at] == fields.LF, at + 1
+            ended = data[at] == fields.LF
+            at = at + 1
         words[slot, row], valid[slot, row] = word, state
         if state == fields.NULL:
             marks[slot, HAS_NULLS] = 1
@@ -167,7 +177,8 @@ def _parse_lines(
 ) -> None:
     """Parse the line at each of `starts`. `short` gets the number of short rows, and the offset of the first."""
     for row in range(cuda.grid(1), len(starts), cuda.gridsize(1)):
-        start, end = starts[row], starts[row + 1] if row + 1 < len(starts) else len(data)
+        start = starts[row]
+        end = starts[row + 1] if row + 1 < len(starts) else len(data)
         if _parse_line(data, start, end, row, separator, quote, rules, null_edges, null_bytes, words, valid, marks):
             cuda.atomic.add(short, 0, 1)
             cuda.atomic.min(short, 1, start)

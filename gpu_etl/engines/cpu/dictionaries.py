@@ -14,17 +14,17 @@ from gpu_etl.engines.jit import kernel
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
-def is_coded(array: pa.Array) -> bool:
+def is_dictionary(array: pa.Array) -> bool:
     """Tell whether a column is dictionary-encoded."""
     return isinstance(array, pa.DictionaryArray)
 
 
 def decoded(array: pa.Array) -> pa.Array:
     """Give the plain form of a column that may be dictionary-encoded."""
-    return array.dictionary_decode() if is_coded(array) else array
+    return array.dictionary_decode() if is_dictionary(array) else array
 
 
-def coded(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
+def as_dictionary(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Check a column that was read as a dictionary. It is made plain unless it has the one form that kernels take."""
     if stored.type != _CODED or stored.null_count == len(stored):
         return normalize(stored)

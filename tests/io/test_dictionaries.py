@@ -9,7 +9,7 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
-from gpu_etl.engines.cpu import codes, parquet
+from gpu_etl.engines.cpu import dictionaries, parquet
 from tests import reference as ref
 from tests.shortcuts import written
 
@@ -20,9 +20,9 @@ WORDS = [None, "", "é", "longer than eight bytes", *map(str, range(30))]
 
 @pytest.fixture(autouse=True)
 def coded_reads(monkeypatch):
-    reads, coded = [], codes.coded
+    reads, coded = [], dictionaries.as_dictionary
     monkeypatch.setattr(parquet, "CODED_ROWS", 1)
-    monkeypatch.setattr(codes, "coded", lambda stored: reads.append(stored) or coded(stored))
+    monkeypatch.setattr(dictionaries, "as_dictionary", lambda stored: reads.append(stored) or coded(stored))
     yield
     assert any(pa.types.is_dictionary(stored.type) for stored in reads)
 
