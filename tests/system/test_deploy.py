@@ -81,9 +81,10 @@ def apply(tmp_path_factory):
             ["create", "namespace", "etl"],
             ["label", "namespace", "etl", *labels],
             ["create", "-f", crds],
-            ["wait", "--for=condition=Established", "crd", "--all"],
         ):
             kubectl(*arguments).check_returncode()
+        # `kubectl wait` fails at once on a definition that has no conditions yet, so it is asked until it succeeds.
+        wait_for(lambda: kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0)
         yield dry_run
 
 
