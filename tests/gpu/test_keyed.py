@@ -5,8 +5,10 @@ import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
+from gpu_etl.clusters import cluster as clusters
 from gpu_etl.core.reporting import Reporter, collected_warnings, reporting_to
 from gpu_etl.engines.cpu.engine import CpuEngine
+from gpu_etl.engines.keyed import sums
 from gpu_etl.execution.nodes import ranges
 
 TABLE = pa.table(
@@ -89,3 +91,14 @@ def test_a_failure_at_any_one_step_changes_nothing(device, name):
 def test_nor_does_one_in_the_slices_of_a_hot_key(device, name, monkeypatch):
     monkeypatch.setattr(ranges, "HOT_RANGE", 0)
     assert fail_at_every(13, device, name) > 0.5
+
+
+def test_a_summer_combines_its_batches_once_they_have_doubled(device, monkeypatch):
+    monkeypatch.setattr("gpu_etl.engines.gpu.summing.MERGE_ROWS", 0)
+    engine = clusters.current()._engine
+    summer = engine.summer("int64", {sums.HIGHEST}, 1)
+    for value in (4, 9, 6):
+        summer.add(engine.from_arrow(pa.array([7])), [engine.from_arrow(pa.array([value]))], None)
+    [rows] = summer.flush()
+    amounts = dict(zip(*(engine.to_arrow(rows[name]).to_pylist() for name in ("slot", "amount")), strict=True))
+    assert amounts == {sums.slot_of(0, sums.ROWS): 3, sums.slot_of(0, sums.COUNT): 3, sums.slot_of(0, sums.HIGHEST): 9}
