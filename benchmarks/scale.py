@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
+import events
 from measuring import HERE, generate, measure, our_command, script, submit_command
 from operators import JOBS
 
@@ -43,6 +44,24 @@ def growth(folder: Path, rows: int, workers: int, limit: int) -> None:
     print(f"| Growth | | {times:.2f} | {reads:.2f} | |")
 
 
+def over_time(folder: Path, rows: int) -> None:
+    data, out = folder / f"{rows}-events", folder / "out-scale"
+    if not data.exists():
+        subprocess.run(script("events.py", data, rows), check=True)
+    workflow = {
+        "inputs": {"train": str(data / "events")},
+        "prepare": [events.join_as_of(data)],
+        "features": [events.WINDOWS, events.HISTORY, {"columns": "level"}],
+        "output": str(out),
+    }
+    usage = measure([*submit_command(workflow, folder / "events.yaml"), "--workers", "2", "--memory-limit", "1GB"], out)
+    print(usage.log, file=sys.stderr)
+    print("\nTwo windows, a history of 20 and a join as of each event's time, with --workers 2 --memory-limit 1GB.\n")
+    print("| Generated events | Rows of the table | Time | Peak |", "|---|---|---|---|", sep="\n")
+    table_rows = rows // events.EVENTS_FOR_EACH_CHANGE
+    print(f"| {rows:,} | {table_rows:,} | {usage.seconds:.0f} s | {usage.peak / 1e9:.2f} GB |", flush=True)
+
+
 def operators(folder: Path, factors: Sequence[int], only: str) -> None:
     print("\nGenerated rows that strain one operator each, with --workers 1 --memory-limit 1GB.\n")
     print("| Job | Rows | Time | Microseconds a row | Peak |", "|---|---|---|---|---|", sep="\n")
@@ -63,6 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ids", type=int, default=100_000_000, help="0 skips that part")
     parser.add_argument("--rows", type=int, default=50_000_000, help="0 skips that part")
+    parser.add_argument("--events", type=int, default=100_000_000, help="0 skips that part")
     parser.add_argument("--factors", type=int, nargs="*", default=[1, 10], help="times the operators' rows; none skips")
     parser.add_argument("--only", default="", help="a part of the names of the operators' jobs to run")
     parser.add_argument("--workers", type=int, default=2)
@@ -76,6 +96,8 @@ def main() -> None:
         distinct_ids(folder, args.ids)
     if args.rows:
         growth(folder, args.rows, args.workers, args.limit)
+    if args.events:
+        over_time(folder, args.events)
     if args.factors:
         operators(folder, args.factors, args.only)
 

@@ -107,7 +107,7 @@ def test_a_wrong_kernel_is_named_and_the_other_checks_still_run(selftest, monkey
     assert failures(report)["count"].endswith("differ from the CPU's for colliding strings")
     assert (result.exit_code, report["checks"][-1]["passed"]) == (1, True)
     assert (
-        "FAILED: 4 of 27 checks: sort strings (gpu), count (gpu), aggregates (gpu), sums by key (gpu)." in result.stdout
+        "FAILED: 4 of 29 checks: sort strings (gpu), count (gpu), aggregates (gpu), sums by key (gpu)." in result.stdout
     )
 
 

@@ -1,12 +1,14 @@
 """Dataset: rows that are read, and transformed, only when they are needed."""
 
 import copy
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from markupsafe import Markup
 
+from gpu_etl.api.earlier import with_earlier
 from gpu_etl.clusters.cluster import engine_here, own_memory
 from gpu_etl.core.dtypes import is_supported
 from gpu_etl.core.errors import WorkflowError
@@ -18,7 +20,15 @@ from gpu_etl.core.validation import Count, validate
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution import passes
+from gpu_etl.execution.derived import DerivedSource
 from gpu_etl.execution.inline import InlineRunner
+from gpu_etl.execution.prepare.duplicates import DropDuplicates
+from gpu_etl.execution.prepare.join import Join
+from gpu_etl.execution.prepare.known_values import KCore
+from gpu_etl.execution.prepare.negatives import Negatives
+from gpu_etl.execution.prepare.simple import Explode, FilterRows, Sample
+from gpu_etl.execution.prepare.sources import as_source, prepared
+from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.quarantine import FIELDS
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks import frames
@@ -37,6 +47,7 @@ from gpu_etl.sources.frames import ARROW, as_kind_of, frame_kind, output_for, st
 from gpu_etl.sources.opening import open_source
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.whole import parse_given
 from gpu_etl.storage.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
 from gpu_etl.storage.files import refuse_reading_back
 from gpu_etl.storage.location import Location, storage_errors
@@ -118,6 +129,97 @@ class Dataset:
         """Give the rows as a lazy Dask DataFrame."""
         return frames.to_dask_frame(self._view, Runner())
 
+    def _then(self, step: Step) -> Self:
+        """Give a lazy dataset of these rows after a step. A step that does not suit their columns is refused now."""
+        return self._with_view(prepared(self._view, step))
+
+    def filter(self, expression: str | Callable[[Any], Any]) -> Self:
+        """Keep the rows for which an expression holds, as `ops.Filter` does. docs/preparing.md describes each step.
+
+        >>> import pyarrow as pa
+        >>> Dataset(pa.table({"x": [1, 2, None]})).filter("x != 1").to_arrow().to_pydict()
+        {'x': [2]}
+        """
+        return self._then(FilterRows(expression))
+
+    def explode(self, columns: Any, *, position: str | None = None, keep_empty: bool = False) -> Self:
+        """Give a row for each element of some lists. `position` names a new column, which counts them from 0.
+
+        >>> import pyarrow as pa
+        >>> Dataset(pa.table({"user": [1, 2], "item": [[7, 8], []]})).explode("item").to_arrow().to_pydict()
+        {'user': [1, 1], 'item': [7, 8]}
+        """
+        return self._then(Explode(columns, position=position, keep_empty=keep_empty))
+
+    def join(
+        self,
+        table: Any,
+        on: Any,
+        *,
+        on_ext: Any = None,
+        how: str = "left",
+        columns: Any = None,
+        fill: Mapping[str, Any] | None = None,
+        many: bool = False,
+        time: str | None = None,
+        time_ext: str | None = None,
+        tolerance: Any = None,
+        unit: str | None = None,
+        min_match_rate: float | None = None,
+    ) -> Self:
+        """Add the columns of a table of any size, by key. With `time`, take each key's row as of that time.
+
+        >>> import pyarrow as pa
+        >>> users = pa.table({"user": [1, 1], "day": [1, 5], "plan": ["free", "paid"]})
+        >>> visits = Dataset(pa.table({"user": [1, 1], "day": [4, 5]}))
+        >>> visits.join(users, "user", time="day").to_arrow()["plan"].to_pylist()
+        ['free', 'paid']
+        """
+        options: dict[str, Any] = {"on_ext": on_ext, "how": how, "columns": columns, "fill": fill, "many": many}
+        options |= {"time": time, "time_ext": time_ext, "tolerance": tolerance, "unit": unit}
+        source = as_source(view_of(table))
+        return self._then(Join(source, on, min_match_rate=min_match_rate, **options))
+
+    def drop_duplicates(self, on: Any = None, *, keep: str = "first", order_by: Any = None) -> Self:
+        """Keep one row for each key, or of each set of equal rows: the first or the last by `order_by`.
+
+        >>> import pyarrow as pa
+        >>> rows = Dataset(pa.table({"id": [1, 2, 1], "v": [3, 4, 5]}))
+        >>> rows.drop_duplicates("id", keep="last").to_arrow().to_pydict()
+        {'id': [2, 1], 'v': [4, 5]}
+        """
+        return self._then(DropDuplicates(on, keep=keep, order_by=order_by))
+
+    def k_core(self, least: Mapping[str, int]) -> Self:
+        """Drop rows until every value of each column has at least so many.
+
+        >>> import pyarrow as pa
+        >>> Dataset(pa.table({"user": [1, 1, 2], "item": [7, 8, 7]})).k_core({"user": 2}).to_arrow().to_pydict()
+        {'user': [1, 1], 'item': [7, 8]}
+        """
+        return self._then(KCore(dict(least) if isinstance(least, Mapping) else least))
+
+    def sample(self, fraction: float, *, where: str | None = None, weight: str | None = None, seed: int = 0) -> Self:
+        """Keep a share of the rows that match `where`, and all others. `weight` names a column that makes up for it.
+
+        >>> import pyarrow as pa
+        >>> rows = Dataset(pa.table({"click": [1] + [0] * 99})).sample(0.25, where="click == 0", weight="w").to_arrow()
+        >>> rows["w"][:2].to_pylist()
+        [1.0, 4.0]
+        """
+        return self._then(Sample(fraction, where=where, weight=weight, seed=seed))
+
+    def negatives(
+        self, user: str, item: str, count: int, *, label: str, by: str = "uniform", copy: Any = (), seed: int = 0
+    ) -> Self:
+        """After each row, add `count` rows of distinct items that its user has nowhere in the whole input.
+
+        >>> import pyarrow as pa
+        >>> Dataset(pa.table({"u": [1, 2], "i": [7, 8]})).negatives("u", "i", 1, label="y").to_arrow().to_pydict()
+        {'u': [1, 1, 2, 2], 'i': [7, 8, 8, 7], 'y': [1, 0, 1, 0]}
+        """
+        return self._then(Negatives(user, item, count, label=label, by=by, copy=copy, seed=seed))
+
     def split(
         self,
         fractions: Mapping[str, float] | None = None,
@@ -126,7 +228,8 @@ class Dataset:
         key: str | None = None,
         column: str | None = None,
         boundaries: Mapping[str, Any] | None = None,
-        last: Mapping[str, int] | None = None,
+        last: Mapping[str, int | float] | None = None,
+        drop_unseen: Any = None,
     ) -> dict[str, "Dataset"]:
         """Cut the rows into lazy parts that share none. `key` and `column` name raw columns. See docs/splits.md.
 
@@ -135,7 +238,7 @@ class Dataset:
         >>> {name: part.num_rows for name, part in parts.items()}
         {'train': 2, 'valid': 1}
         """
-        given: list[Any] = [fractions, seed, key, column, boundaries, last]
+        given: list[Any] = [fractions, seed, key, column, boundaries, last, drop_unseen]
         if late := [stage.work.label for stage in rows_of(self._view.columns()).stages if stage.needs_all_rows]:
             raise WorkflowError(
                 f"A split cuts the raw rows, which would change what {late[0]} gives. Split first, and then transform."
@@ -194,7 +297,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         """Show the schema in a notebook, and the first rows if that takes no pass over the data."""
         schema = self.schema
-        needs_pass = rows_of(self._view.columns()).stages or isinstance(self._view.source, passes.DerivedSource)
+        needs_pass = rows_of(self._view.columns()).stages or isinstance(self._view.source, DerivedSource)
         parts = [tag("p", tag("code", repr(self)))]
         if not needs_pass and all(is_supported(column.dtype) for column in schema):
             parts.append(Markup(self.head().to_html(max_cols=50, index=False)))
@@ -208,10 +311,24 @@ class Dataset:
         return f"Dataset({origin}{state}: {abbreviate(self.schema.column_names)})"
 
 
-def apply_workflow(fitted: FittedGraph, data: Any) -> Any:
+def view_of(data: Any) -> View:
+    """Open whatever a Dataset is made from, a dict of columns, or a mapping with `path` and `read`."""
+    if isinstance(data, Mapping):
+        given, options = parse_given(data)
+        return View(open_source(given, options))
+    return Dataset(data)._view
+
+
+def dataset_with_earlier(data: Any, earlier: Any) -> Dataset:
+    """Give some data as a Dataset that has these events before its own."""
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    return dataset if earlier is None else dataset._with_view(with_earlier(dataset._view, earlier, view_of))
+
+
+def apply_workflow(fitted: FittedGraph, data: Any, earlier: Any = None) -> Any:
     """Transform `data` into the same kind of thing. Rows keep their index, unless they are grouped."""
     kind = frame_kind(data)
-    dataset = (data if isinstance(data, Dataset) else Dataset(data))._through(fitted)
+    dataset = dataset_with_earlier(data, earlier)._through(fitted)
     view = dataset._view
     if kind is None:
         return dataset
@@ -219,7 +336,7 @@ def apply_workflow(fitted: FittedGraph, data: Any) -> Any:
         return frames.to_dask_frame(view, Runner(), like=data)
 
     table_bytes = sum(table.nbytes for table in tables_of(fitted))
-    is_small = view.source.nbytes <= SMALL_BYTES and table_bytes <= own_memory() // 4
+    is_small = _is_small(view) and table_bytes <= own_memory() // 4
     runner = InlineRunner(engine_here(stays_on_device(data))) if is_small else Runner()
     output = output_for(data) if runner.cluster._has_cudf else ARROW
     rows = rows_of(view.columns())
@@ -236,3 +353,10 @@ def apply_workflow(fitted: FittedGraph, data: Any) -> Any:
     result = as_kind_of(data, frames.collect(view, runner, output, lambda columns: columns | {_ROW: numbers}))
     result.index = data.index.take(result.pop(_ROW))
     return result
+
+
+def _is_small(view: View) -> bool:
+    """Tell whether a view's rows and events are all in small frames."""
+    sources = [view.source, *(events.source for events in view.events_before)]
+    sizes = [source.nbytes if isinstance(source, FrameSource) else math.inf for source in sources]
+    return sum(sizes) <= SMALL_BYTES

@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from gpu_etl.api.dataset import view_of
+from gpu_etl.api.earlier import with_earlier
 from gpu_etl.core.dtypes import HEX, NULL
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.schema import ColumnSchema, Schema
@@ -39,34 +41,41 @@ class Serving:
         self.fitted = fitted
         self._inputs = fitted.schema()
         self._names = frozenset(self._inputs.column_names)
+        self._looks_at_past = bool(fitted.time_operators)
         self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
 
-    def row(self, row: Row) -> dict[str, Any] | None:
+    def row(self, row: Row, earlier: Any = None) -> dict[str, Any] | None:
         """Transform one row, or give None if it is filtered out."""
         keys = _require_mapping(row).keys()
+        self._require_earlier(earlier)
         try:
-            rows = self._route(keys, is_alone=True).transform_one(row)
+            rows = self._route(keys, is_alone=True).transform_one(row, earlier)
         except DataError:  # the fitted types refuse a value, which the operators may yet take
-            rows = self._route(keys, is_alone=True, other_types=self._other_types([row])).transform_one(row)
+            rows = self._route(keys, is_alone=True, other_types=self._other_types([row])).transform_one(row, earlier)
         if len(rows) > 1:
             raise WorkflowError(
                 f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
             )
         return rows[0] if rows else None
 
-    def rows(self, given: Iterable[Row]) -> list[dict[str, Any]]:
+    def rows(self, given: Iterable[Row], earlier: Any = None) -> list[dict[str, Any]]:
         """Transform rows that all have the same input columns."""
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise WorkflowError("transform_rows takes a list of dicts. For one, use transform_row.")
         rows = list(map(_require_mapping, given))
+        self._require_earlier(earlier)
         present = self._names.intersection(set().union(*rows))
         for number, row in enumerate(rows, 1):
             if missing := sorted(present - row.keys()):
                 raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
         try:
-            return self._route(present, is_alone=False).batch(rows) if rows else []
+            return self._route(present, is_alone=False).batch(rows, earlier) if rows else []
         except DataError:
-            return self._route(present, is_alone=False, other_types=self._other_types(rows)).batch(rows)
+            return self._route(present, is_alone=False, other_types=self._other_types(rows)).batch(rows, earlier)
+
+    def _require_earlier(self, earlier: Any) -> None:
+        if self._looks_at_past and earlier is None:
+            self.fitted.require_earlier("or `earlier=[]` if there are none")
 
     def _other_types(self, rows: Sequence[Row]) -> _Types:
         """Find the columns that these rows have in other types than the fitted ones."""
@@ -122,30 +131,32 @@ class _Route:
             rest = list(columns)[: len(self._whole.stages)]
         self._rest = _project(columns, rest) if rest else None
 
-    def transform_one(self, row: Row) -> list[dict[str, Any]]:
+    def transform_one(self, row: Row, earlier: Any) -> list[dict[str, Any]]:
         """Transform one row. A filter may leave none of it, and a join may give several."""
         try:
             values = {name: function(row) for name, function in self._in_python}
         except one_row.UNUSUAL:
-            return self.batch([row])
+            return self.batch([row], earlier)
         if self._rest is None:
             return [values]
-        merged = [values | more for more in self._run_on_engine(self._rest, [row])]
+        merged = [values | more for more in self._run_on_engine(self._rest, [row], earlier)]
         return [{name: both[name] for name in self._whole.expressions} for both in merged]
 
-    def batch(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    def batch(self, rows: Sequence[Row], earlier: Any) -> list[dict[str, Any]]:
         """Transform rows together: in plain Python if that can do everything, and otherwise all on the engine."""
         if self._rest is None and len(rows) > 1:
             try:
                 return [{name: function(row) for name, function in self._in_python} for row in rows]
             except one_row.UNUSUAL:
                 pass
-        return self._run_on_engine(self._whole, rows)
+        return self._run_on_engine(self._whole, rows, earlier)
 
-    def _run_on_engine(self, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        columns = {name: _to_array(self._inputs[name], [row[name] for row in rows]) for name in projection.source_reads}
+    def _run_on_engine(self, projection: Projection, rows: Sequence[Row], earlier: Any) -> list[dict[str, Any]]:
+        names = [name for name in projection.source_reads if name in rows[0]]  # the others are the events' alone
+        columns = {name: _to_array(self._inputs[name], [row[name] for row in rows]) for name in names}
         source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
-        return execute(projection, FrameSink(), View(source, "rows", for_training=False), InlineRunner()).to_pylist()
+        view = with_earlier(View(source, "rows", for_training=False), earlier, view_of)
+        return execute(projection, FrameSink(), view, InlineRunner()).to_pylist()
 
 
 def _to_array(fitted: ColumnSchema, values: list[Any]) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 import pyarrow as pa
 
-from gpu_etl.api.dataset import Dataset, apply_workflow
+from gpu_etl.api.dataset import Dataset, apply_workflow, dataset_with_earlier
 from gpu_etl.api.serving import Serving
 from gpu_etl.clusters.cluster import Cluster, own_memory
 from gpu_etl.clusters.options import ClusterOptions
@@ -70,9 +70,9 @@ class Workflow:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _learning=threading.RLock())
 
-    def fit(self, dataset: Any) -> Self:
-        """Learn the statistics afresh. If it fails, the workflow stays as it was."""
-        return self._learn(lambda runner: fit(self._state.graph, Dataset(dataset)._view, runner))
+    def fit(self, dataset: Any, *, earlier: Any = None) -> Self:
+        """Learn the statistics afresh. If it fails, the workflow stays as it was. `earlier` is as for `transform`."""
+        return self._learn(lambda runner: fit(self._state.graph, dataset_with_earlier(dataset, earlier)._view, runner))
 
     def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
         """Replace the state by what `learn` gives, and keep its warnings and phases for the report."""
@@ -83,7 +83,7 @@ class Workflow:
             self._phases = runner.phases
         return self
 
-    def partial_fit(self, dataset: Any, *, update: str = "vocabulary") -> Self:
+    def partial_fit(self, dataset: Any, *, update: str = "vocabulary", earlier: Any = None) -> Self:
         """Add new data. Every id stays as it is, and data that was added before is skipped.
 
         `update="all"` also moves scaling and the group statistics. An unfitted workflow is simply fitted.
@@ -98,12 +98,16 @@ class Workflow:
         mode = validate(Annotated[str, one_of(*UPDATES)], update, "update")
         with self._learning:
             if self._state.input_schema is None or self._state.plan().passes():
-                return self.fit(dataset)
-            return self._learn(lambda runner: update_fit(self._state, Dataset(dataset)._view, runner, mode))
+                return self.fit(dataset, earlier=earlier)
+            view = dataset_with_earlier(dataset, earlier)._view
+            return self._learn(lambda runner: update_fit(self._state, view, runner, mode))
 
-    def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
+    def transform(
+        self, data: Any, *, earlier: Any = None, out_of_fold: bool | None = None, min_match_rate: float | None = None
+    ) -> Any:
         """Apply the workflow. A Dataset gives a lazy Dataset, and a frame gives the same kind of frame.
 
+        `earlier` has the events from before the data, for the operators on each key's past: a dataset or a list.
         `out_of_fold` overrides TargetEncoding's own test of whether this is the fitted data.
         `min_match_rate` is the share of the rows that each join must match, in place of about what it did in the fit.
         """
@@ -111,9 +115,9 @@ class Workflow:
             out_of_fold=validate(bool | None, out_of_fold, "out_of_fold"),
             min_match_rate=validate(Share | None, min_match_rate, "min_match_rate"),
         )
-        return apply_workflow(replace(self._state, overrides=overrides), data)
+        return apply_workflow(replace(self._state, overrides=overrides), data, earlier)
 
-    def transform_row(self, row: Mapping[str, Any]) -> dict[str, Any] | None:
+    def transform_row(self, row: Mapping[str, Any], *, earlier: Any = None) -> dict[str, Any] | None:
         """Transform one row as `transform` would, or give None if it is filtered out. It is safe across threads.
 
         >>> import pyarrow as pa
@@ -121,11 +125,14 @@ class Workflow:
         >>> Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]})).transform_row({"item": "b"})
         {'item': 3}
         """
-        return self._serving().row(row)
+        return self._serving().row(row, earlier)
 
-    def transform_rows(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Transform several rows together as `transform` would, such as one user's history."""
-        return self._serving().rows(rows)
+    def transform_rows(self, rows: Iterable[Mapping[str, Any]], *, earlier: Any = None) -> list[dict[str, Any]]:
+        """Transform several rows together as `transform` would, such as one user's candidates.
+
+        A workflow that looks at each key's past needs those events as `earlier`: rows, or any dataset.
+        """
+        return self._serving().rows(rows, earlier)
 
     def _serving(self) -> Serving:
         """Give the server of rows for the present fit, which is made on first use."""
@@ -185,10 +192,10 @@ class Workflow:
         found = figures(state, profiles, joins, [FITTED], self._warnings + warnings, self._phases + runner.phases)
         return Report(found, state.graph)
 
-    def fit_transform(self, data: Any) -> Any:
+    def fit_transform(self, data: Any, *, earlier: Any = None) -> Any:
         """Fit the workflow on some data, and then transform that data."""
         data = rereadable(data) if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
-        return self.fit(data).transform(data)
+        return self.fit(data, earlier=earlier).transform(data, earlier=earlier)
 
     @property
     def input_schema(self) -> Schema:

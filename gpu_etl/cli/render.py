@@ -56,6 +56,9 @@ def plan(result: Document) -> str:
         (name, f"{source['format']}, {_format_extent(source)}, {counted(source['partitions'], 'partition')}")
         for name, source in details["inputs"].items()
     )
+    if details["prepare"]:
+        lines += ["Prepare (the estimates below leave out these steps, and the rows that they add or drop)"]
+        lines += table((step["step"], ", ".join(step["only"] or ["all rows"])) for step in details["prepare"])
     for number, statistics in enumerate(details["passes"], 1):
         lines += [f"Fit, pass {number}, over {', '.join(details['fit_on'])}"]
         lines += table((item["statistic"], item["columns"]) for item in statistics)

@@ -10,7 +10,10 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from gpu_etl.clusters.options import ClusterOptions
+from gpu_etl.config.preparing import STEPS
 from gpu_etl.config.workflow_file import VERSION, OutputOptions, Sections
+from gpu_etl.execution.prepare.join import Join
+from gpu_etl.execution.prepare.known_values import KCore
 from gpu_etl.execution.splits.rules import SplitOptions
 from gpu_etl.exports.formats import TRAINERS
 from gpu_etl.ops.registry import OPERATORS
@@ -22,6 +25,7 @@ Json = dict[str, Any]
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
 _BOOLEAN = {"anyOf": [{"type": "boolean"}, _VARIABLE]}
 _WORDS = {"type": ["array", "string", "integer"]}
+_FIRST_OPTION = {"type": ["string", "array", "number"]}
 _READ = {"$ref": "#/definitions/read"}
 _OPERATOR = {"$ref": "#/definitions/operator"}
 
@@ -55,7 +59,7 @@ def json_schema() -> Json:
     read = _describe_options(ReadOptions)
     for alias, name in ALIASES.items():
         read["properties"][alias] = read["properties"][name]
-    one_input = _describe_mapping({"path": _WORDS, "read": _READ, "out_of_fold": _BOOLEAN})
+    one_input = _describe_mapping({"path": _WORDS, "read": _READ, "out_of_fold": _BOOLEAN, "earlier": _WORDS})
     trainers = [_describe_options(trainer) for trainer in TRAINERS.values()]
     output = _describe_options(OutputOptions, options={"anyOf": trainers})
     sections = _describe_options(
@@ -65,6 +69,7 @@ def json_schema() -> Json:
         read=_READ,
         on_bad_rows=read["properties"]["on_bad_rows"],
         max_bad_share=read["properties"]["max_bad_share"],
+        prepare={"type": "array", "items": _describe_step()},
         split=_describe_options(SplitOptions),
         features={"type": "array", "items": _describe_branch()},
         checks=_describe_options(Checks),
@@ -80,6 +85,22 @@ def json_schema() -> Json:
     }
 
 
+def _describe_step() -> Json:
+    """Describe an item of `prepare`: a step's name, alone or with its options."""
+    table = {"anyOf": [_WORDS, _describe_mapping({"path": _WORDS, "read": _READ})]}
+    options_by_name = {}
+    for name, kind in STEPS.items():
+        options = _describe_options(kind, only=_WORDS, **({"table": table} if kind is Join else {}))
+        if kind is KCore:  # its options are the columns' names
+            options = {"type": "object"}
+        options_by_name[name] = {"description": _summary_of(kind), "anyOf": [options, _FIRST_OPTION]}
+    return {"anyOf": [{"enum": list(STEPS)}, _describe_mapping(options_by_name, minProperties=1, maxProperties=1)]}
+
+
+def _summary_of(kind: type) -> str:
+    return (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
+
+
 def _describe_branch() -> Json:
     properties: Json = dict.fromkeys(("name", "from", "columns", "tagged", "tags"), _WORDS)
     properties["keep"] = _BOOLEAN
@@ -89,11 +110,9 @@ def _describe_branch() -> Json:
 
 def _describe_operator() -> Json:
     """Describe an item of `ops`: an operator's key or import path, alone or with its options."""
-    first_option = {"type": ["string", "array", "number"]}
     options_by_key = {}
     for key, kind in OPERATORS.items():
-        summary = (inspect.getdoc(kind) or "").partition("\n\n")[0].replace("\n", " ")
-        options_by_key[key] = {"description": summary, "anyOf": [_describe_options(kind), first_option]}
+        options_by_key[key] = {"description": _summary_of(kind), "anyOf": [_describe_options(kind), _FIRST_OPTION]}
     with_options = _describe_mapping(options_by_key, patternProperties={":": {}}, minProperties=1, maxProperties=1)
     return {"anyOf": [{"enum": list(OPERATORS)}, {"type": "string", "pattern": ":"}, with_options]}
 

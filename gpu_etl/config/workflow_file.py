@@ -1,7 +1,7 @@
 """A workflow file, checked as far as it can be without the data."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from gpu_etl.clusters.options import PATHS, ClusterOptions
 from gpu_etl.config.document import Document
 from gpu_etl.config.features import Surroundings, build_graph
 from gpu_etl.config.input_names import training_input
+from gpu_etl.config.preparing import StepEntry, read_steps
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import repeated, suggest
 from gpu_etl.core.reporting import warn
@@ -40,6 +41,7 @@ class Sections(Options):
     read: dict[str, Any] | None = None
     on_bad_rows: Any = None
     max_bad_share: Any = None
+    prepare: Any = None
     split: dict[str, Any] | None = None
     features: Any = None
     fitted: _Path | None = None
@@ -65,6 +67,7 @@ class _InputEntry(Options):
     path: Words
     read: dict[str, Any] | None = None
     out_of_fold: bool | None = None
+    earlier: Words | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Input:
     locations: tuple[Location, ...]
     read: ReadOptions
     out_of_fold: bool | None = None
+    earlier: tuple[Location, ...] | None = None  # the events from before it, which are read and prepared as it is
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ class WorkflowFile:
     fitted_from: Location | None = None
     update: str = "none"
     checks: Checks = field(default_factory=Checks)
+    steps: Sequence[StepEntry] = ()
 
     @property
     def outputs(self) -> list[str]:
@@ -120,13 +125,25 @@ def read_workflow_file(
 
     sections = _read_sections(document)
     with document.at("read"):
-        storage_options = ReadOptions.from_mapping(sections.shared_read, "read").storage_options
+        shared_read = ReadOptions.from_mapping(sections.shared_read, "read")
+    storage_options = shared_read.storage_options
     resolve = partial(_resolve, location, storage_options=storage_options)
     inputs = _read_inputs(document, sections, location)
     split = _read_split(document, sections)
+    outputs = split.parts if split else list(inputs)
+    steps = read_steps(
+        document,
+        sections.prepare or [],
+        outputs,
+        lambda url, read: _resolve(location, url, read.storage_options),
+        shared_read,
+    )
 
     fitted_from = resolve(sections.fitted) if sections.fitted else None
     fitted = _load_fitted(document, fitted_from, trust_code)
+    if fitted and all(given.earlier is None for given in inputs.values()):
+        with document.at("inputs", next(iter(inputs))):
+            fitted.require_earlier("beside the input's `path`; or `earlier: []` if there are none")
     graph = fitted.graph if fitted else build_graph(document, sections.features, Surroundings(resolve, trust_code))
 
     with document.at("output"):
@@ -166,6 +183,7 @@ def read_workflow_file(
         fitted_from=fitted_from,
         update=sections.update,
         checks=checks,
+        steps=steps,
     )
 
 
@@ -202,7 +220,10 @@ def _read_inputs(document: Document, sections: Sections, file: Location) -> dict
             with document.at("inputs", name, "read"):
                 read = ReadOptions.from_mapping(sections.shared_read | (entry.read or {}), "read")
             locations = tuple(_resolve(file, url, read.storage_options) for url in entry.path)
-            inputs[name] = Input(locations, read, entry.out_of_fold)
+            earlier = None
+            if entry.earlier is not None:
+                earlier = tuple(_resolve(file, url, read.storage_options) for url in entry.earlier)
+            inputs[name] = Input(locations, read, entry.out_of_fold, earlier)
     if not inputs or repeated(name.casefold() for name in inputs):
         raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
     return inputs

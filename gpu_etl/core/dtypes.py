@@ -12,6 +12,7 @@ INTEGERS = SIGNED + UNSIGNED
 FLOATS = ("float32", "float64")
 NUMBERS = (*INTEGERS, *FLOATS, "bool")
 TIMESTAMP = "timestamp[us]"
+TEXT_BYTES = 24  # a guess at one string
 HEX = "hex"  # a way to read text: in memory it is uint64
 NULL = "null"  # a stored column with no values, which therefore fits any type
 
@@ -78,6 +79,11 @@ def integer_range(dtype: str) -> tuple[int, int]:
 def width(dtype: str) -> int:
     """Count the bytes of one value of a type of fixed width."""
     return int(re.sub(r"\D", "", dtype)) // 8 if dtype in INTEGERS + FLOATS else 8
+
+
+def value_bytes(dtype: str) -> int:
+    """Estimate the size of one value in memory."""
+    return TEXT_BYTES if dtype == "string" else width(dtype)
 
 
 def common_type(a: str, b: str) -> str | None:

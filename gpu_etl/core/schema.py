@@ -49,6 +49,13 @@ class Tags(StrEnum):
     TEXT_TOKENIZED = auto()
 
 
+LABEL_TAGS = {
+    Tags.TARGET,
+    Tags.REGRESSION,
+    Tags.CLASSIFICATION,
+    Tags.BINARY_CLASSIFICATION,
+    Tags.MULTI_CLASS_CLASSIFICATION,
+}
 _COMPOUND = {Tags.USER_ID, Tags.ITEM_ID, Tags.SESSION_ID, Tags.TEXT_TOKENIZED}
 _CLASHES = {
     "continuous": {"categorical", "id", "embedding"},

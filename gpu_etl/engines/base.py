@@ -47,6 +47,17 @@ class SortKey(NamedTuple):
     descending: bool = False
 
 
+class ItemDraws(NamedTuple):
+    """What `scalars.searching.draw_distinct` needs, to draw items for some rows. All the arrays hold int64."""
+
+    states: Integers  # a random word for each row
+    firsts: Integers  # where each row's excluded items begin, in `gaps` and `removed`
+    stops: Integers
+    edges: Integers
+    gaps: Integers
+    removed: Integers
+
+
 class Counter(Protocol):
     """How often each value occurs. Nulls are skipped, and lists count by element."""
 
@@ -174,6 +185,18 @@ class Engine(Protocol):
 
         It also sums float64 values, strictly from the left.
         """
+
+    def search_segments(self, rising: Integers, starts: Integers, stops: Integers, bounds: Integers) -> Integers:
+        """For each bound, give the first offset from its start up to its stop whose int64 value is not below it."""
+
+    def window_maxima(self, values: Integers, lows: Integers, highs: Integers) -> Integers:
+        """Give the highest int64 value from each low offset up to its high one, and the lowest int64 if there is none.
+
+        Neither the lows nor the highs ever fall.
+        """
+
+    def draw_items(self, draws: ItemDraws, count: int) -> Integers:
+        """Draw so many distinct items for each row, and give them row after row. Each row must have as many left."""
 
     def random_words(self, seed: int, file: int, first_row: int, rows: int) -> Integers:
         """Give `scalars.hashing.row_key_hash` for each of these rows of a file, as uint64."""

@@ -72,6 +72,11 @@ def zero_filled(engine: Engine, column: Column) -> Column:
     return engine.choose(engine.validity(column), column, filled_like(engine, column, zero, len(column)))
 
 
+def empty_where_null(engine: Engine, lists: Column) -> Column:
+    """Put an empty list in the place of each null one, under which there must be no elements."""
+    return engine.listed(*_parts(engine, lists), engine.arrays.full(len(lists), True, "bool"))
+
+
 def reals(engine: Engine, column: Column) -> Reals:
     """Give a column of numbers as float64. What lies under a null is arbitrary."""
     dtype = engine.dtype_of(column)
@@ -104,6 +109,34 @@ def inverted_order(engine: Engine, order: Integers) -> Integers:
     return offsets
 
 
+def running_totals(engine: Engine, values: Integers) -> Integers:
+    """Give the sum of the values before each offset, and last the sum of them all."""
+    xp = engine.arrays
+    return xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(values)])
+
+
+def spread(engine: Engine, starts: Integers, edges: Integers, step: int) -> Integers:
+    """Fill the offsets between each two edges with numbers that begin at that run's start, and rise by `step`."""
+    xp = engine.arrays
+    filled = xp.flatnonzero(edges[1:] > edges[:-1])
+    firsts = starts[filled]
+    lasts = firsts + (edges[1:] - edges[:-1] - 1)[filled] * step
+    # Each number is written as its distance from the one before it.
+    distances = xp.full(int(edges[-1]), step, "int64")
+    distances[edges[filled]] = firsts - xp.concatenate([xp.zeros(1, "int64"), lasts])[:-1]
+    return xp.cumsum(distances)
+
+
+def is_true(engine: Engine, column: Column) -> Integers:
+    """Mark the rows of a boolean column that are neither false nor null."""
+    return engine.validity(column) & (engine.words(column) != 0)
+
+
+def null_rows(engine: Engine, dtype: str, is_list: bool, rows: int) -> Column:
+    """Make a column that has only nulls."""
+    return engine.repeat(pa.scalar(None, arrow_type(dtype, is_list)), rows)
+
+
 def by_element(engine: Engine, column: Column, compute: Callable[[Column], Column]) -> Column:
     """Apply a function to a column, or to the elements of its lists."""
     elements, edges = engine.unlisted(column)
@@ -116,6 +149,14 @@ def ordered_words(engine: Engine, column: Column, dtype: str) -> Integers:
     if dtype in FLOATS:  # negating the magnitude also makes -0.0 equal 0.0
         return engine.arrays.where(words < 0, (words ^ SIGN) * -1, words)
     return words ^ SIGN if dtype == "uint64" else words
+
+
+def from_ordered_words(engine: Engine, words: Integers, dtype: str, valid: Integers) -> Column:
+    """Undo `ordered_words`. Floats come back as float64."""
+    words = engine.arrays.where(valid, words, 0)
+    if dtype in FLOATS:
+        return engine.from_reals(engine.arrays.where(words < 0, (words * -1) ^ SIGN, words).view("float64"), valid)
+    return engine.from_words(words ^ SIGN if dtype == "uint64" else words, dtype, valid)
 
 
 def number_of(word: int, dtype: str) -> int | Fraction:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.text_layout import NUMBER_NULLS
 
+YEAR_3000 = 32_503_680_000  # in seconds since 1970
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 EPOCH_SECONDS = "%s"  # the pattern for seconds since 1970, which C's strptime has and Python's lacks
 _DAY = 86_400

@@ -12,9 +12,9 @@ from gpu_etl.core.reporting import reporter
 from gpu_etl.engines.base import Engine, slice_frame
 from gpu_etl.engines.digest import MODULUS, Digest
 from gpu_etl.execution import passes
+from gpu_etl.execution.derived import DerivedSource, traceable
 from gpu_etl.execution.fit import run_pass
 from gpu_etl.execution.nodes.wrapper import Wrapper
-from gpu_etl.execution.passes import DerivedSource
 from gpu_etl.execution.runner import Runner
 from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.view import View
@@ -157,13 +157,13 @@ class _SomeRows(DerivedSource):
     """Some files, of which each may be cut down to a run of its rows. Those rows are numbered from 0."""
 
     def __init__(self, whole: View, files: Mapping[int, NewRows]) -> None:
-        super().__init__(whole.source)
+        super().__init__(whole.source, "new rows")
         self._view = whole
         self._files = files
 
     def derive(self, runner: Runner) -> list[Partition]:
         kept = []
-        for partition in passes.measure(self._view, runner.within("whole files"), {}):
+        for partition in traceable(self.whole, passes.measure(self._view, runner.within("whole files"), {})):
             own = self._files.get(partition.file_index)
             if own is None:
                 continue

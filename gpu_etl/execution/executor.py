@@ -11,7 +11,7 @@ from gpu_etl.core.reporting import collected_warnings, report
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import filter as filtering
-from gpu_etl.execution.nodes import fold, join, keyed, rebatch, sort, stored
+from gpu_etl.execution.nodes import fold, join, keyed, rebatch, sort, stored, union
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tables import broadcast_tables
 from gpu_etl.plan import physical
@@ -25,6 +25,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 # Each takes its node, what the node below gave, and the execution. Most give partitions.
 _RUN_NODE: Mapping[type, Callable[[Any, Any, Execution], Any]] = {
+    physical.Union: union.run_union,
     physical.Filter: filtering.run_filter,
     physical.Rebatch: rebatch.run_rebatch,
     physical.Materialize: stored.run_materialize,
@@ -69,8 +70,8 @@ def execute(
     def run_pass() -> Executed[T]:
         partitions = passes.partitions_of(view, runner)
         execution = Execution(view, runner)
-        plan = lower(projection, execution.limits, order)
-        result = sink.consume(plan.columns, _run_node(plan.child, partitions, execution), execution)
+        plan = lower(projection, view, execution.limits, order)
+        result = sink.consume(plan.columns, _run_nodes(plan.child, partitions, execution), execution)
         return Executed(result, execution.diagnostics)
 
     executed = runner.checkpointed("pass", run_pass) if sink.is_durable else run_pass()
@@ -83,11 +84,19 @@ def execute(
     return executed.result
 
 
-def _run_node(node: physical.Node, source: Sequence[Partition], execution: Execution) -> Any:
-    if not isinstance(node, physical.UnaryNode):
-        return source
-    rows = _run_node(node.child, source, execution)
-    return _RUN_NODE[type(node)](node, rows, execution.within(node.name))
+def _run_nodes(top: physical.Node, source: Sequence[Partition], execution: Execution) -> Sequence[Partition]:
+    """Run a plan from its scan up to this node. Events from outside wait aside while a node does not take them."""
+    nodes = [node for node in physical.nodes_of(top) if isinstance(node, physical.UnaryNode)]
+    rows: Any = source
+    events = union.NO_EVENTS
+    for node in reversed(nodes):
+        if node.takes_events and not isinstance(rows, keyed.KeyRanges):
+            rows = [*events.before, *rows, *events.after]
+        rows = _RUN_NODE[type(node)](node, rows, execution.within(node.name))
+        if node.takes_events and not isinstance(rows, keyed.KeyRanges):
+            events = union.events_among(rows)
+            rows = rows[len(events.before) : len(rows) - len(events.after)]
+    return rows
 
 
 def with_restarts(view: View, runner: Runner, passes_over: Callable[[View, Runner], T]) -> T:

@@ -34,7 +34,7 @@ def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], ty
     plan = Plan(graph, view.given(), results, types)
     refuse_padding_as_data(plan)
     refuse_label_statistics(plan)
-    view.source.check(_all_reads(plan))
+    view.source.check(name for name in _all_reads(plan) if name in view.source.schema)
     return plan
 
 

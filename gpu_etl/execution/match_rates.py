@@ -4,6 +4,7 @@ A joined table is saved with its workflow. Once the data has moved on, the join 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import abbreviate
@@ -36,7 +37,7 @@ def check_matches(view: View, runner: Runner, *, for_report: bool = False) -> Jo
         is_last = level == len(view.transforms) - 1
         if not (fitted.has_joins and ((for_report and is_last) or _has_limits(fitted, view))):
             continue
-        given = View(view.source, view.name, view.transforms[:level]).given()
+        given = replace(view, transforms=view.transforms[:level]).given()
         plan, absent = fitted.plan_on(given)
         items = [item for item in countable(plan) if item.sources.isdisjoint(absent)]
         if fitted.input_schema is None and fitted.overrides.min_match_rate is None and not (for_report and is_last):

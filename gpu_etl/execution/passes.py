@@ -1,20 +1,17 @@
 """What every pass over a source shares: its partitions, and its restarts."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
-from itertools import accumulate, count, groupby
+from itertools import accumulate, groupby
 from typing import Any, TypeVar
 
 from gpu_etl.clusters.resources import Resources
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import ClusterError, DataError, WorkflowError
 from gpu_etl.core.reporting import warn
-from gpu_etl.core.schema import Schema
 from gpu_etl.core.sizes import in_bytes
-from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.execution.checkpoints import MISSING, digest_of
+from gpu_etl.execution.derived import DerivedSource
 from gpu_etl.execution.limits import check_part_size
 from gpu_etl.execution.quarantine import SetAside, set_aside
 from gpu_etl.execution.reading import Reading
@@ -23,6 +20,7 @@ from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.expressions import Expression, goes_by_row
 from gpu_etl.plan.view import View
 from gpu_etl.sources.folder_columns import FilePartition
+from gpu_etl.sources.joined_source import JoinedSource
 from gpu_etl.sources.partition import Partition, ReadType, Restart, record_rows
 from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, Spellings, refuse_merging, spellings_in
@@ -35,68 +33,15 @@ T = TypeVar("T")
 P = TypeVar("P", bound=Sequence[Partition])
 
 
-class DerivedSource(Source):
-    """Some of another source's rows, which it takes a pass to find. Its columns are that source's."""
-
-    def __init__(self, whole: Source) -> None:
-        self._whole = whole
-        self.format = whole.format
-        self.files = whole.files
-        self.options = whole.options
-        self.missing_hint = whole.missing_hint
-        self.partitions = []
-        self.partitioned_for = None
-        self.part_size = 0
-
-    @abstractmethod
-    def derive(self, runner: Runner) -> list[Partition]:
-        """Find this source's partitions, with whatever passes over the other that takes."""
-
-    @property
-    def schema(self) -> Schema:  # type: ignore[override]
-        return self._whole.schema
-
-    def read_type(self, name: str) -> ReadType:
-        return self._whole.read_type(name)
-
-    def check(self, names: Iterable[str]) -> None:
-        self._whole.check(names)
-
-    def spelling(self, name: str) -> str:
-        return self._whole.spelling(name)
-
-    def expect_names(self, names: Collection[str]) -> None:
-        self._whole.expect_names(names)
-
-    def use_as_key(self, name: str, read_as: ReadType) -> None:
-        self._whole.use_as_key(name, read_as)
-
-    def text_order(self, name: str, read_as: ReadType) -> TextOrder:
-        return self._whole.text_order(name, read_as)
-
-    def sample(self) -> Partition | None:
-        return self._whole.sample()
-
-    def learn(self, restart: Restart) -> list[str]:
-        self.partitioned_for = None
-        return self._whole.learn(restart)
-
-    def cut(self, part_size: int) -> list[Partition]:
-        return self.derive(Runner())
-
-    def stream(self, part_size: int) -> Iterator[Partition]:
-        return map(computed, self.cut(part_size))
-
-
-def computed(partition: Partition) -> Partition:
-    """Compute the part of a Dask frame that a partition stands for, so that this process can read it."""
-    return partition if partition.dependency is None else replace(partition, dependency=partition.dependency.compute())
+class _Outdated(Exception):
+    """Deriving a source has widened its types, so whatever was planned with the old ones has to be planned again."""
 
 
 def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T]) -> T:
     """Call `attempt`, with a runner of its own, until no task finds the source to be other than it seemed."""
     reasons: list[str] = []
-    for number in count():
+    number = 0
+    while True:
         inner = runner and runner.within(number)
         earlier = inner.load("restart") if inner else MISSING
         try:
@@ -104,6 +49,8 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
                 if earlier is MISSING:
                     return attempt(inner)
                 raise earlier[0](*earlier[1])
+        except _Outdated:
+            continue
         except Restart as found:
             restart = found
         except WorkflowError as error:
@@ -116,7 +63,7 @@ def restarting(source: Source, runner: Runner | None, attempt: Callable[[Any], T
         learnt = source.learn(restart)
         reasons += learnt
         warn(*learnt)
-    raise AssertionError
+        number += 1
 
 
 def part_size_of(source: Source, resources: Resources) -> int:
@@ -145,7 +92,8 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
     part_size = job_part_size(view, runner)
     settings = part_size, runner.cluster.client and runner.cluster.client.id
     if source.partitioned_for != settings:
-        partitions = source.derive(runner) if isinstance(source, DerivedSource) else source.cut(part_size)
+        planned_types = _types_of(source)
+        partitions = _cut(source, part_size, runner)
         whole = [p for p in partitions if isinstance(p, WholeText) and p.estimated_bytes > part_size]
         staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
         source.partitions = [chunk for partition in partitions for chunk in staged.get(id(partition), [partition])]
@@ -156,8 +104,34 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
             source.set_aside = _find_bad_rows(source, view.name, runner)
         source.partitioned_for = settings
         source.part_size = part_size
+        if planned_types != _types_of(source):
+            raise _Outdated
     _check_float_keys(view, runner)
     return source.partitions
+
+
+def _types_of(source: Source) -> list[str]:
+    return [column.dtype for column in source.schema]
+
+
+def _cut(source: Source, part_size: int, runner: Runner) -> list[Partition]:
+    """Give a source's partitions. One that is made of others takes theirs, with any passes that those need."""
+    if isinstance(source, DerivedSource):
+        return source.derive(runner)
+    if isinstance(source, JoinedSource) and any(isinstance(own, DerivedSource) for own in source.members.values()):
+        return source.join([partitions_of(View(own, name), runner) for name, own in source.members.items()])
+    return source.cut(part_size)
+
+
+def settle(view: View, runner: Runner, *, counts_rows: bool = True) -> list[Partition]:
+    """Give a view's partitions, with any restarts made now. Counting their rows shows where text can be cut."""
+    source = view.source
+    if source.partitioned_for is not None and all(partition.rows is not None for partition in source.partitions):
+        return partitions_of(view, runner)
+    own = runner.root.within("settle", counts_rows, digest_of(source.identity))
+    return restarting(
+        source, own, lambda attempt: measure(view, attempt, {}) if counts_rows else partitions_of(view, attempt)
+    )
 
 
 def _find_bad_rows(source: TextSource, name: str, runner: Runner) -> SetAside:
@@ -171,7 +145,7 @@ def _find_bad_rows(source: TextSource, name: str, runner: Runner) -> SetAside:
 def _original(source: Source) -> Source:
     """Give the source that reads the files, behind any that are derived from it."""
     while isinstance(source, DerivedSource):
-        source = source._whole
+        source = source.whole
     return source
 
 

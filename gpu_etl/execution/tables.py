@@ -59,15 +59,17 @@ def broadcast_tables(view: View, runner: Runner) -> View:
     """Give the same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view
-    return replace(view, transforms=tuple(_with_tables(own, partial(_ship, runner)) for own in view.transforms))
+    return replace(
+        view, transforms=tuple(_with_tables(own, partial(broadcast_table, runner)) for own in view.transforms)
+    )
 
 
 def broadcast_joined_tables(graph: Node, runner: Runner) -> Node:
     """Give the same graph, with joined tables that are cheap to send to the workers, and that they can read."""
-    return graph if runner.in_process else with_joined_tables(graph, partial(_ship, runner))
+    return graph if runner.in_process else with_joined_tables(graph, partial(broadcast_table, runner))
 
 
-def _ship(runner: Runner, table: Table) -> Table:
+def broadcast_table(runner: Runner, table: Table) -> Table:
     """Give a table as the workers can read it: as it is if it is small or they see its files, and else copied."""
     files = [chunk.location for chunk in table.chunks if isinstance(chunk, TableFile)]
     if table.nbytes <= 16 * SMALL_BYTES and not files:

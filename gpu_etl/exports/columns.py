@@ -11,12 +11,11 @@ from gpu_etl.core.dtypes import FLOATS, INTEGERS, NUMBERS
 from gpu_etl.core.errors import RowFault, WorkflowError
 from gpu_etl.core.names import abbreviate, counted, repeated, suggest
 from gpu_etl.core.reporting import warn
-from gpu_etl.core.schema import ColumnSchema, Tags
+from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Tags
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.steps import Log, Scale
 from gpu_etl.plan.columns import Bound, Columns, schema_of
 from gpu_etl.plan.expressions import Call, Chain, bases
-from gpu_etl.plan.fitted import LABEL_TAGS
 from gpu_etl.stats.table import Probe
 
 LABEL, DENSE, SPARSE = "label", "dense", "sparse"

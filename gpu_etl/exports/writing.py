@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import schema_from_json
-from gpu_etl.execution.passes import DerivedSource
+from gpu_etl.execution.derived import DerivedSource
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.frames import count_rows
 from gpu_etl.execution.sinks.parquet import Demands, write

@@ -42,6 +42,7 @@ def describe_plan(file: WorkflowFile, inputs: Inputs) -> dict[str, Any]:
     alike = groupby(columns, lambda c: (describe(c.expression), c.schema.dtype, sorted(c.schema.tags)))
     return {
         "inputs": described,
+        "prepare": [{"step": entry.kind.name, "only": entry.only and list(entry.only)} for entry in file.steps],
         "fit_on": list(file.fit_on),
         "passes": passes,
         "columns": [

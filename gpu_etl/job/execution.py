@@ -49,7 +49,7 @@ class Job:
             self.file = file
             self.inputs = open_inputs(file)
         self.id = job_id(file, self.inputs)
-        self._files = [found for view in self.inputs.opened.values() for found in view.source.files]
+        self._files = self.inputs.files
         self._folders = [WORKFLOW_FOLDER, *folders_of(file.output, file.outputs)]
 
     def _destination(self, name: str, work: Workspace | None = None) -> Destination:
@@ -219,6 +219,7 @@ class Job:
                 warn(
                     f"The job began on the {first_engine} engine. Its parts may differ in the last bit of a logarithm."
                 )
+            self.inputs.prepared.settle(runner)
             store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)

@@ -123,13 +123,15 @@ def forecast(
     file: WorkflowFile, inputs: Inputs, extents: Sequence[Extent], fitted: Extent, resources: Resources
 ) -> Forecast:
     """Estimate the tasks and the scratch space of a job. `fitted` is the extent of the inputs that it fits on."""
-    sampled = next(iter(inputs.opened.values())) if file.split else inputs.fit_view
+    sampled = next(iter(inputs.opened.values())) if file.split or file.steps else inputs.fit_view
     unpacked = [*extents, *([] if sampled in inputs.opened.values() else [fitted])]
     passes = []
     estimates = dict[StatisticKey, Fitted]()
     for aggregations in inputs.passes or [[]]:
         keys = {
-            item.key: _sampled(item, sampled) for item in aggregations if isinstance(item.statistic, KeyedStatistic)
+            item.key: _sampled(item, sampled, inputs.fit_view)
+            for item in aggregations
+            if isinstance(item.statistic, KeyedStatistic)
         }
         passes.append(_cost_of_pass(list(keys.values()), fitted, resources))
         estimates |= {key: own.as_result(fitted.rows) for key, own in keys.items() if key.kind != Quantiles.kind}
@@ -169,8 +171,8 @@ def _plan_to_write(
         projection = Projection.of(replace(view, transforms=(estimated,)))
         table_bytes = resources.table_budget
     except DataError:  # the estimates are high, and may be more ids than their type holds
-        return lower(Projection.of(replace(view, transforms=(inputs.checked,))), Limits(), order)
-    return lower(projection, Limits(table_bytes=table_bytes), order)
+        return lower(Projection.of(replace(view, transforms=(inputs.checked,))), view, Limits(), order)
+    return lower(projection, view, Limits(table_bytes=table_bytes), order)
 
 
 def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, files: int | None) -> Cost:
@@ -199,12 +201,19 @@ def _cost_of_node(node: physical.Node, extent: Extent, resources: Resources, fil
     return Cost()
 
 
-def _sampled(item: Aggregation, view: View) -> _Keys:
+def _sampled(item: Aggregation, view: View, fitted: View) -> _Keys:
     """Measure a statistic's keys on the first rows, or take every value to be distinct if that cannot be done."""
     assert isinstance(item.statistic, KeyedStatistic)
     engine = host_engine()
     most = item.statistic.most_rows
-    partition = None if item.needs or item.stages else next(view.source.stream(SAMPLE_BYTES), None)
+    raw = view.source.schema
+    is_prepared = any(
+        name not in raw or raw[name] != fitted.source.schema[name]
+        for name in reads(item.inputs)
+        if name in fitted.source.schema
+    )
+    is_raw = not (item.needs or item.stages or is_prepared)
+    partition = next(view.source.stream(SAMPLE_BYTES), None) if is_raw else None
     with suppress(DataError, Restart, RowFault, StopIteration):  # the job itself will say what is wrong
         if partition:
             frame, rows = next(partition.batches(engine, reads(item.inputs), Diagnostics()))

@@ -10,10 +10,10 @@ from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import warn
 from gpu_etl.execution.fit import plan_fit
-from gpu_etl.execution.splits.parts import Split
 from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
 from gpu_etl.exports.writing import check_export
+from gpu_etl.job.preparing import Prepared, prepare_inputs
 from gpu_etl.ops.graph import named_columns
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph, Overrides
@@ -23,10 +23,11 @@ from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View, expecting_types
 from gpu_etl.saved.graph import GraphWriter
-from gpu_etl.sources.joined_source import JoinedSource
 from gpu_etl.sources.opening import open_source
+from gpu_etl.sources.source import Source
 from gpu_etl.storage.commit import WORKFLOW
 from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.location import Location
 
 END_BYTES = 1 << 16
 
@@ -36,6 +37,8 @@ class Inputs:
     """A job's inputs, with the workflow bound to their columns."""
 
     opened: Mapping[str, View]  # by input
+    earlier: Mapping[str, View]  # by the input that has any
+    prepared: Prepared
     views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
@@ -43,21 +46,25 @@ class Inputs:
     checked: FittedGraph  # the workflow, with no statistics unless it was fitted before
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 
+    @property
+    def files(self) -> list[InputFile]:
+        """All that the job reads: its inputs, the events from before them, and the tables of its steps."""
+        sources = [view.source for view in (*self.opened.values(), *self.earlier.values())]
+        sources += [table for step in self.prepared.steps for table in step.tables]
+        return [file for source in sources for file in source.files]
+
 
 def open_inputs(file: WorkflowFile) -> Inputs:
     """Open every input, and refuse all that can be found wrong with the workflow before reading their rows."""
-    opened = {name: _open_input(file, name) for name in file.inputs}
-    views = opened
-    if file.split:
-        with file.document.at("split"):
-            split = Split(next(iter(opened.values())), file.split)
-        views = {name: split.part(name) for name in file.outputs}
-        fit_view = split.part(*file.fit_on)
-    elif len(file.fit_on) <= 1:
-        fit_view = views[file.fit_on[0]]
-    else:
-        fit_view = View(JoinedSource({name: views[name].source for name in file.fit_on}), " + ".join(file.fit_on))
-    views = {name: replace(view, overrides=_overrides(file, name)) for name, view in views.items()}
+    opened = {name: _open_input(file, name, given.locations) for name, given in file.inputs.items()}
+    earlier = {
+        name: replace(_open_input(file, name, given.earlier, is_earlier=True), name=f"the events before {name}")
+        for name, given in file.inputs.items()
+        if given.earlier
+    }
+    prepared = prepare_inputs(file, opened, earlier)
+    fit_view = prepared.fit_view
+    views = {name: replace(view, overrides=_overrides(file, name)) for name, view in prepared.views.items()}
     if file.fitted:
         with file.document.at("update" if file.document.has("update") else "fitted"):
             plan, updated = to_update(file.fitted, fit_view, file.update)
@@ -88,7 +95,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     elif file.checks.min_match_rate is None:
         with file.document.at("fitted"):
             refuse_saved_labels(plan, labels)
-    return Inputs(opened, views, fit_view, plan, passes, checked, labels)
+    return Inputs(opened, earlier, prepared, views, fit_view, plan, passes, checked, labels)
 
 
 def _overrides(file: WorkflowFile, output: str) -> Overrides:
@@ -100,17 +107,17 @@ def _overrides(file: WorkflowFile, output: str) -> Overrides:
     return Overrides(given.out_of_fold, None if file.checks.min_match_rate is None else 0)
 
 
-def _open_input(file: WorkflowFile, name: str) -> View:
-    """Open one input. An error in its options points at their line in the workflow file."""
+def _open_input(file: WorkflowFile, name: str, locations: Sequence[Location], is_earlier: bool = False) -> View:
+    """Open one input, or the events from before it. An error in its options points at their line."""
     given = file.inputs[name]
     document = file.document
     # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
     is_only_transformed = file.fitted or (not file.split and name not in file.fit_on)
-    lenient = is_only_transformed and not document.has("inputs", name, "read", "dtypes")
+    lenient = is_earlier or (is_only_transformed and not document.has("inputs", name, "read", "dtypes"))
     read = given.read
     while True:
         try:
-            source = open_source(given.locations, read, file.out)
+            source = open_source(locations, read, file.out)
             break
         except OptionError as error:
             if lenient and error.path[0] in ("dtypes", "time_format"):
@@ -138,16 +145,20 @@ def _hash_ends(file: InputFile) -> str:
     return hashlib.sha256(head + tail).hexdigest()
 
 
+def _describe_source(source: Source) -> dict[str, object]:
+    files = [(file.location.path, file.size, file.version, _hash_ends(file)) for file in source.files]
+    return {"files": files, "read": source.options.identity()}
+
+
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:
     """Give an id that is the same for two runs exactly when they would write the same output."""
     described = {
-        "inputs": {
-            name: {
-                "files": [(f.location.path, f.size, f.version, _hash_ends(f)) for f in view.source.files],
-                "read": view.source.options.identity(),
-            }
-            for name, view in inputs.opened.items()
-        },
+        "inputs": {name: _describe_source(view.source) for name, view in inputs.opened.items()},
+        "earlier": {name: _describe_source(view.source) for name, view in inputs.earlier.items()},
+        "prepare": [
+            (repr(step.identity), entry.only, list(map(_describe_source, step.tables)))
+            for entry, step in zip(file.steps, inputs.prepared.steps, strict=True)
+        ],
         "split": file.split and repr(file.split),
         "fit_on": file.fit_on,
         "nodes": GraphWriter(file.graph, inputs.plan, {}, for_identity=True).nodes,

@@ -42,7 +42,9 @@ def stage(
     in_hex = {column.name for view in inputs.opened.values() for column in view.source.schema if column.dtype == HEX}
     profiles = {name: watcher.profiles[view.name] for name, view in inputs.views.items()}
     joins = {name: watcher.joins[view.name] for name, view in inputs.views.items()}
+    steps = inputs.prepared.figures(runner)
     report = figures(fitted, profiles, joins, () if file.fitted else file.fit_on, (), runner.phases, in_hex)
+    report["steps"] = steps
     # A bad row is in no part of a split, so the first part answers for it.
     set_aside = {name: watcher.set_aside[inputs.views[name].name] for name in file.outputs[: len(file.inputs)]}
     bad_rows = {name: found for name, found in set_aside.items() if found and found.count}

@@ -57,7 +57,7 @@ class Workflow(workflow.Workflow):
 
     graph = output_node
 
-    def fit(self, dataset: Any) -> Self:
+    def fit(self, dataset: Any, *, earlier: Any = None) -> Self:
         dataset = rereadable(dataset)
         for node in in_order(self._given):
             if _is_stat_operator(node):
@@ -67,7 +67,7 @@ class Workflow(workflow.Workflow):
         for node in in_order(self._given):
             op = replace(node.op, state=copy.deepcopy(node.op.state)) if _is_stat_operator(node) else node.op
             copies[node] = replace(node, parents=tuple(copies[parent] for parent in node.parents), op=op)
-        self._state = workflow.Workflow(copies[self._given]).fit(dataset)._state
+        self._state = workflow.Workflow(copies[self._given]).fit(dataset, earlier=earlier)._state
         return self
 
     @staticmethod
@@ -84,9 +84,11 @@ class Workflow(workflow.Workflow):
         [statistics] = dask.compute(op.fit(names, frame))
         op.fit_finalize(statistics)
 
-    def transform(self, data: Any, *, out_of_fold: bool | None = None, min_match_rate: float | None = None) -> Any:
+    def transform(
+        self, data: Any, *, earlier: Any = None, out_of_fold: bool | None = None, min_match_rate: float | None = None
+    ) -> Any:
         data = data if frame_kind(data) else Dataset(data)
-        return super().transform(data, out_of_fold=out_of_fold, min_match_rate=min_match_rate)
+        return super().transform(data, earlier=earlier, out_of_fold=out_of_fold, min_match_rate=min_match_rate)
 
     def fit_schema(self, input_schema: Schema) -> Self:
         """Check the graph against a schema, and give the output's as far as it can be told without a fit."""

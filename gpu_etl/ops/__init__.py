@@ -23,6 +23,7 @@ from gpu_etl.ops.metadata import (
 )
 from gpu_etl.ops.missing import FillMedian, FillMissing
 from gpu_etl.ops.numeric import Clip, LogOp, Normalize, NormalizeMinMax
+from gpu_etl.ops.over_time import History, Rolling, TimeSince
 from gpu_etl.ops.rows import Dropna, Filter
 from gpu_etl.ops.sequences import DifferenceLag, Groupby, Sessionize
 
@@ -47,6 +48,7 @@ __all__ = [
     "Groupby",
     "HashBucket",
     "HashedCross",
+    "History",
     "JoinExternal",
     "JoinGroupby",
     "LambdaOp",
@@ -57,6 +59,7 @@ __all__ = [
     "OffsetIds",
     "ReduceDtypeSize",
     "Rename",
+    "Rolling",
     "Sessionize",
     "Split",
     "SpreadIds",
@@ -65,6 +68,7 @@ __all__ = [
     "TagAsUserFeatures",
     "TagAsUserID",
     "TargetEncoding",
+    "TimeSince",
     "UserOperator",
     "ValueCount",
     "get_embedding_sizes",

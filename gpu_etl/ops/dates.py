@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -41,21 +42,44 @@ _SPELT_DATES = {
     "%Y%m": _YEAR + _MONTH,
     "%y%m%d": _SHORT_YEAR + _MONTH + _DAY,
 }
+_YEAR_1995 = 788_918_400
+_YEAR_2040 = 2_208_988_800
 _DAY_NUMBERS = range(10_000, 60_000)  # recent dates, counted from 1970 or, as spreadsheets do, from 1900
 _CALENDAR_PARTS = frozenset(["year", "quarter", "month", "week", "day", "dayofyear"])
 
 
-def refuse_spelt_dates(op: Operator, inputs: Inputs, column: ColumnSchema) -> None:
+def refuse_spelt_dates(owner: str, name: str, first_numbers: Sequence[float]) -> None:
     """Refuse a column of numbers, for which no unit is given, if its first values spell dates such as 20220408."""
-    spelt = (f"{number:.0f}" for number in inputs.first_numbers(column.name))
+    spelt = (f"{number:.0f}" for number in first_numbers)
     digits = [number for number in spelt if not _PLACEHOLDER.fullmatch(number)]
     for pattern, spelling in _SPELT_DATES.items():
         if digits and all(re.fullmatch(spelling, number) for number in digits):
             raise WorkflowError(
-                f"{type(op).__name__} takes numbers for seconds since 1970, but those of column {column.name} spell "
+                f"{owner} takes numbers for seconds since 1970, but those of column {name} spell "
                 f"dates, such as {digits[0]}.\nGive the column the pattern '{pattern}' in the read option "
                 "`time_format`; or set `unit` if they do count time."
             )
+
+
+def apparent_unit(first_numbers: Sequence[float]) -> str | None:
+    """Name the unit in which a column's first values are all recent times since 1970, if there is one."""
+    times_known = [number for number in first_numbers if number > 0]
+    for unit, per_second in times.PER_SECOND.items():
+        if times_known and all(_YEAR_1995 <= number / per_second < _YEAR_2040 for number in times_known):
+            return unit
+    return None
+
+
+def refuse_other_unit(owner: str, name: str, first_numbers: Sequence[float], unit: str | None) -> None:
+    """Refuse a column of numbers whose first values are plainly not in the given unit, or else in seconds."""
+    if unit is None:
+        refuse_spelt_dates(owner, name, first_numbers)
+    apparent = apparent_unit(first_numbers)
+    if apparent not in (None, unit or "s"):
+        raise WorkflowError(
+            f"{owner} takes the numbers of column {name} for {unit or 's'} since 1970, but those such as "
+            f"{max(first_numbers):.0f} are times in {apparent}. Set `unit` to {apparent}."
+        )
 
 
 def seconds_check(op: Operator, column: ColumnSchema) -> OnHost:
@@ -116,7 +140,7 @@ class DateParts(Operator):
             return parsing_by(self.format, column, TIMESTAMP)
         if column.dtype not in NUMBERS or self.unit:
             return None
-        refuse_spelt_dates(self, inputs, column)
+        refuse_spelt_dates("DateParts", column.name, inputs.first_numbers(column.name))
         self._refuse_day_numbers(inputs, column)
         return seconds_check(self, column)
 

@@ -1,9 +1,11 @@
 """What an operator may do beyond computing a column row by row. `sources` name the columns that it takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.base import Compute, Engine, Frame
+from gpu_etl.engines.steps import Step
 from gpu_etl.stats.content import Content
 from gpu_etl.stats.table import Matching
 
@@ -51,6 +53,31 @@ class Grouping(Keyed):
 @dataclass(frozen=True, eq=False)
 class Windowing(Keyed):
     """Compute a value for each row from its key's sorted rows, and put it back where that row was."""
+
+
+class Condition(NamedTuple):
+    """A function of some columns that gives true, false or null."""
+
+    columns: Sequence[str]
+    compute: Compute
+
+
+@dataclass(frozen=True, eq=False)
+class OverEvents(Windowing):
+    """A Windowing whose outputs each give an `EventFunction`. The events are the rows from before any split."""
+
+    goes_by_order: bool = True  # of events that sort alike, a row sees those that come before it in the input
+
+
+@dataclass(frozen=True, eq=False)
+class OverTime(OverEvents):
+    """Give each row a value from its key's past, in all of a job's inputs. The last of the sources is the time.
+
+    Only the events need the outputs' own columns, and those of `where`.
+    """
+
+    time_steps: Sequence[Step] = ()  # that turn the time into what is sorted
+    where: Condition | None = None  # chooses the events
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,12 @@
 """Operators that drop rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
 from gpu_etl.core.errors import WorkflowError
-from gpu_etl.core.schema import type_label
+from gpu_etl.core.schema import ColumnSchema, type_label
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.formulas.evaluation import Formula, type_of
 from gpu_etl.engines.formulas.syntax import columns_in
@@ -63,7 +63,7 @@ class Filter(Operator):
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
         columns = flatten(inputs)
         if isinstance(self.f, str):
-            names = self._check_expression(self.f, inputs)
+            names = require_condition("Filter", self.f, inputs.further(tuple(columns_in(self.f))))
         else:
             names = tuple(column.name for column in columns)
             if not any(map(inputs.is_absent, names)):
@@ -72,17 +72,6 @@ class Filter(Operator):
                 inputs.types_from(function, "bool", per_partition=self.per_partition)
         return passed_on(columns, Selecting("Filter", names, self._choose, is_lenient=callable(self.f)))
 
-    @staticmethod
-    def _check_expression(expression: str, inputs: Inputs) -> tuple[str, ...]:
-        """Refuse an expression that does not give booleans, and name the columns that it reads."""
-        used = inputs.further(tuple(columns_in(expression)))
-        kind = type_label(type_of(expression, used))
-        if kind != "bool":
-            raise WorkflowError(
-                f"Filter needs true or false, and {expression!r} gives {kind}. Compare it with a value."
-            )
-        return tuple(column.name for column in used)
-
     def _choose(self, engine: Engine, frame: Frame) -> Frame:
         """Give the numbers of the rows that pass."""
         if callable(self.f):
@@ -90,3 +79,11 @@ class Filter(Operator):
             return {"rows": find_rows(engine, *frame.values())}
         formula = Formula(self.f, list(frame), "Filter", self.on_nonfinite)
         return {"rows": formula.true_rows(engine, *frame.values())}
+
+
+def require_condition(owner: str, expression: str, used: Sequence[ColumnSchema]) -> tuple[str, ...]:
+    """Refuse an expression that does not give booleans from the columns that it uses, and name those."""
+    kind = type_label(type_of(expression, used))
+    if kind != "bool":
+        raise WorkflowError(f"{owner} needs true or false, and {expression!r} gives {kind}. Compare it with a value.")
+    return tuple(column.name for column in used)

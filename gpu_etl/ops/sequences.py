@@ -1,6 +1,5 @@
 """Operators on all the rows that share a key, wherever in the dataset they lie."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, NamedTuple
@@ -11,9 +10,9 @@ from gpu_etl.core.names import expand_keys, suggest
 from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import checked_by
 from gpu_etl.engines.keyed.aggregates import AGGREGATES, OF_NUMBERS, Aggregate
-from gpu_etl.engines.keyed.windows import Lag, Sessions
+from gpu_etl.engines.keyed.recent import Lag
+from gpu_etl.engines.keyed.windows import Sessions
 from gpu_etl.engines.steps import Cast, Finite, Round
-from gpu_etl.engines.times import PER_SECOND
 from gpu_etl.ops.base import (
     NO_LAST_STEPS,
     Further,
@@ -31,9 +30,8 @@ from gpu_etl.ops.base import (
 )
 from gpu_etl.ops.constants import Float32
 from gpu_etl.ops.dates import Unit, refuse_spelt_dates, seconds_check
-from gpu_etl.ops.row_work import Grouping, Windowing
-
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+from gpu_etl.ops.durations import Clock, Duration
+from gpu_etl.ops.row_work import Grouping, OverEvents, Windowing
 
 
 def _parse_aggregates(value: Any) -> Any:
@@ -47,14 +45,14 @@ def _parse_aggregates(value: Any) -> Any:
     return tuple(names)
 
 
-class _SortColumns(NamedTuple):
+class SortColumns(NamedTuple):
     """The columns that rows are sorted by: the key's, and then those that order each key's rows."""
 
     names: tuple[str, ...]
     key_count: int
 
 
-def _find_sort_columns(op: Operator, inputs: Inputs, keys: Further, order: Further) -> _SortColumns:
+def find_sort_columns(op: Operator, inputs: Inputs, keys: Further, order: Further) -> SortColumns:
     """Find the columns that an operator's options name as its key and its order."""
     key_columns = require_single(op, inputs.further(keys or ()))
     order_columns = require_single(op, inputs.further(order or ()))
@@ -62,10 +60,11 @@ def _find_sort_columns(op: Operator, inputs: Inputs, keys: Further, order: Furth
         raise WorkflowError(f"{type(op).__name__} needs at least one column to group by.")
     inputs.use_as_keys(key_columns)
     names = tuple(column.name for column in key_columns + order_columns)
-    return _SortColumns(names, len(key_columns))
+    return SortColumns(names, len(key_columns))
 
 
-def _round_to(dtype: str, on_nonfinite: Any) -> LastSteps:
+def round_to(dtype: str, on_nonfinite: Any) -> LastSteps:
+    """Give the steps that round float64 results to this type, and deal with any that are not finite."""
     return LastSteps("float64", [Round(dtype), Finite(on_nonfinite)])
 
 
@@ -100,7 +99,7 @@ class Groupby(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        work = Grouping("Groupby", *_find_sort_columns(self, inputs, self.groupby_cols, self.sort_cols))
+        work = Grouping("Groupby", *find_sort_columns(self, inputs, self.groupby_cols, self.sort_cols))
         keys = work.sources[: work.keys]
         columns = flatten(inputs)
         outputs = []
@@ -130,7 +129,7 @@ class Groupby(Operator):
                 schema = new_column(column, name, "int64")
             else:
                 schema = new_column(column, name, "float32")
-                rounding = _round_to("float32", self.on_nonfinite)
+                rounding = round_to("float32", self.on_nonfinite)
         elif is_count:
             schema = new_column(column, name, "int32")
         elif how == "list":
@@ -169,9 +168,9 @@ class DifferenceLag(Operator):
             raise OptionError("shift takes one or more whole numbers, below 2^31 in size.", ("shift",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        work = Windowing("DifferenceLag", *_find_sort_columns(self, inputs, self.partition_cols, self.sort_cols))
+        work = OverEvents("DifferenceLag", *find_sort_columns(self, inputs, self.partition_cols, self.sort_cols))
         keys = work.sources[: work.keys]
-        rounding = _round_to(self.out_dtype, self.on_nonfinite)
+        rounding = round_to(self.out_dtype, self.on_nonfinite)
         outputs = []
         for column in flatten(inputs):
             if column.name in keys:
@@ -181,21 +180,6 @@ class DifferenceLag(Operator):
                 schema = new_column(column, f"{column.name}_difference_lag_{shift}", self.out_dtype, Tags.CONTINUOUS)
                 outputs.append(Output(schema, column.name, rows=work, gives=Lag(shift), last_steps=rounding))
         return outputs
-
-
-def _parse_gap(value: Any) -> Any:
-    """Check `gap`: a number, a duration as text, or a timedelta, which becomes text."""
-    value = f"{value.total_seconds()}s" if hasattr(value, "total_seconds") else value
-    is_number = isinstance(value, int | float) and 0 <= value < 2**63
-    if not (is_number or (isinstance(value, str) and _parse_seconds(value) is not None)):
-        raise WorkflowError(f"expected a number or a time such as 90s, 30m, 2h or 1d, but got {value!r:.80}.")
-    return value
-
-
-def _parse_seconds(text: str) -> float | None:
-    """Read a duration such as `30m` as seconds, or give None if it is not one."""
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?) ?([a-z]+)", text.strip().lower())
-    return float(match[1]) * _SECONDS[match[2]] if match and match[2] in _SECONDS else None
 
 
 @dataclass(frozen=True)
@@ -213,13 +197,13 @@ class Sessionize(Operator):
 
     key: Further
     time: Further
-    gap: Annotated[int | float | str, checked_by(_parse_gap)]
+    gap: Duration
     _: KW_ONLY
     name: str = "session"
     unit: Unit | None = None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
-        work = Windowing("Sessionize", *_find_sort_columns(self, inputs, self.key, self.time))
+        work = Windowing("Sessionize", *find_sort_columns(self, inputs, self.key, self.time))
         times = inputs.further(self.time)
         if len(times) != 1:
             raise WorkflowError("Sessionize takes one column of times.")
@@ -227,7 +211,7 @@ class Sessionize(Operator):
         casts = [Cast(TIMESTAMP)] if time.dtype == "string" else []
         check = None
         if time.dtype in NUMBERS and self.unit is None:
-            refuse_spelt_dates(self, inputs, time)
+            refuse_spelt_dates("Sessionize", time.name, inputs.first_numbers(time.name))
             # A gap that is a number is in the column's own unit, whatever that is.
             check = seconds_check(self, time) if isinstance(self.gap, str) else None
         schema = ColumnSchema(self.name, "int64", tags=frozenset([Tags.SESSION_ID]))
@@ -239,5 +223,4 @@ class Sessionize(Operator):
         """Give the gap in the unit of a column of numbers, or in seconds for a column of times."""
         if not isinstance(self.gap, str):
             return self.gap
-        per_second = PER_SECOND[self.unit or "s"] if time.dtype in NUMBERS else 1
-        return (_parse_seconds(self.gap) or 0) * per_second
+        return float(Clock("float64", self.unit if time.dtype in NUMBERS else None).length(self.gap))

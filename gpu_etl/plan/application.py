@@ -13,12 +13,12 @@ from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.keyed.keys import joined, key_unless_null
 from gpu_etl.ops.base import Operator, Output, Parent
-from gpu_etl.ops.row_work import KEY, MATCHES, Folding, Grouping, Keyed, RowWork, Selecting
+from gpu_etl.ops.row_work import KEY, MATCHES, Folding, Grouping, Keyed, OverTime, RowWork, Selecting
 from gpu_etl.plan import trials
 from gpu_etl.plan.columns import Bound, Given, Origin
 from gpu_etl.plan.expressions import Call, Expression, Read, extend, read_behind
 from gpu_etl.plan.faults import Blame
-from gpu_etl.plan.stages import GROUP_KEY, Aggregation, Product, Rows, Stage, StatisticKey, scheduled
+from gpu_etl.plan.stages import GROUP_KEY, IS_EVENT, Aggregation, Product, Rows, Stage, StatisticKey, scheduled
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Fitted, Statistic
 from gpu_etl.stats.table import Matching
@@ -81,6 +81,9 @@ class Application:
         self.groups = self._bind_outputs(outputs)
         if self._stage:
             self.rows = self.rows.after(self._stage, _needs(self._with), _sources(self._with))
+        if self._stage and isinstance(self._stage.work, OverTime):
+            for stage in self._stage.upstream():
+                stage.feeds.add(self._stage.work.label)
 
     def _bind_outputs(self, outputs: Sequence[Output]) -> Groups:
         """Bind the outputs. A column's first output takes its place in its group, and the rest follow alone."""
@@ -226,8 +229,10 @@ class Application:
         if isinstance(work, Selecting) and work.matching:
             inputs = _match(work.matching, [self._columns[name].expression for name in work.sources])
         if isinstance(work, Keyed):
-            inputs |= {name: self._sort_key(name) for name in names if name not in work.sources[: work.keys]}
+            inputs |= {name: self._sort_key(work, name) for name in names if name not in work.sources[: work.keys]}
             inputs[GROUP_KEY] = self._group_key(work)
+        if isinstance(work, OverTime):
+            inputs |= self._choose_events(work)
         return Stage(
             work, inputs, self.rows.stages, {}, content, known.totals if known else {}, self._first_rows.stages
         )
@@ -241,8 +246,23 @@ class Application:
         is_own_key = not others and first.schema.dtype not in FLOATS
         return first.expression if is_own_key else Call(first.expression, key_unless_null, rest)
 
-    def _sort_key(self, name: str) -> Expression:
+    def _choose_events(self, work: OverTime) -> dict[str, Expression]:
+        """Give the input that marks the events, if only some rows are."""
+        if self.rows.skipped:
+            raise WorkflowError(
+                f"{work.label} follows a filter on {min(self.rows.skipped)}, which the data lacks, so it would see "
+                "other events than it did in the fit. Choose its events with `where` in place of that filter."
+            )
+        if work.where is None:
+            return {}
+        first, *others = used = [self._columns[name] for name in work.where.columns]
+        self._with += used
+        return {IS_EVENT: Call(first.expression, work.where.compute, tuple(column.expression for column in others))}
+
+    def _sort_key(self, work: Keyed, name: str) -> Expression:
         expression = self._columns[name].expression
+        if isinstance(work, OverTime):
+            return extend(expression, self._columns[name].schema.dtype, work.time_steps, Blame(name, self._op))
         order = self.text_order(name)
         return Call(expression, OnHost("the order of text", order)) if order else expression
 
@@ -276,12 +296,15 @@ class Application:
         expression = extend(expression, *output.last_steps, result_blame)
         needs = _needs(columns) | (item.needs | {item.key} if item else frozenset())
         decoder = output.decoder(source.decoder) if output.schema.table_size else None
+        sources = _sources(columns)
+        if isinstance(output.rows, OverTime):  # rows that lack what only events need still get their values
+            sources = sources - self._setting.given.absent | _sources([self._columns[n] for n in output.rows.sources])
         is_pending = not self._setting.fitted.keys() >= needs
         return Bound(
             output.schema,
             expression,
             needs,
-            _sources(columns),
+            sources,
             decoder,
             is_pending,
             whole_sources=whole_sources,

@@ -7,9 +7,10 @@ from functools import cached_property
 from gpu_etl.core.dtypes import INTEGERS
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.names import suggest
-from gpu_etl.core.schema import ColumnSchema, Schema, Tags, type_label
+from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Schema, type_label
 from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.ops.join import joined_tables
+from gpu_etl.ops.over_time import TimeOperator
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, Columns, Given, rows_of
 from gpu_etl.plan.expressions import Read
@@ -21,13 +22,6 @@ from gpu_etl.sources.source import Source
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.profile import Profile
 
-LABEL_TAGS = {
-    Tags.TARGET,
-    Tags.REGRESSION,
-    Tags.CLASSIFICATION,
-    Tags.BINARY_CLASSIFICATION,
-    Tags.MULTI_CLASS_CLASSIFICATION,
-}
 WHOLE_GRAPH = -1  # in place of a node's number, for the digests of the data that the workflow has absorbed
 
 
@@ -66,6 +60,19 @@ class FittedGraph:
     @property
     def has_joins(self) -> bool:
         return bool(joined_tables(self.graph))
+
+    @property
+    def time_operators(self) -> list[TimeOperator]:
+        """Its operators that look at each key's past."""
+        return [node.op for node in in_order(self.graph) if isinstance(node.op, TimeOperator)]
+
+    def require_earlier(self, how_to_give: str) -> None:
+        """Refuse to go on with no `earlier` events, if an operator would need them."""
+        for op in self.time_operators:
+            raise WorkflowError(
+                f"{type(op).__name__} looks at the events before each row, and new rows alone would seem to have no "
+                f"past.\nGive the events as `earlier`, {how_to_give}."
+            )
 
     def schema(self) -> Schema:
         if self.input_schema is None:

@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpu_etl.engines.keyed.events import POSITION_COLUMN, EventFunction
 from gpu_etl.engines.keyed.windows import Sessions
-from gpu_etl.ops.row_work import Grouping, Keyed
+from gpu_etl.ops.row_work import Grouping, Keyed, OverEvents, OverTime
 from gpu_etl.plan.expressions import Call, Expression, Read, are_same, arguments, bases, goes_by_row, reads, substituted
 from gpu_etl.plan.physical import GroupFunction
-from gpu_etl.plan.stages import GROUP_KEY, Stage
+from gpu_etl.plan.stages import GROUP_KEY, IS_EVENT, Stage
+from gpu_etl.plan.timeline import POSITION
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import TableUser
 
@@ -30,6 +32,12 @@ class Layout(NamedTuple):
     key: str
     key_members: Sequence[str]
     sorts: Sequence[SortedWork]
+
+    @property
+    def result_bytes(self) -> int:
+        """The memory that the functions of events take for the results of one row."""
+        functions = (own.function for work in self.sorts for own in work.functions.values())
+        return sum(function.row_bytes for function in functions if isinstance(function, EventFunction))
 
 
 def _keyed(stage: Stage) -> Keyed:
@@ -68,8 +76,11 @@ class KeyedWork:
         first, last = self.stages[0], self.stages[-1]
         if last.changes_rows or not are_same(first.inputs[GROUP_KEY], stage.inputs[GROUP_KEY]):
             return False
-        if not self.products.isdisjoint(reads(stage.inputs.values())):
+        if stage.takes_events != first.takes_events or not self.products.isdisjoint(reads(stage.inputs.values())):
             return False
+        # A step that takes another's results has to hold a hot key whole, and needs them for every event.
+        if any(own.takes_events or isinstance(own.work, OverTime) for own in (*self.stages, stage)):
+            return self.products.isdisjoint(reads(stage.expressions(stage.products)))
         return all(self._can_compute(product.expression) for product in stage.products.values())
 
     def _can_compute(self, expression: Expression) -> bool:
@@ -88,15 +99,22 @@ class KeyedWork:
         """Choose the columns to exchange, given what is still wanted after each stage."""
         columns = _ExchangedColumns(self.products)
         first = self.stages[0]
+        has_positions = any(POSITION.name in stage.inputs for stage in self.stages)
+        if has_positions:
+            columns.by_name[POSITION_COLUMN] = POSITION
         sorts: list[SortedWork] = []
         for stage in self.stages:
             # Even where only its rows are counted, a grouping has to give some column.
             names = [name for name in stage.products if name in wanted_after[stage]] or list(stage.products)[:1]
+            is_event = columns.name_of(stage.inputs[IS_EVENT]) if IS_EVENT in stage.inputs else None
+            products = {name: stage.products[name] for name in names}
             functions = {
-                name: GroupFunction(stage.products[name].gives, columns.within_range(stage.products[name].expression))
-                for name in names
+                name: GroupFunction(product.gives, columns.within_range(product.expression), is_event)
+                for name, product in products.items()
             }
             order = tuple(columns.name_of(stage.inputs[name]) for name in _sort_names(stage))
+            if has_positions and isinstance(stage.work, OverEvents):
+                order = (*order, POSITION_COLUMN)
             work = SortedWork(stage.work.label, _sort_names(stage), order, functions, isinstance(stage.work, Grouping))
             if sorts and sorts[-1].columns == order and not work.is_grouping:
                 sorts[-1].functions.update(functions)
@@ -144,11 +162,11 @@ def gather_keyed_work(stages: Sequence[Stage]) -> list[Stage | KeyedWork]:
         elif (place := _place_to_share(stage, steps)) is None:
             steps.append(KeyedWork((stage,)))
         else:
-            steps[place] = KeyedWork((*_stages_of(steps[place]), stage))
+            steps[place] = KeyedWork((*stages_of(steps[place]), stage))
     return steps
 
 
-def _stages_of(step: Stage | KeyedWork) -> tuple[Stage, ...]:
+def stages_of(step: Stage | KeyedWork) -> tuple[Stage, ...]:
     return step.stages if isinstance(step, KeyedWork) else (step,)
 
 
@@ -158,7 +176,7 @@ def _place_to_share(stage: Stage, steps: Sequence[Stage | KeyedWork]) -> int | N
     for place, step in reversed(list(enumerate(steps))):
         if isinstance(step, KeyedWork) and step.can_take(stage):
             return place
-        passed = _stages_of(step)
+        passed = stages_of(step)
         if stage.changes_rows or any(own.changes_rows or not needed.keys().isdisjoint(own.products) for own in passed):
             return None
     return None

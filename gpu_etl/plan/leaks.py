@@ -9,12 +9,12 @@ from collections.abc import Collection, Mapping
 from gpu_etl import ops
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.names import abbreviate
+from gpu_etl.core.schema import LABEL_TAGS
 from gpu_etl.ops.base import Operator
 from gpu_etl.ops.graph import Node
 from gpu_etl.ops.lists import PAD_VALUE
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
-from gpu_etl.plan.fitted import LABEL_TAGS
 from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.stats.base import Totals
 from gpu_etl.stats.keyed_sums import KeyedSums

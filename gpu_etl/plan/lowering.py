@@ -13,16 +13,18 @@ from gpu_etl.core.sizes import format_size
 from gpu_etl.ops.row_work import Folding, Grouping, Selecting
 from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Expression, Read, arguments, bases, estimate_row_bytes, reads, substituted
-from gpu_etl.plan.keyed import KeyedWork, gather_keyed_work
+from gpu_etl.plan.keyed import KeyedWork, gather_keyed_work, stages_of
 from gpu_etl.plan.lookups import function_of, innermost_lookups, lookups_in, tables_beyond
 from gpu_etl.plan.physical import Node, RowGrouping
 from gpu_etl.plan.projection import DEFAULT_BATCH_BYTES, Projection
 from gpu_etl.plan.stages import Stage, wanted_columns
+from gpu_etl.plan.timeline import plan_events
+from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import ReadType
 
 Columns = Mapping[str, ReadType]
 
-NARROW_ROW_BYTES = 64  # a batch has room for look-ups that add no more than this to each row
+NARROW_ROW_BYTES = 64  # a batch has room for look-ups and windows that add no more than this to each row
 
 
 @dataclass(frozen=True)
@@ -42,33 +44,44 @@ class RowOrder(NamedTuple):
     grouping: RowGrouping | None
 
 
-def lower(projection: Projection, limits: Limits, order: RowOrder | None = None) -> physical.Project:
-    """Give the physical plan that computes this projection."""
-    return _Lowering(projection, limits).plan(order)
+def lower(projection: Projection, view: View, limits: Limits, order: RowOrder | None = None) -> physical.Project:
+    """Give the physical plan that computes this projection from a view's source."""
+    return _Lowering(projection, view, limits).plan(order)
 
 
 class _Lowering:
     """Builds a plan from the bottom up. `_top` is the node that has been added last."""
 
-    def __init__(self, projection: Projection, limits: Limits) -> None:
+    def __init__(self, projection: Projection, view: View, limits: Limits) -> None:
         self._projection = replace(projection, stages=(), batch_bytes=limits.batch_bytes)
         self._limits = limits
-        self._steps = gather_keyed_work(projection.stages)
-        stages = [stage for step in self._steps for stage in (step.stages if isinstance(step, KeyedWork) else [step])]
+        events = plan_events(projection.stages, view)
+        self._steps = gather_keyed_work(events.stages)
+        stages = [stage for step in self._steps for stage in stages_of(step)]
         source_columns, *later_columns = wanted_columns(stages, projection.reads)
         self._wanted_after = dict(zip(stages, later_columns, strict=True))
-        self._top: Node = physical.Scan(schema=source_columns)
         self._is_repeatable = limits.is_repeatable
+        self._takes_events = False  # of the nodes that are being added
+        self._top: Node = physical.Scan(schema=source_columns)
+        if events.timeline:
+            scan = physical.Scan(
+                schema={name: kind for name, kind in source_columns.items() if name in view.source.schema}
+            )
+            self._top = physical.Union(
+                child=scan, name="union", schema=source_columns, takes_events=True, timeline=events.timeline
+            )
 
     def plan(self, order: RowOrder | None) -> physical.Project:
         """Add the nodes of every stage, then any sort of the whole output, and last the projection."""
         for number, step in enumerate(self._steps):
+            self._takes_events = stages_of(step)[0].takes_events
             if isinstance(step, KeyedWork):
                 self._add_keyed(step, number)
             elif isinstance(step.work, Selecting):
                 self._add_filter(step, number)
             else:
                 self._add_fold(step, number)
+        self._takes_events = False
         columns = self._projection.rewritten(self._add_joins(self._projection.computed, "output"))
         schema = {column.name: ReadType(column.dtype, "stored") for column in columns.schema}
         if order:
@@ -89,6 +102,7 @@ class _Lowering:
             "schema": schema,
             "partitioning": top.partitioning,
             "ordering": top.ordering,
+            "takes_events": self._takes_events,
             **changes,
         }
 
@@ -115,6 +129,9 @@ class _Lowering:
             self._make_repeatable(work.label, number)
         layout = work.lay_out(self._wanted_after)
         changes = self._add_joins(layout.columns.values(), number)
+        self._make_room(layout.result_bytes, ("results", number))
+        later = (stage for step in self._steps[number + 1 :] for stage in stages_of(step) if stage.takes_events)
+        read_by_events = reads(expression for stage in later for expression in stage.expressions(stage.products))
         below = self._top
         columns = {name: changes[expression] for name, expression in layout.columns.items()}
         self._top = physical.Exchange(
@@ -126,7 +143,10 @@ class _Lowering:
             columns=Projection(columns, batch_bytes=self._limits.batch_bytes),
             key=layout.key,
             key_members=layout.key_members,
+            takes_events=self._takes_events,
             returns_rows=not is_grouping,
+            returns_events=not work.products.isdisjoint(read_by_events),
+            result_bytes=layout.result_bytes,
         )
         for sorted_work in layout.sorts:
             kind = physical.Aggregate if sorted_work.is_grouping else physical.Window
@@ -143,15 +163,12 @@ class _Lowering:
 
     def _make_repeatable(self, label: str, number: int) -> None:
         if not self._is_repeatable:
-            self._top = physical.Materialize(**self._above(("copy", number), self._top.schema), label=label)
+            fields = self._above(("copy", number), self._top.schema, takes_events=False)
+            self._top = physical.Materialize(**fields, label=label)
             self._is_repeatable = True
 
-    def _make_room_for_lookups(self, expressions: Iterable[Expression], site: Hashable) -> None:
-        """Cut the batches if look-ups add much to each row.
-
-        It is done whether or not their tables fit, because a shuffle within partitions goes batch by batch.
-        """
-        row_bytes = sum(function_of(call).row_bytes for call in lookups_in(expressions))
+    def _make_room(self, row_bytes: int, site: Hashable) -> None:
+        """Cut the batches if much is about to be added to each row."""
         if row_bytes > NARROW_ROW_BYTES:
             batch_rows = max(1, self._limits.batch_bytes // row_bytes)
             self._top = physical.Rebatch(**self._above(("rebatch", site), self._top.schema), batch_rows=batch_rows)
@@ -172,7 +189,8 @@ class _Lowering:
     def _add_joins(self, expressions: Iterable[Expression], site: Hashable) -> dict[Expression, Expression]:
         """Join the tables that these expressions cannot keep in memory. Gives each expression's replacement."""
         rewritten = {expression: expression for expression in expressions}
-        self._make_room_for_lookups(rewritten, site)
+        # This is done whether or not the tables fit, because a shuffle within partitions goes batch by batch.
+        self._make_room(sum(function_of(call).row_bytes for call in lookups_in(rewritten)), site)
         if self._limits.table_bytes is None or not self._is_repeatable:
             self._refuse_large_tables(rewritten)
             return rewritten

@@ -7,16 +7,15 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gpu_etl.core.dtypes import width
+from gpu_etl.core.dtypes import value_bytes
 from gpu_etl.core.names import abbreviate
 from gpu_etl.engines.base import Engine, Frame, Integers
 from gpu_etl.plan.expressions import Expression
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.stages import Stage
+from gpu_etl.plan.timeline import Timeline
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import KeyedLookup
-
-TEXT_BYTES = 24  # a guess at one string
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +27,7 @@ class Node:
     @property
     def row_bytes(self) -> int:
         """Estimate the size of one of its rows."""
-        return sum(TEXT_BYTES if kind.dtype == "string" else width(kind.dtype) for kind in self.schema.values())
+        return sum(value_bytes(kind.dtype) for kind in self.schema.values())
 
     def describe(self) -> str:
         """Say in one line what the node does."""
@@ -48,6 +47,23 @@ class UnaryNode(Node):
     child: Node
     # It tells the node's work from any other's in the same pass, whichever joins the memory at hand makes necessary.
     name: Hashable
+    takes_events: bool = False  # it works on the partitions that a Union has added, as well as on the view's own
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Union(UnaryNode):
+    """Adds the partitions of events from outside the view's rows. They go only to the nodes that take events."""
+
+    timeline: Timeline
+
+    def describe(self) -> str:
+        timeline = self.timeline
+        names = [events.name for events in timeline.sources]
+        if timeline.rows_are_events:
+            del names[timeline.own]
+        else:
+            names[timeline.own] = "the whole timeline"
+        return f"Union with the events of {', '.join(names) or 'no other rows'}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +79,7 @@ class Filter(UnaryNode):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rebatch(UnaryNode):
-    """Cuts batches short, because a join is about to add wide columns to them."""
+    """Cuts batches short, because a join or a window is about to add wide columns to them."""
 
     batch_rows: int
 
@@ -121,6 +137,8 @@ class Exchange(UnaryNode):
     key: str  # the column that stands for all of `key_members`
     key_members: Sequence[str]
     returns_rows: bool  # its rows carry their ids, so that results can go back to where they were
+    returns_events: bool = False  # results go back to the events too, and not to the view's rows alone
+    result_bytes: int = 0  # of all that the functions of events give for one row
 
     def describe(self) -> str:
         return f"Exchange by range of {abbreviate(self.partitioning)}"
@@ -131,6 +149,7 @@ class GroupFunction(NamedTuple):
 
     function: Any
     argument: Expression  # over the exchange's columns, and the results of the windows below
+    is_event: str | None = None  # the exchange's column that marks its events, unless all rows are
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,6 +15,7 @@ from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
 from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, count_uses, estimate_row_bytes, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
+from gpu_etl.plan.timeline import plan_events
 from gpu_etl.plan.view import View
 from gpu_etl.plan.watching import Watch, profiles, watches
 from gpu_etl.sources.partition import ReadType
@@ -54,7 +55,8 @@ class Projection:
             own = columns[name].schema.dtype if name in columns and shape is dict else None
             watched[name] = replace(watch, written=own if watch.written and own in NUMBERS else None)
         projection = cls(expressions, stages, schema_of(columns), watched)
-        view.source.check(projection.source_reads)
+        view.source.check(name for name in projection.source_reads if name in view.source.schema)
+        plan_events(stages, view)  # so that events which cannot be used are refused before any pass
         return projection
 
     @cached_property

@@ -11,14 +11,18 @@ from typing import Any, NamedTuple
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import internal_name
-from gpu_etl.engines.base import Column, Engine, Frame, take_frame
+from gpu_etl.engines.base import Column, Engine, Frame, slice_frame, take_frame
 from gpu_etl.engines.joining import repeat_rows
 from gpu_etl.ops.row_work import COPIES, COPY_NUMBER, Grouping, RowWork, Selecting
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Statistic, Totals
 
-GROUP_KEY = internal_name("key")  # among the inputs of keyed work
+LEAST_PART_ROWS = 1 << 14  # chosen rows come out in parts as long as their batch, or of this many
+
+# Among the inputs of keyed work.
+GROUP_KEY = internal_name("key")
+IS_EVENT = internal_name("is event")
 
 
 class StatisticKey(NamedTuple):
@@ -66,6 +70,9 @@ class Stage:
     content: Aggregation | None = None  # of a Folding that has to recognise its rows, and what the fit found
     known: Totals = field(default_factory=dict)
     inherited: tuple["Stage", ...] = ()  # those before it that belong to earlier workflows
+    # The operators on each key's past that depend on it. They add their names as they are bound.
+    feeds: set[str] = field(default_factory=set)
+    takes_events: bool = False  # once it is lowered: it works on events from outside as well as on the view's rows
 
     @property
     def changes_rows(self) -> bool:
@@ -76,7 +83,7 @@ class Stage:
         return not isinstance(self.work, Selecting)
 
     def select(self, engine: Engine, frame: Frame, kept: Iterable[str], most_copies: int) -> Iterator[Selected]:
-        """Apply a Selecting to a batch. It gives one part, or as many as keep repeated rows to `most_copies` each."""
+        """Apply a Selecting to a batch. Rows that multiply come in parts, of `most_copies` where it gives COPIES."""
         assert isinstance(self.work, Selecting)
         found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Diagnostics()))
         columns = {name: frame[name] for name in kept}
@@ -86,7 +93,10 @@ class Stage:
             return Selected(rows, take_frame(engine, columns, rows) | products)
 
         if COPIES not in found:
-            yield selected(found["rows"], found)
+            step = max(LEAST_PART_ROWS, *map(len, frame.values()))
+            for start in range(0, len(found["rows"]) or 1, step):
+                part = slice_frame(found, start, start + step)
+                yield selected(part["rows"], part)
             return
         for copies in repeat_rows(engine, found.pop(COPIES), most_copies):
             yield selected(copies.rows, take_frame(engine, found, copies.rows) | {COPY_NUMBER: copies.numbers})
@@ -95,6 +105,10 @@ class Stage:
         """List the expressions that the stage computes to give these products."""
         own = [] if isinstance(self.work, Selecting) else [self.products[n] for n in wanted if n in self.products]
         return [*self.inputs.values(), *(product.expression for product in own)]
+
+    def upstream(self) -> tuple["Stage", ...]:
+        """List the stages that decide its rows, or give it columns."""
+        return scheduled(self.before, self.expressions(self.products))
 
 
 @dataclass(frozen=True)

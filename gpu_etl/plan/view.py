@@ -1,11 +1,22 @@
 """A source as it is seen through fitted workflows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from gpu_etl.ops.graph import Node, named_columns
 from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.fitted import NO_OVERRIDES, FittedGraph, Overrides, source_columns
 from gpu_etl.sources.source import Source
+
+
+@dataclass(frozen=True)
+class EventSource:
+    """Rows that are events for the operators on each key's past, and are not written."""
+
+    source: Source
+    name: str
+    is_earlier: bool = True  # False for another input of the job
+    skipped_files: frozenset[int] = frozenset()  # by index, those whose rows another source has too
 
 
 @dataclass(frozen=True)
@@ -17,18 +28,24 @@ class View:
     transforms: tuple[FittedGraph, ...] = ()
     overrides: Overrides = NO_OVERRIDES  # for the workflow that a job or an export is about to apply
     for_training: bool = True  # False for rows that are served or only described, where no target can leak
+    # The events beside those of the source's own timeline, which come between these two in the input's order.
+    events_before: tuple[EventSource, ...] = ()
+    events_after: tuple[EventSource, ...] = ()
+    knows_its_past: bool = False  # the user has given `earlier`, if only to say that there is nothing
 
     def through(self, fitted: FittedGraph) -> "View":
         """Give the view of these rows as one more workflow transforms them."""
         self.expect(fitted.graph)
         is_first = fitted.input_schema is not None and not self.transforms
         source = expecting_types(self.source, fitted) if is_first else self.source
-        return View(source, self.name, (*self.transforms, fitted))
+        transforms = (*self.transforms, fitted)
+        return replace(self, source=source, transforms=transforms, overrides=NO_OVERRIDES, for_training=True)
 
     def expect(self, graph: Node) -> None:
         """Let the source know the columns that this graph is about to ask for."""
         if not self.transforms:
-            self.source.expect_names(named_columns(graph))
+            for source in (self.source, *(events.source for events in (*self.events_before, *self.events_after))):
+                source.expect_names(named_columns(graph))
 
     def given(self) -> Given:
         """Give the view's columns as the input of one more workflow."""
@@ -39,6 +56,19 @@ class View:
         for number, transform in enumerate(self.transforms):
             columns = transform.apply(Given(columns, self.source, number))
         return columns
+
+
+def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> tuple[EventSource, ...]:
+    """Leave out the files that an earlier one of the sources has, or one of those `seen`, so no event counts twice."""
+    paths = {file.location.real().path for source in seen for file in source.files}
+    kept = []
+    for events in sources:
+        own = [file.location.real().path for file in events.source.files]
+        skipped = frozenset(file.index for file, path in zip(events.source.files, own, strict=True) if path in paths)
+        if not own or len(skipped) < len(own):
+            kept.append(replace(events, skipped_files=skipped))
+        paths.update(own)
+    return tuple(kept)
 
 
 def expecting_types(source: Source, fitted: FittedGraph) -> Source:

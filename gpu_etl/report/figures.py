@@ -66,6 +66,7 @@ def figures(
         "phases": list(phases),
         "inputs": inputs,
         "columns": columns,
+        "steps": [],  # a job adds its own
         "joins": _describe_joins(plan, joins),
     }
 

@@ -73,6 +73,8 @@ def page(report: Document, graph: Node) -> str:
     body += [tag("h2", "Warnings"), *_list_notices(report)]
     body += [tag("h2", "Graph"), diagram(graph)]
     body.append(tag("div", rows, phases, class_="beside"))
+    if report["steps"]:
+        body += [tag("h2", "Steps"), _tabulate_steps(report)]
     if report["joins"]:
         body += [tag("h2", "Joins"), _tabulate_joins(report)]
     headings = ("column", "input", "nulls", "unknown", "drift (PSI)", "as read", "as written")
@@ -99,6 +101,20 @@ def _list_notices(report: Document) -> list[Markup]:
     notices = [tag("p", message, class_="failure") for message in failed]
     notices += [tag("p", message, class_="warning") for message in report["warnings"] if message not in failed]
     return notices or [tag("p", "None.", class_="quiet")]
+
+
+def _tabulate_steps(report: Document) -> Markup:
+    rows = [
+        (
+            f"{step['number']}. {step['step']}",
+            step["input"],
+            f"{step['rows_in']:,}",
+            f"{step['rows_out']:,}",
+            "" if step["match_rate"] is None else f"{step['match_rate']:.1%}",
+        )
+        for step in report["steps"]
+    ]
+    return table(("step", "input", "rows in", "rows out", "matched"), rows)
 
 
 def _tabulate_inputs(report: Document) -> Markup:

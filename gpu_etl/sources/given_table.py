@@ -89,7 +89,7 @@ def _read(
     data: Any, options: ReadOptions, names: Sequence[str] | None, keys: Sequence[str], drop_duplicates: bool
 ) -> GivenTable:
     is_in_memory = frame_kind(data) not in (None, "dask")
-    keep = partial(_keep, may_spill=not is_in_memory)
+    keep = partial(table_of, may_spill=not is_in_memory)
     table = read_frames(data, options, keep, names, keys=keys)
     if drop_duplicates:
         with storage_errors():
@@ -99,7 +99,7 @@ def _read(
     return table
 
 
-def _keep(frames: Iterable[Frame], may_spill: bool) -> GivenTable:
+def table_of(frames: Iterable[Frame], may_spill: bool) -> GivenTable:
     """Make a table of host frames, of which there is at least one."""
     chunks: list[Chunk] = []
     nbytes = 0

@@ -1,6 +1,6 @@
 """Several sources as one, for a fit on more than one input. Each keeps its own format and read options."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpu_etl.core.dtypes import common_type
@@ -16,31 +16,42 @@ class JoinedSource(Source):
 
     format = "mixed"
 
-    def __init__(self, members: Mapping[str, Source]) -> None:
-        self._members = members
+    def __init__(self, members: Mapping[str, Source], timeline: Source | None = None) -> None:
+        self._timeline = timeline
+        self.null_in_negatives = frozenset().union(*(member.null_in_negatives for member in members.values()))
+        self.order_problem = next((own.order_problem for own in members.values() if own.order_problem), None)
+        self.members = members
         first = next(iter(members.values()))
         self.files = [file for member in members.values() for file in member.files]
         self.missing_hint = first.missing_hint
         super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None, time_format={}))
         self._unify()
 
+    @property
+    def timeline(self) -> Source:
+        return self._timeline or self
+
+    @property
+    def identity(self) -> Hashable:
+        return tuple(member.identity for member in self.members.values())
+
     def _unify(self) -> None:
         """Work out the shared types again from the members' types."""
         self.schema = Schema(replace(column, dtype=self.read_type(column.name).dtype) for column in self.schema)
-        self.stray_words = {name: word for own in self._members.values() for name, word in own.stray_words.items()}
+        self.stray_words = {name: word for own in self.members.values() for name, word in own.stray_words.items()}
 
     def spelling(self, name: str) -> str:
-        return next(iter(self._members.values())).spelling(name)
+        return next(iter(self.members.values())).spelling(name)
 
     def expect_names(self, names: Collection[str]) -> None:
-        for member in self._members.values():
+        for member in self.members.values():
             member.expect_names(names)
-        self.schema = next(iter(self._members.values())).schema
+        self.schema = next(iter(self.members.values())).schema
         self._unify()
 
     def _types(self, name: str) -> list[ReadType]:
         """Give a column's type in each member that has it."""
-        return [member.read_type(name) for member in self._members.values() if name in member.schema]
+        return [member.read_type(name) for member in self.members.values() if name in member.schema]
 
     def read_type(self, name: str) -> ReadType:
         """Give the members' common type. Stored and declared types overrule guesses; among guesses, the widest wins."""
@@ -54,8 +65,8 @@ class JoinedSource(Source):
 
     def check(self, names: Iterable[str]) -> None:
         wanted = list(names)
-        first = next(iter(self._members))
-        for label, member in self._members.items():
+        first = next(iter(self.members))
+        for label, member in self.members.items():
             for name in wanted:
                 if name not in member.schema:
                     raise DataError(f"The input {label} has no column {name}, so the workflow cannot be fitted on it.")
@@ -70,19 +81,24 @@ class JoinedSource(Source):
             member.check(wanted)
 
     def cut(self, part_size: int) -> list[Partition]:
+        return self.join([member.cut(part_size) for member in self.members.values()])
+
+    def join(self, by_member: Sequence[Sequence[Partition]]) -> list[Partition]:
+        """Put the members' partitions together. Finding them may have widened the members' types."""
+        self._unify()
         partitions = []
         files = 0  # in the members before this one
-        for member in self._members.values():
-            partitions += [replace(part, file_index=files + part.file_index) for part in member.cut(part_size)]
+        for member, own in zip(self.members.values(), by_member, strict=True):
+            partitions += [replace(part, file_index=files + part.file_index) for part in own]
             files += len(member.files)
         return partitions
 
     def learn(self, restart: Restart) -> list[str]:
         warnings = []
-        for member in self._members.values():
+        for member in self.members.values():
             if member.format == "text":
                 warnings += member.learn(restart)
         self._unify()
-        if not isinstance(restart, Widen):
+        if not isinstance(restart, Widen) or any(own.partitioned_for is None for own in self.members.values()):
             self.partitioned_for = None
         return warnings[:1]

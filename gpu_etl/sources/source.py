@@ -1,7 +1,7 @@
 """A source: rows with one schema, cut into partitions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -43,6 +43,10 @@ class Source(ABC):
     checked_keys: frozenset[str] = frozenset()
     stray_words: Mapping[str, str] = {}  # for each column of numbers that is read as text, the value that made it so
 
+    # What the operators on events have to know of rows that are not their own timeline.
+    null_in_negatives: frozenset[str] = frozenset()  # the columns that added negatives have no values in
+    order_problem: str | None = None  # why the rows cannot be placed in the timeline's order, and what to do
+
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
         found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
@@ -59,6 +63,17 @@ class Source(ABC):
         self.partitions: list[Partition] = []
         self.partitioned_for: object = None
         self.part_size = 0
+
+    @property
+    def timeline(self) -> "Source":
+        """All the rows that these were taken from, as they were before any split, sample or negatives."""
+        return self
+
+    @property
+    def identity(self) -> Hashable:
+        """What tells these rows from any others that one operation reads. For files, it is the same in every run."""
+        paths = tuple(file.location.path for file in self.files)
+        return (paths, repr(self.options.identity())) if paths else id(self)
 
     def spelling(self, name: str) -> str:
         """Give the source's own spelling of the column that a workflow means by this name."""

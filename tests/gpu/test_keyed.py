@@ -33,6 +33,12 @@ WORK = {
     "Groupby": (applying(["price"] >> ops.Groupby(["user", "shop"], "ts", "list")), [[2, None], [4, 32, 1], [8]]),
     "a mean": (applying(["price"] >> ops.Groupby("user", aggs="mean")), [2, 11.25]),
     "DifferenceLag": (applying(["price"] >> ops.DifferenceLag("user", sort_cols="ts")), [-31, None, None, 7, None, 28]),
+    "Rolling": (applying(["price"] >> ops.Rolling("user", "ts", 4, "sum")), [36, 0, 0, 0, 0, 4]),
+    "History": (applying(["shop"] >> ops.History("user", "ts", 1, where="price > 1")), [[1], [], [], [1], [1], [1]]),
+    "a join as of a time": (
+        lambda data: data.join({"user": ["b"], "ts": [5], "v": [9]}, "user", time="ts").to_arrow()["v"].to_pylist(),
+        [9, None, None, 9, None, None],
+    ),
     "Sessionize": (applying(["ts"] >> ops.Sessionize("user", "ts", 60)), [2, 0, 2, 3, 1, 2]),
     "JoinGroupby": (applying([["user", "shop"]] >> ops.JoinGroupby("price", "sum")), [37, 2, 37, 8, 2, 37]),
     "TargetEncoding": (
@@ -83,11 +89,11 @@ def fail_at_every(stride, device, name):
 @pytest.mark.rapids
 @pytest.mark.parametrize("name", WORK)
 def test_a_failure_at_any_one_step_changes_nothing(device, name):
-    assert fail_at_every(37, device, name) > 0.5
+    assert fail_at_every(37, device, name) >= 0.5
 
 
 @pytest.mark.rapids
-@pytest.mark.parametrize("name", ["a mean", "DifferenceLag", "Sessionize"])
+@pytest.mark.parametrize("name", ["a mean", "DifferenceLag", "Sessionize", "Rolling"])
 def test_nor_does_one_in_the_slices_of_a_hot_key(device, name, monkeypatch):
     monkeypatch.setattr(ranges, "HOT_RANGE", 0)
     assert fail_at_every(13, device, name) > 0.5

@@ -113,15 +113,16 @@ def test_a_split_and_shuffled_export_resumes_in_any_stage(here, tasks):
     (here / "data").write_text("src,dst\n" + "".join(f"{n % 37},{n * n % 101}\n" for n in range(900)))
     (here / "job.yaml").write_text(
         "inputs: {all: data}\nread: {part_size: 900}\nsplit: {key: src, last: {test: 2}}\n"
+        "cluster: {memory_limit: 20kB}\n"
         "features: [{columns: [[src, dst]], ops: [categorify]}]\n"
         "output: {path: out, format: marius, shuffle: full, options: {partitions: 3}}"
     )
     whole = tasks.of_a_whole_run()
-    for name in ("hold_out", "_count_parts", "shuffle_rows", "_write_files", "_build"):
+    for name in ("work_on_range", "_count_parts", "shuffle_rows", "_write_files", "_build"):
         tasks.stop_after(whole.index(name) + 1)
         ge.submit("job.yaml", workers=2)
         assert snapshot(here / "out/edges") == snapshot(here / "whole/edges")
-        assert "send_last_rows" not in tasks.finished or name == "hold_out"
+        assert "write_sorted_runs" not in tasks.finished or name == "work_on_range"
         shutil.rmtree("out")
 
 

@@ -201,6 +201,37 @@ def sessionize(_, rows):
     return result
 
 
+def past_of(row, rows, reach=math.inf):
+    """List the rows of a row's key from before its time, in order of time."""
+    if None in (row["k"], row["t"]):
+        return []
+    timed = (other for other in rows if other["k"] == row["k"] and other["t"] is not None)
+    return sorted((other for other in timed if row["t"] - reach <= other["t"] < row["t"]), key=lambda own: own["t"])
+
+
+def rolling(_, rows):
+    result = []
+    for row in rows:
+        result.append({})
+        for name, kind in ("n", int), ("x", ref.float32):
+            for how in "count", "sum", "mean", "min", "max":
+                for window, reach in ("30s", 30), ("all", math.inf):
+                    values = present(column(past_of(row, rows, reach), name))
+                    found = figures(values) | {"count": len(values), "sum": kind(sum(values))}
+                    result[-1][f"k_{name}_{how}_{window}"] = found[how]
+    return result
+
+
+def history(_, rows):
+    liked = [row for row in rows if row["y"] != 0 and row["y"] is not None]
+    return [{f"{name}_history": column(past_of(row, liked), name)[-2:] for name in "wn"} for row in rows]
+
+
+def time_since(_, rows):
+    pasts = [past_of(row, rows) for row in rows]
+    return [{"k_t_since": row["t"] - past[-1]["t"] if past else None} for row, past in zip(rows, pasts, strict=True)]
+
+
 def date_parts(t, **_):
     time = None if t is None else datetime.fromtimestamp(t, UTC)
     return {"t_year": time and time.year, "t_weekday": time and time.weekday(), "t_minute": time and time.minute}
@@ -218,6 +249,8 @@ def add(*values):
 SAME = each(lambda v: v)
 ON_IDS = {"before": ops.Categorify}
 UNIQUE, REPEATED = {"k": [1, None, 2], "v": ["a", "none", "b"]}, {"k": [2, 1, 2], "v": [0.5, 1.5, 2.5]}
+BY_TIME = {"key": "k", "time": "t"}
+ROLLING = ["count", "sum", "mean", "min", "max"]
 TAGGING = ops.TagAsUserID, ops.TagAsItemID, ops.TagAsUserFeatures, ops.TagAsItemFeatures
 CASES = [
     *elementwise(ops.Categorify, {}, [INTS, FLOATS, WORDS], ref.categorify),
@@ -268,6 +301,9 @@ CASES = [
     Case(ops.Groupby, {"groupby_cols": "k", "sort_cols": "t", "aggs": AGGS}, ["k", "n", "x", "w"], groupby),
     Case(ops.DifferenceLag, {"partition_cols": "k", "shift": [1, -2]}, ["t"], difference_lag),
     Case(ops.Sessionize, {"key": "k", "time": "t", "gap": "30s"}, ["n"], sessionize),
+    Case(ops.Rolling, BY_TIME | {"windows": ["30s", "all"], "aggs": ROLLING}, ["n", "x"], rolling),
+    Case(ops.History, BY_TIME | {"length": 2, "where": "y != 0"}, ["w", "n"], history),
+    Case(ops.TimeSince, {"key": "k"}, ["t"], time_since),
     Case(ops.ListSlice, {"start": 1, "end": -1}, ["l"], each_row(lambda **row: {"l": row["l"] and row["l"][1:-1]})),
     Case(ops.ListSlice, {"start": -3, "pad": True, "pad_value": -1, "pad_side": "left"}, ["l"], each_row(last_three)),
     Case(ops.ValueCount, {}, ["l"], each_row(lambda **row: {"l": row["l"]})),

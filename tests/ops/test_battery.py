@@ -58,9 +58,9 @@ def test_a_few_rows_and_none_have_the_schemas_types(case):
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_serving_gives_the_definition(case):
     workflow = case.workflow().fit(case.table)
-    assert workflow.transform_rows(case.table.to_pylist()) == case.expected
+    assert workflow.transform_rows(case.table.to_pylist(), earlier=[]) == case.expected
     for given, row in zip(case.table.to_pylist(), case.rows, strict=True) if case.by_row else ():
-        assert workflow.transform_row(given) == next(iter(case.definition(case.rows, [row])), None)
+        assert workflow.transform_row(given, earlier=[]) == next(iter(case.definition(case.rows, [row])), None)
 
 
 @pytest.mark.twin_on_rapids

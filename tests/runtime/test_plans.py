@@ -51,7 +51,7 @@ def lag(column, key="user", sort="ts", shift=1):
 
 def kinds_of_nodes(graph, **limits):
     view = ge.Workflow(graph).fit_transform(ge.Dataset(events(50)))._view
-    return [type(node).__name__ for node in nodes_of(lower(Projection.of(view), Limits(**limits)))][::-1]
+    return [type(node).__name__ for node in nodes_of(lower(Projection.of(view), view, Limits(**limits)))][::-1]
 
 
 ONE_SORT = ["Exchange", "Window", "Restore"]
@@ -59,6 +59,10 @@ PLANS = {
     "four lags": (lag("price") + lag("item") + lag("ts") + lag("large"), ONE_SORT),
     "a lag and sessions": (lag("price") + (["item"] >> ops.Sessionize("user", "ts", 60)), ONE_SORT),
     "a lag of a lag": (lag("price") >> ops.DifferenceLag("user", sort_cols="ts"), ONE_SORT),
+    "a window, a history and a lag": (
+        (["price"] >> ops.Rolling("user", "ts", [9, "all"])) + (["item"] >> ops.History("user", "ts", 2)) + lag("ts"),
+        ONE_SORT,
+    ),
     "two orders": (lag("price") + lag("ts", sort="item"), ["Exchange", "Window", "Window", "Restore"]),
     "two keys, in turns": (lag("price") + lag("ts", "item") + lag("large"), ONE_SORT * 2),
     "a lag in groups": (lag("price") >> ops.Groupby("user", "ts", "max"), ["Exchange", "Window", "Aggregate"]),

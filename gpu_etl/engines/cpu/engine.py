@@ -58,6 +58,9 @@ class CpuEngine:
     random_words = staticmethod(hashing.random_words)
     seeded_words = staticmethod(hashing.seeded_words)
     reduce_segments = staticmethod(segments.reduce_segments)
+    search_segments = staticmethod(segments.search_segments)
+    window_maxima = staticmethod(segments.window_maxima)
+    draw_items = staticmethod(segments.draw_items)
     joined_keys = tuples.joined_keys
     combine_sums = summing.combine_sums
 

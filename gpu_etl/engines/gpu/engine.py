@@ -52,6 +52,9 @@ class GpuEngine:
     choose = staticmethod(selection.choose)
     random_words = staticmethod(hashes.random_words)
     reduce_segments = staticmethod(segments.reduce_segments)
+    search_segments = staticmethod(segments.search_segments)
+    window_maxima = staticmethod(segments.window_maxima)
+    draw_items = staticmethod(segments.draw_items)
     joined_keys = spelling.joined_keys
     combine_sums = summing.combine_sums
     histogram = tallies.histogram

@@ -23,7 +23,6 @@ PARTS = {
     "second": pc.second,
 }
 _YEARS = -62135596800, 253402300800  # 1 to 9999, in seconds
-_YEAR_3000 = 32_503_680_000
 
 
 def split_text(separator: str, text: pa.Array) -> pa.Array:
@@ -72,7 +71,7 @@ def parse_times(name: str, pattern: str, dtype: str, column: pa.Array) -> pa.Arr
 def as_seconds(name: str, column: pa.Array) -> pa.Array:
     """Pass on numbers that are taken for seconds since 1970, and raise RowFault at one that is too large for that."""
     values = elements(column)
-    is_too_large = pc.greater(pc.abs(values.cast(pa.float64(), safe=False)), _YEAR_3000)
+    is_too_large = pc.greater(pc.abs(values.cast(pa.float64(), safe=False)), times.YEAR_3000)
     element = is_too_large.index(True).as_py()
     if element >= 0:
         before = f"Column {name} holds {values[element]}"

@@ -6,38 +6,8 @@ A function's `reach` is how many rows before and after a row its result depends 
 from dataclasses import dataclass
 
 from gpu_etl.engines.base import Column
-from gpu_etl.engines.keyed.aggregates import real_column
 from gpu_etl.engines.keyed.groups import Groups
 from gpu_etl.engines.portable import differences
-
-
-@dataclass(frozen=True)
-class Lag:
-    """Subtracts from each value the one `shift` rows before it in its group, or gives null."""
-
-    shift: int
-    label = "lag"
-
-    @property
-    def reach(self) -> tuple[int, int]:
-        return max(0, self.shift), max(0, -self.shift)
-
-    def __call__(self, groups: Groups, column: Column) -> Column:
-        engine = groups.engine
-        values = groups.in_order(column)
-        rows = len(column)
-        pairs = max(0, rows - abs(self.shift))
-        later = slice(rows - pairs, rows)
-        earlier = slice(0, pairs)
-        # The rows that have a row `shift` places before them, and those rows.
-        own, other = (later, earlier) if self.shift >= 0 else (earlier, later)
-
-        spans = engine.arrays.zeros(rows, "float64")
-        spans[own] = differences(engine, values[own], values[other])
-        is_present = engine.validity(values)
-        valid = engine.arrays.zeros(rows, "bool")
-        valid[own] = (groups.numbers[own] == groups.numbers[other]) & is_present[own] & is_present[other]
-        return real_column(engine, spans, valid)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gpu_etl.engines.keyed.sums import folds_of
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import fitted_rows, lineage
+from gpu_etl.execution.nodes.columns import WithColumns
 from gpu_etl.execution.nodes.join import with_joins
 from gpu_etl.execution.nodes.lineage import Offsets
 from gpu_etl.execution.nodes.wrapper import Wrapper
@@ -164,7 +165,7 @@ class _Folder:
         ]
         encodings = {name: Call(product.expression, product.gives, (_FOLDS,)) for name, product in products.items()}
         projection, joined = with_joins(Projection(encodings), numbered, self._execution)
-        return [_WithColumns.around(partition, projection) for partition in joined]
+        return [WithColumns.around(partition, projection) for partition in joined]
 
     def _refusal(self, finding: str) -> DataError:
         """Make the error for fitted rows whose folds are unknown. `finding` says how they showed."""
@@ -183,23 +184,6 @@ class _Folder:
             f"{for_training}. If they are new, or only to be scored, set out_of_fold=False. "
             "That is an argument of transform(), and a key of an input in a workflow file."
         )
-
-
-@dataclass
-class _WithColumns(Wrapper):
-    """Adds the columns of a projection."""
-
-    projection: Projection
-
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        added = Projection({name: own for name, own in self.projection.expressions.items() if name in columns})
-        kept = {name: kind for name, kind in columns.items() if name not in added.expressions}
-        start = 0
-        for frame, rows in self.inner.batches(engine, kept | self.projection.reads, diagnostics):
-            with self.locating(start):
-                computed = added.compute(engine, frame, Diagnostics())
-            yield Batch(frame | computed, rows)
-            start += rows
 
 
 @dataclass

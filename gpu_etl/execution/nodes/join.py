@@ -244,7 +244,7 @@ def with_joins(
     projection: Projection, partitions: Sequence[Partition], execution: Execution
 ) -> tuple[Projection, Sequence[Partition]]:
     """Run the joins of a projection that has no stages. It is for a node that learns late what to compute."""
-    plan = lower(projection, execution.limits)
+    plan = lower(projection, execution.view, execution.limits)
     for node in reversed(list(physical.nodes_of(plan))):
         if isinstance(node, physical.Join):
             partitions = run_join(node, partitions, execution.within(node.name))

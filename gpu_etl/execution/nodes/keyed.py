@@ -15,16 +15,20 @@ import numpy as np
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.names import counted
 from gpu_etl.engines.base import Column, Engine, SortKey, frame_rows
+from gpu_etl.engines.keyed.events import EventFunction
 from gpu_etl.engines.keyed.windows import Sessions
 from gpu_etl.engines.portable import has_nulls, rows_where
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.nodes import row_order
-from gpu_etl.execution.nodes.ranges import RANGE_BITS, RangeResult, RangeWork, SortedFunctions, work_on_range
+from gpu_etl.execution.nodes.columns import ROW_BITS
+from gpu_etl.execution.nodes.ranges import RANGE_BITS, RangeResult, RangeWork, SortedFunctions, WayBack, work_on_range
 from gpu_etl.execution.nodes.stored import as_partitions
+from gpu_etl.execution.nodes.union import is_of_events
 from gpu_etl.execution.reading import ComputedRows, compute_run
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan import physical
+from gpu_etl.plan.expressions import WORD_BYTES
 from gpu_etl.plan.projection import Projection
 from gpu_etl.shuffle.blocks import MapOutput
 from gpu_etl.shuffle.partitioning import ROW_ID, ByRange
@@ -38,6 +42,7 @@ LEAST_RUN_BYTES = 1 << 22  # small runs are sorted in the cache, but each range 
 MANY_RUNS = 64
 LEAST_RANGE_BYTES = 1 << 24
 MANY_RANGES = 1024
+RESULT_COPIES = 2  # a result is held once more while it is gathered or sent
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class KeyRanges:
     policy: SpillPolicy
     runs: Sequence[MapOutput]
     ranges: Sequence[KeyRange]
+    growth: int = 1  # how many times their own size some rows take, with their results
     waiting: tuple[physical.OverGroups, ...] = ()
 
 
@@ -104,10 +110,13 @@ def run_exchange(node: physical.Exchange, partitions: Sequence[Partition], execu
     if not written:
         return KeyRanges(node, partitions, policy, [], [])
     indexes = [own.summary for own in written]
-    range_bytes = min(budget, max(LEAST_RANGE_BYTES, sum(index.nbytes for index in indexes) // MANY_RANGES))
+    nbytes = sum(index.nbytes for index in indexes)
+    growth = 1 + RESULT_COPIES * node.result_bytes * sum(rows for task in tasks for rows in task.rows) // max(1, nbytes)
+    range_bytes = min(budget // growth, max(LEAST_RANGE_BYTES, nbytes // MANY_RANGES))
     # The ranges' results are checkpointed by number, so a run that resumes has to cut at the same keys.
     bounds = runner.checkpointed("bounds", lambda: choose_bounds(indexes, keys, range_bytes))
-    return KeyRanges(node, partitions, policy, [own.output for own in written], cut_ranges(indexes, keys, bounds))
+    outputs = [own.output for own in written]
+    return KeyRanges(node, partitions, policy, outputs, cut_ranges(indexes, keys, bounds), growth)
 
 
 def write_sorted_runs(context: Context, sorting: _Sorting, run: Run) -> _SortedRuns:
@@ -137,25 +146,41 @@ def run_window(node: physical.Window, rows: KeyRanges, execution: Execution) -> 
 
 def run_aggregate(node: physical.Aggregate, rows: KeyRanges, execution: Execution) -> list[Partition]:
     """Run the waiting windows and the aggregate on each range. Each range's groups become a partition."""
-    results = _work_on_ranges(replace(rows, waiting=(*rows.waiting, node)), execution)
+    results = _work_on_ranges(replace(rows, waiting=(*rows.waiting, node)), None, execution)
     groups = [result.groups for result in results]
     return as_partitions(groups, [0] * len(groups), f"{node.label}'s result", execution.runner.scratch)
 
 
 def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -> list[Partition]:
     """Run the waiting windows on each range, and attach their results to the partitions that the rows came from."""
-    results = _work_on_ranges(rows, execution)
+    back = _plan_way_back(rows, execution)
+    results = _work_on_ranges(rows, back, execution)
     attachments: dict[Hashable, row_order.Attachment] = {}
     for number, window in enumerate(rows.waiting):
-        numbered = [name for name in window.schema if isinstance(window.functions[name].function, Sessions)]
+        functions = {name: window.functions[name].function for name in window.schema}
+        numbered = [name for name, own in functions.items() if isinstance(own, Sessions)]
         earlier = {name: [0, *accumulate(result.sessions.get(name, 0) for result in results)] for name in numbered}
         finishing = {name: partial(_number_sessions, counts) for name, counts in earlier.items()}
-        attachments[number] = row_order.Attachment(list(window.schema), finishing=finishing)
+        lists = [name for name, own in functions.items() if isinstance(own, EventFunction) and own.gives_lists]
+        attachments[number] = row_order.Attachment(list(window.schema), finishing=finishing, list_columns=lists)
     streams = [result.streams for result in results]
-    inboxes = row_order.deliver(list(attachments), streams, len(rows.partitions), rows.policy, execution)
-    return row_order.attach(
-        rows.partitions, attachments, inboxes, rows.exchange.columns.reads, execution.runner.scratch
-    )
+    inboxes = row_order.deliver(list(attachments), streams, back.segments.total, rows.policy, execution)
+    read_before = rows.exchange.columns.reads
+    return row_order.attach(rows.partitions, attachments, inboxes, read_before, execution.runner.scratch, back.segments)
+
+
+def _plan_way_back(rows: KeyRanges, execution: Execution) -> WayBack:
+    """Choose the partitions that get results, and cut them into segments whose results fit a batch."""
+    exchange = rows.exchange
+    wanted = [n for n, own in enumerate(rows.partitions) if exchange.returns_events or not is_of_events(own)]
+    wanted_ids = None
+    if len(wanted) < len(rows.partitions):
+        wanted_ids = range(wanted[0] << ROW_BITS, (wanted[-1] + 1) << ROW_BITS) if wanted else range(0)
+    counts = [0] * len(rows.partitions)
+    for number in wanted:
+        counts[number] = rows.partitions[number].rows or 0
+    most_rows = exchange.columns.batch_bytes // (RESULT_COPIES * (exchange.result_bytes + WORD_BYTES))
+    return WayBack(row_order.Segments.of(counts, most_rows), wanted_ids)
 
 
 def _number_sessions(earlier: Sequence[int], engine: Engine, sessions: Column) -> Column:
@@ -167,7 +192,7 @@ def _number_sessions(earlier: Sequence[int], engine: Engine, sessions: Column) -
     return engine.from_words(numbers, "int64", is_present)
 
 
-def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:
+def _work_on_ranges(rows: KeyRanges, back: WayBack | None, execution: Execution) -> list[RangeResult]:
     """Run a task for each range, which takes it through all the waiting nodes."""
     exchange = rows.exchange
     runner = execution.runner
@@ -177,9 +202,10 @@ def _work_on_ranges(rows: KeyRanges, execution: Execution) -> list[RangeResult]:
         exchange.key,
         exchange.key_members,
         [SortedFunctions.of(node) for node in rows.waiting],
-        row_order.to_partitions(len(rows.partitions)) if exchange.returns_rows else None,
+        back,
         rows.policy.shared_by(len(rows.ranges)),
         runner.resources.sorting_budget,
+        rows.growth,
         runner.resources.largest_group,
     )
     ranges = {number: (number, own) for number, own in enumerate(rows.ranges)}

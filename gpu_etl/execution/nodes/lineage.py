@@ -1,27 +1,25 @@
-"""Tracing rows back through splits and filters, to their offsets among the rows that they were taken from."""
+"""Tracing rows back through splits, steps and filters, to their offsets among the rows that they were taken from."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpu_etl.core.diagnostics import Diagnostics
-from gpu_etl.core.names import internal_name
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Engine
 from gpu_etl.execution import passes
+from gpu_etl.execution.derived import ORIGINAL_ROW, DerivedSource, traceable
+from gpu_etl.execution.nodes.columns import Numbered
 from gpu_etl.execution.nodes.filter import filtered
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.runner import Runner
-from gpu_etl.execution.splits.parts import SplitPart, SplitPartition
 from gpu_etl.ops.row_work import Selecting
 from gpu_etl.plan.expressions import Expression
 from gpu_etl.plan.lookups import stages_for_few_rows
 from gpu_etl.plan.stages import Stage, source_reads
 from gpu_etl.plan.view import View
-from gpu_etl.sources.partition import Batch, Partition, ReadType
-
-_ROW = internal_name("row")
+from gpu_etl.sources.partition import Partition, ReadType
+from gpu_etl.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -42,16 +40,12 @@ class Selection:
 
     def offsets_among(self, larger: "Selection", runner: Runner) -> list["Offsets"]:
         """For each partition, say where its rows lie in a selection that contains them."""
-        theirs = {
-            _extent(unfiltered): (unfiltered, kept.first_row or 0)
-            for unfiltered, kept in zip(larger._unfiltered(runner), larger.partitions(runner), strict=True)
-        }
+        pairs = zip(traceable(larger.view.source, larger._unfiltered(runner)), larger.partitions(runner), strict=True)
+        theirs = {_original_number(unfiltered): (unfiltered, kept.first_row or 0) for unfiltered, kept in pairs}
         offsets = []
-        for own in self._unfiltered(runner.within("own")):
-            other, first_row = theirs[_extent(own)]
-            offsets.append(
-                Offsets(self._filter(_numbered(own), runner), larger._filter(_numbered(other), runner), first_row)
-            )
+        for own in traceable(self.view.source, self._unfiltered(runner.within("own"))):
+            other, first_row = theirs[_original_number(own)]
+            offsets.append(Offsets(self._filter(own, runner), larger._filter(other, runner), first_row))
         return offsets
 
     def _filter(self, partition: Partition, runner: Runner) -> Partition:
@@ -109,45 +103,36 @@ def ancestors(selection: Selection, inherited: Sequence[Stage]) -> Iterator[Sele
 def siblings(selection: Selection) -> Iterator[Selection]:
     """Give the other parts of each split that led to this selection, which share no row with it."""
     source = selection.view.source
-    while isinstance(source, SplitPart):
-        for view, part in source.split.made:
-            if set(part.numbers).isdisjoint(source.numbers):
-                yield Selection(view, selection.filters)
-        source = source.split.whole.source
+    while isinstance(source, DerivedSource) and source.has_lineage:
+        for view in source.disjoint_views():
+            yield from (Selection(View(own, view.name), selection.filters) for own in _with_prepared(view.source))
+        source = source.whole
+
+
+def _with_prepared(source: Source) -> Iterator[Source]:
+    """Give a source, and those that steps have made from it and some pass has read."""
+    yield source
+    if isinstance(source, DerivedSource):
+        for own in source.prepared:
+            if own.partitioned_for is not None:
+                yield from _with_prepared(own)
 
 
 def _containing_views(view: View) -> Iterator[View]:
     source = view.source
-    while isinstance(source, SplitPart):
-        yield from (other for other, part in source.split.made if set(part.numbers) > set(source.numbers))
-        yield source.split.whole
-        source = source.split.whole.source
+    while isinstance(source, DerivedSource) and (views := source.containing_views()):
+        yield from views
+        source = source.whole
 
 
-def _extent(partition: Partition) -> tuple[int, int | None, int | None]:
-    """Identify the partition of the unsplit source that this one is a part of."""
-    while isinstance(partition, SplitPartition):
-        partition = partition.whole
-    return partition.file_index, partition.first_row, partition.rows
-
-
-def _numbered(partition: Partition) -> Partition:
-    """Add a column with each row's number in its partition of the unsplit source."""
-    if isinstance(partition, SplitPartition):
-        return replace(partition, whole=_numbered(partition.whole))
-    return _Numbered.around(partition)
-
-
-@dataclass
-class _Numbered(Wrapper):
-    def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        stored = {name: kind for name, kind in columns.items() if name != _ROW}
-        start = 0
-        for frame, rows in self.inner.batches(engine, stored, diagnostics):
-            yield Batch(frame | {_ROW: engine.sequence(start, rows)}, rows)
-            start += rows
+def _original_number(partition: Partition) -> int:
+    """Identify the partition that was first read, which this one's rows come from."""
+    while not (isinstance(partition, Numbered) and ORIGINAL_ROW in partition.names):
+        assert isinstance(partition, Wrapper)
+        partition = partition.wrapped
+    return partition.first
 
 
 def _row_numbers(partition: Partition) -> np.ndarray:
-    batches = partition.batches(host_engine(), {_ROW: ReadType("int64", "stored")}, Diagnostics())
-    return np.concatenate([np.zeros(0, np.int64), *(frame[_ROW].to_numpy() for frame, _ in batches)])
+    batches = partition.batches(host_engine(), {ORIGINAL_ROW: ReadType("int64", "stored")}, Diagnostics())
+    return np.concatenate([np.zeros(0, np.int64), *(frame[ORIGINAL_ROW].to_numpy() for frame, _ in batches)])

@@ -14,20 +14,23 @@ from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError, RowFault
 from gpu_etl.core.sizes import format_size
 from gpu_etl.engines import engine_of, host_engine, moved
-from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows, slice_frame, take_frame
+from gpu_etl.engines.base import Column, Engine, Frame, Integers, concat_frames, frame_rows, slice_frame, take_frame
 from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.engines.keyed.aggregates import Aggregate
+from gpu_etl.engines.keyed.events import EventFunction, EventRule, HeldEvents
 from gpu_etl.engines.keyed.groups import Groups
 from gpu_etl.engines.keyed.large_groups import aggregate_slices
 from gpu_etl.engines.keyed.windows import InOrder, Sessions
-from gpu_etl.engines.portable import inverted_order, take_rows, value_at
+from gpu_etl.engines.portable import inverted_order, rows_where, take_rows, value_at
+from gpu_etl.execution.nodes.hot_events import EventStore, StoredEvents
 from gpu_etl.execution.nodes.hot_keys import Overlap, SortedSlices, with_neighbours
+from gpu_etl.execution.nodes.row_order import Segments, to_partitions
 from gpu_etl.execution.nodes.stored import StoredRows, store_rows
 from gpu_etl.execution.tasks import Context
 from gpu_etl.plan import physical
 from gpu_etl.plan.expressions import Evaluator, Expression, Read, reads
 from gpu_etl.shuffle.blocks import MapOutput
-from gpu_etl.shuffle.partitioning import ROW_ID, ByRowId
+from gpu_etl.shuffle.partitioning import ROW_ID
 from gpu_etl.shuffle.reader import KeyRange
 from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams
 
@@ -47,6 +50,29 @@ class SortedFunctions(NamedTuple):
     def of(cls, node: physical.OverGroups) -> "SortedFunctions":
         return cls(node.sort_columns, node.functions, list(node.schema), isinstance(node, physical.Aggregate))
 
+    @property
+    def time(self) -> str:
+        """The first column that the groups are sorted by, if there is one."""
+        return self.sort_columns[0] if self.sort_columns else ""
+
+    def event_rule(self, own: physical.GroupFunction) -> EventRule:
+        """Say which rows are events for one of its functions of events."""
+        return EventRule(own.is_event, self.time if own.function.goes_by_time else None)
+
+
+class WayBack(NamedTuple):
+    """How the results of windows get back to their rows."""
+
+    segments: Segments
+    wanted_ids: range | None  # the rows that get any, unless all do
+
+    def mask(self, engine: Engine, ids: Column) -> Integers | None:
+        """Mark the rows that get results, or give None if all do."""
+        if self.wanted_ids is None:
+            return None
+        words = engine.words(ids)
+        return (words >= self.wanted_ids.start) & (words < self.wanted_ids.stop)
+
 
 @dataclass(frozen=True)
 class RangeWork:
@@ -57,9 +83,10 @@ class RangeWork:
     key: str
     key_members: Sequence[str]
     steps: Sequence[SortedFunctions]
-    back: ByRowId | None  # if results go back to their rows
+    back: WayBack | None  # if results go back to their rows
     policy: SpillPolicy
     budget: int
+    growth: int  # how many times their own size some rows take, with their results
     largest_group: int  # in bytes, of one that has to be held whole
 
 
@@ -83,7 +110,7 @@ class _Computed:
 def work_on_range(context: Context, work: RangeWork, number: int, key_range: KeyRange) -> RangeResult:
     """Take the range with this number through all the steps."""
     task = _RangeTask(context.engine, work, number)
-    has_hot_key = key_range.nbytes > HOT_RANGE * work.budget and work.policy.scratch is not None
+    has_hot_key = key_range.nbytes * work.growth > HOT_RANGE * work.budget and work.policy.scratch is not None
     groups = store_rows(task.writer, task.run_with_hot_key(key_range) if has_hot_key else task.run_whole(key_range))
     context.channel.advance(task.rows, 1)
     return RangeResult(task.writer.finish(), dict(task.sessions), groups, task.diagnostics)
@@ -98,7 +125,7 @@ class _RangeTask:
         self._number = number
         self._read_later = reads(own.argument for step in work.steps for own in step.functions.values())
         self.diagnostics = Diagnostics()
-        streams = dict.fromkeys(range(len(work.steps)), work.back) if work.back else {}
+        streams = dict.fromkeys(range(len(work.steps)), to_partitions(work.back.segments.total)) if work.back else {}
         self.writer = ShuffleWriter(work.policy, streams, work.budget, engine, self.diagnostics)
         self.sessions: Counter[str] = Counter()
         self.rows = 0
@@ -158,35 +185,65 @@ class _RangeTask:
         return computed.groups
 
     def _sort(self, frames: Iterable[Frame], columns: Sequence[str]) -> SortedSlices:
-        policy = SpillPolicy(self._work.policy.scratch)
-        return SortedSlices(frames, columns, policy, self._work.budget // 2, self._engine, self.diagnostics)
+        work = self._work
+        slice_bytes = work.budget // (2 * work.growth)
+        return SortedSlices(
+            frames, columns, SpillPolicy(work.policy.scratch), slice_bytes, self._engine, self.diagnostics
+        )
 
     def _window_hot_key(self, stream: int, step: SortedFunctions, slices: SortedSlices) -> None:
-        """Apply a window to one key's slices, each with the rows around it that the functions reach."""
-        functions = {name: step.functions[name] for name in step.returned}
-        before, after = np.max([own.function.reach for own in functions.values()], axis=0).tolist()
-        columns = [ROW_ID, *reads(own.argument for own in functions.values())]
-        for overlap in with_neighbours(slices.read(columns), before, after):
-            self._compute(partial(self._window_slice, stream, functions, overlap))
+        """Apply a window to one key's slices. Each comes with the rows that its functions reach, and all the events."""
+        functions = [step.functions[name] for name in step.returned]
+        rules = {step.event_rule(own) for own in functions if isinstance(own.function, EventFunction)}
+        reaches = [own.function.reach for own in functions if not isinstance(own.function, EventFunction)]
+        before, after = np.max([(0, 0), *reaches], axis=0).tolist()
+        arguments = reads(own.argument for own in functions)
+        columns = list(
+            {*arguments, *step.sort_columns, *(name for rule in rules for name in rule.columns), self._work.key}
+        )
+
+        policy = SpillPolicy(self._work.policy.scratch)
+        stores = {rule: EventStore(slices.read(columns), rule, step.time, policy) for rule in rules}
+        events_before = dict.fromkeys(rules, 0)
+        for overlap in with_neighbours(slices.read([ROW_ID, *columns, *self._work.key_members]), before, after):
+            self._compute(partial(self._window_slice, stream, step, overlap, stores, events_before))
+            for rule, store in stores.items():
+                events_before[rule] += store.count_among(slice_frame(overlap.frame, overlap.start, overlap.stop))
         self.rows += slices.rows
 
     def _window_slice(
-        self, stream: int, functions: Mapping[str, physical.GroupFunction], overlap: Overlap, engine: Engine
+        self,
+        stream: int,
+        step: SortedFunctions,
+        overlap: Overlap,
+        stores: Mapping[EventRule, EventStore],
+        events_before: Mapping[EventRule, int],
+        engine: Engine,
     ) -> _Computed:
         """Compute a window's results for the rows that are a slice's own."""
+        back = self._work.back
+        assert back is not None
         frame = moved(overlap.frame, engine)
-        groups = Groups.single(engine, frame_rows(frame))
+        rows = slice_frame(frame, overlap.start, overlap.stop)
+        events = {rule: StoredEvents(engine, store, rows, events_before[rule]) for rule, store in stores.items()}
         computed = _Computed()
-        results = {ROW_ID: frame[ROW_ID]}
-        for name, (function, argument) in functions.items():
-            column = function(groups, frame[_column_name(argument)])
-            if isinstance(function, Sessions):
+        results = {ROW_ID: rows[ROW_ID]}
+        for name in step.returned:
+            own = step.functions[name]
+            if isinstance(own.function, EventFunction):
+                with self._naming_key(rows):
+                    results[name] = own.function(events[step.event_rule(own)], _column_name(own.argument))
+                continue
+            column = own.function(Groups.single(engine, frame_rows(frame)), frame[_column_name(own.argument)])
+            if isinstance(own.function, Sessions):
                 # The row before the slice is in the last session that has been numbered.
                 numbered = _count_sessions(engine, column[: overlap.start])
                 computed.sessions[name] = _count_sessions(engine, column[: overlap.stop]) - numbered
                 column = self._number_sessions(engine, name, column, numbered)
-            results[name] = column
-        computed.returned[stream] = slice_frame(results, overlap.start, overlap.stop)
+            results[name] = column[overlap.start : overlap.stop]
+        wanted = back.mask(engine, results[ROW_ID])
+        results = results if wanted is None else rows_where(engine, results, wanted)
+        computed.returned[stream] = results | {ROW_ID: back.segments.renumber(engine, results[ROW_ID])}
         return computed
 
     def _aggregate_hot_key(self, step: SortedFunctions, read: Callable[[], Iterator[Frame]]) -> Iterator[Frame]:
@@ -242,38 +299,56 @@ class _RangeTask:
                 sort_columns = [frame[name] for name in step.sort_columns]
                 sorts[step.sort_columns] = Groups(engine, frame[self._work.key], sort_columns)
             groups = sorts[step.sort_columns]
-            results = self._apply_functions(step, groups, frame, computed)
+            wanted = self._work.back and self._work.back.mask(engine, frame[ROW_ID])
+            wanted = None if wanted is None else wanted[groups.order]
+            results = self._apply_functions(step, groups, frame, wanted, computed)
             if step.is_aggregate:
                 computed.groups = moved(results, host_engine())
             elif self._work.back and step.returned:
+                ids = take_rows(engine, frame[ROW_ID], groups.order if wanted is None else groups.order[wanted])
                 returned = {name: results[name] for name in step.returned}
-                computed.returned[stream] = returned | {ROW_ID: groups.in_order(frame[ROW_ID])}
+                computed.returned[stream] = returned | {ROW_ID: self._work.back.segments.renumber(engine, ids)}
         return computed
 
-    def _apply_functions(self, step: SortedFunctions, groups: Groups, frame: Frame, computed: _Computed) -> Frame:
-        """Apply a step's functions. A result that a later function reads is also added to the frame."""
+    def _apply_functions(
+        self, step: SortedFunctions, groups: Groups, frame: Frame, wanted: Integers | None, computed: _Computed
+    ) -> Frame:
+        """Apply a step's functions for the wanted rows. A result that a later one reads is also added to the frame."""
         engine = groups.engine
+
+        @cache
+        def events_by(rule: EventRule) -> HeldEvents:
+            mask = rule.mask(engine, frame)
+            return HeldEvents(groups, frame, step.time, None if mask is None else mask[groups.order], wanted)
+
         results = {}
-        for name, (function, argument) in step.functions.items():
-            with self._naming_key(frame, None):
-                column = Evaluator(engine, frame).frame({name: argument}, computed.diagnostics)[name]
-            with self._naming_key(frame, groups):
-                results[name] = function(groups, column)
-            if isinstance(function, Sessions):
+        for name, own in step.functions.items():
+            argument = own.argument.name if isinstance(own.argument, Read) else f"argument of {name}"
+            with self._naming_key(frame):
+                frame |= Evaluator(engine, frame).frame({argument: own.argument}, computed.diagnostics)
+            if isinstance(own.function, EventFunction):
+                events = events_by(step.event_rule(own))
+                with self._naming_key(frame, events.row_order):
+                    results[name] = own.function(events, argument)
+            else:
+                with self._naming_key(frame, groups.order[groups.starts]):
+                    results[name] = own.function(groups, frame[argument])
+            if isinstance(own.function, Sessions):
                 computed.sessions[name] = _count_sessions(engine, results[name])
                 results[name] = self._number_sessions(engine, name, results[name])
+            if wanted is not None and not isinstance(own.function, EventFunction):
+                results[name] = take_rows(engine, results[name], engine.arrays.flatnonzero(wanted))
             if name in self._read_later:
                 frame[name] = take_rows(engine, results[name], inverted_order(engine, groups.order))
         return results
 
     @contextmanager
-    def _naming_key(self, frame: Frame, groups: Groups | None) -> Iterator[None]:
-        """Turn a fault at a row of the frame, or at one of its `groups`, into an error that names the key."""
+    def _naming_key(self, frame: Frame, rows: Integers | None = None) -> Iterator[None]:
+        """Turn a fault at a row of the frame, or at one of these `rows` of it, into an error that names the key."""
         try:
             yield
         except RowFault as fault:
-            row = int(groups.order[int(groups.starts[fault.row])]) if groups else fault.row
-            raise fault.at(self._key_in_words(frame, row)) from None
+            raise fault.at(self._key_in_words(frame, fault.row if rows is None else int(rows[fault.row]))) from None
 
     def _key_in_words(self, frame: Frame, row: int) -> str:
         members = [frame[name] for name in self._work.key_members]

@@ -18,6 +18,7 @@ from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, Integers, concat_frames, take_frame
 from gpu_etl.execution.context import Execution
+from gpu_etl.execution.nodes.columns import ROW_BITS
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.tasks import Context
 from gpu_etl.plan.expressions import Evaluator, Expression, reads
@@ -27,7 +28,6 @@ from gpu_etl.shuffle.writer import ShuffleWriter, SpillPolicy, Streams, written_
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 from gpu_etl.storage.scratch import Scratch
 
-ROW_BITS = 40
 MOST_BLOCKS = 256  # of one map output. With more partitions, results take a second hop
 OUTPUTS_AT_ONCE = 32
 
@@ -60,14 +60,14 @@ class Segments(NamedTuple):
     def total(self) -> int:
         return self.edges[-1]
 
-    def renumber(self, ids: Column) -> Column:
-        """Turn a host column of ids by partition into ids by segment."""
+    def renumber(self, engine: Engine, ids: Column) -> Column:
+        """Turn ids by partition into ids by segment."""
         if self.total == len(self.edges) - 1:
             return ids
-        words = host_engine().words(ids)
+        words = engine.words(ids)
         rows = words & ((1 << ROW_BITS) - 1)
-        segments = np.asarray(self.edges)[words >> ROW_BITS] + (rows >> self.bits)
-        return host_engine().from_words((segments << ROW_BITS) + (rows & ((1 << self.bits) - 1)), "int64")
+        segments = engine.arrays.asarray(np.array(self.edges, np.int64))[words >> ROW_BITS] + (rows >> self.bits)
+        return engine.from_words((segments << ROW_BITS) + (rows & ((1 << self.bits) - 1)), "int64")
 
 
 class Inbox(NamedTuple):

@@ -100,7 +100,7 @@ class _ShardTask:
 
     def _send(self, stream: Hashable, results: Frame) -> None:
         self.rows += frame_rows(results)
-        self.writer.add(stream, results | {ROW_ID: self._probing.segments.renumber(results[ROW_ID])})
+        self.writer.add(stream, results | {ROW_ID: self._probing.segments.renumber(host_engine(), results[ROW_ID])})
         release_freed()
 
     def _read(self, output: MapOutput) -> Frame:

@@ -68,9 +68,16 @@ def run_materialize(
     node: physical.Materialize, partitions: Sequence[Partition], execution: Execution
 ) -> list[Partition]:
     """Copy the node's columns of each partition, and give the copies as partitions."""
+    return copy_partitions(partitions, node.schema, node.label, execution)
+
+
+def copy_partitions(
+    partitions: Sequence[Partition], columns: Mapping[str, ReadType], label: str, execution: Execution
+) -> list[Partition]:
+    """Copy some columns to memory or to scratch space, for the work that `label` names."""
     runs = passes.short_runs(partitions, execution.runner)
-    policy = execution.spill_policy(partitions, node.label).shared_by(len(runs))
-    copies = execution.map_runs(copy_rows, (node.schema, policy), runs, "copy", durable=False)
+    policy = execution.spill_policy(partitions, label).shared_by(len(runs))
+    copies = execution.map_runs(copy_rows, (columns, policy), runs, "copy", durable=policy.is_durable)
     stored = [own for run in copies for own in run]
     file_indexes = [partition.file_index for partition in partitions]
     return as_partitions(stored, file_indexes, "the frame", execution.runner.scratch)
@@ -82,6 +89,7 @@ def copy_rows(context: Context, columns: Mapping[str, ReadType], policy: SpillPo
     copies = []
     for partition in run.partitions:
         batches = partition.batches(host_engine(), columns, Diagnostics())
-        copies.append(store_rows(writer, (frame for frame, rows in batches if rows)))
+        frames = ({name: frame[name] for name in columns} for frame, rows in batches if rows)
+        copies.append(store_rows(writer, frames))
         context.channel.advance(copies[-1].rows, partition.estimated_bytes)
     return copies

@@ -15,9 +15,9 @@ from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.execution import match_rates, passes
 from gpu_etl.execution.context import Execution
+from gpu_etl.execution.derived import computed
 from gpu_etl.execution.executor import Prepared, execute, prepare, with_restarts
 from gpu_etl.execution.nodes.filter import filtered
-from gpu_etl.execution.passes import computed
 from gpu_etl.execution.reading import ALL_ROWS, BatchSlice, Enough, Reading
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tasks import Context, Run

@@ -18,11 +18,14 @@ from gpu_etl.engines.fallback import on_device_or_host
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.portable import marked_rows
 from gpu_etl.execution import passes
-from gpu_etl.execution.context import Execution
-from gpu_etl.execution.passes import DerivedSource
+from gpu_etl.execution.checkpoints import digest_of
+from gpu_etl.execution.derived import DerivedSource, traceable
+from gpu_etl.execution.nodes.wrapper import Wrapper
+from gpu_etl.execution.prepare.known_values import DropUnseen
+from gpu_etl.execution.prepare.sources import prepared
 from gpu_etl.execution.runner import Runner
-from gpu_etl.execution.splits import last_rows
-from gpu_etl.execution.splits.rules import ByBoundary, ByHash, Rule, SplitOptions
+from gpu_etl.execution.splits.last_rows import PART, ByColumn, with_last_parts
+from gpu_etl.execution.splits.rules import FIRST_PART, ByBoundary, ByHash, Rule, SplitOptions
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.plan.columns import usable
 from gpu_etl.plan.fitted import source_columns
@@ -38,7 +41,7 @@ class Split:
     def __init__(self, whole: View, options: SplitOptions) -> None:
         whole.source.expect_names([name for name in (options.key, options.column) if name])
         spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
-        self.whole = View(whole.source, whole.name)
+        self.whole = replace(whole, transforms=())
         self.options = (options := replace(options, **spelt))
         self._transforms = whole.transforms
         columns = source_columns(whole.source)
@@ -52,14 +55,22 @@ class Split:
                 raise OptionError(f"The split's {option}, {name}, is a list. It needs one value a row.", (option,))
         whole.source.check(self._columns())
         self._rule()
-        self._tallied: tuple[object, Rule, list[list[int]]] | None = None
+        if options.drop_unseen:
+            DropUnseen(options.drop_unseen, whole.source).changes(whole.source)
+        self._tallied: tuple[object, _Tallies] | None = None
         self.made: list[tuple[View, SplitPart]] = []  # any of these may be what a workflow was fitted on
 
     def part(self, *names: str) -> View:
-        numbers = [self.options.parts.index(name) for name in names]
-        part = SplitPart(self, numbers)
+        """Give the rows of one part. It may give those of several together, if the split drops no row."""
+        view = self._view_of(names)
+        if self.options.drop_unseen and names != (FIRST_PART,):
+            view = prepared(view, DropUnseen(self.options.drop_unseen, self._view_of([FIRST_PART]).source))
+        return replace(view, transforms=self._transforms)
+
+    def _view_of(self, names: Sequence[str]) -> View:
+        part = SplitPart(self, [self.options.parts.index(name) for name in names])
         self.made.append((View(part, " + ".join(names)), part))
-        return View(part, " + ".join(names), self._transforms)
+        return replace(self.whole, source=part, name=" + ".join(names))
 
     def _columns(self) -> dict[str, ReadType]:
         return {name: self.whole.source.read_type(name) for name in (self.options.key, self.options.column) if name}
@@ -70,11 +81,12 @@ class Split:
         return self.whole.source.text_order(name, self._columns()[name]) if name and is_text else None
 
     def _rule(self) -> Rule:
-        """Make the rule that the options call for. A split by last rows replaces it once those are found."""
+        """Make the rule that the options call for. A split by last rows reads a column that a pass adds."""
         options = self.options
         text_order = self._text_order()
         if options.last and options.key:
             self.whole.source.use_as_key(options.key, self._columns()[options.key])
+            return ByColumn()
         if options.boundaries and options.column:
             return ByBoundary.of(options.column, self._columns()[options.column].dtype, text_order, options.boundaries)
         seed = (options.seed + (self.depth << 40)) % 2**64  # or a part of a part would go by the same hashes again
@@ -85,53 +97,52 @@ class Split:
         source = self.whole.source
         passes.partitions_of(self.whole, runner)
         if self._tallied is None or self._tallied[0] is not source.partitions:
-            rule, tallies = passes.restarting(source, runner.root.within("split", source.part_size), self._tally)
-            self._tallied = source.partitions, rule, tallies
-            totals = zip(self.options.parts, map(sum, zip(*tallies, strict=True)), strict=False)
+            own = runner.root.within("split", source.part_size, digest_of(source.identity))
+            found = passes.restarting(source, own, self._tally)
+            self._tallied = source.partitions, found
+            totals = zip(self.options.parts, map(sum, zip(*found.rows, strict=True)), strict=False)
             warn(*(f"The split leaves no rows for {name}." for name, rows in totals if not rows))
-        (_, rule, tallies), kept, next_row = self._tallied, list[Partition](), dict[int, int]()
-        types = {name: source.read_type(name) for name in rule.columns}
-        for partition, tally in zip(source.partitions, tallies, strict=True):
+        rule, types, partitions, tallies = self._tallied[1]
+        kept: list[Partition] = []
+        counts = []
+        for partition, tally in zip(partitions, tallies, strict=True):
             if rows := sum(tally[part] for part in parts):
-                first = next_row.get(partition.file_index, 0)
-                next_row[partition.file_index] = first + rows
-                place: dict[str, Any] = {
-                    "file_index": partition.file_index,
-                    "estimated_bytes": partition.estimated_bytes,
-                    "rows": rows,
-                    "first_row": first,
-                }
-                kept.append(
-                    SplitPartition(
-                        replace(partition, dependency=None),
-                        rule,
-                        types,
-                        parts,
-                        dependency=partition.dependency,
-                        **place,
-                    )
-                )
+                kept.append(SplitPartition.around(partition, rule, types, parts))
+                counts.append(rows)
+        record_rows(kept, counts)
         return kept
 
-    def _tally(self, runner: Runner) -> tuple[Rule, list[list[int]]]:
+    def _tally(self, runner: Runner) -> "_Tallies":
         """Settle the rule, and count the rows that each part gets from each partition."""
         rule = self._rule()
         name = self.whole.name
-        if self.options.last or not rule.columns:
+        if not rule.columns:
             passes.measure(self.whole, runner, {})
-        partitions = passes.partitions_of(self.whole, runner)
-        execution = Execution(self.whole, runner)
+        given = passes.partitions_of(self.whole, runner)
+        partitions = given
+        types = self._columns()
         if self.options.last:
-            rule = last_rows.find(self.options, self._columns(), self._text_order(), partitions, execution)
-        shared = rule, {column: self._columns()[column] for column in rule.columns}, len(self.options.parts)
+            partitions = with_last_parts(self.options, self.whole, traceable(self.whole.source, given), runner)
+            types = {PART.name: ReadType(PART.dtype, "stored")}
+        shared = rule, {column: types[column] for column in rule.columns}, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_bytes(partitions))
-        execution.add_diagnostics(*(run.diagnostics for run in found))
-        for diagnostics in execution.diagnostics:
-            report(diagnostics)
+        for run in found:
+            report(run.diagnostics)
         tallies = [tally for run in found for tally in run.tallies]
-        record_rows(partitions, list(map(sum, tallies)))
-        return rule, tallies
+        record_rows(given, list(map(sum, tallies)))
+        if not self.options.last:
+            partitions = traceable(self.whole.source, given)
+        return _Tallies(rule, shared[1], partitions, tallies)
+
+
+class _Tallies(NamedTuple):
+    """What a split has found of the whole's partitions."""
+
+    rule: Rule
+    types: Mapping[str, ReadType]  # of the rule's columns
+    partitions: Sequence[Partition]
+    rows: list[list[int]]  # for each partition, those that each part gets
 
 
 def _assign_parts(
@@ -177,16 +188,15 @@ def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], pa
 
 
 @dataclass
-class SplitPartition(Partition):
+class SplitPartition(Wrapper):
     """Its rows are numbered among those that their part keeps of their file."""
 
-    whole: Partition
     rule: Rule
     types: Mapping[str, ReadType]  # of the rule's columns
     parts: Collection[int]
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
-        whole = replace(self.whole, dependency=self.dependency)
+        whole = self.inner
         start = 0
         # A workflow that was fitted elsewhere may read the rule's column as another type.
         clashes = any(name in columns and columns[name].dtype != kind.dtype for name, kind in self.types.items())
@@ -203,16 +213,23 @@ class SplitPartition(Partition):
         return reduce(or_, (parts == part for part in self.parts))
 
     def locate(self, row: int) -> str:
-        whole = replace(self.whole, dependency=self.dependency)
+        whole = self.inner
         parts = np.concatenate(list(_assign_parts(host_engine(), self.rule, self.types, whole)))
         return whole.locate(int(np.flatnonzero(self._is_kept(parts))[row]))
 
 
 class SplitPart(DerivedSource):
     def __init__(self, split: Split, parts: Sequence[int]) -> None:
-        super().__init__(split.whole.source)
+        super().__init__(split.whole.source, (repr(split.options), tuple(parts)))
+        self.choices = (*self.choices, *(split.options.parts[number] for number in parts))
         self.split = split
         self.numbers = parts
 
     def derive(self, runner: Runner) -> list[Partition]:
         return self.split.partitions(self.numbers, runner)
+
+    def containing_views(self) -> Sequence[View]:
+        return [*(view for view, part in self.split.made if set(part.numbers) > set(self.numbers)), self.split.whole]
+
+    def disjoint_views(self) -> Sequence[View]:
+        return [view for view, part in self.split.made if set(part.numbers).isdisjoint(self.numbers)]

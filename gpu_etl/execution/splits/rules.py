@@ -16,7 +16,7 @@ from pydantic import Field
 
 from gpu_etl.core.dtypes import FLOATS, INTEGERS, NUMBERS, in_memory
 from gpu_etl.core.errors import OptionError, RowFault
-from gpu_etl.core.validation import Options, Positive, Seed
+from gpu_etl.core.validation import Names, Options, Positive, Seed
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, Engine, Frame, Integers
 from gpu_etl.engines.cpu.text import convert_strings
@@ -28,6 +28,7 @@ from gpu_etl.sources.partition import Partition
 
 FIRST_PART = "train"
 _SALT = 0x73706C6974  # so that a split and a shuffle with one seed are independent
+_RowsOrShare = Annotated[float, Field(gt=0, lt=1)] | Positive
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class SplitOptions(Options):
     key: str | None = None
     column: str | None = None
     boundaries: dict[str, Any] | None = None
-    last: dict[str, Positive] | None = None
+    last: dict[str, _RowsOrShare] | None = None
+    drop_unseen: Names | None = None
 
     def check(self) -> None:
         ways = [name for name in ("fractions", "boundaries", "last") if getattr(self, name)]
@@ -53,6 +55,13 @@ class SplitOptions(Options):
             raise OptionError(f"the fractions add up to {total:g}, and must add up to 1.", ("fractions",))
         if not self.fractions and FIRST_PART in self.parts[1:]:
             raise OptionError(f"`{FIRST_PART}` is the rest of the rows, so leave it out of {ways[0]}.", (ways[0],))
+        shares = [size for size in (self.last or {}).values() if isinstance(size, float)]
+        if shares and (len(shares) < len(self.last or ()) or sum(shares) > 1 or math.isclose(sum(shares), 1)):
+            raise OptionError("last takes numbers of rows, or else shares that add up to less than 1.", ("last",))
+        if self.drop_unseen and FIRST_PART not in self.parts:
+            raise OptionError(
+                f"drop_unseen keeps what `{FIRST_PART}` has, and no part has that name.", ("drop_unseen",)
+            )
 
     @property
     def parts(self) -> list[str]:

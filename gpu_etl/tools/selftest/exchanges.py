@@ -30,6 +30,18 @@ def _apply(graph: Any, data: Dataset) -> Any:
     return Workflow(graph).fit_transform(data).to_arrow()
 
 
+def _prepare(data: Dataset) -> Any:
+    """Take the rows through every step, and then give them features from their past."""
+    rows = (
+        data.filter("id is not None and when is not None").drop_duplicates(["id", "when"]).k_core({"id": 2, "src": 2})
+    )
+    latest = Workflow(["src", "when"] + (["n"] >> ops.Rename(name="latest"))).transform(data)
+    rows = rows.join(latest, "src", time="when").explode("items", position="position").sample(0.5, weight="weight")
+    rows = rows.negatives("id", "src", 2, label="label", by="popularity", copy=["when"])
+    rates = ["label", "tiny"] >> ops.Rolling("src", "when", ["300d", "all"], ["count", "mean", "max"])
+    return _apply(rates + (["dst"] >> ops.History("id", "when", 3, ties="order")) + "latest" + "position", rows)
+
+
 def _passes() -> dict[str, Callable[[Dataset], Any]]:
     lags = ["n"] >> ops.DifferenceLag(["src", "dst"], (1, -1), sort_cols="when")
     sessions = ["id"] >> ops.Sessionize("src", "when", "30d")
@@ -40,6 +52,7 @@ def _passes() -> dict[str, Callable[[Dataset], Any]]:
         "a split by last rows": partial(_split, key="src", column="when", last={"valid": 2, "test": 1}),
         "the full shuffle": _shuffle,
         "windows": partial(_apply, lags + sessions),
+        "steps and features over time": _prepare,
         "statistics by key": partial(_apply, group_statistics + (["id"] >> ops.TargetEncoding("n"))),
     }
 

@@ -4,19 +4,25 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.core.dtypes import NUMBERS as NUMBER_TYPES
 from gpu_etl.core.errors import RowFault
 from gpu_etl.core.schema import ColumnSchema
-from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.base import Column, Engine, ItemDraws
 from gpu_etl.engines.formulas.evaluation import Formula
 from gpu_etl.engines.keyed import keys, sums
 from gpu_etl.engines.keyed.aggregates import AGGREGATES, OF_NUMBERS, Aggregate
+from gpu_etl.engines.keyed.choosing import HeldOutPart, IsAtEnd
+from gpu_etl.engines.keyed.clocks import Past
+from gpu_etl.engines.keyed.events import EventFunction, HeldEvents
 from gpu_etl.engines.keyed.groups import Groups
 from gpu_etl.engines.keyed.large_groups import aggregate_slices
-from gpu_etl.engines.keyed.windows import Lag, Sessions
+from gpu_etl.engines.keyed.recent import AsOf, Elapsed, Lag, LastValues
+from gpu_etl.engines.keyed.rolling import ROLLING_AGGREGATES, RollingAggregate
+from gpu_etl.engines.keyed.windows import Sessions
 from gpu_etl.engines.portable import take_rows
 from gpu_etl.tools.selftest.checks import Check
 from gpu_etl.tools.selftest.comparing import Computation, compare, to_host
@@ -25,6 +31,7 @@ from gpu_etl.tools.selftest.samples import FLAT
 MOST_ROWS = 1_500_000  # each check sorts many times, and these rows make more groups than a launch has threads
 ROWS_IN_A_GROUP = 4
 FOLDS = 3
+TIMES = 30  # and about as many rows in each group that has a past
 
 _NUMBERS = "bool", "int32", "int64", "uint64", "float32", "float64"
 _ARITHMETIC = [
@@ -47,6 +54,8 @@ def checks(rows: int) -> list[Check]:
         "aggregates": [(kind, _aggregate) for kind in (*ordered, "short strings")],
         "aggregates of a hot key": [(kind, _aggregate_in_slices) for kind in ("int64", "float64")],
         "lags and sessions": [(kind, _look_along_groups) for kind in ordered],
+        "each key's past": [(kind, _look_at_past) for kind in (*ordered, "short strings")],
+        "drawing items": [("int64", _draw_items)],
         "keys of several columns": [(kind, _join_keys) for kind in FLAT],
         "sums by key": [(kind, _sum_by_key) for kind in (*_NUMBERS, "times", "colliding strings")],
         "random numbers": [(kind, _draw) for kind in ("int64", "short strings")],
@@ -100,7 +109,33 @@ def _aggregate_in_slices(engine: Engine, column: Column, described: ColumnSchema
 
 def _look_along_groups(engine: Engine, column: Column, described: ColumnSchema) -> Any:
     groups = _groups(engine, column)
-    return to_host(engine, *(function(groups, column) for function in (Lag(1), Lag(-2), Sessions(3))))
+    events = HeldEvents(groups, {"x": column}, "", None)
+    functions = Lag(1), Lag(-2), IsAtEnd(is_first=False), HeldOutPart([1, 1])
+    return to_host(engine, Sessions(3)(groups, column), *(function(events, "x") for function in functions))
+
+
+def _look_at_past(engine: Engine, column: Column, described: ColumnSchema) -> Any:
+    """Apply each function of a key's past, to groups of random times of which most are events."""
+    rows = len(column)
+    frame = {"x": column, "time": _draw_numbers(engine, 1, rows, TIMES)}
+    groups = Groups(engine, _draw_numbers(engine, 0, rows, 1 + rows // TIMES), [frame["time"]])
+    events = HeldEvents(groups, frame, "time", engine.words(_draw_numbers(engine, 2, rows, 4)) > 0)
+    functions: list[EventFunction] = [LastValues(3, Past(1), False, 8), AsOf(2, 8)]
+    if described.dtype != "string":
+        names = [name for name in ROLLING_AGGREGATES if described.dtype in NUMBER_TYPES or name not in OF_NUMBERS]
+        functions += [RollingAggregate(name, "x", past) for name in names for past in (Past(), Past(1, 9))]
+    results = [_result_or_fault(engine, function, events, "x") for function in functions]
+    return [*results, to_host(engine, Elapsed(Past(), 1)(events, "time"))]
+
+
+def _draw_items(engine: Engine, column: Column, described: ColumnSchema) -> Any:
+    """Draw from items of rising weights, without the second and the fourth."""
+    xp = engine.arrays
+    rows = len(column)
+    edges, gaps, removed = (xp.asarray(np.array(own)) for own in ([0, 1, 3, 6, 10, 15, 21], [1, 4], [0, 2, 6]))
+    states = engine.seeded_words(0, column).view("int64")
+    draws = ItemDraws(states, xp.zeros(rows, "int64"), xp.full(rows, 2, "int64"), edges, gaps, removed)
+    return to_host(engine, engine.from_words(engine.draw_items(draws, 3), "int64"))
 
 
 def _join_keys(engine: Engine, column: Column, described: ColumnSchema) -> Any:

@@ -1,0 +1,172 @@
+"""From a job's opened inputs to the rows that it writes: its steps, its split, and the events of each output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from gpu_etl.config.preparing import StepEntry
+from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.reporting import warn
+from gpu_etl.execution import passes
+from gpu_etl.execution.derived import DerivedSource
+from gpu_etl.execution.prepare.sources import PreparedSource, prepared
+from gpu_etl.execution.prepare.step import Step
+from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.splits.parts import Split
+from gpu_etl.plan.view import EventSource, View, without_repeats
+from gpu_etl.sources.joined_source import JoinedSource
+from gpu_etl.sources.opening import open_source
+from gpu_etl.sources.source import Source
+
+
+class JobStep(NamedTuple):
+    entry: StepEntry
+    step: Step
+
+
+class AppliedStep(NamedTuple):
+    """One of the job's steps, as it applies to one input or part."""
+
+    number: int  # from 1
+    view: View  # of its result
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The rows of a job."""
+
+    views: Mapping[str, View]  # by output
+    fit_view: View
+    steps: Sequence[Step]
+    applied: Sequence[AppliedStep]
+
+    def settle(self, runner: Runner) -> None:
+        """Make the steps' passes. They may widen types, which has to be over before any pass is planned."""
+        for view in (*self.views.values(), self.fit_view):
+            if isinstance(view.source, DerivedSource | JoinedSource):
+                passes.settle(view, runner, counts_rows=False)
+
+    def figures(self, runner: Runner) -> list[dict[str, Any]]:
+        """Give the report's entry for each step and dataset. Rows that no pass has counted are counted now."""
+        entries = []
+        for number, view in sorted(self.applied, key=lambda own: own.number):
+            source = view.source
+            assert isinstance(source, PreparedSource)
+            rows_in, rows_out = (
+                sum(part.rows or 0 for part in passes.settle(own, runner)) for own in (source.view, view)
+            )
+            entry = {"number": number, "step": source.step.name, "input": view.name}
+            entries.append(entry | {"rows_in": rows_in, "rows_out": rows_out, "match_rate": source.match_rate})
+        return entries
+
+
+def prepare_inputs(file: WorkflowFile, opened: Mapping[str, View], earlier: Mapping[str, View]) -> Prepared:
+    """Apply the steps and the split to the inputs. `earlier` has the opened events from before each."""
+    return _Preparing(file).run(opened, earlier)
+
+
+class _Preparing:
+    def __init__(self, file: WorkflowFile) -> None:
+        self._file = file
+        self._steps = [JobStep(entry, self._build(entry)) for entry in file.steps]
+        self._applied: list[AppliedStep] = []
+
+    def _build(self, entry: StepEntry) -> Step:
+        with self._file.document.at(*entry.path):
+            if entry.table is None:
+                return entry.build(None)
+            table = open_source(entry.table.locations, entry.table.read, self._file.out)
+            warn(*table.warnings)
+            return entry.build(table)
+
+    def run(self, opened: Mapping[str, View], earlier: Mapping[str, View]) -> Prepared:
+        file = self._file
+        # The timeline is what these steps leave. All the later ones see the events of every input.
+        first = len(list(takewhile(lambda own: not (own.entry.only or own.step.is_seeded), self._steps)))
+        before_split = len(list(takewhile(lambda own: not own.entry.only, self._steps))) if file.split else first
+        timelines = {name: self._apply(view, range(first)) for name, view in opened.items()}
+        past = [self._apply(view, range(first), is_reported=False) for view in earlier.values()]
+        views = {name: self._with_events(view, [name], timelines, past) for name, view in timelines.items()}
+
+        split = None
+        if file.split:
+            whole = self._apply(next(iter(views.values())), range(first, before_split))
+            with file.document.at("split"):
+                split = Split(whole, file.split)
+            views = {name: split.part(name) for name in file.outputs}
+        views = {name: self._apply(view, range(before_split, len(self._steps))) for name, view in views.items()}
+
+        if len(file.fit_on) == 1:
+            fit_view = views[file.fit_on[0]]
+        elif split and before_split == len(self._steps) and not split.options.drop_unseen:
+            fit_view = split.part(*file.fit_on)
+        else:
+            fit_view = self._join(views, timelines, past)
+
+        # Events get the columns that the later steps add, as the rows' own timeline does.
+        extended: dict[Source, Source] = {}
+        views = {name: self._extend_events(view, first, extended) for name, view in views.items()}
+        fit_view = self._extend_events(fit_view, first, extended)
+        return Prepared(views, fit_view, [own.step for own in self._steps], self._applied)
+
+    def _apply(self, view: View, numbers: range, is_reported: bool = True) -> View:
+        """Apply some of the steps to one input or part."""
+        for number in numbers:
+            entry, step = self._steps[number]
+            applies = entry.only is None or view.name in entry.only
+            own = step if applies else step.for_other_parts()
+            if own is None:
+                continue
+            with self._file.document.at(*entry.path):
+                try:
+                    view = prepared(view, own, is_for_some_parts=entry.only is not None)
+                except WorkflowError as error:
+                    error.args = (f"{error} (input {view.name})",)
+                    raise
+            if applies and is_reported:
+                self._applied.append(AppliedStep(number + 1, view))
+        return view
+
+    def _with_events(self, view: View, own: Sequence[str], timelines: Mapping[str, View], past: Sequence[View]) -> View:
+        """Give a view of the `own` inputs that has all the others, and what came before them, as its events."""
+        place = min(map(list(timelines).index, own))
+        seen = [timelines[name].source for name in own]
+        inputs = [EventSource(other.source, name, is_earlier=False) for name, other in timelines.items()]
+        before = without_repeats(inputs[:place], seen)
+        after = without_repeats(inputs[place:], [*seen, *(events.source for events in before)])
+        every_input = [events.source for events in inputs]
+        earlier = without_repeats((EventSource(other.source, other.name) for other in past), every_input)
+        is_given = any(given.earlier is not None for given in self._file.inputs.values())
+        return replace(view, events_before=(*earlier, *before), events_after=after, knows_its_past=is_given)
+
+    def _join(self, views: Mapping[str, View], timelines: Mapping[str, View], past: Sequence[View]) -> View:
+        """Give the view of all the rows that the workflow is fitted on."""
+        names = self._file.fit_on
+        members = {name: views[name].source for name in names}
+        title = " + ".join(names)
+        if self._file.split:
+            return replace(views[names[0]], source=JoinedSource(members, members[names[0]].timeline), name=title)
+        if all(source.timeline is source for source in members.values()):
+            joined = JoinedSource(members)
+        else:
+            joined = JoinedSource(members, JoinedSource({name: own.timeline for name, own in members.items()}))
+            joined.order_problem = "it is fitted on samples of several inputs. Name one of them in `fit_on`."
+        return self._with_events(View(joined, title), names, timelines, past)
+
+    def _extend_events(self, view: View, first: int, extended: dict[Source, Source]) -> View:
+        """Add the columns of the steps from `first` on to a view's events. `extended` keeps each source's result."""
+
+        def extend(events: EventSource) -> EventSource:
+            if events.source not in extended:
+                own = View(events.source, events.name)
+                for entry, step in self._steps[first:]:
+                    if for_events := step.for_events():
+                        with self._file.document.at(*entry.path):
+                            own = prepared(own, for_events)
+                extended[events.source] = own.source
+            return replace(events, source=extended[events.source])
+
+        before = tuple(map(extend, view.events_before))
+        return replace(view, events_before=before, events_after=tuple(map(extend, view.events_after)))

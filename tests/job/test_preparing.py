@@ -1,0 +1,207 @@
+"""`prepare:` and `earlier` in a job: where the split falls, the report, the job's identity, and resuming."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpu_etl as ge
+from gpu_etl import ops
+from gpu_etl.execution.runner import Runner
+from tests.events import assert_same, generated, sql
+from tests.shortcuts import committed, written
+
+EVENTS = generated(300).drop_null()
+BOUNDARY = 1_700_000_000 + 170 * 3600
+FEATURES = [
+    {"columns": "rating", "ops": [{"rolling": {"key": "user", "time": "ts", "windows": "2d", "aggs": "sum"}}]},
+    {"columns": "item", "ops": [{"history": {"key": "user", "time": "ts", "length": 3, "ties": "order"}}]},
+    {"columns": ["user", "item", "ts"]},
+]
+GRAPH = (
+    (["rating"] >> ops.Rolling("user", "ts", "2d", "sum"))
+    + (["item"] >> ops.History("user", "ts", 3, ties="order"))
+    + ["user", "item", "ts"]
+)
+STEPS = [
+    {"drop_duplicates": {"on": ["user", "ts"]}},
+    {"k_core": {"user": 4, "item": 3}},
+    {"join": {"table": "plans.parquet", "on": "user", "time": "ts", "time_ext": "since", "columns": "plan"}},
+    {"sample": {"fraction": 0.5, "where": "rating < 3", "weight": "w", "only": ["train"]}},
+    {"negatives": {"user": "user", "item": "item", "count": 2, "label": "y", "copy": "ts", "only": "valid"}},
+    {"join": {"table": {"path": "items.csv", "read": {"dtypes": {"brand": "string"}}}, "on": "item"}},
+]
+
+
+def submit(document, **options):
+    with open("job.yaml", "w") as file:
+        yaml.safe_dump({"output": "out"} | document, file, sort_keys=False)
+    return ge.submit("job.yaml", **options)
+
+
+@pytest.fixture
+def job(here):
+    pq.write_table(EVENTS, "events.parquet", row_group_size=60)
+    pq.write_table(pa.table({"user": [0, 0, 1], "since": [0, BOUNDARY, 0], "plan": list("abc")}), "plans.parquet")
+    (here / "items.csv").write_text("item,brand\n" + "".join(f"{item},0{item % 3}\n" for item in range(40)))
+    return {
+        "inputs": {"events": "events.parquet"},
+        "read": {"part_size": 2000},
+        "prepare": STEPS,
+        "split": {"column": "ts", "boundaries": {"valid": BOUNDARY}},
+        "features": [*FEATURES, {"columns": ["plan", "brand", "w", "y"]}],
+    }
+
+
+def test_a_job_gives_what_the_methods_do_and_reports_each_step(job, here):
+    submit(job)
+    unique = ge.Dataset(EVENTS).drop_duplicates(["user", "ts"])
+    core = unique.k_core({"user": 4, "item": 3})
+    whole = core.join("plans.parquet", "user", time="ts", time_ext="since", columns="plan")
+    parts = whole.split(column="ts", boundaries={"valid": BOUNDARY})
+    train = parts["train"].sample(0.5, where="rating < 3", weight="w")
+    valid = parts["valid"].negatives("user", "item", 2, label="y", copy="ts")
+    for name, rows, own, constant in ("train", train, "w", "y"), ("valid", valid, "y", "w"):
+        expected = ge.Workflow(GRAPH + "plan" + own).transform(rows).to_arrow()
+        found = written(f"out/{name}")
+        assert_same(found.select(expected.column_names), expected)
+        assert set(found[constant].to_pylist()) == {1}
+        assert found["brand"].to_pylist() == [f"0{item % 3}" for item in found["item"].to_pylist()]
+
+    steps = json.loads((here / "out/report.json").read_text())["steps"]
+    planned = pc.less(core.to_arrow()["user"], 2).to_pylist()
+    assert [tuple(step.values()) for step in steps] == [
+        (1, "drop_duplicates", "events", len(EVENTS), unique.num_rows, None),
+        (2, "k_core", "events", unique.num_rows, len(planned), None),
+        (3, "join", "events", len(planned), len(planned), sum(planned) / len(planned)),
+        (4, "sample", "train", parts["train"].num_rows, train.num_rows, None),
+        (5, "negatives", "valid", parts["valid"].num_rows, 3 * parts["valid"].num_rows, None),
+        (6, "join", "train", train.num_rows, train.num_rows, 1),
+        (6, "join", "valid", valid.num_rows, valid.num_rows, 1),
+    ]
+    assert "5. negatives" in (here / "out/report.html").read_text()
+
+
+def test_a_dry_run_makes_no_pass(job, stages):
+    plan = submit(
+        job | {"features": [{"columns": ["item", "brand"], "ops": "categorify"}, *FEATURES[:2]]}, dry_run=True
+    )["plan"]
+    assert [step["step"] for step in plan["prepare"]] == [next(iter(step)) for step in STEPS]
+    assert plan["nodes"][1]["node"] == "Union with the events of the whole timeline"
+    assert stages == []
+
+
+def test_a_joined_table_is_part_of_the_jobs_identity(job, here):
+    submit(job)
+    assert submit(job)["status"] == "already done"
+    with (here / "items.csv").open("a") as file:
+        file.write("99,09\n")
+    with pytest.raises(ge.OutputError, match="a different job"):
+        submit(job)
+
+
+@pytest.mark.parametrize("stride", [pytest.param(3, marks=pytest.mark.slow), 23])
+def test_a_job_that_is_stopped_anywhere_resumes(job, here, stride, monkeypatch):
+    job |= {"cluster": {"processes": False, "workers": 1, "memory_limit": "200kB"}}
+    calls = []
+    run = Runner._run
+
+    def run_until(last):
+        def counting(runner, *arguments, **options):
+            calls.append(arguments[0].__name__)
+            if len(calls) == last:
+                raise KeyboardInterrupt
+            return run(runner, *arguments, **options)
+
+        calls.clear()
+        monkeypatch.setattr(Runner, "_run", counting)
+
+    run_until(None)
+    submit(job, output="whole")
+    total = len(calls)
+    for last in range(total, 1, -stride):
+        run_until(last)
+        with pytest.raises(KeyboardInterrupt):
+            submit(job, output=f"out_{last}")
+        run_until(None)
+        submit(job, output=f"out_{last}")
+        assert len(calls) <= total - last + 4  # a pass whose exchange was small enough for memory starts again
+        assert committed(here / f"out_{last}") == committed(here / "whole")
+
+
+@pytest.mark.parametrize("fit_on", [["train"], ["train", "valid"]])
+def test_every_input_is_events_for_the_others(here, fit_on):
+    timeline = EVENTS.sort_by("ts")
+    pq.write_table(timeline[:150], "train.parquet")
+    pq.write_table(timeline[150:], "valid.parquet")
+    features = [
+        FEATURES[0] | {"name": "sums"},
+        *FEATURES[1:],
+        {"from": "sums", "ops": [{"rename": {"name": "scaled"}}, "normalize"]},
+    ]
+    sample = {"sample": {"fraction": 0.5, "weight": "w", "only": "train"}}
+    inputs = {"train": "train.parquet", "valid": "valid.parquet", "both": "*.parquet"}
+    submit({"inputs": inputs, "fit_on": fit_on, "prepare": [sample], "features": features})
+    expected = ge.Workflow(GRAPH).transform(timeline)
+    assert_same(written("out/valid").drop(["scaled"]), expected[150:])
+    assert_same(written("out/both").drop(["scaled"]), expected)
+    assert not len(
+        sql("from found except all from expected", found=written("out/train").drop(["scaled"]), expected=expected)
+    )
+    fitted = pa.concat_tables(written(f"out/{name}") for name in fit_on)
+    assert pc.mean(fitted["scaled"]).as_py() == pytest.approx(0, abs=1e-6)
+
+
+def test_a_fit_on_several_parts_takes_their_steps(job):
+    submit(job | {"fit_on": ["train", "valid"], "features": [{"columns": "y", "ops": "categorify"}]})
+    counts = ge.Workflow.load("out/workflow").vocabulary("y")["count"]
+    assert counts.sum() == len(written("out/train")) + len(written("out/valid"))
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 99), st.lists(st.integers(60, 220), min_size=2, max_size=2, unique=True))
+def test_a_chain_of_nightly_jobs_gives_the_values_of_one_job(tmp_path_factory, seed, hours):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("nights"))
+        timeline = generated(80, seed=seed).filter(pc.field("ts").is_valid()).sort_by("ts")
+        edges = [0, *(1_700_000_000 + hour * 3600 for hour in sorted(hours)), 2**40]
+        prepare = [{"filter": "rating > 1"}]
+        for night in range(3):
+            is_tonight = (pc.field("ts") >= edges[night]) & (pc.field("ts") < edges[night + 1])
+            pq.write_table(timeline.filter(is_tonight), f"day_{night}.parquet")
+            day = {"path": f"day_{night}.parquet", "earlier": "day_*.parquet"}
+            workflow = {"fitted": f"out_{night - 1}/workflow"} if night else {"features": FEATURES}
+            submit({"inputs": {"day": day}, "prepare": prepare, "output": f"out_{night}"} | workflow)
+        submit({"inputs": {"day": "day_*.parquet"}, "prepare": prepare, "features": FEATURES})
+        assert_same(pa.concat_tables(written(f"out_{night}/day") for night in range(3)), written("out/day"))
+
+
+def test_a_saved_workflow_needs_earlier(job):
+    submit({"inputs": job["inputs"], "features": FEATURES, "output": "first"})
+    with pytest.raises(ge.WorkflowError, match=r"(?s)line 3: Rolling looks at the events before.*`earlier: \[\]`"):
+        submit({"inputs": job["inputs"], "fitted": "first/workflow"})
+    submit({"inputs": {"events": {"path": "events.parquet", "earlier": []}}, "fitted": "first/workflow"})
+    assert_same(written("out/events"), written("first/events"))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ({"kcore": {"user": 5}}, "There is no step 'kcore'. Did you mean 'k_core'"),
+        ({"k_core": {"usr": 5}}, "there is no column 'usr'"),
+        ({"sample": {"fraction": 0.5, "only": "trian"}}, "only names 'trian'"),
+        ({"sample": 0.5, "only": "train"}, "Put `only` among the step's options"),
+        ({"sample": {"share": 0.5}}, "sample has no option 'share'"),
+        ({"join": {"on": "user"}}, "join needs the key 'table'"),
+        ({"join": {"table": "absent", "on": "user"}}, "absent"),
+    ],
+)
+def test_a_mistake_in_a_step_has_its_line(job, step, message, stages):
+    with pytest.raises(ge.WorkflowError, match=f"job.yaml, line [789]: .*{message}"):
+        submit(job | {"prepare": [step]})
+    assert stages == []
