@@ -104,10 +104,8 @@ STEPS = {
         LATEST.format("user is not null and following >= size // 10 and following < size // 10 + size // 5"),
     ),
     "drop_unseen": (
-        lambda rows, _: rows.filter("n < 30 or n % 7 == 0").split(
-            column="n", boundaries={"valid": 30}, drop_unseen="item"
-        )["valid"],
-        "from rows where n >= 30 and n % 7 = 0 and item in (select item from rows where n < 30) order by n",
+        lambda rows, _: rows.split(column="n", boundaries={"valid": 30}, drop_unseen="item")["valid"],
+        "from rows where n >= 30 and item in (select item from rows where n < 30) order by n",
     ),
 }
 

@@ -47,7 +47,7 @@ def count_values(
         key = StatisticKey(len(items), vocabulary.kind, vocabulary.columns)
         items.append(aggregation(key, vocabulary, [column], Rows(tuple(stages)), None))
     sink = StatisticsSink(items, verb=f"{rows.label}: count")
-    results = execute(sink.projection, sink, rows.view, runner, quiet=True).results(items, runner)
+    results = execute(sink.projection, sink, rows.view, runner).results(items, runner)
     return {
         name: result.table if result.table and result.table.rows else vocabulary.empty_table()
         for (name, vocabulary), result in zip(vocabularies.items(), results, strict=True)

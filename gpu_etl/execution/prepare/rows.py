@@ -149,7 +149,7 @@ class StepRows:
     def add(self, columns: Sequence[Bound], stages: Sequence[Stage] = ()) -> "StepRows":
         """Run any stages, and add these columns. One that has the name of an old column takes its place."""
         projection = Projection({column.schema.name: column.expression for column in columns}, stages)
-        lowered, partitions = prepare(projection, self.view, self.runner.within("plan"), quiet=True)
+        lowered, partitions = prepare(projection, self.view, self.runner.within("plan"))
         added = [WithColumns.around(partition, lowered) for partition in partitions]
         return self._then(added, [column.schema for column in columns])
 
