@@ -110,10 +110,9 @@ def test_another_cluster_finishes_it(expected, tasks, all_tasks, stage_name, lat
 
 
 def test_a_split_and_shuffled_export_resumes_in_any_stage(here, tasks):
-    (here / "data").write_text("src,dst\n" + "".join(f"{n % 37},{n * n % 101}\n" for n in range(900)))
+    (here / "data").write_text("src,dst\n" + "".join(f"{n % 37},{n * n % 101}\n" for n in range(6000)))
     (here / "job.yaml").write_text(
-        "inputs: {all: data}\nread: {part_size: 900}\nsplit: {key: src, last: {test: 2}}\n"
-        "cluster: {memory_limit: 2kB}\n"
+        "inputs: {all: data}\nread: {part_size: 6000}\nsplit: {key: src, last: {test: 2}}\n"
         "features: [{columns: [[src, dst]], ops: [categorify]}]\n"
         "output: {path: out, format: marius, shuffle: full, options: {partitions: 3}}"
     )
