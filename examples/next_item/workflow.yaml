@@ -11,7 +11,7 @@ split:
 features:
   - name: seen
     columns: [movieId]
-    ops: [history: {key: userId, time: timestamp, length: 20, ties: order}]
+    ops: [history: {key: userId, time: timestamp, length: 20, ties: order, where: label == 1}]
     keep: false
   - name: next
     columns: [movieId]

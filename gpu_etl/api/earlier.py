@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.engines.host.functions import from_series
-from gpu_etl.execution.derived import DerivedSource
-from gpu_etl.execution.prepare.sources import as_source
-from gpu_etl.plan.view import EventSource, View, without_repeats
-from gpu_etl.sources.source import Source
+from gpu_etl.execution.event_sources import place_around, share_guessed_types, without_repeats
+from gpu_etl.execution.prepare.sources import as_source, without_workflows
+from gpu_etl.plan.view import EventSource, View
 from gpu_etl.sources.whole import is_path
 
 NAME = "earlier"
@@ -22,40 +21,22 @@ def with_earlier(view: View, earlier: Any, open_view: Callable[[Any], View]) -> 
     """Give a view that has these events before its own. `open_view` takes whatever a Dataset is made from."""
     if earlier is None:
         return view
-    given = [open_view(data) for data in _datasets(earlier)]
-    if given and view.transforms:  # the events have the columns that those workflows give
-        view = View(as_source(view), view.name)
-    own = view.source.timeline
-    sources = [as_source(events) for events in given if events.transforms or not _is_within(events.source, own)]
-    events: list[EventSource] = []
-    # Files are the same events only where they are read as they are.
-    seen = [] if isinstance(own, DerivedSource) else [own]
-    for source in dict.fromkeys(sources):
-        if isinstance(source, DerivedSource):
-            events.append(EventSource(source, NAME))
-        else:
-            events += without_repeats([EventSource(source, NAME)], seen)
-            seen.append(source)
-    return replace(view, events_before=tuple(events), knows_its_past=True)
-
-
-def _is_within(source: Source, timeline: Source) -> bool:
-    """Tell whether a timeline has all of a source's rows already, as it has those of another part of a split."""
-    return _first_timeline(source) is _first_timeline(timeline)
-
-
-def _first_timeline(source: Source) -> Source:
-    """Give a source's timeline as it was first made, before later steps added their columns to it."""
-    timeline = source.timeline
-    while isinstance(timeline, DerivedSource) and timeline.adds_to_timeline:
-        timeline = timeline.whole
-    return timeline
+    sources = [as_source(open_view(data)) for data in _datasets(earlier)]
+    if view.transforms:  # the events have the columns that those workflows give
+        view = without_workflows(view)
+    timeline = view.source.timeline
+    share_guessed_types([timeline, *sources])
+    before, after = place_around(without_repeats((EventSource(source, NAME) for source in sources), [timeline]))
+    return replace(view, events_before=before, events_after=after, knows_its_past=True)
 
 
 def _datasets(earlier: Any) -> list[Any]:
     """List the datasets of `earlier`, which is one, a list of them, or a list of rows."""
     if isinstance(earlier, Mapping):
-        return [_as_table(earlier)]
+        if is_path(earlier):
+            return [earlier]
+        is_one_row = not any(hasattr(value, "__len__") and not isinstance(value, str) for value in earlier.values())
+        return _datasets([earlier]) if is_one_row else [_as_table(earlier)]
     if not isinstance(earlier, list | tuple) or (earlier and is_path(earlier)):
         return [earlier]
     if not all(isinstance(row, Mapping) for row in earlier):

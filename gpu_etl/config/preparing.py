@@ -69,19 +69,20 @@ def read_steps(
             if name not in STEPS:
                 raise WorkflowError(f"There is no step '{name}'. {suggest(name, STEPS)}")
             kind = STEPS[name]
-            options = dict(given) if isinstance(given, dict) else {} if given is None else {fields(kind)[0].name: given}
+            options = _spell_options(kind, given)
             only = _read_only(options.pop("only", None), outputs)
             table = _read_table(options.pop("table"), resolve, shared) if kind is Join and "table" in options else None
-            steps.append(
-                StepEntry(
-                    path,
-                    kind,
-                    {"least": options} if kind is KCore and isinstance(given, dict) else options,
-                    only,
-                    table,
-                )
-            )
+            if kind is KCore and "least" not in options:  # its columns stand directly under its name
+                options = {"least": options}
+            steps.append(StepEntry(path, kind, options, only, table))
     return steps
+
+
+def _spell_options(kind: type[Step], given: Any) -> dict[str, Any]:
+    """Spell out the short forms: no options at all, or a lone value for the first."""
+    if given is None or isinstance(given, dict):
+        return dict(given or {})
+    return {fields(kind)[0].name: given}
 
 
 def _read_only(given: Any, outputs: Sequence[str]) -> tuple[str, ...] | None:

@@ -107,7 +107,7 @@ def instructions(dtype: str, step: Step) -> Iterator[Instruction]:
         case Clamp(low, high):
             least, most = integer_range(dtype)
             yield Instruction(CLAMP_INT, least if low is None else int(low), most if high is None else int(high))
-        case Scale(center, spread, origin) if origin:
+        case Scale(center, spread, origin) if origin:  # large integers are measured from it before they are rounded
             yield Instruction(DISTANCE, origin)
             yield Instruction(SCALE, x=center, y=spread)
         case Log() | Scale():

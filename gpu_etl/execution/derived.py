@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
+from weakref import WeakSet
 
 from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import Schema
@@ -25,8 +27,6 @@ class DerivedSource(Source):
 
     # Whether its rows can be traced to those of `whole`.
     has_lineage = True
-    # Whether it is the timeline `whole`, with the columns that a step has added to some of its rows.
-    adds_to_timeline = False
 
     def __init__(self, whole: Source, description: Hashable) -> None:
         self.whole = whole
@@ -36,9 +36,10 @@ class DerivedSource(Source):
         self.missing_hint = whole.missing_hint
         self.null_in_negatives = whole.null_in_negatives
         self.order_problem = whole.order_problem
+        self.copied_columns = whole.copied_columns
         # The names of the parts and the seeded steps that have led to it, so that no two make the same draws.
         self.choices: tuple[str, ...] = whole.choices if isinstance(whole, DerivedSource) else ()
-        self.prepared: list[DerivedSource] = []  # the sources that steps have made from it
+        self.prepared: WeakSet[DerivedSource] = WeakSet()  # the sources that steps have made from it
         self.partitions = []
         self.partitioned_for = None
         self.part_size = 0
@@ -59,6 +60,17 @@ class DerivedSource(Source):
     @property
     def identity(self) -> Hashable:
         return self.whole.identity, self._description
+
+    @property
+    def row_choice(self) -> Hashable | None:
+        """What tells its choice among the rows of `whole` from any other, or None if it has each of them once."""
+        return self._description
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "prepared"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, prepared=WeakSet())
 
     def containing_views(self) -> Sequence[View]:
         """List the views that have all its rows with the same values, and end with that of `whole`; or list none."""

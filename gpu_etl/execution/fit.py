@@ -18,7 +18,7 @@ from gpu_etl.plan.application import aggregation
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, rows_of
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
-from gpu_etl.plan.leaks import refuse_label_statistics, refuse_padding_as_data
+from gpu_etl.plan.leaks import refuse_copied_targets, refuse_label_statistics, refuse_padding_as_data
 from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View
@@ -34,6 +34,8 @@ def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], ty
     plan = Plan(graph, view.given(), results, types)
     refuse_padding_as_data(plan)
     refuse_label_statistics(plan)
+    if not view.transforms:
+        refuse_copied_targets(plan, view.source.copied_columns)
     view.source.check(name for name in _all_reads(plan) if name in view.source.schema)
     return plan
 

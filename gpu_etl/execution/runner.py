@@ -54,6 +54,11 @@ class Runner:
         """The runner of the whole operation."""
         return self._root or self
 
+    @property
+    def path(self) -> tuple[Hashable, ...]:
+        """The names of the parts that lead to this one. They are the same in every run of a job."""
+        return self._path
+
     def within(self, *name: Hashable) -> "Runner":
         """Give the runner of a named part of this one's work. It sees the cluster's resources as they are now."""
         inner = copy.copy(self)

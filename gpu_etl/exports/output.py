@@ -57,6 +57,7 @@ def check_names(out: Location, trainer: Trainer | None) -> None:
 
 def summary_of(out: Location, manifests: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Summarize each split. A trainer's splits share their files, so each has the whole folder's count and size."""
+    # A trainer's manifest lists its splits. That of a folder of Parquet describes the one split itself.
     return {
         name: {
             "path": str(folder_of(out, folder)),

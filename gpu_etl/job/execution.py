@@ -219,7 +219,7 @@ class Job:
                 warn(
                     f"The job began on the {first_engine} engine. Its parts may differ in the last bit of a logarithm."
                 )
-            self.inputs.prepared.settle(runner)
+            self.inputs.prepared.run_steps(runner)
             store = TableStore(Scratch(work.staging(WORKFLOW_FOLDER)), -1)
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)

@@ -13,7 +13,7 @@ from gpu_etl.execution.fit import plan_fit
 from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
 from gpu_etl.exports.writing import check_export
-from gpu_etl.job.preparing import Prepared, prepare_inputs
+from gpu_etl.job.preparing import JobRows, prepare_inputs
 from gpu_etl.ops.graph import named_columns
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.fitted import FittedGraph, Overrides
@@ -38,7 +38,7 @@ class Inputs:
 
     opened: Mapping[str, View]  # by input
     earlier: Mapping[str, View]  # by the input that has any
-    prepared: Prepared
+    prepared: JobRows
     views: Mapping[str, View]  # by output, which a split makes differ
     fit_view: View
     plan: Plan  # before the fit
@@ -153,8 +153,9 @@ def _describe_source(source: Source) -> dict[str, object]:
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:
     """Give an id that is the same for two runs exactly when they would write the same output."""
     described = {
-        "inputs": {name: _describe_source(view.source) for name, view in inputs.opened.items()},
-        "earlier": {name: _describe_source(view.source) for name, view in inputs.earlier.items()},
+        # These are lists, since the order of the inputs breaks ties between their events.
+        "inputs": [(name, _describe_source(view.source)) for name, view in inputs.opened.items()],
+        "earlier": [(name, _describe_source(view.source)) for name, view in inputs.earlier.items()],
         "prepare": [
             (repr(step.identity), entry.only, list(map(_describe_source, step.tables)))
             for entry, step in zip(file.steps, inputs.prepared.steps, strict=True)

@@ -11,17 +11,21 @@ from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.reporting import warn
 from gpu_etl.execution import passes
 from gpu_etl.execution.derived import DerivedSource
+from gpu_etl.execution.event_sources import place_around, share_guessed_types, without_repeats
 from gpu_etl.execution.prepare.sources import PreparedSource, prepared
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.splits.parts import Split
-from gpu_etl.plan.view import EventSource, View, without_repeats
+from gpu_etl.ops.graph import in_order
+from gpu_etl.ops.over_time import TimeOperator
+from gpu_etl.plan.view import EventSource, View
 from gpu_etl.sources.joined_source import JoinedSource
 from gpu_etl.sources.opening import open_source
 from gpu_etl.sources.source import Source
 
 
 class JobStep(NamedTuple):
+    number: int  # from 1
     entry: StepEntry
     step: Step
 
@@ -34,7 +38,7 @@ class AppliedStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class JobRows:
     """The rows of a job."""
 
     views: Mapping[str, View]  # by output
@@ -42,7 +46,7 @@ class Prepared:
     steps: Sequence[Step]
     applied: Sequence[AppliedStep]
 
-    def settle(self, runner: Runner) -> None:
+    def run_steps(self, runner: Runner) -> None:
         """Make the steps' passes. They may widen types, which has to be over before any pass is planned."""
         for view in (*self.views.values(), self.fit_view):
             if isinstance(view.source, DerivedSource | JoinedSource):
@@ -62,7 +66,7 @@ class Prepared:
         return entries
 
 
-def prepare_inputs(file: WorkflowFile, opened: Mapping[str, View], earlier: Mapping[str, View]) -> Prepared:
+def prepare_inputs(file: WorkflowFile, opened: Mapping[str, View], earlier: Mapping[str, View]) -> JobRows:
     """Apply the steps and the split to the inputs. `earlier` has the opened events from before each."""
     return _Preparing(file).run(opened, earlier)
 
@@ -70,7 +74,7 @@ def prepare_inputs(file: WorkflowFile, opened: Mapping[str, View], earlier: Mapp
 class _Preparing:
     def __init__(self, file: WorkflowFile) -> None:
         self._file = file
-        self._steps = [JobStep(entry, self._build(entry)) for entry in file.steps]
+        self._steps = [JobStep(number, entry, self._build(entry)) for number, entry in enumerate(file.steps, 1)]
         self._applied: list[AppliedStep] = []
 
     def _build(self, entry: StepEntry) -> Step:
@@ -81,40 +85,46 @@ class _Preparing:
             warn(*table.warnings)
             return entry.build(table)
 
-    def run(self, opened: Mapping[str, View], earlier: Mapping[str, View]) -> Prepared:
+    def run(self, opened: Mapping[str, View], earlier: Mapping[str, View]) -> JobRows:
         file = self._file
-        # The timeline is what these steps leave. All the later ones see the events of every input.
-        first = len(list(takewhile(lambda own: not (own.entry.only or own.step.is_seeded), self._steps)))
-        before_split = len(list(takewhile(lambda own: not own.entry.only, self._steps))) if file.split else first
-        timelines = {name: self._apply(view, range(first)) for name, view in opened.items()}
-        past = [self._apply(view, range(first), is_reported=False) for view in earlier.values()]
-        views = {name: self._with_events(view, [name], timelines, past) for name, view in timelines.items()}
+        if any(isinstance(node.op, TimeOperator) for node in in_order(file.graph)):
+            share_guessed_types([view.source for view in (*opened.values(), *earlier.values())])
+        # The first steps make the timeline. All the later ones see the events of every input.
+        timeline_steps = list(takewhile(lambda own: not (own.entry.only or own.step.is_seeded), self._steps))
+        later_steps = self._steps[len(timeline_steps) :]
+        steps_before_split = list(takewhile(lambda own: not own.entry.only, later_steps)) if file.split else []
+        steps_for_each_output = later_steps[len(steps_before_split) :]
 
+        timelines = {name: self._apply(view, timeline_steps) for name, view in opened.items()}
+        past = [self._apply(view, timeline_steps, is_reported=False) for view in earlier.values()]
+        views = {name: self._with_events(view, [name], timelines, past) for name, view in timelines.items()}
         split = None
         if file.split:
-            whole = self._apply(next(iter(views.values())), range(first, before_split))
+            whole = self._apply(next(iter(views.values())), steps_before_split)
             with file.document.at("split"):
                 split = Split(whole, file.split)
             views = {name: split.part(name) for name in file.outputs}
-        views = {name: self._apply(view, range(before_split, len(self._steps))) for name, view in views.items()}
+        views = {name: self._apply(view, steps_for_each_output) for name, view in views.items()}
 
         if len(file.fit_on) == 1:
             fit_view = views[file.fit_on[0]]
-        elif split and before_split == len(self._steps) and not split.options.drop_unseen:
+        elif split and not steps_for_each_output and not split.options.drop_unseen:
             fit_view = split.part(*file.fit_on)
         else:
             fit_view = self._join(views, timelines, past)
 
         # Events get the columns that the later steps add, as the rows' own timeline does.
-        extended: dict[Source, Source] = {}
-        views = {name: self._extend_events(view, first, extended) for name, view in views.items()}
-        fit_view = self._extend_events(fit_view, first, extended)
-        return Prepared(views, fit_view, [own.step for own in self._steps], self._applied)
+        extended = {
+            view.source: self._add_columns(view, name, later_steps)
+            for name, view in (*timelines.items(), *zip(earlier, past, strict=True))
+            if len(timelines) + len(past) > 1
+        }
+        views = {name: _with_sources(view, extended) for name, view in views.items()}
+        return JobRows(views, _with_sources(fit_view, extended), [own.step for own in self._steps], self._applied)
 
-    def _apply(self, view: View, numbers: range, is_reported: bool = True) -> View:
+    def _apply(self, view: View, steps: Sequence[JobStep], is_reported: bool = True) -> View:
         """Apply some of the steps to one input or part."""
-        for number in numbers:
-            entry, step = self._steps[number]
+        for number, entry, step in steps:
             applies = entry.only is None or view.name in entry.only
             own = step if applies else step.for_other_parts()
             if own is None:
@@ -126,7 +136,7 @@ class _Preparing:
                     error.args = (f"{error} (input {view.name})",)
                     raise
             if applies and is_reported:
-                self._applied.append(AppliedStep(number + 1, view))
+                self._applied.append(AppliedStep(number, view))
         return view
 
     def _with_events(self, view: View, own: Sequence[str], timelines: Mapping[str, View], past: Sequence[View]) -> View:
@@ -137,9 +147,14 @@ class _Preparing:
         before = without_repeats(inputs[:place], seen)
         after = without_repeats(inputs[place:], [*seen, *(events.source for events in before)])
         every_input = [events.source for events in inputs]
-        earlier = without_repeats((EventSource(other.source, other.name) for other in past), every_input)
+        earlier = place_around(without_repeats((EventSource(other.source, other.name) for other in past), every_input))
         is_given = any(given.earlier is not None for given in self._file.inputs.values())
-        return replace(view, events_before=(*earlier, *before), events_after=after, knows_its_past=is_given)
+        return replace(
+            view,
+            events_before=(*earlier.before, *before),
+            events_after=(*after, *earlier.after),
+            knows_its_past=is_given,
+        )
 
     def _join(self, views: Mapping[str, View], timelines: Mapping[str, View], past: Sequence[View]) -> View:
         """Give the view of all the rows that the workflow is fitted on."""
@@ -155,18 +170,20 @@ class _Preparing:
             joined.order_problem = "it is fitted on samples of several inputs. Name one of them in `fit_on`."
         return self._with_events(View(joined, title), names, timelines, past)
 
-    def _extend_events(self, view: View, first: int, extended: dict[Source, Source]) -> View:
-        """Add the columns of the steps from `first` on to a view's events. `extended` keeps each source's result."""
+    def _add_columns(self, events: View, input_name: str, steps: Sequence[JobStep]) -> Source:
+        """Give the events of an input, or those from before it, with the columns that these steps add to its rows."""
+        for _, entry, step in steps:
+            applies = self._file.split or entry.only is None or input_name in entry.only
+            if added := (step.for_events() if applies else step.for_other_parts()):
+                with self._file.document.at(*entry.path):
+                    events = prepared(events, added)
+        return events.source
 
-        def extend(events: EventSource) -> EventSource:
-            if events.source not in extended:
-                own = View(events.source, events.name)
-                for entry, step in self._steps[first:]:
-                    if for_events := step.for_events():
-                        with self._file.document.at(*entry.path):
-                            own = prepared(own, for_events)
-                extended[events.source] = own.source
-            return replace(events, source=extended[events.source])
 
-        before = tuple(map(extend, view.events_before))
-        return replace(view, events_before=before, events_after=tuple(map(extend, view.events_after)))
+def _with_sources(view: View, replacements: Mapping[Source, Source]) -> View:
+    """Give a view with the source of each of its events replaced."""
+    before, after = (
+        tuple(replace(events, source=replacements[events.source]) for events in side)
+        for side in (view.events_before, view.events_after)
+    )
+    return replace(view, events_before=before, events_after=after)

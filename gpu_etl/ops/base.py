@@ -71,6 +71,9 @@ class Inputs(Protocol):
     def first_numbers(self, name: str) -> list[float]:
         """Give the numbers in the first rows of a column that comes straight from the data, and none of any other."""
 
+    def estimate_bytes(self, name: str) -> int:
+        """Estimate the size of one of a column's values. Text that comes straight from the data is measured."""
+
     def fitted_dtype(self, name: str) -> str:
         """Give the type that a column had in the fit, which later data may have widened."""
 

@@ -48,17 +48,33 @@ _DAY_NUMBERS = range(10_000, 60_000)  # recent dates, counted from 1970 or, as s
 _CALENDAR_PARTS = frozenset(["year", "quarter", "month", "week", "day", "dayofyear"])
 
 
-def refuse_spelt_dates(owner: str, name: str, first_numbers: Sequence[float]) -> None:
-    """Refuse a column of numbers, for which no unit is given, if its first values spell dates such as 20220408."""
+def _spelt_dates(first_numbers: Sequence[float]) -> tuple[str, str] | None:
+    """Give the pattern by which a column's first values all spell dates such as 20220408, and one of them."""
     spelt = (f"{number:.0f}" for number in first_numbers)
     digits = [number for number in spelt if not _PLACEHOLDER.fullmatch(number)]
     for pattern, spelling in _SPELT_DATES.items():
         if digits and all(re.fullmatch(spelling, number) for number in digits):
-            raise WorkflowError(
-                f"{owner} takes numbers for seconds since 1970, but those of column {name} spell "
-                f"dates, such as {digits[0]}.\nGive the column the pattern '{pattern}' in the read option "
-                "`time_format`; or set `unit` if they do count time."
-            )
+            return pattern, digits[0]
+    return None
+
+
+def refuse_spelt_dates(owner: str, name: str, first_numbers: Sequence[float]) -> None:
+    """Refuse a column of numbers, for which no unit is given, if its first values spell dates."""
+    if found := _spelt_dates(first_numbers):
+        pattern, example = found
+        raise WorkflowError(
+            f"{owner} takes numbers for seconds since 1970, but those of column {name} spell dates, such as "
+            f"{example}.\nGive the column the pattern '{pattern}' in the read option `time_format`; or set `unit` if "
+            "they do count time."
+        )
+
+
+def describe_times(first_numbers: Sequence[float]) -> str | None:
+    """Say how a column's first values count time, if that is plain. Two that differ in it cannot be compared."""
+    if found := _spelt_dates(first_numbers):
+        return f"dates that are spelt {found[0]}"
+    unit = apparent_unit(first_numbers)
+    return unit and f"{unit} since 1970"
 
 
 def apparent_unit(first_numbers: Sequence[float]) -> str | None:

@@ -18,11 +18,26 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": SECONDS_A_DAY}
 
 def parse_duration(value: Any) -> Any:
     """Check a duration: a number, text such as `30m`, or a timedelta, which becomes text."""
-    value = f"{value.total_seconds()}s" if hasattr(value, "total_seconds") else value
+    value = _spell_seconds(value.total_seconds()) if hasattr(value, "total_seconds") else value
     is_number = isinstance(value, int | float) and 0 <= value < 2**63
     if not (is_number or (isinstance(value, str) and parse_seconds(value) is not None)):
         raise WorkflowError(f"expected a number or a time such as 90s, 30m, 2h or 1d, but got {value!r:.80}.")
     return value
+
+
+def parse_plain_duration(value: Any) -> Any:
+    """Check a duration of a length at which `1M` could mean a month as well as a minute."""
+    if isinstance(value, str) and value.strip().endswith("M"):
+        raise WorkflowError(f"'{value}' could be minutes or months. Write minutes with m, and a month as 30d.")
+    return parse_duration(value)
+
+
+def _spell_seconds(seconds: float) -> str:
+    """Spell a duration in the largest unit of which it is a whole number."""
+    for unit in "dhms":
+        if seconds % _SECONDS[unit] == 0:
+            return f"{seconds / _SECONDS[unit]:.0f}{unit}"
+    return f"{seconds:f}".rstrip("0") + "s"
 
 
 def parse_seconds(text: str) -> Fraction | None:
@@ -31,7 +46,7 @@ def parse_seconds(text: str) -> Fraction | None:
     return Fraction(match[1]) * _SECONDS[match[2]] if match and match[2] in _SECONDS else None
 
 
-Duration = Annotated[int | float | str, checked_by(parse_duration)]
+Duration = Annotated[int | float | str, checked_by(parse_plain_duration)]
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class KeyPair(NamedTuple):
 
     in_data: ColumnSchema
     in_table: ColumnSchema
+    owner: str = "JoinExternal"  # for messages
 
     def cast(self, column: Column) -> Column:
         """Cast a host column of the table's keys to the data's type, or refuse if keys could then fail to match."""
@@ -49,7 +50,7 @@ class KeyPair(NamedTuple):
             except StepFault as fault:
                 problem = f", where it holds {fault.value!r}"
         raise WorkflowError(
-            f"JoinExternal's key {self.in_data.name} is {wanted} in the data, but {stored} in the "
+            f"{self.owner}'s key {self.in_data.name} is {wanted} in the data, but {stored} in the "
             f"table{problem}. Give them one type, with `dtypes` or a Cast."
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
-from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP, value_bytes
+from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Tags
@@ -30,7 +30,7 @@ from gpu_etl.ops.base import (
     require_single,
 )
 from gpu_etl.ops.dates import Unit, refuse_other_unit
-from gpu_etl.ops.durations import Clock, Duration, parse_duration
+from gpu_etl.ops.durations import Clock, Duration, parse_plain_duration
 from gpu_etl.ops.row_work import Condition, OverTime
 from gpu_etl.ops.rows import require_condition
 from gpu_etl.ops.sequences import find_sort_columns, round_to
@@ -110,7 +110,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _parse_windows(value: Any) -> Any:
-    return tuple(window if window == ALL_TIME else parse_duration(window) for window in _as_list(value))
+    return tuple(window if window == ALL_TIME else parse_plain_duration(window) for window in _as_list(value))
 
 
 def _parse_aggregates(value: Any) -> Any:
@@ -220,7 +220,7 @@ class History(TimeOperator):
         outputs = []
         for column in require_single(self, timing.values_among(flatten(inputs))):
             schema = _as_feature(replace(column, name=f"{column.name}_history", is_list=True)).with_tags(Tags.LIST)
-            function = LastValues(self.length, timing.past, takes_ties, value_bytes(column.dtype))
+            function = LastValues(self.length, timing.past, takes_ties, inputs.estimate_bytes(column.name))
             outputs.append(Output(schema, column.name, rows=timing.work, gives=function, then=[empty_where_null]))
         return outputs
 

@@ -30,7 +30,7 @@ from gpu_etl.ops.base import (
 )
 from gpu_etl.ops.constants import Float32
 from gpu_etl.ops.dates import Unit, refuse_spelt_dates, seconds_check
-from gpu_etl.ops.durations import Clock, Duration
+from gpu_etl.ops.durations import Clock, parse_duration
 from gpu_etl.ops.row_work import Grouping, OverEvents, Windowing
 
 
@@ -197,7 +197,7 @@ class Sessionize(Operator):
 
     key: Further
     time: Further
-    gap: Duration
+    gap: Annotated[int | float | str, checked_by(parse_duration)]
     _: KW_ONLY
     name: str = "session"
     unit: Unit | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_etl.core.dtypes import FLOATS, HEX, INTEGERS, NUMBERS
+from gpu_etl.core.dtypes import FLOATS, HEX, INTEGERS, NUMBERS, value_bytes
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import internal_name, suggest
 from gpu_etl.core.schema import ColumnSchema, type_label
@@ -155,6 +155,12 @@ class Application:
         source = self._setting.given.source
         read = self._read_behind(name)
         return source.first_numbers(read.name) if source and read and read.type.dtype in NUMBERS else []
+
+    def estimate_bytes(self, name: str) -> int:
+        dtype = self._columns[name].schema.dtype
+        source = self._setting.given.source
+        read = self._read_behind(name)
+        return source.estimate_bytes(read.name) if source and read and dtype == "string" else value_bytes(dtype)
 
     def _read_behind(self, name: str) -> Read | None:
         """Give the source's column whose values this one has, if there is one."""

@@ -55,6 +55,7 @@ class Plan:
                     raise WorkflowError(f"{node.origin}: {error}" if node.origin else str(error)) from None
 
     def _bind_outputs(self) -> None:
+        """Take the last node's columns as the outputs, and put the work on whole rows that they need in order."""
         self.rows = self._rows[self._nodes[-1]]
         self.outputs = self.columns(self._nodes[-1])
         if not self.outputs:

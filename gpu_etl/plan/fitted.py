@@ -7,7 +7,7 @@ from functools import cached_property
 from gpu_etl.core.dtypes import INTEGERS
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.names import suggest
-from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Schema, type_label
+from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Schema, Tags, type_label
 from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.ops.join import joined_tables
 from gpu_etl.ops.over_time import TimeOperator
@@ -22,6 +22,7 @@ from gpu_etl.sources.source import Source
 from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.profile import Profile
 
+TRAINING_TAGS = {*LABEL_TAGS, Tags.WEIGHT}  # of the columns that rows which are only scored need not have
 WHOLE_GRAPH = -1  # in place of a node's number, for the digests of the data that the workflow has absorbed
 
 
@@ -134,16 +135,16 @@ class FittedGraph:
             raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")
         if not absent:
             return plan.outputs
-        labels = {name: column for name, column in plan.outputs.items() if column.schema.tags & LABEL_TAGS}
+        labels = {name: column for name, column in plan.outputs.items() if column.schema.tags & TRAINING_TAGS}
         needed = plan.rows.sources.union(*(c.sources for name, c in plan.outputs.items() if name not in labels))
-        tagged = self.schema().select_by_tag(LABEL_TAGS).column_names
+        tagged = self.schema().select_by_tag(TRAINING_TAGS).column_names
         needed |= plan.rows.skipped.difference(tagged, *(column.sources for column in labels.values()))
         for name in (name for name in self.schema().column_names if name in absent and name in needed):
             others = set(given.columns) - set(self.schema().column_names) or given.columns
             raise WorkflowError(
                 f"The data has no column '{name}', which the workflow was fitted with. "
                 f"{given.missing_hint or suggest(name, others)} "
-                "Only columns tagged 'target' may be absent, and only if no other output needs them."
+                "Only columns tagged 'target' or 'weight' may be absent, and only if no other output needs them."
             )
         if not (outputs := {name: c for name, c in plan.outputs.items() if c.sources.isdisjoint(absent)}):
             raise WorkflowError("The data has none of the columns that the workflow was fitted with.")

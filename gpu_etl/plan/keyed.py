@@ -107,9 +107,10 @@ class KeyedWork:
             # Even where only its rows are counted, a grouping has to give some column.
             names = [name for name in stage.products if name in wanted_after[stage]] or list(stage.products)[:1]
             is_event = columns.name_of(stage.inputs[IS_EVENT]) if IS_EVENT in stage.inputs else None
+            goes_by_time = isinstance(stage.work, OverTime)
             products = {name: stage.products[name] for name in names}
             functions = {
-                name: GroupFunction(product.gives, columns.within_range(product.expression), is_event)
+                name: GroupFunction(product.gives, columns.within_range(product.expression), is_event, goes_by_time)
                 for name, product in products.items()
             }
             order = tuple(columns.name_of(stage.inputs[name]) for name in _sort_names(stage))

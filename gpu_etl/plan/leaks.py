@@ -83,6 +83,25 @@ def refuse_label_statistics(plan: Plan, named_labels: Collection[str] = ()) -> N
                     )
 
 
+def refuse_copied_targets(plan: Plan, copied: Collection[str]) -> None:
+    """Refuse a target encoding whose key and target a step has both copied. A row's copies would lie in other folds."""
+    for node, application in plan.applications.items():
+        if not isinstance(node.op, ops.TargetEncoding) or node.op.kfold == 1:
+            continue
+        for item in application.aggregations.values():
+            sums = item.statistic
+            if not isinstance(sums, KeyedSums):
+                continue
+            are_copied = [application.operands[name].sources.issubset(copied) for name in sums.columns]
+            if all(are_copied[: sums.keys]) and any(are_copied[sums.keys :]):
+                raise _error(
+                    node,
+                    f"TargetEncoding by {abbreviate(sums.columns[: sums.keys])} follows a step that repeats rows with "
+                    "their key and their target, so each row would see its own target in its copies.\nEncode the rows "
+                    "before that step, in a job of their own; or use Rolling, which sees only the past.",
+                )
+
+
 def refuse_saved_labels(plan: Plan, named_labels: Collection[str] = ()) -> None:
     """Refuse a label that comes from a table which was saved with the workflow, and so knows nothing of later rows."""
     for name, column in _labels(plan, named_labels).items():

@@ -150,6 +150,7 @@ class GroupFunction(NamedTuple):
     function: Any
     argument: Expression  # over the exchange's columns, and the results of the windows below
     is_event: str | None = None  # the exchange's column that marks its events, unless all rows are
+    goes_by_time: bool = False  # a row whose first sort column is null is then no event
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

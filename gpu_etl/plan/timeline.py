@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpu_etl.core.errors import DataError, WorkflowError
-from gpu_etl.core.names import abbreviate, internal_name
+from gpu_etl.core.names import abbreviate, internal_name, suggest
 from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import type_label
 from gpu_etl.engines.base import Column, Engine
 from gpu_etl.engines.portable import is_true
+from gpu_etl.ops.dates import describe_times
 from gpu_etl.ops.row_work import Folding, Grouping, OverEvents, OverTime
 from gpu_etl.plan.expressions import Call, Expression, Read, bases
 from gpu_etl.plan.stages import IS_EVENT, Stage
@@ -72,7 +73,7 @@ def plan_events(stages: Sequence[Stage], view: View) -> EventPlan:
         return EventPlan(stages, None)
     timeline = Timeline.of(view, with_other_inputs=any(map(_sees_other_inputs, lookers)))
     in_time = [stage for stage in lookers if isinstance(stage.work, OverTime)]
-    lacks_columns = any(_lacking(view.source, _event_columns(stage)) for stage in in_time)
+    lacks_columns = any(_missing_columns(view.source, _event_columns(stage)) for stage in in_time)
     if not (timeline.reaches_outside or lacks_columns):
         return EventPlan(stages, None)
 
@@ -81,21 +82,31 @@ def plan_events(stages: Sequence[Stage], view: View) -> EventPlan:
         _refuse_work_on_own_rows(stage)
     for stage in in_time:
         _refuse_rows_without_past(stage, timeline, view)
+    over_events = [stage for stage in lookers if isinstance(stage.work, OverEvents)]
     for events in timeline.sources:
-        _check_source(events, in_time, view.source)
+        _check_source(events, over_events, view.source)
+        if events.is_earlier:
+            _check_earlier(events, over_events)
     return EventPlan([_with_events(stage, timeline) if stage in taking else stage for stage in stages], timeline)
 
 
 def _sees_other_inputs(stage: Stage) -> bool:
-    return isinstance(stage.work, OverTime) or bool(stage.feeds)
+    """Tell whether a stage is an operator on each key's past, or gives such an operator its columns or its rows."""
+    feeds_time_operator = bool(stage.feeds)
+    return isinstance(stage.work, OverTime) or feeds_time_operator
 
 
 def _looks_outside(stage: Stage) -> bool:
     """Tell whether a stage works on the timeline. A lag of groups or of sessions keeps to the rows that made those."""
     if _sees_other_inputs(stage):
         return stage.needs_all_rows
-    earlier = (own for own in stage.upstream() if own.needs_all_rows)
-    return isinstance(stage.work, OverEvents) and all(map(_looks_outside, earlier))
+    keyed_upstream = (other for other in stage.upstream() if other.needs_all_rows)
+    return isinstance(stage.work, OverEvents) and all(map(_looks_outside, keyed_upstream))
+
+
+def _sort_columns(stage: Stage, first: int = 0) -> set[str]:
+    """Name the source's columns behind a stage's key and its order, from the `first` of those on."""
+    return _raw_columns([stage.inputs[name] for name in stage.work.sources[first:]], stage.upstream())
 
 
 def _event_columns(stage: Stage) -> set[str]:
@@ -118,7 +129,7 @@ def _raw_columns(expressions: Iterable[Expression], upstream: Sequence[Stage]) -
     return names
 
 
-def _lacking(source: Source, names: Iterable[str]) -> list[str]:
+def _missing_columns(source: Source, names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if source.spelling(name) not in source.schema)
 
 
@@ -135,38 +146,49 @@ def _refuse_rows_without_past(stage: Stage, timeline: Timeline, view: View) -> N
     """Refuse an operator that would give some rows an empty past, for want of a column."""
     label = stage.work.label
     needed = _event_columns(stage)
-    if not view.knows_its_past and all(_lacking(events.source, needed) for events in timeline.sources):
-        lacking = _lacking(timeline.sources[timeline.own].source, needed)
+    if not view.knows_its_past and all(_missing_columns(events.source, needed) for events in timeline.sources):
+        lacking = _missing_columns(timeline.sources[timeline.own].source, needed)
         raise WorkflowError(
             f"{label} needs {abbreviate(lacking)} of its events, and {view.name} has no such column.\n"
             "Give the events as `earlier`. An empty list says that there are none."
         )
-    times = _raw_columns([stage.inputs[stage.work.sources[-1]]], stage.upstream())
-    if blank := sorted(times & view.source.null_in_negatives):
+    if blank := sorted(_sort_columns(stage) & view.source.null_in_negatives):
         raise WorkflowError(
             f"{label} needs each row's {blank[0]}, which is null in the negatives. They alone would have no past, "
-            f"which gives the label away. Add {blank[0]} to the `copy` of negatives."
+            f"which gives the label away.\nAdd {blank[0]} to the `copy` of negatives; or, if it is the item's own, "
+            "join it after them."
         )
 
 
-def _check_source(events: EventSource, in_time: Sequence[Stage], rows: Source) -> None:
-    """Refuse events whose columns do not suit the rows', and warn of `earlier` ones that no operator can use."""
+def _check_source(events: EventSource, stages: Sequence[Stage], rows: Source) -> None:
+    """Refuse events whose columns do not suit the rows'. `stages` are those that look at them."""
     source = events.source
-    needed = [_event_columns(stage) for stage in in_time]
-    present = {name: source.spelling(name) for name in set().union(*needed) if not _lacking(source, [name])}
+    needed = set().union(*map(_event_columns, stages))
+    present = {name: source.spelling(name) for name in needed if not _missing_columns(source, [name])}
     source.check(present.values())
-    for name, spelt in present.items():
-        if name in rows.schema and rows.schema[name].is_list != source.schema[spelt].is_list:
-            raise DataError(
-                f"Column {name} is {type_label(rows.schema[name])}, but {type_label(source.schema[spelt])} in "
-                f"{events.name}. Prepare both in the same way."
+    times = set().union(*(_sort_columns(stage, -1) for stage in stages if isinstance(stage.work, OverTime)))
+    for name in present.keys() & rows.schema.column_names:
+        if rows.schema[name].is_list != source.schema[present[name]].is_list:
+            kinds = [type_label(rows.schema[name]), type_label(source.schema[present[name]])]
+        elif name in times and source is not rows.timeline:
+            kinds = [describe_times(own.first_numbers(own.spelling(name))) or "" for own in (rows, source)]
+        else:
+            continue
+        if all(kinds) and kinds[0] != kinds[1]:
+            raise DataError(f"Column {name} holds {kinds[0]}, but {kinds[1]} in {events.name}. Give both in one form.")
+
+
+def _check_earlier(events: EventSource, stages: Sequence[Stage]) -> None:
+    """Refuse `earlier` events that lack a key or a time, and warn of those that no operator can use."""
+    for stage in stages:
+        if missing := _missing_columns(events.source, _sort_columns(stage)):
+            raise WorkflowError(
+                f"{events.name} lacks {abbreviate(missing)}, by which {stage.work.label} finds a row's events. "
+                f"{suggest(missing[0], events.source.schema.column_names)}"
             )
-    if events.is_earlier and needed and all(_lacking(source, names) for names in needed):
-        message = f"{events.name} lacks {abbreviate(_lacking(source, needed[0]))}, so it has no events for "
-        message += f"{in_time[0].work.label}."
-        if all(_lacking(source, _raw_columns([own.inputs[own.work.sources[-1]]], own.upstream())) for own in in_time):
-            raise WorkflowError(f"{message} Give it the columns that the data has.")
-        warn(message)
+    missing_for_each = [_missing_columns(events.source, _event_columns(stage)) for stage in stages]
+    if missing_for_each and all(missing_for_each):
+        warn(f"{events.name} lacks {abbreviate(missing_for_each[0])}, so it has no events for {stages[0].work.label}.")
 
 
 def _with_events(stage: Stage, timeline: Timeline) -> Stage:
@@ -179,7 +201,7 @@ def _with_events(stage: Stage, timeline: Timeline) -> Stage:
             number
             for number, events in enumerate(timeline.sources)
             if (_sees_other_inputs(stage) or events.is_earlier or number == timeline.own)
-            and not _lacking(events.source, needed)
+            and not _missing_columns(events.source, needed)
         )
         if len(numbers) < len(timeline.sources) or not timeline.rows_are_events:
             conditions = (inputs[IS_EVENT],) if IS_EVENT in inputs else ()

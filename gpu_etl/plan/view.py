@@ -1,6 +1,5 @@
 """A source as it is seen through fitted workflows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gpu_etl.ops.graph import Node, named_columns
@@ -56,19 +55,6 @@ class View:
         for number, transform in enumerate(self.transforms):
             columns = transform.apply(Given(columns, self.source, number))
         return columns
-
-
-def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> tuple[EventSource, ...]:
-    """Leave out the files that an earlier one of the sources has, or one of those `seen`, so no event counts twice."""
-    paths = {file.location.real().path for source in seen for file in source.files}
-    kept = []
-    for events in sources:
-        own = [file.location.real().path for file in events.source.files]
-        skipped = frozenset(file.index for file, path in zip(events.source.files, own, strict=True) if path in paths)
-        if not own or len(skipped) < len(own):
-            kept.append(replace(events, skipped_files=skipped))
-        paths.update(own)
-    return tuple(kept)
 
 
 def expecting_types(source: Source, fitted: FittedGraph) -> Source:

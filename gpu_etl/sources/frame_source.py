@@ -1,6 +1,6 @@
 """Frames in memory, and Dask frames, as a source."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,9 +29,14 @@ class FrameSource(Source):
     count = 0  # of partitions, if the user has named it
 
     def __init__(self, frame: Any, options: ReadOptions, label: str = "the frame") -> None:
+        self._given = frame
         self._frame = input_frame(frame)
         self._label = label
         super().__init__(_fill_null_types(self._frame.schema), options)
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self._given)
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:

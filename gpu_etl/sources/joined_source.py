@@ -19,6 +19,7 @@ class JoinedSource(Source):
     def __init__(self, members: Mapping[str, Source], timeline: Source | None = None) -> None:
         self._timeline = timeline
         self.null_in_negatives = frozenset().union(*(member.null_in_negatives for member in members.values()))
+        self.copied_columns = frozenset().union(*(member.copied_columns for member in members.values()))
         self.order_problem = next((own.order_problem for own in members.values() if own.order_problem), None)
         self.members = members
         first = next(iter(members.values()))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.core.diagnostics import Diagnostics
-from gpu_etl.core.dtypes import NUMBERS
+from gpu_etl.core.dtypes import NUMBERS, value_bytes
 from gpu_etl.core.errors import DataError, OptionError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import ColumnSchema, Schema, described
@@ -46,6 +46,7 @@ class Source(ABC):
     # What the operators on events have to know of rows that are not their own timeline.
     null_in_negatives: frozenset[str] = frozenset()  # the columns that added negatives have no values in
     order_problem: str | None = None  # why the rows cannot be placed in the timeline's order, and what to do
+    copied_columns: frozenset[str] = frozenset()  # those whose values a step has repeated, for the copies of a row
 
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
@@ -139,6 +140,11 @@ class Source(ABC):
                     batch = next(partition.batches(host_engine(), dict([wanted]), Diagnostics()))
                     known[wanted] = pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])
         return known[wanted]
+
+    def estimate_bytes(self, name: str) -> int:
+        """Estimate the size of one row of a column, from its first values."""
+        first = self.first_values(name)
+        return max(value_bytes(self.schema[name].dtype), first.nbytes // max(1, len(first)))
 
     def first_numbers(self, name: str) -> list[float]:
         """Give the distinct numbers among a column's first values."""

@@ -157,6 +157,30 @@ def test_every_input_is_events_for_the_others(here, fit_on):
     assert pc.mean(fitted["scaled"]).as_py() == pytest.approx(0, abs=1e-6)
 
 
+def test_the_order_of_the_inputs_is_part_of_the_jobs_identity(job):
+    submit({"inputs": {"a": "events.parquet", "b": "events.parquet"}, "fit_on": "a", "features": FEATURES})
+    with pytest.raises(ge.OutputError, match="a different job"):
+        submit({"inputs": {"b": "events.parquet", "a": "events.parquet"}, "fit_on": "a", "features": FEATURES})
+
+
+def test_a_step_for_one_input_leaves_the_events_of_another_alone(here):
+    for name, columns in {
+        "a": {"k": [1], "t": [0]},
+        "b": {"k": [1], "t": [1], "y": [7]},
+        "y": {"k": [1], "y": [5]},
+    }.items():
+        pq.write_table(pa.table(columns), name)
+    features = [{"columns": "y", "ops": [{"history": {"key": "k", "time": "t", "length": 2}}]}]
+    submit(
+        {
+            "inputs": {"a": "a", "b": "b"},
+            "prepare": [{"join": {"table": "y", "on": "k", "only": "a"}}],
+            "features": features,
+        }
+    )
+    assert written("out/b").to_pydict() == {"y_history": [[5]]}
+
+
 def test_a_fit_on_several_parts_takes_their_steps(job):
     submit(job | {"fit_on": ["train", "valid"], "features": [{"columns": "y", "ops": "categorify"}]})
     counts = ge.Workflow.load("out/workflow").vocabulary("y")["count"]

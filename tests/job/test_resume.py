@@ -119,7 +119,7 @@ def test_a_split_and_shuffled_export_resumes_in_any_stage(here, tasks):
     whole = tasks.of_a_whole_run()
     for name in ("work_on_range", "_count_parts", "shuffle_rows", "_write_files", "_build"):
         tasks.stop_after(whole.index(name) + 1)
-        ge.submit("job.yaml", workers=2)
+        ge.submit("job.yaml", workers=2, memory_limit="100kB")
         assert snapshot(here / "out/edges") == snapshot(here / "whole/edges")
         assert "write_sorted_runs" not in tasks.finished or name == "work_on_range"
         shutil.rmtree("out")

@@ -119,6 +119,11 @@ class TestEdges:
             assert values(ops.Rolling("k", "t", window, "sum", **options), t=times, x=[1, 2, 4]) == [0, 1, 2]
         assert values(ops.TimeSince("k", **options), "t", t=times) == [None, 3600, 3600]
 
+    def test_a_timedelta_is_named_in_its_largest_unit(self):
+        windows = [timedelta(days=7), timedelta(minutes=90), timedelta(seconds=0.5)]
+        found = transform(["t"] >> ops.Rolling("k", "t", windows), pa.table({"k": [1], "t": [0]}))
+        assert found.column_names == ["k_t_count_7d", "k_t_count_90m", "k_t_count_0.5s"]
+
     def test_dates_count_whole_days(self):
         days = [date(2026, 3, day) for day in (1, 2, 3)]
         assert values(ops.Rolling("k", "t", "36h", "sum"), t=days, x=[1, 2, 4]) == [0, 1, 2]
@@ -204,6 +209,7 @@ def test_a_time_that_cannot_be_right_is_refused(op, times, message):
     ("make", "message"),
     [
         (lambda: ops.Rolling("k", "t", "1 fortnight"), "expected a number or a time"),
+        (lambda: ops.Rolling("k", "t", "1M"), "minutes or months"),
         (lambda: ops.Rolling("k", "t", "0d"), "holds no event"),
         (lambda: ops.Rolling("k", "t", []), "windows is empty"),
         (lambda: ops.Rolling("k", "t", 1, "median"), "not one of Rolling's aggregates"),
@@ -270,6 +276,16 @@ class TestTimeline:
     def test_negatives_with_no_time_are_refused(self):
         with pytest.raises(ge.WorkflowError, match="Add ts to the `copy` of negatives"):
             transform(FEATURES, ge.Dataset(self.TABLE).negatives("user", "item", 1, label="y"))
+
+    def test_so_are_negatives_with_no_key(self):
+        rows = ge.Dataset(self.TABLE).negatives("user", "item", 1, label="y", copy="ts")
+        with pytest.raises(ge.WorkflowError, match="Add rating to the `copy`"):
+            transform(["item"] >> ops.History("rating", "ts", 2), rows)
+
+    def test_a_part_keeps_its_timeline_through_a_workflow_and_a_step(self):
+        part = in_parts(self.TABLE).split({"a": 0.5, "b": 0.5})["b"]
+        rows = ge.Workflow("*").transform(part).filter("rating > 2")
+        assert_same(transform(FEATURES, rows), by_duckdb(self.TABLE).take(rows.to_arrow()["n"]))
 
     def test_the_order_of_rows_that_were_exploded_after_a_split_is_refused(self):
         rows = ge.Dataset(pa.table({"k": [1], "t": [0], "x": [[1, 2]]})).sample(1).explode("x")
@@ -340,6 +356,46 @@ class TestEarlier:
         )
         parts = ge.Dataset(self.TABLE).split(column="ts", boundaries={"valid": 2})
         assert_same(workflow.transform(parts["valid"], earlier=parts["train"]), expected)
+
+    @pytest.mark.parametrize(
+        "step",
+        [lambda rows: rows.filter("item > 0"), lambda rows: rows.sample(1, weight="w"), ge.Workflow("*").transform],
+    )
+    def test_nor_does_one_that_went_through_the_same_step(self, workflow, step, here):
+        for row in range(3):
+            ge.Dataset(self.TABLE[row : row + 1]).to_parquet(f"day_{row}")
+        found = workflow.transform(step(ge.Dataset("day_1")), earlier=step(ge.Dataset("day_*")))
+        assert_same(found, workflow.transform(self.TABLE)[1:2])
+        lags = transform(["ts"] >> ops.DifferenceLag("user", [1, -1]), ge.Dataset("day_1"), earlier="day_*")
+        assert list(lags.to_pydict().values()) == [[1], [-1]]
+
+    def test_rows_that_it_shares_with_a_frame(self, workflow):
+        expected = workflow.transform(self.TABLE)
+        assert_same(workflow.transform(self.TABLE, earlier=self.TABLE), expected)
+        rows = ge.Dataset(self.TABLE)
+        assert_same(workflow.transform(rows.filter("ts == 2"), earlier=rows.filter("ts < 2")), expected[2:])
+        with pytest.raises(ge.WorkflowError, match="would count twice"):
+            workflow.transform(rows.filter("ts == 2"), earlier=rows)
+
+    def test_each_of_two_workflows_keeps_its_own(self, workflow):
+        first = workflow.transform(ge.Dataset(self.TABLE[2:]), earlier=self.TABLE[:2])
+        assert_same(ge.Workflow("*").transform(first, earlier=[]), workflow.transform(self.TABLE)[2:])
+
+    def test_another_unit_or_another_name_for_the_key_is_refused(self, workflow):
+        row = {"user": 1, "ts": 1_700_000_000, "item": 3, "click": 1}
+        with pytest.raises(ge.DataError, match="holds s since 1970, but ms since 1970 in earlier"):
+            workflow.transform_row(row, earlier=row | {"ts": 1_600_000_000_000})
+        with pytest.raises(ge.WorkflowError, match=r"earlier lacks user, by which .* Did you mean 'users'"):
+            workflow.transform_row(row, earlier={"users": 1, "ts": 0, "item": 3, "click": 1})
+
+    def test_no_guess_merges_its_keys(self, here):
+        (here / "new.csv").write_text("user,ts\n7,9\n")
+        (here / "old.csv").write_text("user,ts\n7,1\n007,2\n")
+        assert transform(["ts"] >> ops.History("user", "ts", 5), "new.csv", earlier="old.csv")[0].to_pylist() == [[1]]
+
+    def test_a_weight_is_not_needed_for_serving(self):
+        workflow = ge.Workflow(["item", "w"]).fit(ge.Dataset(self.TABLE).sample(1, weight="w"))
+        assert workflow.transform_row({"item": 3}) == {"item": 3}
 
     def test_a_filter_on_an_absent_label_is_refused(self):
         clicked = ["item", "click"] >> ops.Filter("click == 1")

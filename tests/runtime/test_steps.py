@@ -243,9 +243,19 @@ ROWS = pa.table({"k": [1, 2], "t": [1_700_000_000] * 2, "a": [[1], [2]], "b": [[
         (lambda rows: rows.join({"k": [1]}, "k", tolerance="1d"), "Name the rows' own time"),
         (
             lambda rows: rows.join({"k": [1], "t": [17 * 10**11]}, "k", time="t"),
-            "counts s since 1970, but .* counts ms",
+            "holds s since 1970, but .* holds ms",
         ),
         (lambda rows: rows.join({"k": [1], "t": [date.today()]}, "k", time="t"), "Read both as times"),
+        (lambda rows: rows.join({"k": [1], "t": [20250101]}, "k", time="t"), "holds dates that are spelt %Y%m%d"),
+        (
+            lambda rows: rows.explode("a").negatives("k", "a", 1, label="y").join(ROWS, "k", how="semi", time="t"),
+            "`copy`",
+        ),
+        (lambda rows: rows.negatives("k", "t", 1, label="y").split(key="k", last={"a": 1}), "negatives alone"),
+        (
+            lambda rows: ge.Workflow(["k"] >> ops.TargetEncoding("t")).fit(rows.explode("a")),
+            "its own target in its copies",
+        ),
         (lambda rows: rows.drop_duplicates(order_by="a"), "it takes one value a row"),
         (lambda rows: rows.k_core({"user": 5}), "there is no column 'user'"),
         (lambda rows: rows.k_core({"k": 0}), "least"),
@@ -352,6 +362,13 @@ class TestNegatives:
         assert found["y"].to_pylist() == [5, 0, 0, 4, 0, 0, 3, 0, 0]
         assert [set(found["item"][start : start + 3].to_pylist()) for start in (0, 3, 6)] == [{7, 8, 9}] * 3
 
+    def test_after_drop_unseen_they_are_items_of_train(self):
+        table = pa.table({"user": [1, 2, 3, 1, 2, 3], "item": [1, 2, 3, 2, 8, 9], "day": [0, 0, 0, 1, 1, 1]})
+        valid = ge.Dataset(table).split(column="day", boundaries={"valid": 1}, drop_unseen="item")["valid"]
+        assert valid.negatives("user", "item", 1, label="y").to_arrow()["item"].to_pylist() == [2, 3]
+        with pytest.raises(ge.DataError, match="finds 1"):
+            valid.negatives("user", "item", 2, label="y").to_arrow()
+
     def test_two_parts_draw_apart(self):
         table = pa.table({"user": [n // 3 for n in range(300)], "item": range(300)})
         parts = ge.Dataset(table).split(key="user", last={"valid": 1, "test": 1})
@@ -377,7 +394,8 @@ class TestTargetEncoding:
 
     def test_a_held_out_part_is_known_beside_a_sampled_one(self):
         parts = self.numbered().split({"train": 0.5, "valid": 0.5}, drop_unseen="item")
-        workflow = ge.Workflow(self.GRAPH).fit(parts["train"].sample(0.9))
+        sampled = parts["train"].sample(0.9)
+        workflow = ge.Workflow(self.GRAPH).fit(sampled)
         assert_same(
             workflow.transform(parts["valid"]), workflow.transform(parts["valid"], out_of_fold=False).to_arrow()
         )

@@ -14,7 +14,6 @@ class IsAtEnd(EventFunction):
 
     is_first: bool
     label = "first or last"
-    goes_by_time = False
 
     def __call__(self, events: Events, name: str) -> Column:
         ends = events.of_key.lows if self.is_first else events.of_key.highs - 1
@@ -31,7 +30,6 @@ class HeldOutPart(EventFunction):
 
     sizes: Sequence[int | Fraction]
     label = "last rows"
-    goes_by_time = False
 
     def __call__(self, events: Events, name: str) -> Column:
         xp = events.engine.arrays

@@ -82,7 +82,6 @@ class EventFunction(ABC):
     """A function that gives a value for each row, from the events of its key. A fault's row is that row's number."""
 
     label: str
-    goes_by_time = True  # so a row whose time is null is no event
     gives_lists = False
 
     @property

@@ -86,7 +86,6 @@ class Lag(EventFunction):
 
     shift: int
     label = "lag"
-    goes_by_time = False
 
     def __call__(self, events: Events, name: str) -> Column:
         engine = events.engine

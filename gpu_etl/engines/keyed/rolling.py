@@ -46,7 +46,7 @@ class RollingAggregate(EventFunction):
             return from_ordered_words(engine, ~highest if self.label == "min" else highest, dtype, counts > 0)
         with np.errstate(all="ignore"):
             if dtype in FLOATS:
-                sums = _add_digits(engine, self._totals(events, name, _digits), len(counts))
+                sums = events.shared((name, "sums", self.past), partial(self._real_sums, events, name))
             else:
                 high, low = _carry(self._totals(events, name, _halves))
                 if self.label == "sum":
@@ -59,6 +59,11 @@ class RollingAggregate(EventFunction):
     def _totals(self, events: Events, name: str, measure: Measure) -> Terms:
         totals = partial(events.totals, name, measure, self.past.ranges(events))
         return events.shared((name, measure, self.past), totals)
+
+    def _real_sums(self, events: Events, name: str) -> Reals:
+        """Sum floats. Their totals are not kept, since there may be dozens of places."""
+        totals = events.totals(name, _digits, self.past.ranges(events))
+        return _add_digits(events.engine, totals, len(events.before))
 
     def _integer_sums(self, engine: Engine, high: Integers, low: Integers) -> Column:
         """Put the halves of exact sums together, and raise RowFault for one that int64 cannot hold."""

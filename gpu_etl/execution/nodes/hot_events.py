@@ -146,19 +146,24 @@ class StoredEvents(Events):
         lowest_low, highest_low = self._extremes(ranges.lows)
         lowest_high, highest_high = self._extremes(ranges.highs)
         totals = totals_over(engine, accumulate(engine, measure, self._rows[name][:0]), self._for_each_row(0, 0))
-        shared: dict[Hashable, int] = {}  # the totals of the slices that every range takes in
+        of_whole_slices: dict[Hashable, int] = {}  # the totals of the slices that every range takes in
         for number in self._store.slices_between(lowest_low, highest_high):
             start = edges[number]
             stop = edges[number + 1]
-            if highest_low <= start and stop <= lowest_high:
+            is_inside_every_range = highest_low <= start and stop <= lowest_high
+            if is_inside_every_range:
                 for term, amount in self._total_of_slice(number, name, measure).items():
-                    shared[term] = (
-                        max(shared.get(term, amount), amount) if term == HIGHEST else shared.get(term, 0) + amount
+                    of_whole_slices[term] = (
+                        max(of_whole_slices.get(term, amount), amount)
+                        if term == HIGHEST
+                        else of_whole_slices.get(term, 0) + amount
                     )
             else:
                 within = Ranges(*(clipped(engine, own, start, stop) - start for own in ranges))
                 self._add(totals, totals_over(engine, accumulate(engine, measure, self._read(number, name)), within))
-        self._add(totals, {term: engine.arrays.full(self._size, amount, "int64") for term, amount in shared.items()})
+        self._add(
+            totals, {term: engine.arrays.full(self._size, amount, "int64") for term, amount in of_whole_slices.items()}
+        )
         return totals
 
     def _add(self, totals: Terms, more: Terms) -> None:

@@ -113,7 +113,7 @@ def _with_prepared(source: Source) -> Iterator[Source]:
     """Give a source, and those that steps have made from it and some pass has read."""
     yield source
     if isinstance(source, DerivedSource):
-        for own in source.prepared:
+        for own in sorted(source.prepared, key=lambda child: repr(child.identity)):
             if own.partitioned_for is not None:
                 yield from _with_prepared(own)
 

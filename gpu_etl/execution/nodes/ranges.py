@@ -57,7 +57,7 @@ class SortedFunctions(NamedTuple):
 
     def event_rule(self, own: physical.GroupFunction) -> EventRule:
         """Say which rows are events for one of its functions of events."""
-        return EventRule(own.is_event, self.time if own.function.goes_by_time else None)
+        return EventRule(own.is_event, self.time if own.goes_by_time else None)
 
 
 class WayBack(NamedTuple):
@@ -299,8 +299,7 @@ class _RangeTask:
                 sort_columns = [frame[name] for name in step.sort_columns]
                 sorts[step.sort_columns] = Groups(engine, frame[self._work.key], sort_columns)
             groups = sorts[step.sort_columns]
-            wanted = self._work.back and self._work.back.mask(engine, frame[ROW_ID])
-            wanted = None if wanted is None else wanted[groups.order]
+            wanted = self._wanted_rows(frame, groups)
             results = self._apply_functions(step, groups, frame, wanted, computed)
             if step.is_aggregate:
                 computed.groups = moved(results, host_engine())
@@ -309,6 +308,13 @@ class _RangeTask:
                 returned = {name: results[name] for name in step.returned}
                 computed.returned[stream] = returned | {ROW_ID: self._work.back.segments.renumber(engine, ids)}
         return computed
+
+    def _wanted_rows(self, frame: Frame, groups: Groups) -> Integers | None:
+        """Mark the sorted rows that get results, or give None if all do."""
+        if self._work.back is None:
+            return None
+        mask = self._work.back.mask(groups.engine, frame[ROW_ID])
+        return None if mask is None else mask[groups.order]
 
     def _apply_functions(
         self, step: SortedFunctions, groups: Groups, frame: Frame, wanted: Integers | None, computed: _Computed

@@ -26,36 +26,36 @@ EVENTS_FILE = -1  # the file index of a partition of events, which keeps it out 
 _LAST_POSITION = 2**63 - 1
 
 
-class Events(NamedTuple):
+class EventPartitions(NamedTuple):
     """The partitions of events that come before a view's own, and those that come after."""
 
     before: Sequence[Partition]
     after: Sequence[Partition]
 
 
-NO_EVENTS = Events((), ())
+NO_EVENTS = EventPartitions((), ())
 
 
 def is_of_events(partition: Partition) -> bool:
     return partition.file_index == EVENTS_FILE
 
 
-def events_among(partitions: Sequence[Partition]) -> Events:
+def events_among(partitions: Sequence[Partition]) -> EventPartitions:
     """Find the events at both ends of what a node has given."""
     before = list(takewhile(is_of_events, partitions))
-    return Events(before, list(filter(is_of_events, partitions[len(before) :])))
+    return EventPartitions(before, list(filter(is_of_events, partitions[len(before) :])))
 
 
 def run_union(node: physical.Union, partitions: Sequence[Partition], execution: Execution) -> list[Partition]:
     """Put the view's partitions among those of the events: in the place of their timeline, or just before it."""
     timeline = node.timeline
     number = timeline.own if timeline.rows_are_events else ONLY_ROWS
-    layout = _Layout({SOURCE_NUMBER.name: number}, _lacking(timeline, timeline.rows, node.schema), {}, {})
+    layout = _Layout({SOURCE_NUMBER.name: number}, _null_columns(timeline, timeline.rows, node.schema), {}, {})
     united: list[Partition] = []
     for place in range(len(timeline.sources)):
         if place == timeline.own:
             united += [_Conformed.around(partition, layout) for partition in partitions]
-        if place != number:
+        if not (place == timeline.own and timeline.rows_are_events):
             united += event_partitions(timeline, place, node.schema, execution.runner)
     return united
 
@@ -74,12 +74,12 @@ def event_partitions(timeline: Timeline, number: int, wanted: Collection[str], r
     spellings = {name: source.spelling(name) for name in wanted if source.spelling(name) in source.schema}
     types = {name: source.read_type(spelt) for name, spelt in spellings.items()}
     declared = {name: kind for name, kind in types.items() if kind.origin == "declared"}
-    layout = _Layout(constants, _lacking(timeline, source, wanted), spellings, declared)
+    layout = _Layout(constants, _null_columns(timeline, source, wanted), spellings, declared)
     kept = (partition for partition in partitions if partition.file_index not in events.skipped_files)
     return [replace(_Conformed.around(partition, layout), file_index=EVENTS_FILE) for partition in kept]
 
 
-def _lacking(timeline: Timeline, source: Source, wanted: Collection[str]) -> dict[str, bool]:
+def _null_columns(timeline: Timeline, source: Source, wanted: Collection[str]) -> dict[str, bool]:
     """Name the wanted columns that a source lacks, each with whether it holds lists."""
     lists = timeline.list_columns
     lacking = (name for name in wanted if name != POSITION.name and source.spelling(name) not in source.schema)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP, is_time, value_bytes
+from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP, is_time
 from gpu_etl.core.errors import OptionError
 from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import ColumnSchema
@@ -17,7 +17,7 @@ from gpu_etl.execution.checkpoints import digest_of
 from gpu_etl.execution.prepare.matching import MATCHES, TABLE_NAME, JoinTimes, Matched, Pairing
 from gpu_etl.execution.prepare.rows import Grouped, StepRows, Windowed, call
 from gpu_etl.execution.runner import Runner
-from gpu_etl.ops.dates import apparent_unit, refuse_other_unit
+from gpu_etl.ops.dates import describe_times, refuse_other_unit
 from gpu_etl.ops.durations import Clock
 from gpu_etl.ops.row_work import OverTime
 from gpu_etl.plan.columns import Bound
@@ -50,11 +50,11 @@ def pair_times(
         in_data.name: source.first_numbers(in_data.name),
         f"{in_table.name} of the table": table.first_numbers(in_table.name),
     }
-    own_unit, other_unit = map(apparent_unit, numbers.values())
+    own_unit, other_unit = map(describe_times, numbers.values())
     if own_unit and other_unit and own_unit != other_unit:
         raise OptionError(
-            f"join's `time`: {in_data.name} counts {own_unit} since 1970, but the table's {in_table.name} counts "
-            f"{other_unit}. Convert one of them with an Expression first.",
+            f"join's `time`: {in_data.name} holds {own_unit}, but the table's {in_table.name} holds {other_unit}.\n"
+            "Store both in one unit; or read both as times with `time_format`, which takes '%s' for seconds.",
             ("time",),
         )
     needs_unit = isinstance(tolerance, str)
@@ -65,7 +65,7 @@ def pair_times(
     return JoinTimes(in_data.name, in_table.name, Clock(dtype, unit), needs_unit and unit is None)
 
 
-def settle(table: Source, runner: Runner, pairing: Pairing) -> None:
+def check_table_types(table: Source, runner: Runner, pairing: Pairing) -> None:
     """Read the columns of a table whose types were guessed. A pass over the rows could not start again for them."""
     view = View(table, TABLE_NAME)
 
@@ -91,6 +91,7 @@ def match(rows: StepRows, pairing: Pairing, tolerance: int | float | str | None)
         ]
     ).with_constants([_FOUND], True)
     rows = rows.add(_comparable(rows, pairing, [key.in_data for key in pairing.keys], times.in_data))
+    # The data's rows lack the table's values, and so are no events themselves.
     rows = rows.among(None, [EventSource(table.source, TABLE_NAME, is_earlier=False)])
 
     span = None if tolerance is None else times.clock.span(tolerance)
@@ -98,7 +99,7 @@ def match(rows: StepRows, pairing: Pairing, tolerance: int | float | str | None)
     grouped = Grouped(members, call(key_unless_null, *members.values()), {_TIME: rows.read(_TIME)})
     results = [Windowed(_FOUND, AsOf(span, 1), table.read(_FOUND.name))]
     for column in pairing.added:
-        function = AsOf(span, _estimate_bytes(pairing.table, column), column.is_list)
+        function = AsOf(span, pairing.table.estimate_bytes(column.name), column.is_list)
         results.append(Windowed(column, function, table.read(values[column.name].name)))
     rows = rows.over_events(OverTime, grouped, results)
     return Matched(rows.add([Bound(MATCHES, Call(rows.read(_FOUND.name), _count_found))]), lambda kept: kept)
@@ -138,12 +139,6 @@ def _count_ticks(factor: int, engine: Engine, times: Column) -> Column:
     return engine.from_words(
         clipped(engine, engine.words(times), -most, most) * factor, "int64", engine.validity(times)
     )
-
-
-def _estimate_bytes(table: Source, column: ColumnSchema) -> int:
-    """Estimate the size of one value of a table's column, from its first rows."""
-    first = table.first_values(column.name)
-    return max(value_bytes(column.dtype), first.nbytes // max(1, len(first)))
 
 
 def _count_found(engine: Engine, found: Column) -> Column:

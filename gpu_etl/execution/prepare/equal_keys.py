@@ -42,7 +42,9 @@ def read_table(pairing: Pairing, runner: Runner) -> GivenTable:
 def match(rows: StepRows, pairing: Pairing, table: GivenTable, may_repeat: bool) -> Matched:
     """Count each row's matches. Unless a key `may_repeat`, the first row that has several stops the job."""
     names = [key.in_data for key in pairing.keys]
-    pairs = [KeyPair(ColumnSchema(key.in_data, key.dtype), table.schema[key.in_table]) for key in pairing.keys]
+    pairs = [
+        KeyPair(ColumnSchema(key.in_data, key.dtype), table.schema[key.in_table], "The join") for key in pairing.keys
+    ]
     join = TableJoin(table, pairs, f"the join on {abbreviate(names)}")
     members = [rows.column(key.in_data).cast(key.dtype).expression for key in pairing.keys]
     make_key, count = join.matching

@@ -67,6 +67,19 @@ class Join(Step):
     def keeps_order(self) -> bool:
         return not (self.many and self._adds_columns)
 
+    @property
+    def keeps_rows(self) -> bool:
+        return self.how == "left" and not self.many
+
+    def copied_columns(self, source: Source) -> frozenset[str]:
+        if not self.keeps_order:
+            return frozenset(source.schema.column_names)
+        is_same_for_copies = self._matched_by(source) <= source.copied_columns
+        return source.copied_columns | {column.name for column in self._added_columns(source) if is_same_for_copies}
+
+    def _matched_by(self, source: Source) -> set[str]:
+        return {source.spelling(name) for name in (*self.on, self.time) if name}
+
     def for_events(self) -> Step | None:
         return replace(self, how="left", min_match_rate=0) if self._adds_columns else None
 
@@ -74,8 +87,7 @@ class Join(Step):
         return self.table
 
     def null_in_negatives(self, source: Source) -> frozenset[str]:
-        matched_by = {source.spelling(name) for name in (*self.on, self.time or "")}
-        added = self._added_columns(source) if matched_by & source.null_in_negatives else []
+        added = self._added_columns(source) if self._matched_by(source) & source.null_in_negatives else []
         return source.null_in_negatives | {column.name for column in added}
 
     def changes(self, source: Source) -> list[ColumnSchema]:
@@ -83,7 +95,10 @@ class Join(Step):
         if not self.fill:
             return list(added)
         given = Given({column.name: placeholder(column) for column in added})
-        filled = Plan(self._filling(), given, {}, {}).outputs
+        try:
+            filled = Plan(self._filling(), given, {}, {}).outputs
+        except WorkflowError as error:
+            raise self.error("fill", str(error).replace("FillMissing", "it").replace("fill_val=", "")) from None
         return [filled[column.name].schema if column.name in filled else column for column in added]
 
     def _pair(self, source: Source) -> Pairing:
@@ -97,6 +112,9 @@ class Join(Step):
         times = None
         if self.time:
             [own] = self.find(source, "time", [self.time])
+            if own.name in source.null_in_negatives:
+                problem = f"{own.name} is null in the negatives, so they alone would match nothing."
+                raise self.error("time", f"{problem} Add it to the `copy` of negatives.")
             [other] = self._in_table(self.find, "time_ext" if self.time_ext else "time", [self.time_ext or self.time])
             times = as_of.pair_times(source, own, self.table, other, self.tolerance, self.unit)
         return Pairing(self.table, keys, times, self._added_columns(source))
@@ -146,7 +164,7 @@ class Join(Step):
 
     def run(self, rows: StepRows) -> StepRows:
         if self.time:
-            as_of.settle(self.table, rows.runner, self._pair(rows.given.source))
+            as_of.check_table_types(self.table, rows.runner, self._pair(rows.given.source))
             matched = as_of.match(rows, self._pair(rows.given.source), self.tolerance)
         else:
             table = equal_keys.read_table(self._pair(rows.given.source), rows.runner)

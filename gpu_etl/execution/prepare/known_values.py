@@ -12,6 +12,7 @@ from typing import Annotated
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import counted
+from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.core.validation import Names, Positive, by_column
 from gpu_etl.engines.base import Column, Engine, IdRule
@@ -29,7 +30,7 @@ from gpu_etl.sources.source import Source
 from gpu_etl.stats.table import Probe, Table
 from gpu_etl.stats.vocabulary import Vocabulary
 
-_ZERO_UNLESS_KNOWN = IdRule(null=0, unknown=0, buckets=1, dtype="int64")
+ZERO_UNLESS_KNOWN = IdRule(null=0, unknown=0, buckets=1, dtype="int64")
 
 
 def count_values(
@@ -56,9 +57,7 @@ def count_values(
 
 def _is_known(rows: StepRows, tables: Mapping[str, Table]) -> Expression:
     """Give the condition that each of these columns' values is in its table."""
-    return call(
-        _are_all_known, *(Call(rows.read(name), Probe(own, _ZERO_UNLESS_KNOWN)) for name, own in tables.items())
-    )
+    return call(_are_all_known, *(Call(rows.read(name), Probe(own, ZERO_UNLESS_KNOWN)) for name, own in tables.items()))
 
 
 def _are_all_known(engine: Engine, *ids: Column) -> Column:
@@ -122,4 +121,7 @@ class DropUnseen(Step):
     def run(self, rows: StepRows) -> StepRows:
         view = View(self.train, "train")
         train = StepRows.of(view, passes.partitions_of(view, rows.runner), rows.runner.within("train"), self.name)
-        return rows.keep(_is_known(rows, count_values(train, dict.fromkeys(self.columns, 1), train.runner)))
+        kept = rows.keep(_is_known(rows, count_values(train, dict.fromkeys(self.columns, 1), train.runner)))
+        if rows.count("all") and not kept.count("kept"):
+            warn(f"drop_unseen leaves no rows for {rows.view.name}.")
+        return kept

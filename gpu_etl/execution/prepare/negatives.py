@@ -18,19 +18,23 @@ from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.sizes import format_size
 from gpu_etl.core.validation import Names, Seed, one_of
 from gpu_etl.engines import host_engine
-from gpu_etl.engines.base import Column, Engine, Frame, IdRule, ItemDraws
+from gpu_etl.engines.base import Column, Engine, Frame, ItemDraws
 from gpu_etl.engines.keyed.events import EventFunction, Events
 from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.engines.portable import filled_like, first_marked, is_true, null_unless, running_totals, take_rows
+from gpu_etl.execution import passes
 from gpu_etl.execution.nodes.union import event_partitions
-from gpu_etl.execution.prepare.known_values import count_values
+from gpu_etl.execution.prepare.known_values import ZERO_UNLESS_KNOWN, DropUnseen, count_values
 from gpu_etl.execution.prepare.rows import Grouped, StepRows, Windowed, call
 from gpu_etl.execution.prepare.simple import Constant
+from gpu_etl.execution.prepare.sources import PreparedSource
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.ops.row_work import OverTime
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import Call
 from gpu_etl.plan.timeline import Timeline
+from gpu_etl.plan.view import View
+from gpu_etl.sources.partition import Partition
 from gpu_etl.sources.source import Source
 from gpu_etl.stats.table import Probe, Table
 
@@ -38,7 +42,6 @@ MOST_NEGATIVES = 10_000  # for one row. Drawing takes time in the square of thei
 POOL_COPIES = 3  # of the items' table that a process holds: its look-up, its values, and its counts
 SMALL_POOL_BYTES = 1 << 26  # any worker has room for this
 _DRAWN = ColumnSchema(internal_name("drawn"), "int64", is_list=True)
-_ZERO_UNLESS_KNOWN = IdRule(null=0, unknown=0, buckets=1, dtype="int64")
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class Negatives(Step):
         rows = rows.among(None if timeline is given.source else timeline, given.events_before, given.events_after)
 
         user = rows.read(self.user)
-        numbers = Call(Call(rows.read(self.item), Probe(pool, _ZERO_UNLESS_KNOWN)), _number_from_zero)
+        numbers = Call(Call(rows.read(self.item), Probe(pool, ZERO_UNLESS_KNOWN)), _number_from_zero)
         draw = _Draw(pool, self.count, self.by == "popularity", self.item)
         grouped = Grouped({self.user: user}, call(key_of, user), {self.item: numbers})
         rows = rows.over_events(OverTime, grouped, [Windowed(_DRAWN, draw, words)])
@@ -122,14 +125,27 @@ class Negatives(Step):
         ]
         return rows.add(columns, [stage])
 
-    def _count_items(self, rows: StepRows) -> Table:
-        """Count the items of all the events. Every process has to hold them."""
+    def _partitions_to_draw_from(self, rows: StepRows) -> list[Partition]:
+        """Give the rows of all the events. Where drop_unseen has kept the items of `train`, give those of `train`.
+
+        A negative would otherwise be known by an item that no positive can have.
+        """
+        source = rows.given.source
+        while isinstance(source, PreparedSource):
+            if isinstance(source.step, DropUnseen) and self.item in source.step.columns:
+                return passes.partitions_of(View(source.step.train, "train"), rows.runner)
+            source = source.whole
         timeline = Timeline.of(rows.given)
-        item = rows.read(self.item)
+        item = rows.read(self.item).name
         partitions = []
         for number, events in enumerate(timeline.sources):
-            if events.source.spelling(self.item) in events.source.schema:
-                partitions += event_partitions(timeline, number, [item.name], rows.runner)
+            if events.source.spelling(item) in events.source.schema:
+                partitions += event_partitions(timeline, number, [item], rows.runner)
+        return partitions
+
+    def _count_items(self, rows: StepRows) -> Table:
+        """Count the items that may be drawn. Every process has to hold them."""
+        partitions = self._partitions_to_draw_from(rows)
         everything = StepRows.of(rows.given, partitions, rows.runner.within("items"), self.name)
         pool = count_values(everything, {self.item: 1}, everything.runner)[self.item]
         memory = rows.runner.resources.process_memory
@@ -188,7 +204,9 @@ class _Draw(EventFunction):
             raise RowFault(row, before, "," + after)
         edges = engine.words(self.pool.column(engine, ("edges", self.by_count), self._edges))
         removed = running_totals(engine, edges[had + 1] - edges[had])
-        draws = ItemDraws(engine.words(events.of_rows(name)), firsts, stops, edges, edges[had] - removed[:-1], removed)
+        gaps = edges[had] - removed[:-1]
+        states = engine.words(events.of_rows(name))
+        draws = ItemDraws(states=states, firsts=firsts, stops=stops, edges=edges, gaps=gaps, removed=removed)
         numbers = engine.from_words(engine.draw_items(draws, self.count), "int64")
         rows = len(firsts)
         return engine.listed(numbers, xp.arange(rows + 1, dtype="int64") * self.count, xp.full(rows, True, "bool"))

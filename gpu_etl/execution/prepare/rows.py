@@ -37,16 +37,17 @@ ROW_KEY = Read(internal_name("row key"), ReadType("int64", "stored"), "the rows'
 
 
 class GivenPartitions(DerivedSource):
-    """Partitions that have been found already. They have the columns of `whole`, and the `added` ones."""
+    """Partitions that a runner has found already. They have the columns of `whole`, and the `added` ones."""
 
     def __init__(
         self,
         whole: Source,
         partitions: Sequence[Partition],
+        runner: Runner,
         added: Sequence[ColumnSchema] = (),
         timeline: Source | None = None,
     ) -> None:
-        super().__init__(whole, id(self))
+        super().__init__(whole, digest_of(runner.path))
         self._given = list(partitions)
         self._schema = Schema([*whole.schema, *added])
         self._types = {name: whole.read_type(name) for name in whole.schema.column_names}
@@ -71,6 +72,9 @@ class GivenPartitions(DerivedSource):
 
     def spelling(self, name: str) -> str:
         return name if name in self._schema else super().spelling(name)
+
+    def sample(self) -> None:
+        """Give no first rows: the step has looked at those of its own source."""
 
     def check(self, names: Any) -> None:
         """Refuse nothing: the step has checked its columns."""
@@ -105,7 +109,7 @@ class StepRows:
     @classmethod
     def of(cls, view: View, partitions: Sequence[Partition], runner: Runner, label: str) -> "StepRows":
         """Start from a source's partitions. They are then their own timeline, and have no other events."""
-        return cls(View(GivenPartitions(view.source, partitions), view.name), runner, label, view)
+        return cls(View(GivenPartitions(view.source, partitions, runner), view.name), runner, label, view)
 
     @property
     def source(self) -> Source:
@@ -136,14 +140,14 @@ class StepRows:
         return sum(own.rows or 0 for own in passes.measure(self.view, self.runner.within("count", what), {}))
 
     def _then(self, partitions: Sequence[Partition], added: Sequence[ColumnSchema] = ()) -> "StepRows":
-        source = GivenPartitions(self.source, partitions, added)
+        source = GivenPartitions(self.source, partitions, self.runner, added)
         return replace(self, view=View(source, self.view.name), runner=self.runner.within("then"))
 
     def among(
         self, timeline: Source | None, before: Sequence[EventSource], after: Sequence[EventSource] = ()
     ) -> "StepRows":
         """Give the same rows with these events. With no `timeline`, they are their own."""
-        source = GivenPartitions(self.source, self.partitions, timeline=timeline)
+        source = GivenPartitions(self.source, self.partitions, self.runner, timeline=timeline)
         return replace(self, view=View(source, self.view.name, events_before=tuple(before), events_after=tuple(after)))
 
     def add(self, columns: Sequence[Bound], stages: Sequence[Stage] = ()) -> "StepRows":
@@ -224,4 +228,5 @@ class _RandomWords:
 
 
 def call(function: Compute, first: Expression, *others: Expression) -> Call:
+    """Apply a function to its arguments in turn."""
     return Call(first, function, others)

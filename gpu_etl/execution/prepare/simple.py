@@ -82,6 +82,9 @@ class Explode(Step):
     def for_events(self) -> Step:
         return self
 
+    def copied_columns(self, source: Source) -> frozenset[str]:
+        return frozenset(source.schema.column_names) - {source.spelling(name) for name in self.columns}
+
     def changes(self, source: Source) -> list[ColumnSchema]:
         lists = self.find(source, "columns", self.columns, lists=True)
         changed = [
@@ -150,6 +153,10 @@ class Constant(Step):
     column: str
     dtype: str
     tag: str
+
+    @property
+    def keeps_rows(self) -> bool:
+        return True
 
     @property
     def schema(self) -> ColumnSchema:

@@ -1,7 +1,7 @@
 """The sources that steps read and give. They are lazy: a step's passes are made when its rows are first needed."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,7 +26,7 @@ from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.prepare.rows import StepRows
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.runner import Runner
-from gpu_etl.plan.columns import Columns, schema_of
+from gpu_etl.plan.columns import Columns, rows_of, schema_of
 from gpu_etl.plan.projection import Projection
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Batch, Partition, ReadType
@@ -37,8 +37,22 @@ _RETYPED = internal_name("retyped ")  # before the name of a column that is want
 
 def prepared(view: View, step: Step, *, is_for_some_parts: bool = False) -> View:
     """Give the view of some rows after one more step. It raises at once if the step does not suit their columns."""
-    given = replace(view, source=as_source(view), transforms=())
+    given = without_workflows(view)
     return replace(given, source=PreparedSource(given, step, ends_timeline=step.is_seeded or is_for_some_parts))
+
+
+def without_workflows(view: View) -> View:
+    """Give a view whose source has the columns of this one's workflows. Its events go through those too."""
+    if not view.transforms:
+        return replace(view, source=as_source(view))
+    every = (*view.events_before, *view.events_after)
+    transformed = []
+    for place, events in enumerate(every):
+        alone = replace(view, source=events.source, events_before=every[:place], events_after=())
+        transformed.append(replace(events, source=TransformedSource(alone)))
+    before = tuple(transformed[: len(view.events_before)])
+    after = tuple(transformed[len(before) :])
+    return replace(view, source=TransformedSource(view), transforms=(), events_before=before, events_after=after)
 
 
 def as_source(view: View) -> Source:
@@ -105,6 +119,7 @@ class PreparedSource(_ComputedSource):
         self._is_timeline = whole.timeline is whole and not ends_timeline
         self._bind()
         self.null_in_negatives = step.null_in_negatives(whole)
+        self.copied_columns = step.copied_columns(whole)
         if step.is_seeded:
             self.choices = (*self.choices, step.name)
         if not (self._is_timeline or step.keeps_order):
@@ -112,7 +127,7 @@ class PreparedSource(_ComputedSource):
                 f"{step.name} gives several rows one place in it. Put that step before any split, sample or negatives."
             )
         if isinstance(whole, DerivedSource):
-            whole.prepared.append(self)
+            whole.prepared.add(self)
 
     def _bind(self) -> tuple[Schema, Schema]:
         """Give the columns that the step changes, and all the columns. They are found anew if a type has widened."""
@@ -136,10 +151,11 @@ class PreparedSource(_ComputedSource):
             return self
         step = self.step.for_events()
         events = self.whole.timeline
-        if step is not None:
-            events = PreparedSource(View(events, self.view.name), step, ends_timeline=False)
-            events.adds_to_timeline = True
-        return events
+        return events if step is None else PreparedSource(View(events, self.view.name), step, ends_timeline=False)
+
+    @property
+    def row_choice(self) -> Hashable | None:
+        return None if self.step.keeps_rows else self.step.identity
 
     def origin_of(self, name: str) -> Source | None:
         return self.step.origin_of(self.whole, name) if name in self.computed else self.whole
@@ -170,9 +186,13 @@ class TransformedSource(_ComputedSource):
     def __init__(self, view: View) -> None:
         super().__init__(view.source, id(self))
         self.format = "frame" if view.source.format == "dask" else view.source.format
-        self.null_in_negatives = frozenset()
-        self.order_problem = None
         self._view = view
+        self._rows = rows_of(view.columns())
+        self._changes_rows = any(stage.changes_rows for stage in self._rows.stages)
+        if self._changes_rows:
+            self.order_problem = "a workflow has chosen the rows since they were split or sampled. Apply it first."
+        if self.timeline is self:
+            self.order_problem = None
         self._bound: tuple[Schema, Schema] | None = None
 
     @property
@@ -185,9 +205,16 @@ class TransformedSource(_ComputedSource):
     def schema(self) -> Schema:  # type: ignore[override]
         return self.computed
 
-    @property
+    @cached_property
     def timeline(self) -> Source:
-        return self
+        events = self.whole.timeline
+        if events is self.whole or self._rows.grouping or self.whole.format == "dask":
+            return self
+        return TransformedSource(replace(self._view, source=events))
+
+    @property
+    def row_choice(self) -> Hashable | None:
+        return tuple(id(fitted.graph) for fitted in self._view.transforms) if self._changes_rows else None
 
     def spelling(self, name: str) -> str:
         return name

@@ -48,6 +48,15 @@ class Step(Options, ABC):
         """Whether each of its rows has the place of one row before it, and no two the same."""
         return True
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether it gives each row once, and only adds columns."""
+        return False
+
+    def copied_columns(self, source: Source) -> frozenset[str]:
+        """Name the columns whose values are repeated for the copies of one row, once the step is done."""
+        return source.copied_columns
+
     def origin_of(self, source: Source, name: str) -> Source | None:
         """Give the source that has the values of a column which the step changes, under the same name."""
         return None

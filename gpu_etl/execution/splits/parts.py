@@ -22,6 +22,7 @@ from gpu_etl.execution.checkpoints import digest_of
 from gpu_etl.execution.derived import DerivedSource, traceable
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.prepare.known_values import DropUnseen
+from gpu_etl.execution.prepare.negatives import Negatives
 from gpu_etl.execution.prepare.sources import prepared
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.splits.last_rows import PART, ByColumn, with_last_parts
@@ -55,6 +56,12 @@ class Split:
                 raise OptionError(f"The split's {option}, {name}, is a list. It needs one value a row.", (option,))
         whole.source.check(self._columns())
         self._rule()
+        if options.last and isinstance(whole.source, DerivedSource) and Negatives.name in whole.source.choices:
+            raise OptionError(
+                "Each key's last rows would be its negatives alone. Add the negatives after the split; in a workflow "
+                "file, give that step `only`.",
+                ("last",),
+            )
         if options.drop_unseen:
             DropUnseen(options.drop_unseen, whole.source).changes(whole.source)
         self._tallied: tuple[object, _Tallies] | None = None

@@ -79,7 +79,7 @@ def _load(narrow: Array, wide: Array, layout: int, row: int) -> tuple[int, float
 
 @scalar
 def _store(narrow: Array, wide: Array, layout: int, row: int, whole: int, real: float) -> None:
-    """Write one value, from the register and to the array that its layout calls for."""
+    """Write one row's `whole` or `real` to the array of 32-bit or of 64-bit words. A float is stored as its bits."""
     if layout == chain.INT32:
         narrow[row] = int32(whole)
     elif layout == chain.INT64:

@@ -6,7 +6,8 @@ from gpu_etl.engines.base import IdRule
 from gpu_etl.engines.gpu.columns import Array, FlatColumn, from_words, nothing
 from gpu_etl.engines.gpu.kernels import fused, hashes
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
-from gpu_etl.engines.gpu.kernels.strings import first_at_least, same_text
+from gpu_etl.engines.gpu.kernels.strings import same_text
+from gpu_etl.engines.scalars.searching import first_at_least
 
 
 class SortedTable:
@@ -58,7 +59,7 @@ def _probe(
         if len(valid) and not valid[row]:
             out[row] = null
             continue
-        at = first_at_least(keys, words[row])
+        at = first_at_least(keys, 0, len(keys), words[row])
         found = -1
         while found < 0 and at < len(keys) and keys[at] == words[row]:
             if len(offsets) == 0 or same_text(offsets, data, row, key_offsets, key_data, key_rows[at]):

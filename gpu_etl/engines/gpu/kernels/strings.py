@@ -9,6 +9,7 @@ import cupy as cp
 from gpu_etl.engines.gpu.columns import Array, FlatColumn
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.jit import scalar
+from gpu_etl.engines.scalars.searching import first_at_least
 
 TILE = 16  # the bytes that one thread copies, or the rows that it merges, after each binary search
 
@@ -44,19 +45,6 @@ def are_equal(first: FlatColumn, second: FlatColumn) -> Array:
     flags = cp.empty(len(first), "uint8")
     _mark_equal(first.offsets, first.values, second.offsets, second.values, flags)
     return flags.view("bool")
-
-
-@scalar
-def first_at_least(rising: Array, wanted: int) -> int:
-    """Find the first index whose number is not below `wanted`, or the end."""
-    low, high = 0, len(rising)
-    while low < high:
-        middle = (low + high) >> 1
-        if rising[middle] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @scalar
@@ -147,7 +135,7 @@ def _gather_bytes(data: Array, starts: Array, offsets: Array, out: Array) -> Non
         row_end, shift = 0, 0
         for index in range(tile * TILE, min((tile + 1) * TILE, len(out))):
             if index >= row_end:  # a search, since any number of empty strings may lie between two bytes
-                row = first_at_least(offsets, index + 1) - 1
+                row = first_at_least(offsets, 0, len(offsets), index + 1) - 1
                 row_end = offsets[row + 1]
                 shift = starts[row] - offsets[row]
             out[index] = data[index + shift]
