@@ -1,4 +1,4 @@
-"""Every public sample is read with the values that DuckDB finds, or refused with its cause; and `init` suits it."""
+"""Every public sample is read with the values that DuckDB finds, and `init` suits it."""
 
 import os
 from pathlib import Path
@@ -12,17 +12,30 @@ from gpu_etl.core.dtypes import is_supported
 
 DATA = Path(os.environ.get("GPU_ETL_SAMPLES", "absent")).resolve()
 FILES = [file for file in sorted(DATA.glob("*/**/*.*")) if "README" not in file.name and "LICENSE" not in file.name]
-REFUSED = {"fixed_length_decimal": "decimal", "int64_decimal": "decimal", "nested_structs.rust": "struct"}
 each_file = pytest.mark.parametrize("file", FILES, ids=[file.name for file in FILES])
+
+
+def field_in(name, types):
+    """Spell a dotted name in DuckDB's SQL, where it leads through structs and lists."""
+
+    def descend(sql, kind, path):
+        if kind.id == "list" and path:
+            return f"list_transform({sql}, lambda x: {descend('x', kind.child, path)})"
+        if path:
+            return descend(f"{sql}['{path[0]}']", dict(kind.children)[path[0]], path[1:])
+        return f"{sql}::varchar" if kind.id == "decimal" else sql
+
+    top, *path = [name] if name in types else name.split(".")
+    return descend(f'"{top}"', types[top], path)
 
 
 def by_duckdb(file, names):
     if file.suffix == ".parquet":
-        return (
-            duckdb.sql("from read_parquet($1, binary_as_string=true)", params=[str(file)])
-            .to_arrow_table()
-            .select(names)
-        )
+        table = duckdb.sql("from read_parquet($1, binary_as_string=true)", params=[str(file)])
+        fields = [field_in(name, dict(zip(table.columns, table.types, strict=True))) for name in names]
+        return table.select(
+            ", ".join(f'{sql} as "{name}"' for sql, name in zip(fields, names, strict=True))
+        ).to_arrow_table()
     separator = {".csv": ",", ".dat": "::"}.get(file.suffix, "\t")
     quote, header = ('"', True) if file.suffix == ".csv" else ("", False)
     options = "auto_detect=false, null_padding=true, delim=$2, quote=$3, escape=$3, header=$4, columns=$5"
@@ -39,10 +52,6 @@ def plain(column):
 @pytest.mark.filterwarnings("ignore:498 rows had fewer")
 def test_it_is_read_as_duckdb_reads_it(file):
     dataset = ge.Dataset(file)
-    if file.stem in REFUSED:
-        with pytest.raises(ge.DataError, match=f"is stored as {REFUSED[file.stem]}"):
-            dataset.to_arrow()
-        return
     if file.stem == "int96_from_spark":  # DuckDB refuses it; its makers give the years
         years = dataset.to_arrow()["a"].drop_null().to_numpy().astype("datetime64[Y]").astype(int) + 1970
         assert {9999, 290000} < set(years.tolist())
@@ -56,8 +65,5 @@ def test_it_is_read_as_duckdb_reads_it(file):
 @pytest.mark.slow
 @each_file
 def test_init_and_then_submit(file, cli):
-    result = cli("init", file, "-o", "job.yaml")
-    if file.stem in REFUSED:
-        assert (result.exit_code, REFUSED[file.stem] in result.stderr) == (1, True)
-    else:
-        assert (result.exit_code, cli("submit", "job.yaml").exit_code, cli("verify", "out").exit_code) == (0, 0, 0)
+    commands = [("init", file, "-o", "job.yaml"), ("submit", "job.yaml"), ("verify", "out")]
+    assert [cli(*command).exit_code for command in commands] == [0, 0, 0]

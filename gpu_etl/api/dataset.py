@@ -27,12 +27,13 @@ from gpu_etl.execution.prepare.join import Join
 from gpu_etl.execution.prepare.known_values import KCore
 from gpu_etl.execution.prepare.negatives import Negatives
 from gpu_etl.execution.prepare.simple import Explode, FilterRows, Sample
-from gpu_etl.execution.prepare.sources import as_source, prepared
+from gpu_etl.execution.prepare.sources import as_source, prepared, with_read_filter
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.quarantine import FIELDS
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks import frames
 from gpu_etl.execution.sinks.parquet import NO_DEMANDS, Demands, Shuffle, WriteOptions, write
+from gpu_etl.execution.sinks.partitioned import check_partition_columns
 from gpu_etl.execution.splits.parts import Split
 from gpu_etl.execution.splits.rules import SplitOptions
 from gpu_etl.execution.tables import tables_of
@@ -75,8 +76,9 @@ class Dataset:
         if isinstance(source, Dataset) and options == ReadOptions():
             self._view: View = source._view
         else:
-            self._view = View(open_source(source, options))
-            warn(*self._view.source.warnings)
+            opened = open_source(source, options)
+            warn(*opened.warnings)
+            self._view = with_read_filter(View(opened))
 
     def _through(self, transform: FittedGraph) -> Self:
         """Give a lazy dataset of these rows as a workflow transforms them."""
@@ -253,6 +255,7 @@ class Dataset:
         *,
         output_files: int | None = None,
         dtypes: Mapping[str, Any] | None = None,
+        partition_by: str | Sequence[str] = (),
         seed: int = 0,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
@@ -260,7 +263,7 @@ class Dataset:
         """Write a folder of Parquet files, and return its manifest.
 
         With `output_files`, row counts differ by at most one; without it, each partition is a file (after a full
-        shuffle, files are always equal).
+        shuffle, files are always equal). `partition_by` makes a folder such as `day=3` for each value of its columns.
         An earlier output is replaced only under `overwrite`, and only once the new one is complete.
         """
         given: dict[str, Any] = {
@@ -268,6 +271,7 @@ class Dataset:
             "shuffle": shuffle,
             "seed": seed,
             "dtypes": dtypes or {},
+            "partition_by": partition_by,
         }
         return self._write(Location.of(output_path, storage_options), WriteOptions(**given), overwrite)
 
@@ -280,10 +284,11 @@ class Dataset:
         finish: Callable[[Contents, Location], Contents] = lambda contents, staging: contents,
     ) -> dict[str, Any]:
         """Stage the parts and commit them. `finish` may change what is staged before the commit."""
-        Projection.of(self._view, options.dtypes)  # so that wrong dtypes are refused before the folder is touched
+        # Wrong options are refused before the folder is touched.
+        check_partition_columns(options.partition_by, Projection.of(self._view, options.dtypes).schema)
         destination = Destination(folder, MANIFEST)
         with storage_errors():
-            destination.check(overwrite)
+            destination.check(overwrite, is_partitioned=bool(options.partition_by))
             refuse_reading_back(self._view.source.files, destination.folder)
             with destination:
                 written = write(self._view, destination.staging, options, Runner(), {}, demands)
@@ -315,7 +320,7 @@ def view_of(data: Any) -> View:
     """Open whatever a Dataset is made from, a dict of columns, or a mapping with `path` and `read`."""
     if isinstance(data, Mapping):
         given, options = parse_given(data)
-        return View(open_source(given, options))
+        return with_read_filter(View(open_source(given, options)))
     return Dataset(data)._view
 
 

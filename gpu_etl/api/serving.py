@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gpu_etl.api.dataset import view_of
 from gpu_etl.api.earlier import with_earlier
+from gpu_etl.core.dotted import parent_in, value_at
 from gpu_etl.core.dtypes import HEX, NULL
 from gpu_etl.core.errors import DataError, WorkflowError
 from gpu_etl.core.schema import ColumnSchema, Schema
@@ -41,12 +42,14 @@ class Serving:
         self.fitted = fitted
         self._inputs = fitted.schema()
         self._names = frozenset(self._inputs.column_names)
+        self._dotted_names = [name for name in self._names if "." in name]
         self._looks_at_past = bool(fitted.time_operators)
         self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
 
     def row(self, row: Row, earlier: Any = None) -> dict[str, Any] | None:
         """Transform one row, or give None if it is filtered out."""
-        keys = _require_mapping(row).keys()
+        row = self._flatten(row)
+        keys = row.keys()
         self._require_earlier(earlier)
         try:
             rows = self._route(keys, is_alone=True).transform_one(row, earlier)
@@ -62,7 +65,7 @@ class Serving:
         """Transform rows that all have the same input columns."""
         if isinstance(given, Mapping) or not isinstance(given, Iterable):
             raise WorkflowError("transform_rows takes a list of dicts. For one, use transform_row.")
-        rows = list(map(_require_mapping, given))
+        rows = list(map(self._flatten, given))
         self._require_earlier(earlier)
         present = self._names.intersection(set().union(*rows))
         for number, row in enumerate(rows, 1):
@@ -72,6 +75,13 @@ class Serving:
             return self._route(present, is_alone=False).batch(rows, earlier) if rows else []
         except DataError:
             return self._route(present, is_alone=False, other_types=self._other_types(rows)).batch(rows, earlier)
+
+    def _flatten(self, row: Any) -> Row:
+        """Add the values that a row has within dicts, under their dotted names."""
+        _require_mapping(row)
+        if not self._dotted_names:
+            return row
+        return {**row, **{name: value_at(row, name) for name in self._dotted_names if parent_in(row, name)}}
 
     def _require_earlier(self, earlier: Any) -> None:
         if self._looks_at_past and earlier is None:

@@ -27,6 +27,9 @@ _BOOLEAN = {"anyOf": [{"type": "boolean"}, _VARIABLE]}
 _WORDS = {"type": ["array", "string", "integer"]}
 _FIRST_OPTION = {"type": ["string", "array", "number"]}
 _READ = {"$ref": "#/definitions/read"}
+_PATHS = {
+    "anyOf": [_WORDS, {"type": "object", "properties": {"path": _WORDS, "read": _READ}, "additionalProperties": False}]
+}
 _OPERATOR = {"$ref": "#/definitions/operator"}
 
 
@@ -59,7 +62,7 @@ def json_schema() -> Json:
     read = _describe_options(ReadOptions)
     for alias, name in ALIASES.items():
         read["properties"][alias] = read["properties"][name]
-    one_input = _describe_mapping({"path": _WORDS, "read": _READ, "out_of_fold": _BOOLEAN, "earlier": _WORDS})
+    one_input = _describe_mapping({"path": _WORDS, "read": _READ, "out_of_fold": _BOOLEAN, "earlier": _PATHS})
     trainers = [_describe_options(trainer) for trainer in TRAINERS.values()]
     output = _describe_options(OutputOptions, options={"anyOf": trainers})
     sections = _describe_options(
@@ -87,10 +90,9 @@ def json_schema() -> Json:
 
 def _describe_step() -> Json:
     """Describe an item of `prepare`: a step's name, alone or with its options."""
-    table = {"anyOf": [_WORDS, _describe_mapping({"path": _WORDS, "read": _READ})]}
     options_by_name = {}
     for name, kind in STEPS.items():
-        options = _describe_options(kind, only=_WORDS, **({"table": table} if kind is Join else {}))
+        options = _describe_options(kind, only=_WORDS, **({"table": _PATHS} if kind is Join else {}))
         if kind is KCore:  # its options are the columns' names
             options = {"type": "object"}
         options_by_name[name] = {"description": _summary_of(kind), "anyOf": [options, _FIRST_OPTION]}

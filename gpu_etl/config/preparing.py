@@ -26,7 +26,7 @@ STEPS = {kind.name: kind for kind in _KINDS}
 class TableFiles:
     """A joined table's paths, and how to read them."""
 
-    locations: tuple[Location, ...]
+    locations: tuple[Location | str, ...]
     read: ReadOptions
 
 
@@ -49,7 +49,7 @@ def read_steps(
     document: Document,
     entries: Any,
     outputs: Sequence[str],
-    resolve: Callable[[str, ReadOptions], Location],
+    resolve: Callable[[str, ReadOptions], Location | str],
     shared: ReadOptions,
 ) -> list[StepEntry]:
     """Read each item of `prepare`. `shared` has the read options that every table starts from."""
@@ -95,7 +95,7 @@ def _read_only(given: Any, outputs: Sequence[str]) -> tuple[str, ...] | None:
     return names
 
 
-def _read_table(given: Any, resolve: Callable[[str, ReadOptions], Location], shared: ReadOptions) -> TableFiles:
+def _read_table(given: Any, resolve: Callable[[str, ReadOptions], Location | str], shared: ReadOptions) -> TableFiles:
     """Read a join's `table`, which is its paths alone, or a mapping with `path` and `read`."""
     entry = given if isinstance(given, dict) else {"path": given}
     if "path" not in entry or not entry.keys() <= {"path", "read"}:

@@ -67,7 +67,13 @@ class _InputEntry(Options):
     path: Words
     read: dict[str, Any] | None = None
     out_of_fold: bool | None = None
-    earlier: Words | None = None
+    earlier: Any = None
+
+
+@dataclass(frozen=True)
+class _EarlierEntry(Options):
+    path: Words
+    read: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,10 @@ class OutputOptions(ExportOptions):
 class Input:
     """One entry of `inputs`, with its paths resolved and the shared read options filled in."""
 
-    locations: tuple[Location, ...]
+    locations: tuple[Location | str, ...]  # text is a table's name in a catalog
     read: ReadOptions
     out_of_fold: bool | None = None
-    earlier: tuple[Location, ...] | None = None  # the events from before it, which are read and prepared as it is
+    earlier: "Input | None" = None  # the events from before it, which are prepared as it is
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,7 @@ class WorkflowFile:
     update: str = "none"
     checks: Checks = field(default_factory=Checks)
     steps: Sequence[StepEntry] = ()
+    versions: Mapping[str, int] = field(default_factory=dict)  # of the tables that an unfinished run began with
 
     @property
     def outputs(self) -> list[str]:
@@ -135,7 +142,7 @@ def read_workflow_file(
         document,
         sections.prepare or [],
         outputs,
-        lambda url, read: _resolve(location, url, read.storage_options),
+        partial(_locate, location),
         shared_read,
     )
 
@@ -218,15 +225,35 @@ def _read_inputs(document: Document, sections: Sections, file: Location) -> dict
             check_folder_name(name)
             entry = _InputEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, name)
             with document.at("inputs", name, "read"):
-                read = ReadOptions.from_mapping(sections.shared_read | (entry.read or {}), "read")
-            locations = tuple(_resolve(file, url, read.storage_options) for url in entry.path)
-            earlier = None
-            if entry.earlier is not None:
-                earlier = tuple(_resolve(file, url, read.storage_options) for url in entry.earlier)
-            inputs[name] = Input(locations, read, entry.out_of_fold, earlier)
+                read_keys = sections.shared_read | (entry.read or {})
+                read = ReadOptions.from_mapping(read_keys, "read")
+            with document.at("inputs", name, "earlier"):
+                earlier = None if entry.earlier is None else _read_earlier(entry.earlier, read_keys, file)
+            inputs[name] = Input(
+                tuple(_locate(file, url, read) for url in entry.path), read, entry.out_of_fold, earlier
+            )
     if not inputs or repeated(name.casefold() for name in inputs):
         raise document.error(("inputs",), "inputs needs at least one entry, and names that differ by more than case.")
     return inputs
+
+
+def _read_earlier(given: Any, input_read: Mapping[str, Any], file: Location) -> Input:
+    """Read an input's `earlier`, which is its paths alone, or a mapping whose `read` adds to the input's own."""
+    entry = _EarlierEntry.from_mapping(given if isinstance(given, dict) else {"path": as_words(given)}, "earlier")
+    own_read = entry.read or {}
+    for option in ("filter", "version"):
+        if entry.path and input_read.get(option) is not None and option not in own_read:
+            raise WorkflowError(
+                f"the input has a `{option}`, which may not be meant for its past. Give `earlier` as a mapping with "
+                f"`path` and `read`, and there its own `{option}`, or null."
+            )
+    read = ReadOptions.from_mapping({**input_read, **own_read}, "read")
+    return Input(tuple(_locate(file, url, read) for url in entry.path), read)
+
+
+def _locate(file: Location, url: str, read: ReadOptions) -> Location | str:
+    """Locate a path of some data. With a catalog it is a table's name, and stays as it is."""
+    return url if read.catalog else _resolve(file, url, read.storage_options)
 
 
 def _read_split(document: Document, sections: Sections) -> SplitOptions | None:

@@ -11,6 +11,7 @@ from gpu_etl.core.schema import ColumnSchema, Schema
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 _NARROW_BYTES = 2**31
+_INT64_DIGITS = 18
 
 
 @cache
@@ -29,11 +30,11 @@ def arrow_schema(schema: Schema) -> pa.Schema:
 
 def column_schema(name: str, kind: pa.DataType) -> ColumnSchema:
     """Describe an Arrow column by our types. A type that we cannot hold keeps Arrow's name for it."""
-    is_list = _is_list(kind)
+    is_list = is_list_type(kind)
     return ColumnSchema(name, _dtype(kind.value_type if is_list else kind), is_list=is_list)
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list_type(kind: pa.DataType) -> bool:
     return isinstance(kind, _LISTS)
 
 
@@ -41,8 +42,10 @@ def _dtype(kind: pa.DataType) -> str:
     """Give our name for an Arrow type. All encodings of one kind of value share a name."""
     if pa.types.is_dictionary(kind):
         return _dtype(kind.value_type)
-    if _is_list(kind):
+    if is_list_type(kind):
         return f"list<{_dtype(kind.value_type)}>"
+    if pa.types.is_decimal(kind):
+        return "int64" if kind.scale == 0 and kind.precision <= _INT64_DIGITS else "float64"
     if pa.types.is_floating(kind):
         return "float64" if kind == pa.float64() else "float32"
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
@@ -60,13 +63,15 @@ def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.IntegerArray | pa.StringArray):
         return array
-    if _is_list(array.type):
+    if is_list_type(array.type):
         return with_elements(array, normalize(array.flatten()))
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if array.type in (pa.large_string(), pa.large_binary()):
         return _narrow_text(array)
     kind = arrow_type(_dtype(array.type))
+    if pa.types.is_decimal(array.type) and kind == pa.float64():  # Arrow's own cast may be off in the last bit
+        array = array.cast(pa.string())
     if array.type != kind:
         array = array.cast(kind)
     if pa.types.is_floating(kind):
@@ -88,7 +93,7 @@ def _narrow_text(array: pa.Array) -> pa.Array:
 
 def elements(array: pa.Array) -> pa.Array:
     """Give the elements of an array's lists, or the array itself if it has no lists."""
-    return array.flatten() if _is_list(array.type) else array
+    return array.flatten() if is_list_type(array.type) else array
 
 
 def list_offsets(array: pa.Array) -> pa.Array:
@@ -101,14 +106,14 @@ def list_offsets(array: pa.Array) -> pa.Array:
 
 def with_elements(array: pa.Array, values: pa.Array) -> pa.Array:
     """Put `values`, which stand for `elements(array)`, into the lists of `array`, if it has any."""
-    if not _is_list(array.type):
+    if not is_list_type(array.type):
         return values
     return pa.ListArray.from_arrays(list_offsets(array), values, mask=array.is_null() if array.null_count else None)
 
 
 def row_of_element(array: pa.Array, element: int) -> int:
     """Give the row that holds this offset of `elements(array)`."""
-    if not _is_list(array.type):
+    if not is_list_type(array.type):
         return element
     return pc.sum(pc.less_equal(list_offsets(array), element)).as_py() - 1
 

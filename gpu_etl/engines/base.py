@@ -141,6 +141,7 @@ class Engine(Protocol):
     ) -> Iterator[Frame]:
         """Read neighbouring row groups, in frames of `batch_rows` rows. `path` is the open file's, if it is local.
 
+        Columns go by the names of `fields.StoredFields`, and have its `taken_dtype`.
         Strings may come dictionary-encoded. Such a column can be counted, looked up, digested, sliced and taken from.
         """
 

@@ -33,6 +33,7 @@ class DerivedSource(Source):
         self.format = whole.format
         self.files = whole.files
         self.options = whole.options
+        self.table_version = whole.table_version
         self.missing_hint = whole.missing_hint
         self.null_in_negatives = whole.null_in_negatives
         self.order_problem = whole.order_problem

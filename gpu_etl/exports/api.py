@@ -1,7 +1,7 @@
 """`ge.export`, which writes datasets from Python as a job would."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -33,6 +33,7 @@ def export(
     seed: int = 0,
     files: int | None = None,
     dtypes: Mapping[str, Any] | None = None,
+    partition_by: str | Sequence[str] = (),
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
@@ -48,7 +49,14 @@ def export(
     ...     ge.export({"train": numbered}, folder, "marius")["train"]["table_sizes"]
     {'src': 3, 'dst': 3}
     """
-    given = {"format": format, "shuffle": shuffle, "seed": seed, "files": files, "dtypes": dtypes or {}}
+    given = {
+        "format": format,
+        "shuffle": shuffle,
+        "seed": seed,
+        "files": files,
+        "dtypes": dtypes or {},
+        "partition_by": partition_by,
+    }
     nested_options = options.pop("options", {})
     settings = ExportOptions.with_default_shuffle(given | {"options": nested_options | options}, "export")
     named = datasets if isinstance(datasets, Mapping) else {"train": datasets}
@@ -67,7 +75,7 @@ def export(
         _refuse_own_output(views, out)
         check_names(out, settings.trainer)
         for target in destinations.values():
-            target.check(overwrite)
+            target.check(overwrite, is_partitioned=bool(settings.partition_by))
             refuse_reading_back([file for view in views.values() for file in view.source.files], target.folder)
         for target in destinations.values():
             stack.enter_context(target)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.core.dtypes import INTEGERS, NUMBERS
@@ -85,8 +86,8 @@ class Batches:
         if isinstance(path, str | os.PathLike):
             _refuse_several_outputs(Location.of(path, storage_options))
         source = open_source(path, ReadOptions("parquet", storage_options=storage_options))
-        if source.format != "parquet":
-            raise WorkflowError("A loader reads Parquet files. Write the rows with to_parquet first.")
+        if source.format != "parquet" or source.table_version:
+            raise WorkflowError("A loader reads plain Parquet files. Write the rows with to_parquet first.")
         self.options = options
         self.columns = _assign_columns(source, options)
         self._schema = Schema(source.schema[name] for names in self.columns.values() for name in names)
@@ -202,7 +203,13 @@ class _StretchReader:
         stretch.file.check_unchanged()
         with stretch.file.location.open() as file:
             table = open_parquet(file).read_row_group(stretch.group, schema.column_names, use_threads=False)
-        self._arrays = {name: table[name][stretch.start : stretch.stop].combine_chunks() for name in table.column_names}
+        rows = table[stretch.start : stretch.stop]
+        while any(pa.types.is_struct(kind) for kind in rows.schema.types):
+            rows = rows.flatten()
+        self._arrays = {name: rows[name].combine_chunks() for name in rows.column_names}
+        for name, text in stretch.file.labels:
+            if name in schema and name not in self._arrays:
+                self._arrays[name] = pa.repeat(pa.scalar(text, pa.string()).cast(schema[name].dtype), len(rows))
 
     def matrix(self, names: Sequence[str], dtype: str) -> Array:
         """Give these columns as one array of shape (rows, columns)."""

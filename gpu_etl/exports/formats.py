@@ -32,10 +32,15 @@ class ExportOptions(WriteOptions):
         return cls.from_mapping(given, owner)
 
     def check(self) -> None:
+        super().check()
         trainer = self.trainer
         if trainer is None:
             if self.options:
                 raise OptionError(f"the parquet format has no option '{next(iter(self.options))}'.", ("options",))
+        elif self.partition_by:
+            raise OptionError(
+                f"the {self.format} format fixes its folders, so leave out partition_by.", ("partition_by",)
+            )
         elif self.dtypes:
             raise OptionError(f"the {self.format} format fixes its columns' types, so leave out dtypes.", ("dtypes",))
         elif self.files and not trainer.is_parquet:

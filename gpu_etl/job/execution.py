@@ -9,7 +9,7 @@ from gpu_etl.clusters import preflight
 from gpu_etl.clusters.cluster import Cluster
 from gpu_etl.clusters.termination import signals_deferred
 from gpu_etl.config.workflow_file import WorkflowFile
-from gpu_etl.core.errors import ClusterError, DataError, OutputError
+from gpu_etl.core.errors import ClusterError, DataError, GpuEtlError, OutputError
 from gpu_etl.core.reporting import collected_warnings, reporter, reporting_to, warn
 from gpu_etl.execution import passes
 from gpu_etl.execution.checkpoints import MISSING
@@ -24,7 +24,7 @@ from gpu_etl.job import reports
 from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
-from gpu_etl.job.workspace import Workspace, unfinished_job
+from gpu_etl.job.workspace import Workspace, unfinished_job, unfinished_versions
 from gpu_etl.plan.leaks import refuse_unmatched_labels
 from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.storage.files import refuse_changed
@@ -51,6 +51,19 @@ class Job:
         self.id = job_id(file, self.inputs)
         self._files = self.inputs.files
         self._folders = [WORKFLOW_FOLDER, *folders_of(file.output, file.outputs)]
+
+    @classmethod
+    def resuming(cls, file: WorkflowFile) -> "Job":
+        """Open a job. If an unfinished run of it began on older versions of its tables, it stays on those."""
+        if versions := unfinished_versions(file.out):
+            with suppress(GpuEtlError):  # they may have been vacuumed since
+                pinned = cls(replace(file, versions=versions))
+                if pinned.id == unfinished_job(file.out):
+                    return pinned
+        return cls(file)
+
+    def _open_workspace(self) -> Workspace:
+        return Workspace(self.file.out, self.file.work_dir, self.id, self._files, self.inputs.versions)
 
     def _destination(self, name: str, work: Workspace | None = None) -> Destination:
         """Give the output folder of this name. With `work`, its files are staged in that workspace."""
@@ -87,7 +100,7 @@ class Job:
                     f"{out} holds the output of a different job: the workflow or its input files are not the same. "
                     "Pass --overwrite to replace it once the new one is complete, or choose another --output."
                 )
-            destination.check(overwrite=True)
+            destination.check(overwrite=True, is_partitioned=bool(self.file.output.partition_by))
         for name in retired:
             warn(f"{out / name} goes with the old job: this one has no such input, and other ids.")
         return retired
@@ -143,7 +156,7 @@ class Job:
                 for name in self._folders:
                     self._destination(name).tidy()
                 if unfinished_job(out) == self.id:
-                    work = Workspace(out, self.file.work_dir, self.id, self._files)
+                    work = self._open_workspace()
                     reports.publish(work.folder, out)
                     work.remove()
                 return self.summary("already done", None)
@@ -159,7 +172,7 @@ class Job:
         """Produce every file of the output, unless an earlier run did and got no further than its commit."""
         work = None
         if unfinished_job(self.file.out) == self.id:
-            work = Workspace(self.file.out, self.file.work_dir, self.id, self._files)
+            work = self._open_workspace()
         # The checkpoint holds the contents of each folder, and the description of the cluster.
         [ready] = work.checkpoints.load(["commit"], with_files=False) if work else [MISSING]
         can_commit = ready is not MISSING and all(
@@ -170,7 +183,7 @@ class Job:
                 self.check_cluster(cluster)  # before another job's unfinished work is given up for this one
                 where = repr(cluster)
                 lease.state["cluster"] = where
-                work = work or Workspace(self.file.out, self.file.work_dir, self.id, self._files)
+                work = work or self._open_workspace()
                 runner = Runner(cluster, work.checkpoints, work.scratch)
                 lease.on_interrupt = runner.interrupt
                 lease.state["phase"] = "planning"

@@ -5,17 +5,19 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from gpu_etl.config.workflow_file import WorkflowFile
+from gpu_etl.config.workflow_file import Input, WorkflowFile
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import warn
 from gpu_etl.execution.fit import plan_fit
+from gpu_etl.execution.sinks.partitioned import check_partition_columns
 from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
 from gpu_etl.exports.writing import check_export
 from gpu_etl.job.preparing import JobRows, prepare_inputs
 from gpu_etl.ops.graph import named_columns
 from gpu_etl.plan.binding import Plan
+from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
 from gpu_etl.plan.projection import Projection, with_dtypes
@@ -27,7 +29,6 @@ from gpu_etl.sources.opening import open_source
 from gpu_etl.sources.source import Source
 from gpu_etl.storage.commit import WORKFLOW
 from gpu_etl.storage.files import InputFile
-from gpu_etl.storage.location import Location
 
 END_BYTES = 1 << 16
 
@@ -47,20 +48,29 @@ class Inputs:
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
 
     @property
-    def files(self) -> list[InputFile]:
+    def sources(self) -> list[Source]:
         """All that the job reads: its inputs, the events from before them, and the tables of its steps."""
-        sources = [view.source for view in (*self.opened.values(), *self.earlier.values())]
-        sources += [table for step in self.prepared.steps for table in step.tables]
-        return [file for source in sources for file in source.files]
+        opened = [view.source for view in (*self.opened.values(), *self.earlier.values())]
+        return [*opened, *(table for step in self.prepared.steps for table in step.tables)]
+
+    @property
+    def files(self) -> list[InputFile]:
+        return [file for source in self.sources for file in source.files]
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of each Delta or Iceberg table for which the workflow file names none."""
+        tables = (source.table_version for source in self.sources)
+        return {own.table: own.version for own in tables if own and own.is_latest and own.version is not None}
 
 
 def open_inputs(file: WorkflowFile) -> Inputs:
     """Open every input, and refuse all that can be found wrong with the workflow before reading their rows."""
-    opened = {name: _open_input(file, name, given.locations) for name, given in file.inputs.items()}
+    opened = {name: _open_input(file, name, given) for name, given in file.inputs.items()}
     earlier = {
         name: replace(_open_input(file, name, given.earlier, is_earlier=True), name=f"the events before {name}")
         for name, given in file.inputs.items()
-        if given.earlier
+        if given.earlier and given.earlier.locations
     }
     prepared = prepare_inputs(file, opened, earlier)
     fit_view = prepared.fit_view
@@ -81,7 +91,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
                 ("checks", "ignore"), f"There is no output column '{name}'. {suggest(name, plan.outputs)}"
             )
     with file.document.at("output"):
-        with_dtypes(plan.outputs, file.output.dtypes)
+        check_partition_columns(file.output.partition_by, schema_of(with_dtypes(plan.outputs, file.output.dtypes)))
     for name, view in views.items():
         with file.document.at("inputs", name):
             Projection.of(replace(view, transforms=(checked,)))
@@ -107,9 +117,8 @@ def _overrides(file: WorkflowFile, output: str) -> Overrides:
     return Overrides(given.out_of_fold, None if file.checks.min_match_rate is None else 0)
 
 
-def _open_input(file: WorkflowFile, name: str, locations: Sequence[Location], is_earlier: bool = False) -> View:
+def _open_input(file: WorkflowFile, name: str, given: Input, is_earlier: bool = False) -> View:
     """Open one input, or the events from before it. An error in its options points at their line."""
-    given = file.inputs[name]
     document = file.document
     # The shared `read:` may declare a column, such as the label, that only the fitted inputs have.
     is_only_transformed = file.fitted or (not file.split and name not in file.fit_on)
@@ -117,7 +126,7 @@ def _open_input(file: WorkflowFile, name: str, locations: Sequence[Location], is
     read = given.read
     while True:
         try:
-            source = open_source(locations, read, file.out)
+            source = open_source(given.locations, read, file.out, file.versions)
             break
         except OptionError as error:
             if lenient and error.path[0] in ("dtypes", "time_format"):

@@ -12,7 +12,7 @@ from gpu_etl.core.reporting import warn
 from gpu_etl.execution import passes
 from gpu_etl.execution.derived import DerivedSource
 from gpu_etl.execution.event_sources import place_around, share_guessed_types, without_repeats
-from gpu_etl.execution.prepare.sources import PreparedSource, prepared
+from gpu_etl.execution.prepare.sources import PreparedSource, prepared, with_read_filter
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.splits.parts import Split
@@ -81,9 +81,9 @@ class _Preparing:
         with self._file.document.at(*entry.path):
             if entry.table is None:
                 return entry.build(None)
-            table = open_source(entry.table.locations, entry.table.read, self._file.out)
+            table = open_source(entry.table.locations, entry.table.read, self._file.out, self._file.versions)
             warn(*table.warnings)
-            return entry.build(table)
+            return entry.build(with_read_filter(View(table)).source)
 
     def run(self, opened: Mapping[str, View], earlier: Mapping[str, View]) -> JobRows:
         file = self._file
@@ -95,8 +95,10 @@ class _Preparing:
         steps_before_split = list(takewhile(lambda own: not own.entry.only, later_steps)) if file.split else []
         steps_for_each_output = later_steps[len(steps_before_split) :]
 
-        timelines = {name: self._apply(view, timeline_steps) for name, view in opened.items()}
-        past = [self._apply(view, timeline_steps, is_reported=False) for view in earlier.values()]
+        timelines = {name: self._apply(self._filter(view, name), timeline_steps) for name, view in opened.items()}
+        past = [
+            self._apply(self._filter(view, name), timeline_steps, is_reported=False) for name, view in earlier.items()
+        ]
         views = {name: self._with_events(view, [name], timelines, past) for name, view in timelines.items()}
         split = None
         if file.split:
@@ -121,6 +123,12 @@ class _Preparing:
         }
         views = {name: _with_sources(view, extended) for name, view in views.items()}
         return JobRows(views, _with_sources(fit_view, extended), [own.step for own in self._steps], self._applied)
+
+    def _filter(self, view: View, input_name: str) -> View:
+        document = self._file.document
+        own = "inputs", input_name, "read"
+        with document.at(*(own if document.has(*own, "filter") else ["read"])):
+            return with_read_filter(view)
 
     def _apply(self, view: View, steps: Sequence[JobStep], is_reported: bool = True) -> View:
         """Apply some of the steps to one input or part."""

@@ -46,7 +46,7 @@ def submit(
         values = {name: str(value) for name, value in (variables or {}).items()}
         config = read_workflow_file(file, values, output, trust_code)
         shape = replace(config.cluster, **{name: value for name, value in flags.items() if value is not None})
-        job = Job(replace(config, cluster=shape))
+        job = Job.resuming(replace(config, cluster=shape))
         if dry_run:
             summary = _summarize_plan(job, overwrite)
         elif detach:

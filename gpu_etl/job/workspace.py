@@ -8,7 +8,7 @@ Each fresh start has a new token, so that nothing a stray task of an older run w
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpu_etl.core.reporting import reporter, warn
 from gpu_etl.execution.checkpoints import Checkpoints, digest_of
@@ -25,13 +25,25 @@ def unfinished_job(out: Location) -> str | None:
     return (read_marker(out / WORK_FOLDER / "job.json") or {}).get("job")
 
 
+def unfinished_versions(out: Location) -> dict[str, int]:
+    """Give the versions of the tables that the unfinished job in this output folder began with."""
+    return (read_marker(out / WORK_FOLDER / "job.json") or {}).get("versions") or {}
+
+
 class Workspace:
     """A job's checkpoints, staged files and scratch space. Only the holder of the lease may make one.
 
     Making it takes over an earlier run's work if that was of the same job and version, and else discards it.
     """
 
-    def __init__(self, out: Location, work_dir: Location | None, job: str, inputs: Sequence[InputFile]) -> None:
+    def __init__(
+        self,
+        out: Location,
+        work_dir: Location | None,
+        job: str,
+        inputs: Sequence[InputFile],
+        versions: Mapping[str, int],
+    ) -> None:
         self._root = out / WORK_FOLDER
         self._work_dir = work_dir or self._root
         self._file = self._root / "job.json"
@@ -46,7 +58,7 @@ class Workspace:
         if earlier.get("work_dir") not in (None, work_dir and work_dir.path):
             warn(f"work_dir has changed. You may delete {earlier['work_dir']}/{earlier['folder']}.")
         where = {"folder": self._name, "work_dir": work_dir and work_dir.path}
-        self._file.write_json({"format": "gpu-etl work", **identity, **where})
+        self._file.write_json({"format": "gpu-etl work", **identity, **where, "versions": dict(versions)})
         self.folder = self._root / self._name
         self.scratch = Scratch(self._work_dir / self._name / "scratch")
         self.checkpoints = Checkpoints(self.folder / "records", [self.scratch.folder, self.folder], inputs)

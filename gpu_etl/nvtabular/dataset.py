@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from gpu_etl.execution import passes
 from gpu_etl.execution.executor import prepare
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.parquet import Demands, WriteOptions
-from gpu_etl.nvtabular import folder, hive
+from gpu_etl.nvtabular import folder
 from gpu_etl.nvtabular.schema import Schema, as_core
 from gpu_etl.nvtabular.schema_files import schema_beside
 from gpu_etl.nvtabular.utils import set_dask_client
@@ -219,19 +219,21 @@ class Dataset(dataset.Dataset):
         method: str = "subgraph",
         write_hugectr_keyset: bool = False,
         *,
+        partition_by: str | Sequence[str] = (),
         seed: int = 0,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """Write with NVTabular's file names and Merlin's schema files. `partition_on` gives manifests by folder."""
+        """Write with NVTabular's file names and Merlin's schema files."""
         if isinstance(output_files, Mapping):
             raise WorkflowError("output_files cannot map names to partitions. Give a count or a list of names.")
         names = None if isinstance(output_files, int | None) else list(validate(Names, output_files, "output_files"))
+        partition_on = validate(Names, partition_on or partition_by, "partition_on")
         files: Any = len(names) if names else output_files or None
-        if out_files_per_proc and not files:
+        if out_files_per_proc and not files and not partition_on:
             files = validate(Positive, out_files_per_proc, "out_files_per_proc") * folder.worker_count()
         order: Any = "full" if shuffle is True or shuffle == Shuffle.PER_WORKER else shuffle
-        options = WriteOptions(files, order, seed, dict(dtypes or {}))
+        options = WriteOptions(files, order, seed, dict(dtypes or {}), partition_on)
         if preserve_files:
             if files or options.shuffle == "full" or partition_on:
                 raise WorkflowError("preserve_files cannot go with output_files, partition_on or a full shuffle.")
@@ -240,17 +242,5 @@ class Dataset(dataset.Dataset):
         layout = folder.Layout(
             Location.of(output_path, storage_options), names, suffix or "", roles, write_hugectr_keyset
         )
-        layout.check(self.schema, validate(Names, partition_on or (), "partition_on"))
-
-        def write(part: dataset.Dataset, place: Location) -> dict[str, Any]:
-            kept = options
-            if partition_on:  # those columns are in the folders' names, and not in the files
-                kept = replace(
-                    options, dtypes={name: dtype for name, dtype in options.dtypes.items() if name in part.schema}
-                )
-            finish = replace(layout, folder=place).finish
-            return part._write(place, kept, overwrite, Demands(file_for_file=preserve_files), finish)
-
-        if not partition_on:
-            return write(self, layout.folder)
-        return hive.write_hive(self, validate(Names, partition_on, "partition_on"), layout.folder, write)
+        layout.check(self.schema, options.partition_by)
+        return self._write(layout.folder, options, overwrite, Demands(file_for_file=preserve_files), layout.finish)

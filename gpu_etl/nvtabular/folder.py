@@ -1,6 +1,7 @@
 """An output folder as NVTabular lays it out."""
 
 import json
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -72,8 +73,8 @@ class Layout:
         manifest = contents.document
         columns = schema.schema_from_json(manifest["schema"])
         pairs = zip(manifest["files"], self._paths(len(manifest["files"])), strict=True)
-        files = [entry | {"path": path} for entry, path in pairs]
-        order = columns.column_names
+        files = [entry | {"path": posixpath.join(posixpath.dirname(entry["path"]), path)} for entry, path in pairs]
+        order = [name for name in columns.column_names if name not in manifest.get("partition_by", ())]
         metadata = {"file_stats": [{"file_name": entry["path"], "num_rows": entry["rows"]} for entry in files]}
         for role, names in self.roles.items():
             metadata[role] = [{"col_name": name, "index": order.index(name)} for name in names or () if name in order]

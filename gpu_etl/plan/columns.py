@@ -8,7 +8,7 @@ from gpu_etl.core.dtypes import in_memory, is_supported
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
 from gpu_etl.ops.convert import cast_steps
-from gpu_etl.plan.expressions import Expression, extend
+from gpu_etl.plan.expressions import Expression, Read, extend
 from gpu_etl.plan.faults import Blame
 from gpu_etl.plan.stages import Rows, StatisticKey
 from gpu_etl.sources.source import Source
@@ -68,6 +68,10 @@ class Given:
         """Under this name, though a text file's header may spell it otherwise."""
         if name in self.columns or not self.source or self.level:
             return self.columns.get(name)
+        if "." in name:  # it may be a key of a map, which a source has no column for until one is asked for
+            self.source.expect_names([name])
+            if name in self.source.schema and name not in self.absent:
+                return Bound(self.source.schema[name], Read(name, self.source.read_type(name)))
         found = self.columns.get(self.source.spelling(name))
         return found and replace(found, schema=replace(found.schema, name=name))
 
@@ -88,6 +92,8 @@ def usable(column: Bound) -> Bound:
     """Give a column in the type that it has in memory, or refuse one that cannot be read."""
     schema = column.schema
     if not is_supported(schema.dtype):
+        if schema.dtype.startswith("map<"):
+            raise DataError(f"Column {schema.name} is a map. Name the keys to read, as in {schema.name}.key.")
         raise DataError(
             f"Column {schema.name} is stored as {type_label(schema)}, which gpu-etl cannot read. "
             "Leave it out, or store it as a number, text, a time, or a list of one of those."

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NUMBERS
@@ -12,7 +12,7 @@ from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.base import Engine, Frame
-from gpu_etl.plan.columns import Columns, rows_of, schema_of, usable
+from gpu_etl.plan.columns import Bound, Columns, rows_of, schema_of, usable
 from gpu_etl.plan.expressions import Call, Evaluator, Expression, bases, count_uses, estimate_row_bytes, guard, reads
 from gpu_etl.plan.stages import Stage, scheduled, source_reads
 from gpu_etl.plan.timeline import plan_events
@@ -20,6 +20,7 @@ from gpu_etl.plan.view import View
 from gpu_etl.plan.watching import Watch, profiles, watches
 from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.table import TableUser
+from gpu_etl.storage.stored_times import has_nanoseconds, stored_dtype, to_microseconds
 
 DEFAULT_BATCH_BYTES = 256_000_000
 
@@ -114,7 +115,16 @@ def with_dtypes(columns: Columns, dtypes: Mapping[str, str]) -> Columns:
         try:
             if name not in columns:
                 raise WorkflowError(f"There is no output column '{name}'. {suggest(name, columns)}")
-            cast[name] = columns[name].cast(dtype)
+            cast[name] = _as_asked(columns[name], dtype)
         except WorkflowError as error:
             raise OptionError(f"dtypes: {error}", ("dtypes", name)) from None
     return cast
+
+
+def _as_asked(column: Bound, dtype: str) -> Bound:
+    """Cast an output column. Only a time that is asked for in microseconds may lose digits."""
+    if has_nanoseconds(column.schema.dtype) and dtype.startswith("timestamp[us"):
+        coarser = stored_dtype(column.schema.dtype)
+        rounded_down = Call(column.expression, partial(to_microseconds, coarser))
+        column = replace(column, schema=replace(column.schema, dtype=coarser), expression=rounded_down)
+    return column.cast(dtype)

@@ -15,8 +15,7 @@ from gpu_etl.engines.notes import note
 from gpu_etl.sources.folder_columns import FilePartition
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.source import Source
-from gpu_etl.sources.stored_columns import refuse_unreadable, stored_schema, unified
+from gpu_etl.sources.stored_columns import StoredSource, readable_field, stored_fields, unified
 from gpu_etl.storage.files import ARROW_STREAM, InputFile
 
 INFLATION = {"orc": 6, "arrow": 2}  # roughly how many bytes in memory a byte on disk becomes
@@ -55,7 +54,7 @@ def _open_reader(file: InputFile, kind: str) -> Iterator[_Reader]:
             raise DataError(f"{file.name} is not readable {kind}; it may be damaged or cut short ({error}).") from None
 
 
-class ArrowSource(Source):
+class ArrowSource(StoredSource):
     """ORC or Arrow files, read as one table."""
 
     def __init__(self, files: Sequence[InputFile], kind: str, options: ReadOptions) -> None:
@@ -63,12 +62,14 @@ class ArrowSource(Source):
         self.format = kind
         self._units: list[int] = []  # how many each file has
         schemas = []
+        fields = []
         for file in files:
             with _open_reader(file, kind) as reader:
                 self._units.append(reader.units)
-                schemas.append((file, stored_schema(file, reader.schema), reader.units > 0))
+                fields.append(stored_fields(file, reader.schema))
+                schemas.append((file, fields[-1].schema, reader.units > 0))
         columns, self._problems = unified(schemas, options)
-        super().__init__(Schema(columns), options)
+        super().__init__(Schema(columns), options, list(dict.fromkeys(fields)))
 
     def check(self, names: Iterable[str]) -> None:
         for name in self._problems.keys() & names:
@@ -110,15 +111,16 @@ class _UnitRun(FilePartition):
         if engine.name != "cpu":
             note(f"The host reads {self.kind} files.")
         with _open_reader(self.file, self.kind) as reader:
-            stored = stored_schema(self.file, reader.schema)
-            refuse_unreadable(self.file, stored, columns)
-            names = list(columns) or reader.schema.names[:1]  # counting rows takes at least one column
+            stored = stored_fields(self.file, reader.schema)
+            fields = {name: readable_field(self.file, stored, name) for name in columns}
+            names = list(dict.fromkeys(field.path[0].name for field in fields.values()))
+            names = names or reader.schema.names[:1]  # counting rows takes at least one column
             start = 0
             for table in self._read_tables(reader, self.units, names):
-                frame = {
-                    name: self.convert(engine, engine.from_arrow(table[name]), name, stored[name].dtype, kind, start)
-                    for name, kind in columns.items()
-                }
+                frame = {}
+                for name, field in fields.items():
+                    column = engine.from_arrow(stored.take(table, name))
+                    frame[name] = self.convert(engine, column, name, field.taken_dtype, columns[name], start)
                 yield Batch(frame, len(table))
                 start += len(table)
 

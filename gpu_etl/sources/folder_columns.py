@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,19 +12,37 @@ from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.sources.decoded import Decoded
 from gpu_etl.sources.partition import Batch, Partition, ReadType
+from gpu_etl.sources.pruning import Bounds, may_match
+from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.storage.files import InputFile
+from gpu_etl.storage.hive import Labels
 
 _WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
-def folder_columns(files: Sequence[InputFile]) -> list[ColumnSchema]:
+def folder_columns(by_file: Iterable[Labels]) -> list[ColumnSchema]:
     """Give the folder columns that every file has: int64 if all their values are plain integers, and else text."""
-    labels = [dict(file.labels) for file in files]
+    labels = list(map(dict, by_file))
     names = [name for name in (labels[0] if labels else ()) if all(name in own for own in labels)]
     is_whole = {name: all(own[name] is None or _WHOLE.fullmatch(own[name] or "") for own in labels) for name in names}
     return [ColumnSchema(name, "int64" if is_whole[name] else "string") for name in names]
+
+
+def folders_that_may_match(options: ReadOptions, by_file: Sequence[Labels]) -> list[bool]:
+    """Mark the files whose folders' columns may pass the `filter`. If none may, the first stays for its schema."""
+    bounds = {}
+    for column in folder_columns(by_file):
+        if column.name not in options.time_format:
+            values = pa.array([dict(labels)[column.name] for labels in by_file], pa.string())
+            with suppress(StepFault):
+                casts = [Cast(options.dtypes.get(column.name, column.dtype))]
+                bounds[column.name] = Bounds.of_values(host_engine().apply_steps(values, "string", casts)[0])
+    is_wanted = may_match(str(options.filter), bounds, len(by_file)).copy()
+    is_wanted[0] |= not is_wanted.any()
+    return is_wanted.tolist()
 
 
 @dataclass

@@ -11,10 +11,11 @@ from gpu_etl.core.dtypes import NULL, is_supported
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
 from gpu_etl.engines.base import Engine
+from gpu_etl.engines.fields import StoredFields
 from gpu_etl.sources.frames import ArrowInput, InputFrame, input_frame
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.source import Source
+from gpu_etl.sources.stored_columns import StoredSource
 
 
 def _fill_null_types(columns: Iterable[ColumnSchema]) -> Schema:
@@ -22,7 +23,11 @@ def _fill_null_types(columns: Iterable[ColumnSchema]) -> Schema:
     return Schema(replace(column, dtype="int64") if column.dtype == NULL else column for column in columns)
 
 
-class FrameSource(Source):
+def _fields_of(frame: InputFrame) -> list[StoredFields]:
+    return [frame.fields] if isinstance(frame, ArrowInput) else []
+
+
+class FrameSource(StoredSource):
     """A frame in memory, which is cut into slices."""
 
     format = "frame"
@@ -32,7 +37,7 @@ class FrameSource(Source):
         self._given = frame
         self._frame = input_frame(frame)
         self._label = label
-        super().__init__(_fill_null_types(self._frame.schema), options)
+        super().__init__(_fill_null_types(self._frame.schema), options, _fields_of(self._frame))
 
     @property
     def identity(self) -> Hashable:
@@ -73,21 +78,26 @@ class FrameSource(Source):
         ]
 
 
-class DaskSource(Source):
+class DaskSource(StoredSource):
     """A Dask frame as a source. It keeps its own partitions, which the workers compute."""
 
     format = "dask"
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self._parts = frame.to_delayed()
-        columns = {column.name: column for column in input_frame(frame._meta).schema}
+        sample = input_frame(frame._meta)
+        columns = {column.name: column for column in sample.schema}
         for part in self._parts:  # an empty column of Python objects does not tell their type
             unknown = [name for name, column in columns.items() if column.dtype == NULL and not column.is_list]
             if not unknown:
                 break
-            sample = input_frame(part.compute()).schema
-            columns |= {name: sample[name] for name in unknown}
-        super().__init__(_fill_null_types(columns.values()), options)
+            sample = input_frame(part.compute())
+            for name in unknown:  # a column of dicts gives its fields in its place
+                found = {own.name: own for own in sample.schema if f"{own.name}.".startswith(f"{name}.")}
+                if name not in found:
+                    del columns[name]
+                columns |= found
+        super().__init__(_fill_null_types(columns.values()), options, _fields_of(sample))
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse nothing yet: each partition is checked as it is computed."""
@@ -116,9 +126,11 @@ class FramePartition(Partition):
         schema = given.schema
         frame = {}
         for name, wanted in columns.items():
-            stored = schema[name].dtype
+            field = given.fields.find(name) if isinstance(given, ArrowInput) else None
+            stored = field.taken_dtype if field else schema[name].dtype
             if name in given.problems or not (is_supported(stored) or stored == NULL):
-                unreadable = f"Column {name} is {type_label(schema[name])}, which gpu-etl cannot read."
+                label = type_label(field.schema if field else schema[name])
+                unreadable = f"Column {name} is {label}, which gpu-etl cannot read."
                 raise DataError(given.problems.get(name, unreadable))
             try:
                 column = given.column(engine, name)

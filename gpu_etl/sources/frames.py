@@ -14,8 +14,9 @@ import pyarrow as pa
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import repeated
 from gpu_etl.core.schema import Schema
-from gpu_etl.engines.arrow_types import arrow_schema, column_schema
+from gpu_etl.engines.arrow_types import arrow_schema
 from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.fields import StoredFields, fields_of
 from gpu_etl.engines.gpu.trial import verdict_here
 from gpu_etl.engines.host.functions import from_series, to_pandas
 
@@ -88,7 +89,11 @@ class ArrowInput:
 
     @property
     def schema(self) -> Schema:
-        return Schema(column_schema(field.name, field.type) for field in self.table.schema)
+        return self.fields.schema
+
+    @property
+    def fields(self) -> StoredFields:
+        return fields_of(self.table.schema)
 
     @property
     def nbytes(self) -> int:
@@ -101,7 +106,7 @@ class ArrowInput:
         return replace(self, table=self.table[start:stop])
 
     def column(self, engine: Engine, name: str) -> Column:
-        return engine.from_arrow(self.table[name])
+        return engine.from_arrow(self.fields.take(self.table, name))
 
     def with_row_numbers(self, name: str) -> "ArrowInput":
         return replace(self, table=self.table.append_column(name, pa.array(np.arange(len(self)))))

@@ -1,24 +1,40 @@
 """Choosing the source for what the user gave."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any
 
 from gpu_etl.core.errors import DataError, OptionError, WorkflowError
 from gpu_etl.sources.arrow_source import ArrowSource
+from gpu_etl.sources.folder_columns import folder_columns, folders_that_may_match
 from gpu_etl.sources.frame_source import DaskSource, FrameSource
 from gpu_etl.sources.frames import frame_kind
 from gpu_etl.sources.parquet_source import ParquetSource
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
+from gpu_etl.sources.tables.delta import delta_snapshot
+from gpu_etl.sources.tables.iceberg import iceberg_snapshot
+from gpu_etl.sources.tables.snapshot import Snapshot
+from gpu_etl.sources.tables.source import TableSource
 from gpu_etl.sources.text.source import TextSource
 from gpu_etl.storage.files import InputFile, format_of, list_files
+from gpu_etl.storage.hive import Labels
 from gpu_etl.storage.location import Location, at_once, storage_errors
+from gpu_etl.storage.manifest import partition_dtypes
+from gpu_etl.storage.table_formats import table_format_of
 
 _TITLES = {"parquet": "Parquet", "orc": "ORC", "arrow": "Arrow", "text": "text"}
 
 
-def open_source(data: object, options: ReadOptions, output: Location | None = None) -> Source:
-    """Open a frame or some paths as a source. `output` is the folder that the job writes, which is no input."""
+def open_source(
+    data: object, options: ReadOptions, output: Location | None = None, versions: Mapping[str, int] | None = None
+) -> Source:
+    """Open a frame, a table or some paths as a source. It leaves out files by the `filter`, but no single rows.
+
+    `output` is the folder that the job writes, which is no input. `versions` pins tables, by their names.
+    """
     kind = frame_kind(data)
     if kind:
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)
@@ -30,7 +46,11 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
             f"A dataset is made from paths, or from a frame such as pandas' or Arrow's, not {given}.{hint}"
         )
     with storage_errors():
-        files = list_files([Location.of(path, options.storage_options) for path in paths], output, options.require)
+        if snapshot := _list_table(paths, options, versions or {}):
+            return TableSource(snapshot, options)
+        if options.version is not None:
+            raise OptionError(f"version is that of a Delta or an Iceberg table, which {paths[0]} is not.", ("version",))
+        files, options = _list_wanted_files(paths, options, output)
         filled = [file for file in files if file.size]
         kind = _detect_format(filled, options.format)
         if kind == "text":
@@ -41,6 +61,41 @@ def open_source(data: object, options: ReadOptions, output: Location | None = No
         if kind != "parquet":
             return ArrowSource(filled, kind, options)
         return ParquetSource(filled, options)
+
+
+def _list_table(paths: Sequence[Any], options: ReadOptions, versions: Mapping[str, int]) -> Snapshot | None:
+    """List the table that the one path names, or give None if it names none."""
+    if options.catalog and len(paths) > 1:
+        raise OptionError("with a catalog, give the name of one table.", ("catalog",))
+    if len(paths) > 1:
+        return None
+    table = str(paths[0]) if options.catalog else Location.of(paths[0], options.storage_options)
+    if options.version is None:
+        options = replace(options, version=versions.get(table if isinstance(table, str) else table.full_name))
+    if isinstance(table, str):
+        return iceberg_snapshot(table, options)
+    readers = {"delta": delta_snapshot, "iceberg": iceberg_snapshot}
+    table_format = table_format_of(table)
+    return readers[table_format](table, options) if table_format else None
+
+
+def _list_wanted_files(
+    paths: Sequence[Any], options: ReadOptions, output: Location | None
+) -> tuple[list[InputFile], ReadOptions]:
+    """List the files whose folders may pass the `filter`. A folder's column keeps the type that it has among all."""
+    locations = [Location.of(path, options.storage_options) for path in paths]
+    if len(locations) == 1 and (written := partition_dtypes(locations[0])):
+        options = replace(options, dtypes=written | options.dtypes)
+    text_columns = {}
+
+    def choose(by_file: Sequence[Labels]) -> list[bool]:
+        is_wanted = folders_that_may_match(options, by_file)
+        among_wanted = folder_columns(compress(by_file, is_wanted))
+        text_columns.update({own.name: own.dtype for own in folder_columns(by_file) if own not in among_wanted})
+        return is_wanted
+
+    files = list_files(locations, output, options.require, choose if options.filter else None)
+    return files, replace(options, dtypes=text_columns | options.dtypes) if text_columns else options
 
 
 def _detect_format(files: Sequence[InputFile], given: str | None) -> str:

@@ -23,6 +23,7 @@ from gpu_etl.core.validation import (
     one_of,
 )
 from gpu_etl.engines import times
+from gpu_etl.engines.formulas.syntax import columns_in
 
 INFER = "infer"
 ALIASES = {
@@ -85,6 +86,14 @@ def _check_time_format(value: Any) -> Any:
     return value
 
 
+def _check_filter(value: Any) -> Any:
+    """Check that a value is an expression."""
+    if not isinstance(value, str):
+        raise WorkflowError(f"expected an expression, such as \"day == '2026-03-01'\", but got {value!r:.80}.")
+    columns_in(value)
+    return value
+
+
 TimeFormat = Annotated[str, checked_by(_check_time_format)]
 
 
@@ -112,6 +121,10 @@ class ReadOptions(Options):
     comment: Annotated[str, checked_by(_check_mark)] | None = None
     escape: Annotated[str, checked_by(_check_mark)] | None = None
     skip_footer: Count | None = None
+    ragged: bool = False
+    filter: Annotated[str, checked_by(_check_filter)] | None = None
+    version: int | None = None
+    catalog: str | dict[str, Any] | None = field(default=None, repr=False)  # its properties may hold credentials
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,6 +145,10 @@ class ReadOptions(Options):
     def check(self) -> None:
         if self.names is not None and not self.names:
             raise OptionError("names is empty. Name every column, or leave the option out.", ("names",))
+        if self.ragged and not (self.names and self.sep):
+            raise OptionError(
+                "ragged needs `sep`, and `names`, whose last is the list of the other fields.", ("ragged",)
+            )
         if name := repeated(self.names or ()):
             raise OptionError(f"names has '{name}' twice.", ("names",))
         if repeated(filter(None, [self.sep, self.quote_mark, self.comment, self.escape])):
@@ -159,7 +176,7 @@ class ReadOptions(Options):
 
     def identity(self) -> dict[str, Any]:
         """Give the options that a job's id covers: those that differ from their defaults, without credentials."""
-        values = asdict(replace(self, storage_options=None, quote=self.quote_mark))
+        values = asdict(replace(self, storage_options=None, catalog=None, quote=self.quote_mark))
         unset = {option.name for option in fields(self) if values[option.name] in (option.default, {})}
         return {name: value for name, value in values.items() if name not in unset}
 

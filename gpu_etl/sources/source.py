@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,12 +30,22 @@ SAMPLE_BYTES = 1 << 20
 SAMPLE_ROWS = 2000
 
 
+class TableVersion(NamedTuple):
+    """Which version of which Delta or Iceberg table a source is."""
+
+    format: str
+    table: str
+    version: int | None
+    is_latest: bool  # the user has named no version
+
+
 class Source(ABC):
     """Rows with one schema. A subclass finds the schema, and cuts the rows into partitions."""
 
     format: str
     files: Sequence[InputFile] = ()
     warnings: Sequence[str] = ()  # about how it was opened
+    table_version: TableVersion | None = None
     missing_hint = ""  # what to say, in place of a suggestion, about a column that is not there
 
     # Columns that were guessed to be floats and are used as keys. A pass checks that no two of their spellings merge.
@@ -50,7 +60,12 @@ class Source(ABC):
 
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
-        found = Schema([*found, *(column for column in folder_columns(self.files) if column.name not in found)])
+        found = Schema(
+            [
+                *found,
+                *(column for column in folder_columns(file.labels for file in self.files) if column.name not in found),
+            ]
+        )
         for option in ("time_format", "dtypes", "null_values"):
             by_column = getattr(options, option)
             if not isinstance(by_column, dict):

@@ -1,6 +1,6 @@
 """One schema for files that each store their own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +10,10 @@ from gpu_etl.core import dtypes
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import MAX_COLUMNS, repeated
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
-from gpu_etl.engines.arrow_types import column_schema
+from gpu_etl.engines.fields import EXACT_DIGITS, Field, StoredFields, fields_of
+from gpu_etl.sources.partition import ReadType, Restart, Widen
 from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.sources.source import Source
 from gpu_etl.storage.files import InputFile
 
 
@@ -22,21 +24,61 @@ class UnifiedColumns(NamedTuple):
     problems: dict[str, str]  # the error message for each column that cannot be read from every file
 
 
-def stored_schema(file: InputFile, stored: pa.Schema) -> Schema:
-    """Convert a file's Arrow schema to ours, without pandas' unnamed index columns."""
+class StoredSource(Source):
+    """A source whose data stores its own types. Its columns are the flat `StoredFields` of its files or frames.
+
+    A decimal that float64 may not hold exactly counts as guessed. As a key it is checked, and may become text.
+    """
+
+    def __init__(self, found: Schema, options: ReadOptions, fields: Sequence[StoredFields]) -> None:
+        self._fields = fields
+        named = [*options.dtypes, *options.time_format]
+        super().__init__(Schema([*found, *self._map_columns(found, named)]), options)
+
+    def _map_columns(self, known: Schema, names: Iterable[str]) -> list[ColumnSchema]:
+        """Describe those of these names that are keys of maps."""
+        found = (self._fields[0].find(name) for name in names if name not in known and self._fields)
+        return [field.schema for field in found if field]
+
+    def expect_names(self, names: Collection[str]) -> None:
+        if added := self._map_columns(self.schema, names):
+            self.schema = Schema([*self.schema, *added])
+
+    def read_type(self, name: str) -> ReadType:
+        kind = super().read_type(name)
+        if kind.origin != "stored" or kind.dtype != "float64":
+            return kind
+        found = (fields.find(name) for fields in self._fields)
+        is_inexact = any(field and field.decimal_digits > EXACT_DIGITS for field in found)
+        return kind._replace(origin="guessed") if is_inexact else kind
+
+    def learn(self, restart: Restart) -> list[str]:
+        if not isinstance(restart, Widen):
+            raise restart
+        self.stray_words = {name: evidence for name, (_, evidence) in restart.columns.items()} | dict(self.stray_words)
+        wider = {name: dtype for name, (dtype, _) in restart.columns.items()}
+        self.schema = Schema(replace(column, dtype=wider.get(column.name, column.dtype)) for column in self.schema)
+        return []
+
+
+def stored_fields(file: InputFile, stored: pa.Schema) -> StoredFields:
+    """Give the fields of a file's Arrow schema, or refuse one that has too many or repeats a name."""
     if len(stored) > MAX_COLUMNS:
         raise DataError(f"{file.name} has more than {MAX_COLUMNS:,} columns.")
     if name := repeated(stored.names):
         raise DataError(f"{file.name} has two columns named '{name}'. Rename one.")
-    columns = [column_schema(field.name, field.type) for field in stored]
-    return Schema(column for column in columns if not column.name.startswith("__index_level_"))
+    return fields_of(stored)
 
 
-def refuse_unreadable(file: InputFile, stored: Schema, names: Iterable[str]) -> None:
-    """Raise if any of these columns has a type that is not supported."""
-    for name in names:
-        if not dtypes.is_supported(stored[name].dtype) and stored[name].dtype != dtypes.NULL:
-            raise DataError(f"Column {name} of {file.name} is {stored[name].dtype}, which gpu-etl cannot read.")
+def readable_field(file: InputFile, fields: StoredFields, name: str) -> Field:
+    """Find a column in a file, or raise if it is not there or has a type that is not supported."""
+    field = fields.find(name)
+    if field is None:
+        raise DataError(f"{file.name} has no column {name}.")
+    dtype = field.schema.dtype
+    if not dtypes.is_supported(dtype) and dtype != dtypes.NULL:
+        raise DataError(f"Column {name} of {file.name} is {dtype}, which gpu-etl cannot read.")
+    return field
 
 
 def unified(files: Sequence[tuple[InputFile, Schema, bool]], options: ReadOptions) -> UnifiedColumns:
@@ -51,6 +93,8 @@ def unified(files: Sequence[tuple[InputFile, Schema, bool]], options: ReadOption
     for file, schema in firsts.values():
         for column in schema:
             name = column.name
+            if name.startswith("__index_level_"):  # pandas' unnamed index
+                continue
             known = columns.setdefault(name, column)
             if known is column or type_label(known) == dtypes.NULL:
                 columns[name] = column

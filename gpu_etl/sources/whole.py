@@ -72,6 +72,8 @@ def read_frames(
     """
     if hasattr(given, "to_ddf"):  # a Dataset, which runs its own workflows
         return given._read_frames(names, consume)
+    if options.filter:
+        raise WorkflowError("this table takes no `filter`. Give it as a Dataset, or join it in `prepare`.")
     with storage_errors():
         source = open_source(given, options)
         source.expect_names([*(names or ()), *as_text, *keys])

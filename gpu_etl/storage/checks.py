@@ -6,14 +6,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.core.dtypes import FLOATS
+from gpu_etl.core.dtypes import FLOATS, timestamp_parts
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, column_schema, elements, normalize
 from gpu_etl.engines.cpu.parquet import open_parquet
 from gpu_etl.engines.digest import Digest
+from gpu_etl.storage.hive import Labels
 from gpu_etl.storage.location import Location
+from gpu_etl.storage.stored_times import stored_dtype
 
 BATCH_ROWS = 1 << 17
 _SECONDS = "timestamp[s"  # with or without a zone
@@ -32,24 +34,27 @@ def file_problem(file: Location, entry: Mapping[str, Any]) -> str | None:
     return None
 
 
-def parquet_batches(file: Location, schema: Schema) -> Iterator[dict[str, pa.Array]]:
-    """Read a Parquet file's values as they are stored, with any NaN. Raises unless it has this schema."""
+def parquet_batches(file: Location, schema: Schema, labels: Labels = ()) -> Iterator[dict[str, pa.Array]]:
+    """Read a Parquet file's values with any NaN, and add those of its folders. Raises unless it has this schema."""
+    constants = {name: pa.scalar(text, pa.string()).cast(arrow_type(schema[name].dtype)) for name, text in labels}
+    in_file = [column for column in schema if column.name not in constants]
     with file.open() as stream:
         parquet = open_parquet(stream)
         found = [column_schema(field.name, field.type) for field in parquet.schema_arrow]
-        if found != list(map(_as_stored, schema)):
+        if list(map(_as_stored, found)) != list(map(_as_stored, in_file)):
             raise DataError(f"{file.name} does not have the manifest's columns and types.")
         for batch in parquet.iter_batches(BATCH_ROWS, use_threads=False):
             columns = dict(zip(batch.column_names, batch.columns, strict=True))
-            for column in schema:
-                if column.dtype.startswith(_SECONDS):
+            for column in in_file:
+                if timestamp_parts(column.dtype):
                     columns[column.name] = columns[column.name].cast(arrow_type(column.dtype, column.is_list))
-            yield columns
+            yield columns | {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
 
 
 def _as_stored(column: ColumnSchema) -> ColumnSchema:
     """Give a column's name and type as Parquet has them. It has no unit of seconds, and stores milliseconds."""
-    return ColumnSchema(column.name, column.dtype.replace(_SECONDS, "timestamp[ms"), is_list=column.is_list)
+    dtype = stored_dtype(column.dtype).replace(_SECONDS, "timestamp[ms")
+    return ColumnSchema(column.name, dtype, is_list=column.is_list)
 
 
 class Examination:

@@ -16,9 +16,11 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from gpu_etl.core.errors import DataError, InputNotReady, OutputError
+from gpu_etl.storage import hive
 from gpu_etl.storage.location import Location, Sizes, at_once, unless_refused
 
 MANIFEST = "_manifest.json"
@@ -29,9 +31,9 @@ REPORT = "report.json"
 REPORT_PAGE = "report.html"
 _STAGING = re.compile(r"_staging-[0-9a-f]{32}")
 Guard = Callable[[], None]  # raises if the folders have become someone else's
-_FILE_NAME = re.compile(r"(\.?[\w-]+/)?[\w-][\w.-]*")
+_FILE_NAME = re.compile(rf"(\.?[\w-]+/|{hive.FOLDERS})[\w-][\w.-]*")
 _MARKER_START = b'{"format":"gpu-etl'  # without its spaces and line ends
-_PART_NAME = r"([\w-]+/)?(part-\d{5,}|part_\d+)\.parquet"
+_PART_NAME = rf"([\w-]+/|{hive.FOLDERS})(part-\d{{5,}}|part_\d+)\.parquet"
 _TABLE_NAME = r"([\w-]+/)?(vocabulary|sums|given)-\d{3,}-[\w-]*\.parquet"
 # The names that we give to the files under each marker: the parts of an output, and the tables of a saved workflow.
 _OUR_NAMES = {MANIFEST: _PART_NAME, WORKFLOW: _TABLE_NAME, JOURNAL: f"{_PART_NAME}|{_TABLE_NAME}"}
@@ -112,6 +114,16 @@ def _list_contents(folder: Location, names: Collection[str]) -> dict[str, Locati
     return found
 
 
+def _list_labelled(folder: Location) -> dict[str, Location]:
+    """List what is in a folder's own folders of the form `day=1`, at any depth."""
+    found: dict[str, Location] = {}
+    for name, entry in folder.listing().items():
+        if hive.is_labelled(name) and entry["type"] != "file":
+            inner = {child.name: child for child in (folder / name).children()} | _list_labelled(folder / name)
+            found |= {f"{name}/{path}": child for path, child in inner.items()}
+    return found
+
+
 def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
     """Give the file names in a marker. Raises if one could lead out of the folder."""
     files = document.get("files")
@@ -127,6 +139,11 @@ def listed_files(document: Mapping[str, Any], where: Location) -> list[str]:
 def _folder_in(name: str) -> str:
     """Give the folder of a relative name, with its slash: "train/" for "train/a.npy", and "" for "a.npy"."""
     return name[: name.rfind("/") + 1]
+
+
+def _folders_on_the_way(names: Collection[str]) -> list[str]:
+    """Name every folder that these relative names lead through, each before the one that holds it."""
+    return sorted({str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}, reverse=True)
 
 
 class Contents(NamedTuple):
@@ -159,7 +176,7 @@ class Destination:
         """Read the marker of the output that is here now, if there is one."""
         return read_marker(self.folder / self._marker)
 
-    def check(self, overwrite: bool, new: Collection[str] = ()) -> None:
+    def check(self, overwrite: bool, new: Collection[str] = (), is_partitioned: bool = False) -> None:
         """Refuse, before any work, to replace a finished output unasked, or to touch or mix with others' files."""
         if self.folder.exists() and not self.folder.is_folder():
             raise OutputError(f"{self.folder} is a file, and the output is a folder. Choose another path.")
@@ -170,9 +187,11 @@ class Destination:
         ours = self._owned(new) | {name for name in (self._marker, JOURNAL) if is_own_marker(self.folder / name)}
         # Readers take every Parquet file in a folder that has some, and trainers every file with one of their names.
         mixing = _parquet_folders(new) | ({""} if self._is_parquet else set())
-        for name, child in _list_contents(self.folder, new).items():
+        contents = _list_contents(self.folder, new)
+        labelled = _list_labelled(self.folder) if is_partitioned else {}
+        for name, child in (contents | labelled).items():
             is_marker = name in (MANIFEST, WORKFLOW, JOURNAL)
-            would_mix = name.endswith(".parquet") and _folder_in(name) in mixing
+            would_mix = name.endswith(".parquet") and (_folder_in(name) in mixing or name in labelled)
             if name not in ours and (name in new or is_marker or would_mix):
                 raise OutputError(
                     f"{child} is not part of an output that gpu-etl wrote here, so it will be neither deleted nor "
@@ -254,9 +273,9 @@ class Destination:
         at_once(partial(_remove, guard), old, self.folder)
         for folder in {child.parent for child in old}:
             folder.sync()
-        for name in set(map(_folder_in, self._old)) - {""}:
-            (self.folder / name.rstrip("/")).remove_if_empty()
-        inner = [self.folder / name.rstrip("/") for name in set(map(_folder_in, self._moves)) - {""}]
+        for name in _folders_on_the_way(self._old):
+            (self.folder / name).remove_if_empty()
+        inner = [self.folder / name for name in _folders_on_the_way(self._moves)]
         for folder in inner:
             folder.make_folder()
         if (self.staging / "cleared").exists():
@@ -286,7 +305,7 @@ def commit(
     """Commit folders together, and empty the retired ones. No old marker outlives the first new one."""
     everything = {**contents, **dict.fromkeys(retired, Contents({"files": []}, []))}
     for destination, new in everything.items():
-        destination.check(True, set(listed_files(new.document, destination.folder)))
+        destination.check(True, set(listed_files(new.document, destination.folder)), "partition_by" in new.document)
         guard()
         destination._prepare(new)
     for destination in reversed(everything):

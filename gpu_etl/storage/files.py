@@ -2,9 +2,11 @@
 
 import glob
 import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from urllib.parse import unquote
 
 from gpu_etl.core.errors import DataError, InputNotReady, OutputError
@@ -22,14 +24,16 @@ from gpu_etl.storage.commit import (
     refuse_unfinished,
 )
 from gpu_etl.storage.file_state import FileState
+from gpu_etl.storage.hive import Labels, labels_in, possible_roots
 from gpu_etl.storage.location import Location, at_once
 from gpu_etl.storage.scratch import SCRATCH_FOLDER
 from gpu_etl.storage.stores import is_web
 from gpu_etl.storage.table_formats import refuse_tables
 
-HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 ARROW_STREAM = b"\xff" * 4
 MERLIN_SCHEMA = "schema.pbtxt"  # it lies beside the data
+# Names that start with . or _, but for a partition's folder such as `_day=1`; and Hadoop's markers of S3 folders.
+_HIDDEN = re.compile(r"\..*|_[^=]*|.*_\$folder\$", re.DOTALL)
 _FOREIGN = {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"7z\xbc\xaf": "a 7z archive", b"Obj\x01": "Avro"}
 
 
@@ -45,13 +49,9 @@ class InputFile:
     searched: Location  # the folder in which it was found, or the file itself if it was named
 
     @cached_property
-    def labels(self) -> list[tuple[str, str | None]]:
+    def labels(self) -> Labels:
         """The columns in the names of the folders from `searched` down to the file, such as `day=1`, with values."""
-        folders = self.location.path[len(self.searched.path) :].split("/")[:-1]
-        if is_web(self.location.fs):  # a URL escapes the name, which has Hive's own escapes in it
-            folders = [unquote(folder) for folder in folders]
-        pairs = [map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]]
-        return [(name, None if value == HIVE_NULL else value) for name, value in pairs]
+        return _labels_of(self.location, self.searched)
 
     def head(self) -> bytes:
         """Read the first 8 bytes, which tell the format and the compression."""
@@ -79,24 +79,44 @@ class InputFile:
 
 
 def list_files(
-    locations: Sequence[Location], output: Location | None = None, marker: str | None = None
+    locations: Sequence[Location],
+    output: Location | None = None,
+    marker: str | None = None,
+    choose: Callable[[Sequence[Labels]], Sequence[bool]] | None = None,
 ) -> list[InputFile]:
     """List the files that these paths name, in the order given, and those of a glob or folder in natural order.
 
     A search passes over the files that gpu-etl wrote in a job's `output`. Each file needs any `marker` in its folder,
-    or in one above it that was searched.
+    or in one above it that was searched. `choose` marks the files to keep, by the columns in their folders' names.
     """
-    found = [match for location in locations for match in _expand(location, output)]
+    matches = [match for location in locations for match in _expand(location, output)]
+    is_wanted = choose([_labels_of(*match) for match in matches]) if choose else [True] * len(matches)
+    found = dict(compress(enumerate(matches), is_wanted))
     if marker:
-        for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found):
+        for folder, searched in dict.fromkeys((file.parent, searched) for file, searched in found.values()):
             _require_marker(folder, searched, marker)
+    return describe_files(found)
+
+
+def describe_files(found: Mapping[int, tuple[Location, Location]]) -> list[InputFile]:
+    """Take the present state of some files. Each comes by its index, with the place where it was searched for."""
+    files = [file for file, _ in found.values()]
+    if not files:
+        return []
     # Names leave out the folders that all the files share.
-    skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file, _ in found]).rfind("/") + 1
-    states = at_once(Location.state, [file for file, _ in found], locations[0])
+    skip = posixpath.commonprefix([posixpath.dirname(file.path) + "/" for file in files]).rfind("/") + 1
+    states = at_once(Location.state, files, files[0])
     return [
         InputFile(file, index, redacted(file.path[skip:]), *state, searched)
-        for index, ((file, searched), state) in enumerate(zip(found, states, strict=True))
+        for (index, (file, searched)), state in zip(found.items(), states, strict=True)
     ]
+
+
+def _labels_of(file: Location, searched: Location) -> Labels:
+    folders = file.path[len(searched.path) :].split("/")[:-1]
+    if is_web(file.fs):  # a URL escapes the name, which has Hive's own escapes in it
+        folders = [unquote(folder) for folder in folders]
+    return labels_in(folders)
 
 
 def _require_marker(folder: Location, searched: Location, marker: str) -> None:
@@ -112,7 +132,7 @@ def _require_marker(folder: Location, searched: Location, marker: str) -> None:
 
 def refuse_changed(files: Sequence[InputFile]) -> None:
     """Raise if any file has changed since it was listed. A job checks this before it commits."""
-    states = at_once(Location.state, [file.location for file in files], files[0].location)
+    states = at_once(Location.state, [file.location for file in files], files[0].location) if files else []
     for file, state in zip(files, states, strict=True):
         if state != (file.size, file.version):
             raise DataError(f"{file.name} changed while the job ran, so nothing was committed. Run it again.")
@@ -133,10 +153,11 @@ def _refuse_output_among_input(files: Sequence[Location], searched: Location) ->
     """Stop if one search has found an output of ours and other files too. It was most likely made from them."""
     folders = {file.parent for file in files}
     with_parts = dict.fromkeys(file.parent for file in files if file.name.startswith("part-"))
-    candidates = [folder for folder in with_parts if not folder.holds(searched)]
+    roots = dict.fromkeys(root for folder in with_parts for root in possible_roots(folder))
+    candidates = [folder for folder in roots if not folder.holds(searched)]
     manifests = at_once(lambda folder: read_marker(folder / MANIFEST), candidates, searched)
     outputs = [folder for folder, manifest in zip(candidates, manifests, strict=True) if manifest]
-    if 0 < len(outputs) < len(folders):
+    if outputs and any(map(set(outputs).isdisjoint, map(possible_roots, folders))):
         raise DataError(
             f"{outputs[0]} is an output of gpu-etl, and lies among other files in {searched}, so rows may be doubled. "
             "Name the input with a pattern that leaves it out. To read it too, add its folder to a list of paths."
@@ -171,7 +192,8 @@ def _expand(location: Location, output: Location | None) -> list[tuple[Location,
     if not paths:
         raise InputNotReady(f"No file matches {location}. Check the path, or run the job again once the data is there.")
     files = [replace(location, path=path) for path in sorted(set(paths), key=natural_key)]
-    at_once(refuse_unfinished, {file.parent for file in files}, location)
+    folders = {file.parent for file in files}
+    at_once(refuse_unfinished, {root for folder in folders for root in possible_roots(folder)}, location)
     refuse_tables(files)
     _refuse_output_among_input(files, fixed)
     return [(file, fixed) for file in files]
@@ -216,8 +238,8 @@ def _walk(location: Location, is_folder: bool | None = None) -> list[str]:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Tell whether a search skips this path: names that start with _ or ., as in Spark, and scratch space."""
-    return any(part.startswith(("_", ".")) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
+    """Tell whether a search skips this path: scratch space, and the names that Spark skips too."""
+    return any(_HIDDEN.fullmatch(part) or SCRATCH_FOLDER.fullmatch(part) for part in relative.split("/"))
 
 
 def format_of(file: InputFile) -> str:

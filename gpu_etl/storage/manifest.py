@@ -1,5 +1,6 @@
 """The manifest of an output folder. docs/formats.md describes it."""
 
+import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +9,7 @@ from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import Schema, schema_from_json, schema_to_json
 from gpu_etl.engines.digest import Digest
 from gpu_etl.storage.commit import MANIFEST, listed_files, read_marker
+from gpu_etl.storage.hive import possible_roots
 from gpu_etl.storage.location import Location, unless_refused
 from gpu_etl.storage.part_writer import Part
 from gpu_etl.version import __version__
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
     from gpu_etl.storage.files import InputFile
 
 FORMAT = "gpu-etl manifest"
-FORMAT_VERSION = 1
+PLAIN_VERSION = 1
+PARTITIONED_VERSION = 2
 EXPORT_FORMAT = "gpu-etl export"
 EXPORT_VERSION = 1
 
@@ -37,7 +40,7 @@ def build_manifest(schema: Schema, parts: Sequence[Part], details: Mapping[str, 
     """Make the manifest of these parts, which also gives each its final name. `details` are further keys."""
     digits = max(5, len(str(len(parts) - 1)))  # so that the names also sort as text
     return {
-        **header(FORMAT, FORMAT_VERSION),
+        **header(FORMAT, PARTITIONED_VERSION if "partition_by" in details else PLAIN_VERSION),
         **sum((part.digest for part in parts), Digest()).to_json(),
         **details,
         "table_sizes": schema.table_sizes,
@@ -72,7 +75,7 @@ def damage_in(file: Location) -> Iterator[None]:
 
 def read_manifest(folder: Location) -> Manifest:
     """Read the manifest of a folder of Parquet parts."""
-    document = read_document(folder / MANIFEST, FORMAT, FORMAT_VERSION)
+    document = read_document(folder / MANIFEST, FORMAT, PARTITIONED_VERSION)
     with damage_in(folder / MANIFEST):
         return Manifest(document, schema_from_json(document["schema"]))
 
@@ -99,19 +102,25 @@ def _export_above(folder: Location) -> Manifest | None:
     return None
 
 
+def partition_dtypes(location: Location) -> dict[str, str]:
+    """Give the types of the columns that are in the folders' names, if this is the root of a partitioned output."""
+    if glob.has_magic(location.path) or not (location.is_folder() and _has_manifest(location)):
+        return {}
+    document, schema = read_manifest(location)
+    with damage_in(location / MANIFEST):
+        return {name: schema[name].dtype for name in document.get("partition_by", ()) if document["rows"]}
+
+
 def schema_beside(files: Sequence["InputFile"]) -> Schema:
     """Give the schema, with tags and table sizes, of the output that lists all these files; or an empty one."""
     folder = files[0].location.parent
-    if any(file.location.parent != folder for file in files):
-        return Schema()
-    manifest = None
-    prefix = ""
-    if _has_manifest(folder):
-        manifest = read_manifest(folder)
-    elif folder.name in ("train", "val", "valid", "test"):
-        manifest = _export_above(folder)
-        prefix = f"{folder.name}/"
+    root = next(filter(_has_manifest, possible_roots(folder)), None)
+    if root:
+        manifest: Manifest | None = read_manifest(root)
+    else:
+        root = folder.parent
+        manifest = _export_above(folder) if folder.name in ("train", "val", "valid", "test") else None
     if manifest is None:
         return Schema()
-    listed = set(listed_files(manifest.document, folder))
-    return manifest.schema if all(prefix + file.location.name in listed for file in files) else Schema()
+    listed = {(root / name).path for name in listed_files(manifest.document, root)}
+    return manifest.schema if all(file.location.path in listed for file in files) else Schema()

@@ -22,10 +22,11 @@ class Part:
     size: int
     sha256: str
     digest: Digest
+    folders: str = ""  # those of a partitioned output that it goes in, each with its slash
 
     def to_json(self, name: str) -> dict[str, Any]:
         """Give its entry in a manifest, under its final name."""
-        return {"path": name, "rows": self.digest.rows, "bytes": self.size, "sha256": self.sha256}
+        return {"path": self.folders + name, "rows": self.digest.rows, "bytes": self.size, "sha256": self.sha256}
 
 
 class _ChecksummedFile(io.RawIOBase):

@@ -3,6 +3,7 @@
 Such a folder also holds files that were replaced, deleted or never committed, and only its log says which count.
 """
 
+import glob
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,28 +14,42 @@ from gpu_etl.storage.location import Location, at_once, unless_refused
 
 
 class _TableFormat(NamedTuple):
-    """How to recognise one kind of table, and what to read it with instead."""
+    """How to recognise one kind of table, and what to do in place of searching it."""
 
     title: str
     log_folder: str  # in the table's root
     log_file: str | None  # a pattern for a file in it, where the folder's name is not enough
     own_files: str  # a pattern for the paths, from the root, that the table may have written
-    reader: str
+    advice: str
 
 
 _PARTITIONS = r"([^/]+=[^/]*/)*"
+_GIVE_IT_ALONE = "Give the table's own folder as the one path, and choose its rows with the read option `filter`"
+_EXPORT_IT = (
+    "gpu-etl does not read that log. Read the table with Spark, and write it as plain Parquet to another folder"
+)
 _FORMATS = (
-    _TableFormat("a Delta table", "_delta_log", None, r".*\.parquet", "Spark, DuckDB or deltalake"),
+    _TableFormat("a Delta table", "_delta_log", None, r".*\.parquet", _GIVE_IT_ALONE),
     _TableFormat(
         "an Iceberg table",
         "metadata",
         r"(v\d+|\d{5,}-[0-9a-f]{8}.*)(\.gz)?\.metadata\.json(\.gz)?",
         rf"(data|metadata)/.*|{_PARTITIONS}[^/]*\.(parquet|orc)",
-        "Spark, DuckDB or pyiceberg",
+        _GIVE_IT_ALONE,
     ),
-    _TableFormat("a Hudi table", ".hoodie", None, r".*\.(parquet|orc)", "Spark"),
-    _TableFormat("a Spark streaming sink", "_spark_metadata", None, rf"{_PARTITIONS}[^/]*", "Spark"),
+    _TableFormat("a Hudi table", ".hoodie", None, r".*\.(parquet|orc)", _EXPORT_IT),
+    _TableFormat("a Spark streaming sink", "_spark_metadata", None, rf"{_PARTITIONS}[^/]*", _EXPORT_IT),
 )
+
+
+def table_format_of(location: Location) -> str | None:
+    """Give "delta" or "iceberg" for the folder of such a table or for Iceberg's metadata file, and else None."""
+    if location.name.endswith((".metadata.json", ".metadata.json.gz")) and location.parent.name == "metadata":
+        return "iceberg"
+    if glob.has_magic(location.path) or not location.is_folder():
+        return None
+    readable = {"delta": _FORMATS[0], "iceberg": _FORMATS[1]}
+    return next((name for name, table_format in readable.items() if _is_root(location, table_format)), None)
 
 
 def refuse_tables(files: Sequence[Location]) -> None:
@@ -51,8 +66,7 @@ def refuse_tables(files: Sequence[Location]) -> None:
         if is_root:
             raise DataError(
                 f"{root} is {table_format.title}. Its folder may hold rows that were deleted or never committed, "
-                f"and gpu-etl does not read the log that tells them apart ({table_format.log_folder}).\n"
-                f"Read the table with {table_format.reader}, and write it as plain Parquet to another folder. "
+                f"and only its log tells them apart ({table_format.log_folder}).\n{table_format.advice}. "
                 "Or give the files that count as a list of paths, which is read as it is."
             )
 

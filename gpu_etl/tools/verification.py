@@ -1,6 +1,7 @@
 """`gpu-etl verify`: checking an output against its manifest."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from gpu_etl.clusters.cluster import Cluster
@@ -16,6 +17,7 @@ from gpu_etl.exports.output import folder_of
 from gpu_etl.saved import folder as saved
 from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
 from gpu_etl.storage.commit import MANIFEST, WORKFLOW, is_leftover, read_marker
+from gpu_etl.storage.hive import labels_in
 from gpu_etl.storage.location import Location, storage_errors
 from gpu_etl.storage.manifest import EXPORT_FORMAT, damage_in, read_export, read_manifest
 
@@ -89,9 +91,12 @@ def _output_problems(folder: Location, manifest: Mapping[str, Any], schema: Sche
     entries = manifest["files"]
     listed = {entry["path"] for entry in (*entries, *manifest.get("sidecars", ()))}
     yield from filter(None, (file_problem(folder / entry["path"], entry) for entry in manifest.get("sidecars", ())))
-    for child in folder.children():
-        if child.name not in listed and not child.name.startswith(("_", ".")):
-            yield f"{child.name} is not in the manifest, yet readers of the folder would take it for data."
+    own_folders = {str(inner) for name in listed for inner in PurePosixPath(name).parents}
+    for inner in sorted(own_folders):
+        for child in (folder if inner == "." else folder / inner).children():
+            name = str(PurePosixPath(inner, child.name))
+            if name not in listed and name not in own_folders and not child.name.startswith(("_", ".")):
+                yield f"{name} is not in the manifest, yet readers of the folder would take it for data."
     work = {number: (folder / entry["path"], entry) for number, entry in enumerate(entries)}
     results = runner.map(
         _check_file, (schema,), work, f"verify {folder.name}", sum(entry["bytes"] for entry in entries)
@@ -110,7 +115,7 @@ def _check_file(context: Context, schema: Schema, file: Location, entry: Mapping
         return _CheckedFile(Digest(), [problem])
     examination = Examination(file.name, schema)
     try:
-        for batch in parquet_batches(file, schema):
+        for batch in parquet_batches(file, schema, labels_in(entry["path"].split("/")[:-1])):
             rows = examination.add(batch)
             context.channel.advance(rows, entry["bytes"] * rows // max(1, entry["rows"]))
     except DataError as error:

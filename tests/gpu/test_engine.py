@@ -79,7 +79,8 @@ def test_every_type_is_read_and_written_as_on_the_cpu(engine, here, columns):
         expected = ge.Dataset("data").to_parquet("expected")
     assert {table.schema for table in parts("out")} == {written("expected").schema}
     assert (written("out"), manifest["order_digest"]) == (written("expected"), expected["order_digest"])
-    assert ge.Dataset("data").to_arrow() == ge.Dataset(EVERY_TYPE.select(columns)).to_arrow() == written("expected")
+    read_back = ge.Dataset("expected").to_arrow()
+    assert ge.Dataset("data").to_arrow() == ge.Dataset(EVERY_TYPE.select(columns)).to_arrow() == read_back
 
 
 def test_whatever_the_host_does_is_logged(device, here, log):

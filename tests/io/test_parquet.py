@@ -32,7 +32,9 @@ def test_types_come_through_unharmed():
     coded = {"coded": pa.array(["x", None]).dictionary_encode(), "bytes": pa.array([b"y", None])}
     pq.write_table(pa.table(columns | coded | {"nan": [float("nan"), 1.0]}), "in.parquet")
     ge.Dataset("in.parquet").to_parquet("out")
-    assert written("out") == pa.table(columns | {"coded": ["x", None], "bytes": ["y", None], "nan": [None, 1.0]})
+    expected = columns | {"coded": ["x", None], "bytes": ["y", None], "nan": [None, 1.0]}
+    assert ge.Dataset("out").to_arrow() == pa.table(expected)
+    assert written("out") == pa.table(expected | {"when": columns["when"].cast(pa.timestamp("us", "UTC"))})
 
 
 def test_a_year_9999_from_spark_stays():
@@ -65,9 +67,9 @@ def test_one_huge_row_group_is_streamed():
 
 
 def test_a_column_that_we_cannot_hold_matters_only_when_it_is_used():
-    pq.write_table(pa.table({"x": [1], "nested": [{"a": 1}]}), "in.parquet")
+    pq.write_table(pa.table({"x": [1], "nested": [[[1]]]}), "in.parquet")
     assert ge.Workflow(["x"]).transform(ge.Dataset("in.parquet")).to_arrow().to_pydict() == {"x": [1]}
-    with pytest.raises(ge.DataError, match="nested is stored as struct"):
+    with pytest.raises(ge.DataError, match="nested is stored as list<list"):
         ge.Dataset("in.parquet").to_arrow()
 
 

@@ -35,7 +35,7 @@ def test_a_search_stops_wherever_it_begins(here, title):
     Path("link").symlink_to(here / "lake/clicks" / folder)
     inner = f"lake/clicks/{folder}"
     for path in ("lake", "lake/clicks", inner, f"{inner}/*.parquet", "lake/**/*.parquet", "lake/*", "link"):
-        with pytest.raises(ge.DataError, match=f"lake/clicks is {title}"):
+        with pytest.raises(ge.DataError, match=f"lake/clicks is {title}"):  # the root's own log is no real one
             ge.Dataset(path)
     assert numbers([f"{inner}/live.parquet"]) == [2]
 

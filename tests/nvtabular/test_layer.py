@@ -111,7 +111,8 @@ def test_the_files_can_be_named_kept_or_partitioned(here):
     assert sorted(file.name for file in here.glob("named/*.pq")) == ["a.pq", "b.pq"]
     text.to_parquet("each", False, out_files_per_proc=4)
     assert [len(part) for part in parts("each")] == [1] * 4
-    assert list(text.to_parquet("hive", partition_on="c")) == ["c=__HIVE_DEFAULT_PARTITION__", "c=255"]
+    files = text.to_parquet("hive", partition_on="c", out_files_per_proc=2)["files"]
+    assert {entry["path"].partition("/")[0] for entry in files} == {"c=__HIVE_DEFAULT_PARTITION__", "c=255"}
     table = pads.dataset("hive", partitioning="hive", exclude_invalid_files=True).to_table().sort_by("n")
     assert table.to_pydict() == {"n": [2, 3, 10, 11], "c": [255, None, 255, None]}
 

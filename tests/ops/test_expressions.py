@@ -63,7 +63,8 @@ def test_the_language(engine, text, expected):
     ("text", "message"),
     [
         ("__import__('os').getcwd()", "no function"),
-        ("a.real", "beyond the expression language"),
+        ("a.real", "needs a column 'a.real'"),
+        ("(a + 1).real", "beyond the expression language"),
         ("[x for x in l]", "beyond the expression language"),
         ("a = 1", "Compare with =="),
         ("a == None", "is None"),

@@ -2,11 +2,18 @@
 
 import json
 import random
+import re
+import sys
 import uuid
 from contextlib import suppress
 
+import deltalake
 import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import yaml
+from pyiceberg.catalog import load_catalog
 
 import gpu_etl as ge
 from gpu_etl.execution import sharing
@@ -16,6 +23,7 @@ from tests.storage_contract import StorageContract, Store
 from tests.system.processes import CREDENTIALS, Processes, free_ports, s3_server, wait_for
 from tests.system.reader import watching
 from tests.system.test_faults import SEED, saboteur
+from tests.test_install import ROOT, call
 
 KEY, SECRET = CREDENTIALS.values()
 
@@ -120,3 +128,50 @@ def test_credentials_reach_no_log_and_no_file(bucket, processes, here, monkeypat
         assert message in processes.gpu_etl("submit", "job.yaml").ends_with(status).stderr
     logs = "".join(process.stdout + process.stderr for process in processes.started)
     assert (bucket.secrets_in_files(), SECRET in logs, KEY in logs) == ([], False, False)
+
+
+def test_the_ranking_example_reads_a_partitioned_delta_table_with_a_struct(bucket, options, here):
+    example = ROOT / "examples/ranking"
+    call(sys.executable, example / "make_data.py", here / "data", "--requests", "100")
+    workflow = yaml.safe_load((example / "workflow.yaml").read_text())
+    (here / "job.yaml").write_text(yaml.safe_dump(workflow | {"output": "plain"}))
+    from_files = ge.submit("job.yaml")["outputs"]
+
+    flat = pq.read_table("data/impressions")
+    visit = pa.StructArray.from_arrays([flat["ts"].combine_chunks()], ["ts"])
+    nested = flat.drop_columns("ts").append_column("visit", visit).append_column("day", flat["ts"].cast("date32"))
+    url = f"s3://{bucket.path}/impressions"
+    store = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "aws_endpoint_url": options["endpoint_url"]}
+    store |= {"aws_region": "us-east-1", "allow_http": "true", "aws_s3_allow_unsafe_rename": "true"}
+    deltalake.write_deltalake(url, nested[:50], partition_by="day", storage_options=store)
+    deltalake.write_deltalake(url, nested, mode="overwrite", storage_options=store)
+
+    workflow["inputs"]["impressions"] = {"path": url, "read": {"storage_options": options}}
+    text = re.sub(r"\bts\b", "visit.ts", yaml.safe_dump(workflow | {"output": "from-table"}))
+    (here / "job.yaml").write_text(text)
+    assert ge.submit("job.yaml")["outputs"]["valid"]["rows"] == from_files["valid"]["rows"] == 3 * 100 * 6
+    # `sample` draws by a row's file, so only the ids that depend on it may differ.
+    for name in ("click", "weight"):
+        assert pq.read_table("from-table/valid")[name] == pq.read_table("plain/valid")[name]
+    history = [pq.read_table(f"{out}/valid")["item_history"].to_pylist() for out in ("plain", "from-table")]
+    assert list(map(len, history[0])) == list(map(len, history[1]))
+    assert json.loads((here / "from-table/valid/_manifest.json").read_text())["source"]["version"] == 1
+
+
+def test_an_iceberg_table_is_read_from_the_bucket(bucket, options, here):
+    store = {"s3.endpoint": options["endpoint_url"], "s3.access-key-id": KEY, "s3.secret-access-key": SECRET}
+    store |= {"s3.region": "us-east-1", "py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}
+    catalog = load_catalog("s3", type="sql", uri=f"sqlite:///{here}/db", warehouse=f"s3://{bucket.path}", **store)
+    catalog.create_namespace("shop")
+    table = catalog.create_table("shop.clicks", pa.schema({"n": pa.int64()}))
+    table.append(pa.table({"n": [1, 2, 3]}))
+    table.delete("n = 2")
+    assert ge.Dataset(table.location(), storage_options=options).to_arrow()["n"].to_pylist() == [1, 3]
+
+
+def test_a_partitioned_output_is_replaced_whole_in_the_bucket(bucket, options):
+    out = f"s3://{bucket.path}/out"
+    for sites in (["a/b", "c"], ["c", "d e"]):
+        rows = pa.table({"n": [1, 2], "site": sites})
+        ge.Dataset(rows).to_parquet(out, partition_by="site", overwrite=True, storage_options=options)
+        assert ge.Dataset(out, storage_options=options).to_arrow() == rows

@@ -1,17 +1,21 @@
 """Parquet through pyarrow, one thread a task: Dask already keeps every core busy."""
 
+import re
 from collections.abc import Iterator, Sequence
+from datetime import date
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.core.schema import ColumnSchema, Schema
-from gpu_etl.engines.arrow_types import arrow_schema, normalize
+from gpu_etl.engines.arrow_types import arrow_schema, elements, normalize, with_elements
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers, dictionaries
+from gpu_etl.engines.fields import fields_of
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading dictionary-encoded
 # The property of an integer column whose values are known to differ by less than NARROW_RANGE.
@@ -19,9 +23,19 @@ IS_NARROW = "is_narrow"
 NARROW_RANGE = 1 << 26
 _PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
 _DICTIONARY_IDS = 1 << 16  # a larger dictionary is slower to write than Snappy, and no smaller
-_INT96_AS_READ = pa.timestamp("us")
+_FIRST_GREGORIAN_DAY = date(1582, 10, 15)
+_FIRST_STANDARD_DAY = date(1900, 1, 1)
 _DAY_MICROS = 86_400_000_000
 _JULIAN_MICROS = 2_440_588 * _DAY_MICROS  # before 1970
+
+
+class LegacyCalendar(Exception):
+    """A column has times from before `first_safe`, which Spark has written in its legacy calendar."""
+
+    def __init__(self, column: str, first_safe: date) -> None:
+        super().__init__(column, first_safe)
+        self.column = column
+        self.first_safe = first_safe
 
 
 def open_parquet(file: Any, metadata: pq.FileMetaData | None = None, **options: Any) -> pq.ParquetFile:
@@ -39,32 +53,40 @@ def read_parquet(
     batch_rows: int,
 ) -> Iterator[Frame]:
     """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows."""
-    selection = {"row_groups": list(row_groups), "columns": list(columns), "use_threads": False}
-    if sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows:
-        dictionary_columns = _choose_dictionary_columns(metadata, row_groups, columns)
-        batches = [
-            open_parquet(file, metadata, pre_buffer=False, read_dictionary=dictionary_columns).read_row_groups(
-                **selection
-            )
-        ]
+    is_one_batch = sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows
+    dictionary_columns = _choose_dictionary_columns(metadata, row_groups, columns) if is_one_batch else set()
+    options = {"read_dictionary": dictionary_columns} if is_one_batch else {"buffer_size": 1 << 16}
+    opened = open_parquet(file, metadata, pre_buffer=False, **options)
+    fields = fields_of(opened.schema_arrow)
+    numbers = fields.parquet_columns(columns)
+    if is_one_batch:
+        batches = [opened.reader.read_row_groups(list(row_groups), column_indices=numbers, use_threads=False)]
     else:
-        dictionary_columns = set()
-        reader = open_parquet(file, metadata, pre_buffer=False, buffer_size=1 << 16)
-        batches = reader.iter_batches(batch_rows, **selection)
+        batches = opened.reader.iter_batches(batch_rows, list(row_groups), column_indices=numbers, use_threads=False)
     for batch in batches:
         frame = {
-            name: (dictionaries.as_dictionary if name in dictionary_columns else normalize)(batch.column(name))
+            name: (dictionaries.as_dictionary if name in dictionary_columns else normalize)(fields.take(batch, name))
             for name in columns
         }
-        times = [
-            name
-            for name, array in frame.items()
-            if isinstance(array, pa.TimestampArray) and array.type == _INT96_AS_READ
-        ]
-        if times:
-            int96 = {column.path for column in metadata.schema if column.physical_type == "INT96"}
-            frame |= {name: _unwrap_int96(frame[name]) for name in times if name in int96}
+        for name, array in frame.items():
+            if pa.types.is_temporal(elements(array).type):
+                is_int96 = metadata.schema.column(fields.parquet_columns([name])[0]).physical_type == "INT96"
+                times = _unwrap_int96(elements(array)) if is_int96 else elements(array)
+                _refuse_legacy_calendar(metadata, name, times, is_int96)
+                frame[name] = with_elements(array, times)
         yield frame
+
+
+def _refuse_legacy_calendar(metadata: pq.FileMetaData, name: str, times: pa.Array, is_int96: bool) -> None:
+    """Refuse old times that Spark has counted by the Julian calendar and by Java's own history of time zones."""
+    written = metadata.metadata or {}
+    version = [int(number) for number in re.findall(rb"\d+", written.get(b"org.apache.spark.version", b""))[:2]]
+    mark, first_modern = (b"legacyINT96", [3, 1]) if is_int96 else (b"legacyDateTime", [3, 0])
+    if not (b"org.apache.spark." + mark in written or (version and version < first_modern)):
+        return
+    first_safe = _FIRST_GREGORIAN_DAY if pa.types.is_date(times.type) else _FIRST_STANDARD_DAY
+    if pc.any(pc.less(times, pa.scalar(first_safe).cast(times.type))).as_py():
+        raise LegacyCalendar(name, first_safe)
 
 
 def _choose_dictionary_columns(

@@ -18,6 +18,16 @@ _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]+)`""")
 _MASK = "_quoted_"
 
 
+class _DottedNames(ast.NodeTransformer):
+    """Turns `geo.city`, which Python takes for an attribute, into one name."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        parent = self.visit(node.value)
+        if not isinstance(parent, ast.Name) or parent.id.startswith(_MASK) or node.attr.startswith((_MASK, "__")):
+            return node
+        return ast.copy_location(ast.Name(f"{parent.id}.{node.attr}"), node)
+
+
 @lru_cache(maxsize=256)
 def parse(text: str) -> ast.expr:
     """Parse an expression, and refuse what is too long, too deep or outside the language."""
@@ -36,6 +46,7 @@ def parse(text: str) -> ast.expr:
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
         raise WorkflowError(f"the expression is nested more than {MAX_DEPTH} deep.")
+    tree = _DottedNames().visit(tree)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and re.fullmatch(f"{_MASK}([0-9a-f]{{2}})+", node.id):
             node.id = bytes.fromhex(node.id.removeprefix(_MASK)).decode(errors="replace")

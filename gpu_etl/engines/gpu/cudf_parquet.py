@@ -32,7 +32,8 @@ def read_parquet(
 ) -> Iterator[Frame]:
     """Implement `Engine.read_parquet`: cuDF reads plain numbers and strings, and the host reads the rest."""
     stored = metadata.schema.to_arrow_schema()
-    plain = [name for name in names if _is_plain(stored.field(name).type)]
+    top_level = set(stored.names)
+    plain = [name for name in names if name in top_level and _is_plain(stored.field(name).type)]
     other = [name for name in names if name not in plain]
     if other:
         note(f"The host reads {abbreviate(other)} from Parquet: cuDF has its own meaning for their types.")
@@ -59,7 +60,7 @@ def _is_plain(kind: pa.DataType) -> bool:
     inner = kind
     while hasattr(inner, "value_type"):  # of a list or a dictionary
         inner = inner.value_type
-    return inner not in _NOT_PLAIN and column_schema("", kind).dtype in _PLAIN
+    return inner not in _NOT_PLAIN and not pa.types.is_decimal(inner) and column_schema("", kind).dtype in _PLAIN
 
 
 def _read(source: plc.io.SourceInfo, stored: pa.Schema, names: list[str], first: int, rows: int) -> Frame:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import HEX, in_memory, is_supported
-from gpu_etl.core.errors import DataError
+from gpu_etl.core.errors import DataError, OptionError, WorkflowError
 from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.arrow_types import arrow_type
@@ -24,6 +24,7 @@ from gpu_etl.execution.nodes.columns import WithColumns
 from gpu_etl.execution.nodes.stored import copy_partitions
 from gpu_etl.execution.nodes.wrapper import Wrapper
 from gpu_etl.execution.prepare.rows import StepRows
+from gpu_etl.execution.prepare.simple import FilterRows
 from gpu_etl.execution.prepare.step import Step
 from gpu_etl.execution.runner import Runner
 from gpu_etl.plan.columns import Columns, rows_of, schema_of
@@ -39,6 +40,17 @@ def prepared(view: View, step: Step, *, is_for_some_parts: bool = False) -> View
     """Give the view of some rows after one more step. It raises at once if the step does not suit their columns."""
     given = without_workflows(view)
     return replace(given, source=PreparedSource(given, step, ends_timeline=step.is_seeded or is_for_some_parts))
+
+
+def with_read_filter(view: View) -> View:
+    """Apply the read option `filter` to the rows of a source that has just been opened."""
+    expression = view.source.options.filter
+    if expression is None:
+        return view
+    try:
+        return prepared(view, FilterRows(expression))
+    except WorkflowError as error:
+        raise OptionError(str(error).replace("filter's `expression`", "filter"), ("filter",)) from None
 
 
 def without_workflows(view: View) -> View:

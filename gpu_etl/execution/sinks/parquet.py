@@ -8,9 +8,10 @@ from itertools import accumulate, groupby
 from typing import Annotated, Any, NamedTuple
 
 from gpu_etl.core.diagnostics import Diagnostics
+from gpu_etl.core.errors import OptionError
 from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import Schema
-from gpu_etl.core.validation import DTypes, Options, Seed, checked_by, one_of
+from gpu_etl.core.validation import DTypes, Names, Options, Seed, checked_by, one_of
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, frame_rows, frames_between
 from gpu_etl.execution import match_rates, passes
@@ -20,6 +21,7 @@ from gpu_etl.execution.limits import FileCount
 from gpu_etl.execution.nodes.sort import row_bytes
 from gpu_etl.execution.reading import ALL_ROWS, BatchSlice, Reading
 from gpu_etl.execution.runner import Runner
+from gpu_etl.execution.sinks.partitioned import FolderWriter, check_partition_columns, in_folder_order
 from gpu_etl.execution.tasks import Context, Run
 from gpu_etl.execution.watchers import Watcher
 from gpu_etl.plan.columns import Columns
@@ -34,6 +36,7 @@ from gpu_etl.storage.commit import Contents
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import build_manifest
 from gpu_etl.storage.part_writer import Part, PartWriter
+from gpu_etl.storage.stored_times import as_stored, stored_schema
 
 EQUAL_FILE_BYTES = 64_000_000  # in memory, where files have to be equal and their number is not given
 
@@ -56,6 +59,11 @@ class WriteOptions(Options):
     shuffle: Annotated[Shuffle, one_of(*Shuffle), checked_by(lambda value: value or Shuffle.NONE)] = Shuffle.NONE
     seed: Seed = 0
     dtypes: DTypes = field(default_factory=dict)
+    partition_by: Names = ()
+
+    def check(self) -> None:
+        if self.files and self.partition_by:
+            raise OptionError("with partition_by, the files follow the values. Leave out their number.", ("files",))
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,8 @@ class _Job:
     staging: Location
     seed: int | None  # None: keep the order
     part_size: int  # within which small partitions are batched
+    stored: Schema  # of the files
+    partition_by: Sequence[str]
 
 
 class _Written(NamedTuple):
@@ -113,10 +123,12 @@ def write(
     if options.shuffle == Shuffle.FULL or demands.grouping:
         order = RowOrder(seed, demands.grouping)
         seed = None
-    sink = _ParquetSink(staging, options.files, seed, demands, has_equal_files=bool(order or demands.least_files))
+    has_equal_files = bool(order or demands.least_files) and not options.partition_by
+    sink = _ParquetSink(staging, options, seed, demands, has_equal_files)
 
     def attempt(view: View, runner: Runner) -> tuple[Schema, list[Part]]:
         projection = Projection.of(view, options.dtypes, demands.shape, watcher.earlier if watcher else None)
+        check_partition_columns(options.partition_by, projection.schema)
         matches = match_rates.check_matches(view, runner, for_report=watcher is not None)
         written = execute(projection, sink, view, runner, order=order)
         if watcher:
@@ -131,7 +143,11 @@ def write(
     with collected_warnings() as warnings:
         schema, parts = with_restarts(view, runner.within("write", view.name), attempt)
     engine = {"engine": runner.engine.name, "engine_reason": runner.cluster.engine_reason}
-    about = {"shuffle": options.shuffle, "seed": options.seed, **engine, "warnings": warnings}
+    about: dict[str, Any] = {"shuffle": options.shuffle, "seed": options.seed, **engine, "warnings": warnings}
+    if options.partition_by:
+        about["partition_by"] = list(options.partition_by)
+    if table := view.source.table_version:
+        about["source"] = {"format": table.format, "table": table.table, "version": table.version}
     return Contents(build_manifest(schema, parts, about | dict(details)), [part.staged for part in parts])
 
 
@@ -146,7 +162,7 @@ class WriteResult(NamedTuple):
 @dataclass(frozen=True)
 class _ParquetSink:
     staging: Location
-    files: int | None
+    options: WriteOptions
     seed: int | None  # shuffles each partition
     demands: Demands
     has_equal_files: bool  # even where their number is not given
@@ -156,9 +172,12 @@ class _ParquetSink:
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> WriteResult:
         runner = execution.runner
         view = execution.view
-        if self.files or self.seed is not None or self.has_equal_files:
+        if self.options.files or self.seed is not None or self.has_equal_files:
             passes.counted(partitions, runner, view.name)
-        job = (_Job(projection, self.staging, self.seed, passes.batching_size(view, projection.expressions.values())),)
+        part_size = passes.batching_size(view, projection.expressions.values())
+        stored = stored_schema(projection.schema, as_asked=self.options.dtypes)
+        in_files = Schema(column for column in stored if column.name not in self.options.partition_by)
+        job = (_Job(projection, self.staging, self.seed, part_size, in_files, self.options.partition_by),)
         title = f"write {view.name}"
         estimated_bytes = passes.total_bytes(partitions)
         if files := self._count_files(projection.schema, partitions):
@@ -173,16 +192,16 @@ class _ParquetSink:
             results = execution.map_runs(_write_partitions, job, passes.short_runs(partitions, runner), "write")
             record_rows(partitions, [rows for written in results for rows in written.partition_rows])
         execution.add_diagnostics(*(written.diagnostics for written in results))
-        parts = [part for written in results for part in written.parts]
+        parts = in_folder_order([part for written in results for part in written.parts])
         if not parts:  # a folder with no file would have no schema for its readers
-            parts = [_empty_part(self.staging, projection.schema)]
+            parts = [_empty_part(self.staging, stored)]
         read = [partition.rows for partition in view.source.partitions]
         return WriteResult(parts, execution.profiles, None if None in read else sum(filter(None, read)))
 
     def _count_files(self, schema: Schema, partitions: Sequence[Partition]) -> int | None:
         """Give the number of equal files to write, or None if the files follow the input."""
-        if self.files or not self.has_equal_files:
-            return self.files
+        if self.options.files or not self.has_equal_files:
+            return self.options.files
         rows = sum(partition.rows or 0 for partition in partitions)
         step = max(1, self.demands.least_files)
         return max(1, min(rows, step * -(-rows * row_bytes(schema) // (step * EQUAL_FILE_BYTES))))
@@ -236,7 +255,10 @@ class _Files:
                 if examined < part.stop:
                     examined = part.stop
                     self.diagnostics.update(found)
-                self._write(frame, self._new_files(partition, part))
+                if self._job.partition_by:
+                    self._write_by_value(frame)
+                else:
+                    self._write(frame, self._new_files(partition, part))
 
         advance = channel.advance if wanted.start == 0 else lambda rows, estimated_bytes: channel.check()
         reading = Reading(
@@ -265,12 +287,19 @@ class _Files:
         schema = self._job.projection.schema
         edges = sorted({0, *new_files, frame_rows(frame)})
         digests = engine.digests(frame, schema, edges)
-        for start, part, digest in zip(edges[:-1], frames_between(frame, edges), digests, strict=True):
+        parts = frames_between(as_stored(engine, frame, schema, self._job.stored), edges)
+        for start, part, digest in zip(edges[:-1], parts, digests, strict=True):
             if start in new_files and self._writer and self._writer.rows:
                 self._finish()
-            self._writer = self._writer or PartWriter(engine, self._job.staging, schema)
+            self._writer = self._writer or PartWriter(engine, self._job.staging, self._job.stored)
             self._writer.write(part, digest)
             self._rows += digest.rows
+
+    def _write_by_value(self, frame: Frame) -> None:
+        job = self._job
+        writer = FolderWriter(job.partition_by, job.projection.schema, job.stored, job.staging)
+        self.parts += writer.write(self._context.engine, frame)
+        self._rows += frame_rows(frame)
 
     def _finish(self) -> None:
         if self._writer:
@@ -299,7 +328,7 @@ def _write_one_file(context: Context, job: _Job, run: Run) -> _Written:
     with _Files(context, job, []) as files:
         for partition in run.partitions:
             files.write(partition)
-    return _Written(files.parts or [_empty_part(job.staging, job.projection.schema)], files.diagnostics)
+    return _Written(files.parts or [_empty_part(job.staging, job.stored)], files.diagnostics)
 
 
 def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[int]) -> _Written:
@@ -309,7 +338,7 @@ def _write_files(context: Context, job: _Job, run: Run, skip: int, sizes: list[i
         for partition in [*run.partitions[:shared], *batched(run.partitions[shared:], job.part_size)]:
             files.write(partition, range(max(0, skip), skip + sum(sizes)))
             skip -= partition.rows or 0
-    empty = [_empty_part(job.staging, job.projection.schema) for size in sizes if not size]
+    empty = [_empty_part(job.staging, job.stored) for size in sizes if not size]
     return _Written(files.parts + empty, files.diagnostics)
 
 

@@ -1,10 +1,11 @@
 """JSON Lines, parsed to the same result as a block of delimited text.
 
-Arrow reads a block whose values all have their columns' types. Any other goes through Python's parser, which keeps
-each number as it was written.
+Arrow reads a block whose values all have their columns' types, and lie at the top level. Any other goes through
+Python's parser, which keeps each number as it was written.
 """
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,14 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from gpu_etl.core.dtypes import FLOATS, INTEGERS
+from gpu_etl.core.dotted import leaves, value_at
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, NULL
 from gpu_etl.engines import host_engine, times
 from gpu_etl.engines.arrow_types import arrow_type, elements, normalize, row_of_element, with_elements
 from gpu_etl.engines.cpu.text import scan_rows
+from gpu_etl.engines.fields import StoredFields
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.engines.text_layout import Flaw, ParsedText, ParseError, TextColumn, TextFault, TextLayout
 
-NESTED = "nested JSON"
+NESTED = "list<list>"
+MOST_FIELDS = 1000
 
 
 class _Whole(str):
@@ -49,19 +53,37 @@ def _parse_lines(data: Any) -> Iterator[tuple[int, dict[str, Any] | None]]:
 
 
 def shapes_in(data: Any) -> dict[str, set[str]]:
-    """Find, for each key, whether it holds "values", "lists" of them, or NESTED ones."""
+    """Find, for each key and each field of an object, whether it holds "values", "lists" of them, or NESTED ones."""
     shapes: dict[str, set[str]] = {}
     for _, row in _parse_lines(data):
-        for name, value in (row or {}).items():
-            is_nested = any(isinstance(item, list | dict) for item in (value if isinstance(value, list) else [value]))
+        for name, value, outer_lists in leaves(row or {}):
+            is_list = isinstance(value, list)
             seen = shapes.setdefault(name, set())
-            if is_nested:
+            if outer_lists + is_list > 1 or (is_list and any(isinstance(item, list) for item in value)):
                 seen.add(NESTED)
-            elif isinstance(value, list):
+            elif outer_lists or is_list:
                 seen.add("lists")
             elif value is not None:
                 seen.add("values")
     return shapes
+
+
+def column_names(shapes: Mapping[str, set[str]]) -> tuple[str, ...]:
+    """Name the columns. A key that holds objects gives its fields in its place."""
+    parents = {name[:offset] for name in shapes for offset, letter in enumerate(name) if letter == "."}
+    return tuple(name for name in shapes if name not in parents or "values" in shapes[name])
+
+
+def without_excess_fields(shapes: Mapping[str, set[str]]) -> dict[str, set[str]]:
+    """Keep the first fields of each top-level key. An object that is used as a map may have any number."""
+    counts: Counter[str] = Counter()
+    kept = {}
+    for name, shape in shapes.items():
+        top = name.partition(".")[0]
+        counts[top] += 1
+        if counts[top] <= MOST_FIELDS:
+            kept[name] = shape
+    return kept
 
 
 def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
@@ -71,7 +93,8 @@ def may_have_other_keys(data: Any, shapes: Mapping[str, set[str]]) -> bool:
         schema = pa.json.read_json(pa.BufferReader(pa.py_buffer(data)), options).schema
     except pa.ArrowException:
         return True
-    return any(own.name not in shapes or (own.type != pa.null() and not shapes[own.name]) for own in schema)
+    columns = StoredFields(schema).schema
+    return any(own.name not in shapes or (own.dtype != NULL and not shapes[own.name]) for own in columns)
 
 
 def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedText:
@@ -87,7 +110,7 @@ def parse_json(data: Any, layout: TextLayout, lists: Collection[str]) -> ParsedT
     frame = {}
     parse_errors = []
     for column in layout.columns:
-        values = [row.get(column.name) for _, row in rows]
+        values = [value_at(row, column.name) for _, row in rows]
         found = _convert_values(column, values, column.name in lists)
         if isinstance(found, int):
             value = values[found]
@@ -106,7 +129,7 @@ def _parse_with_arrow(data: Any, layout: TextLayout, lists: Collection[str]) -> 
     def stored(dtype: str) -> str:
         return dtype if dtype in (*INTEGERS, "bool") else "float64" if dtype in FLOATS else "string"
 
-    if any(column.null_values is not None or column.time_format for column in layout.columns):
+    if any(column.null_values is not None or column.time_format or "." in column.name for column in layout.columns):
         return None
     fields = [(column.name, arrow_type(stored(column.dtype), column.name in lists)) for column in layout.columns]
     table = pa.json.read_json(

@@ -29,7 +29,7 @@ CHUNK_CODEC = "lz4"
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
 _QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
 _ADVICE = {
-    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep`, `decimal` and `skip_rows`.",
+    Flaw.TOO_MANY_FIELDS: "Correct the row, or the read options `names`, `sep`, `decimal`, `skip_rows` and `ragged`.",
     Flaw.NOT_JSON: "Correct the line.",
     Flaw.TEXT_AFTER_QUOTE: f"{_NO_QUOTES} If a backslash escapes them, set `escape` to it.",
     Flaw.SWALLOWED_ROWS: "Set `quote` to null if quotes mean nothing in this file, or to '\"' if this is one value.",

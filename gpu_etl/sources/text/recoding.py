@@ -5,6 +5,7 @@ That form is UTF-8 with newlines, a separator of one byte, doubled quotes, and n
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ WHITESPACE = "whitespace"  # as a separator, any run of spaces and tabs
 UNIT_SEPARATOR = "\x1f"  # in place of a separator of several characters
 CHUNK = 1 << 20
 MAX_ROW_BYTES = 256_000_000
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 # Bytes that are not in the encoding become 0xFF, which is never UTF-8. The parser then names their line and column.
 _MARK_INVALID = "gpu_etl.mark_invalid"
@@ -48,6 +50,7 @@ class Recoding:
     escape: str = ""
     comment: str = ""
     footer_lines: int = 0
+    ragged_names: tuple[str, ...] = ()  # if given, each row becomes a JSON object, and the last of these a list
 
     @property
     def changes_text(self) -> bool:
@@ -105,6 +108,8 @@ class Recoding:
         """Rewrite whole lines. Gives them up to a row with a quote that is still open at their end, and the rest."""
         if not self.separator:
             return text, ""
+        if self.ragged_names:
+            return "\n".join(map(self._as_json, text.split("\n"))), ""
         if not any(mark and mark in text for mark in (self.quote, self.escape, self.comment)):
             return self._rewrite_unmarked(text), ""
         rows = []
@@ -113,6 +118,21 @@ class Recoding:
             row, at = found
             rows.append(row)
         return "".join(rows), text[at:]
+
+    def _as_json(self, line: str) -> str:
+        """Rewrite a ragged row, in which nothing is quoted. A separator at its end starts no further field."""
+        text = line.removeprefix("\ufeff").rstrip()
+        if not text or (self.comment and text.startswith(self.comment)):
+            return ""
+        fields = self._separators.split(text.lstrip(" ").removesuffix(self.separator.replace(WHITESPACE, "")))
+        values = [
+            field if _JSON_NUMBER.fullmatch(field) else json.dumps(field or None, ensure_ascii=False)
+            for field in fields
+        ]
+        *firsts, last = map(json.dumps, self.ragged_names)
+        members = [f"{name}:{value}" for name, value in zip(firsts, values, strict=False)]
+        members.append(f"{last}:[{','.join(values[len(firsts) :])}]")
+        return "{" + ",".join(members) + "}"
 
     def _rewrite_unmarked(self, text: str) -> str:
         """Rewrite text that has no quote, escape or comment, in which only the separators change."""

@@ -37,12 +37,16 @@ def sniff(file: InputFile, options: ReadOptions) -> Sniffed | None:
     codec = codec_of(file)
     recoding = _decoding_of(file, codec, options)
     skipped = options.skip_rows or 0
+    if options.ragged:
+        names = tuple(options.names or ())
+        recoding = replace(recoding, separator=str(options.sep), comment=options.comment or "", ragged_names=names)
+        skipped += options.header is True
     head = _read_head(file, codec, recoding, skipped)
     text = head.text
     if not text.strip():
         return None
     is_open = not (options.format or options.sep)
-    if options.format == "jsonl" or (is_open and _JSON.match(text)):
+    if options.ragged or options.format == "jsonl" or (is_open and _JSON.match(text)):
         dialect = Dialect(UNIT_SEPARATOR, "", 2)
         lines = count_lines(head.data[: head.start])
         return Sniffed(TextFile(file, codec, dialect, (), head.start, lines, recoding, is_json=True))

@@ -96,7 +96,13 @@ class TextSource(Source):
 
         Each block past the sample in which a key first has a value is added to `late_blocks`, to guess its type from.
         """
-        from gpu_etl.sources.text.json_lines import NESTED, may_have_other_keys, shapes_in
+        from gpu_etl.sources.text.json_lines import (
+            NESTED,
+            column_names,
+            may_have_other_keys,
+            shapes_in,
+            without_excess_fields,
+        )
 
         if other := next((text for text in self.texts if not text.is_json), None):
             raise DataError(f"{other.input.name} is not JSON Lines, as other files are. Name only one kind of file.")
@@ -115,9 +121,11 @@ class TextSource(Source):
                         for name, own in found.items()
                         if is_sample or not shapes.get(name)
                     }
+                if not self.options.names:
+                    shapes = without_excess_fields(shapes)
                 if len(shapes) > MAX_COLUMNS:
                     raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
-        names = self.options.names or tuple(shapes)
+        names = self.options.names or column_names(shapes)
         lists = frozenset(name for name in names if "lists" in shapes.get(name, ()))
         self.texts = [replace(text, names=names, lists=lists) for text in self.texts]
         return [

@@ -1,127 +1,123 @@
 """Telling what each column is for, from its name and a sample of its values."""
 
-import re
-from collections.abc import Mapping
 from enum import Enum, auto
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_etl.engines.arrow_types import elements
-
-_LABELS = ("label", "target", "click", "clicked", "is_click", "y", "rating", "converted", "conversion", "purchased")
-_ID_WORDS = {
-    *("id", "ids", "uid", "key", "code", "zip", "sku", "hash", "type", "category", "cat", "pos", "occupation"),
-    *("user", "item", "movie", "session", "product", "customer", "ad", "site", "src", "dst"),
-}
-_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "created", "updated", "epoch"}
-_ROW_NUMBERS = {"id", "index", "row", "row id", "column 1", "unnamed 0", "index level 0"}
-_ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
+from gpu_etl.tools.init import values as sampled
+from gpu_etl.tools.init.names import Name
 
 
 class Role(Enum):
     """What a column seems to be for, which decides its branch in the starter file."""
 
     ID = auto()
+    UNNAMED_ID = auto()
     JOINED_IDS = auto()
     NUMBER = auto()
     COUNT = auto()
     WITH_INFINITIES = auto()
     TIME = auto()
-    MILLISECONDS = auto()
+    DATE = auto()
+    UNNAMED_TIME = auto()
     VECTOR = auto()
+    JOINED_NUMBERS = auto()
     BINARY_LABEL = auto()
     NUMBER_LABEL = auto()
     CLASS_LABEL = auto()
+    OUTCOME = auto()
     ROW_NUMBER = auto()
     FREE_TEXT = auto()
+    BRACKETED = auto()
+    AMBIGUOUS_DATE = auto()
     EMPTY = auto()
+    MAP = auto()
     UNREADABLE = auto()
 
 
-def _words(name: str) -> list[str]:
-    """Split a name such as userId or user_id into lower-case words."""
-    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+TIMES = (Role.TIME, Role.UNNAMED_TIME, Role.DATE)
 
 
-def _share(flags: pa.Array) -> float:
-    """Give the share of these booleans that are true."""
-    return float(pc.mean(flags.cast("int8")).as_py())
+class Guess(NamedTuple):
+    """A column's role, and what it takes to read its values."""
+
+    role: Role
+    separator: str = ""  # within a text that holds a list
+    unit: str = ""  # of a time that is a number, unless it is seconds
+    pattern: str = ""  # of a time that is not in ISO 8601
 
 
-def _is_binary(values: pa.Array) -> bool:
-    return not _is_text(values) and values.type.num_fields == 0 and set(values.unique().to_pylist()) <= {0, 1, None}
-
-
-def _is_text(values: pa.Array) -> bool:
-    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
-
-
-def roles(sample: Mapping[str, pa.Array], is_edge_list: bool) -> dict[str, Role]:
-    """Guess each column's role. The label has a usual name for one, or else is a last or first column of 0 and 1."""
-    found = {name: Role.ID if is_edge_list else _guess_role(name, values) for name, values in sample.items()}
-    plain = [name for name, values in sample.items() if values.type.num_fields == 0 and found[name] != Role.EMPTY]
-    named = (name for label in _LABELS for name in plain if "_".join(_words(name)) == label)
-    ends = plain[-1:] + plain[:1] if len(plain) > 2 else []
-    binary_ends = [name for name in ends if found[name] == Role.NUMBER and _is_binary(sample[name])]
-    label = next(named, None) or next(iter(binary_ends), None)
-    if label:
-        found[label] = _label_role(sample[label])
-    return found
-
-
-def _label_role(values: pa.Array) -> Role:
-    """Tell which kind of label these values make."""
-    if _is_binary(values):
-        return Role.BINARY_LABEL
-    return Role.CLASS_LABEL if _is_text(values) else Role.NUMBER_LABEL
-
-
-def _guess_role(name: str, column: pa.Array) -> Role:
-    """Guess the role of one column, as a feature."""
+def guess_feature(name: Name, column: pa.Array) -> Guess:
+    """Guess the role that a column has unless it is a label or another outcome."""
     values = elements(column).drop_null()
-    words = _words(name)
     if not len(values):
-        return Role.EMPTY
+        return Guess(Role.EMPTY)
     if column.type.num_fields:
-        return Role.VECTOR if pa.types.is_floating(values.type) else Role.ID
+        return Guess(Role.VECTOR if pa.types.is_floating(values.type) else Role.ID)
     if pa.types.is_temporal(values.type):
-        return Role.TIME
+        return Guess(Role.DATE if pa.types.is_date(values.type) else Role.TIME)
+    if name.recbole_type in ("token_seq", "float_seq") and sampled.is_text(values):
+        return Guess(Role.JOINED_IDS if name.recbole_type == "token_seq" else Role.JOINED_NUMBERS, separator=" ")
+    if name.recbole_type in ("token", "token_seq"):
+        return Guess(Role.ID)
     distinct = len(values.unique()) / len(values)
-    if distinct == 1 and " ".join(words) in _ROW_NUMBERS and not pa.types.is_floating(values.type):
-        return Role.ROW_NUMBER
-    return _guess_text_role(values, distinct) if _is_text(values) else _guess_number_role(values, words)
+    if distinct == 1 and name.says_row_number and not pa.types.is_floating(values.type):
+        return Guess(Role.ROW_NUMBER)
+    if sampled.is_text(values):
+        return _guess_text(name, values, distinct)
+    return _guess_number(name, values, distinct) if sampled.is_number(values) else Guess(Role.NUMBER)
 
 
-def _guess_text_role(values: pa.Array, distinct: float) -> Role:
+def _guess_text(name: Name, texts: pa.Array, distinct: float) -> Guess:
     """Guess the role of a column of text. `distinct` is the share of its values that differ."""
-    if _share(pc.match_substring_regex(values, _ISO)) == 1:
-        try:
-            values.cast("timestamp[us]")
-            return Role.TIME
-        except pa.ArrowInvalid:  # such as 0000-00-00
-            return Role.ID
-    if _share(pc.match_substring(values, "|")) >= 0.1:
-        return Role.JOINED_IDS
-    is_prose = len(values) > 20 and distinct > 0.9 and _share(pc.match_substring(values, " ")) > 0.5
-    return Role.FREE_TEXT if is_prose else Role.ID
+    if sampled.is_iso_time(texts):
+        return Guess(Role.TIME if pc.max(pc.utf8_length(texts)).as_py() > len("2026-03-01") else Role.DATE)
+    is_digits = sampled.share(pc.utf8_is_decimal(texts)) == 1
+    if (name.says_time or not is_digits) and (spelt := _guess_spelt_time(texts)):
+        return spelt
+    if sampled.share(pc.match_substring_regex(texts, r"^\[.*\]$")) > 0.9:
+        return Guess(Role.BRACKETED)
+    if separator := sampled.list_separator(texts, name.says_list):
+        tokens = pc.split_pattern(texts, separator).flatten()
+        has_fractions = sampled.share(pc.match_substring_regex(tokens, r"^-?\d+\.\d+(e-?\d+)?$")) > 0.5
+        are_numbers = sampled.share(pc.match_substring_regex(tokens, r"^-?\d+(\.\d+)?(e-?\d+)?$")) == 1
+        return Guess(Role.JOINED_NUMBERS if has_fractions and are_numbers else Role.JOINED_IDS, separator=separator)
+    is_prose = len(texts) > 20 and distinct > 0.9 and sampled.share(pc.match_substring(texts, " ")) > 0.5
+    return Guess(Role.FREE_TEXT if is_prose else Role.ID)
 
 
-def _guess_number_role(values: pa.Array, words: list[str]) -> Role:
-    """Guess the role of a column of numbers. `words` are those of its name."""
+def _guess_spelt_time(values: pa.Array) -> Guess | None:
+    """Guess the pattern of times that are spelt in another way than ISO 8601, or give None if these are not such."""
+    patterns = sampled.time_patterns(values)
+    if not patterns:
+        return None
+    if len({pattern.replace("%B", "%b") for pattern in patterns}) > 1:
+        return Guess(Role.AMBIGUOUS_DATE)
+    has_hours = "%H" in patterns[0] or "%I" in patterns[0]
+    return Guess(Role.TIME if has_hours else Role.DATE, pattern=patterns[0])
+
+
+def _guess_number(name: Name, values: pa.Array, distinct: float) -> Guess:
+    """Guess the role of a column of numbers. `distinct` is the share of its values that differ."""
     numbers = values.cast("float64", safe=False)
-    if _share(pc.is_finite(numbers)) < 1:
-        return Role.WITH_INFINITIES
+    if sampled.share(pc.is_finite(numbers)) < 1:
+        return Guess(Role.WITH_INFINITIES)
     low, middle, high = pc.quantile(numbers, [0, 0.5, 1]).to_pylist()
-    is_whole = _share(pc.equal(pc.floor(numbers), numbers)) == 1
-    is_named = bool(words) and (
-        words[-1] in _ID_WORDS or re.fullmatch(r"c \d+|(user|item|movie|session|ad)id", " ".join(words))
-    )
-    if is_whole and is_named:
-        return Role.ID
-    for scale, role in (1, Role.TIME), (1000, Role.MILLISECONDS):
-        if not _TIME_WORDS.isdisjoint(words) and 3e8 * scale < low <= high < 4e9 * scale:
-            return role
-    if is_whole and high > 2**53:
-        return Role.ID
-    return Role.COUNT if is_whole and low >= 0 and high > 100 * max(1, middle) else Role.NUMBER
+    is_whole = sampled.is_whole(values)
+    may_be_id = is_whole and not name.recbole_type
+    if may_be_id and name.says_id:
+        return Guess(Role.ID)
+    if name.says_time and pa.types.is_integer(values.type) and (spelt := _guess_spelt_time(values)):
+        return spelt
+    if unit := sampled.epoch_unit(numbers):
+        is_narrow = high < 1.5 * low  # which random ids and amounts are not
+        if name.says_time or (is_narrow and distinct > 0.5 and not name.says_number):
+            return Guess(Role.TIME if name.says_time else Role.UNNAMED_TIME, unit="" if unit == "s" else unit)
+    if may_be_id and high > 2**53:
+        return Guess(Role.ID)
+    if may_be_id and not name.says_number and sampled.repeat_like_ids(values):
+        return Guess(Role.UNNAMED_ID)
+    return Guess(Role.COUNT if is_whole and low >= 0 and high > 100 * max(1, middle) else Role.NUMBER)

@@ -7,64 +7,63 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 import yaml
 
 from gpu_etl.config.json_schema import SCHEMA_FILE
-from gpu_etl.core.dtypes import is_supported
-from gpu_etl.core.errors import DataError, OutputError
-from gpu_etl.core.names import abbreviate, counted, expand, folded, range_size
+from gpu_etl.core.errors import OutputError
+from gpu_etl.core.names import abbreviate, counted, expand
 from gpu_etl.core.reporting import warn
-from gpu_etl.core.schema import type_label
-from gpu_etl.execution.sinks.frames import head
-from gpu_etl.ops.graph import as_node
-from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.plan.view import View
-from gpu_etl.sources.opening import open_source
-from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.source import Source
-from gpu_etl.sources.text.source import TextSource
 from gpu_etl.storage.location import Location, storage_errors
-from gpu_etl.tools.init.layouts import DENSE, known_layout
-from gpu_etl.tools.init.roles import Role, roles
+from gpu_etl.tools.init.guessing import Log, Sample, find_log, guess_columns, take_sample
+from gpu_etl.tools.init.roles import Guess, Role
 
-SAMPLE_VALUES = 2_000_000
+
+class _Branch(NamedTuple):
+    """The branch for a role. In its operators, `<separator>` and `<unit>` stand for what was guessed of them."""
+
+    comment: str
+    operators: Sequence[str]
+    tags: str = ""
+
+
 _IDS = "categorify: {dtype: int32}"
 _SCALED = "normalize: {out_dtype: float32}"
-_PARTS = "date_parts: {parts: [month, weekday, hour]%s}"
-# For each role: its comment, its operators and its tags.
-_BRANCHES: dict[Role, tuple[str, Sequence[str], str]] = {
-    Role.ID: ("Ids: each value gets a number. freq_threshold or max_size makes the tables smaller.", [_IDS], ""),
-    Role.JOINED_IDS: ("Lists of ids, between bars.", ['split: "|"', _IDS], ""),
-    Role.NUMBER: ("Numbers: scaled, with nulls at the mean. Move any that are ids.", [_SCALED, "fill_missing"], ""),
-    Role.COUNT: (
+_SPLIT = "split: <separator>"
+_PARTS = "date_parts: {parts: [month, weekday, hour]<unit>}"
+_BRANCHES = {
+    Role.ID: _Branch("Ids: each value gets a number. freq_threshold or max_size makes the tables smaller.", [_IDS]),
+    Role.UNNAMED_ID: _Branch("Unsure: whole numbers that repeat as ids do. Move any that are amounts.", [_IDS]),
+    Role.JOINED_IDS: _Branch("Lists of ids, in text.", [_SPLIT, _IDS]),
+    Role.NUMBER: _Branch("Numbers: scaled, with nulls at the mean. Move any that are ids.", [_SCALED, "fill_missing"]),
+    Role.COUNT: _Branch(
         "Counts with a long tail: ln(x + 1), scaled. Nulls and negative values count as 0.",
         ["fill_missing", "clip: {min_value: 0}", "log", _SCALED],
-        "",
     ),
-    Role.WITH_INFINITIES: (
+    Role.WITH_INFINITIES: _Branch(
         "Numbers with infinities, which count as nulls.",
         ['normalize: {out_dtype: float32, on_nonfinite: "null"}', "fill_missing"],
-        "",
     ),
-    Role.TIME: ("Times: their parts, as ids.", [_PARTS % "", _IDS], ""),
-    Role.MILLISECONDS: ("Times in milliseconds: their parts, as ids.", [_PARTS % ", unit: ms", _IDS], ""),
-    Role.VECTOR: ("Lists of numbers, as they are.", [], "continuous"),
-    Role.BINARY_LABEL: ("The likely label.", [], "target, binary_classification"),
-    Role.NUMBER_LABEL: ("The likely label.", [], "target, regression"),
-    Role.CLASS_LABEL: ("The likely label, as ids.", [_IDS], "target, classification"),
+    Role.TIME: _Branch("Times: their parts, as ids.", [_PARTS, _IDS]),
+    Role.UNNAMED_TIME: _Branch("Unsure: numbers that look like times since 1970. Their parts, as ids.", [_PARTS, _IDS]),
+    Role.DATE: _Branch("Dates: their parts, as ids.", ["date_parts: {parts: [month, weekday]}", _IDS]),
+    Role.VECTOR: _Branch("Lists of numbers, as they are.", [], "continuous"),
+    Role.JOINED_NUMBERS: _Branch("Lists of numbers, in text.", [_SPLIT, "cast: float32"], "continuous"),
+    Role.BINARY_LABEL: _Branch("The likely label.", [], "target, binary_classification"),
+    Role.NUMBER_LABEL: _Branch("The likely label.", [], "target, regression"),
+    Role.CLASS_LABEL: _Branch("The likely label, as ids.", [_IDS], "target, classification"),
 }
+_LABELS = {Role.BINARY_LABEL, Role.NUMBER_LABEL, Role.CLASS_LABEL}
 _LEFT_OUT = {
+    Role.OUTCOME: "as another outcome it would give the label away",
     Role.ROW_NUMBER: "it differs in every row",
     Role.FREE_TEXT: "it looks like free text",
+    Role.BRACKETED: "it is a list in brackets, which has to be stored as a list, or without them",
+    Role.AMBIGUOUS_DATE: "its days and months could be either way round; give its `time_format` under `read`",
     Role.EMPTY: "the sample has only nulls",
+    Role.MAP: "it is a map, whose keys have to be named, as in `column.key`",
     Role.UNREADABLE: "gpu-etl cannot read its type, or take its name",
 }
-
-
-class _Sample(NamedTuple):
-    source: Source
-    columns: dict[str, pa.Array]  # the first rows of each column that can be read
+_CREDENTIALS = ("storage_options", "catalog")
 
 
 def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: bool) -> str:
@@ -73,8 +72,11 @@ def starter(data: str, read: Mapping[str, Any], target: str | None, overwrite: b
         file = Location.of(target) if target else None
         if file and file.exists() and not overwrite:
             raise OutputError(f"{file} exists. Choose another name, or pass --overwrite.")
-        location = Location.of(data, read.get("storage_options"))
-        text = _compose(location, _spell_path(location, file), read)
+        if read.get("catalog"):
+            text = _compose(take_sample(data, read), data, read)
+        else:
+            location = Location.of(data, read.get("storage_options"))
+            text = _compose(take_sample(location, read), _spell_path(location, file), read)
         if file:
             file.parent.make_folder()
             file.write(text.encode())
@@ -87,31 +89,16 @@ def _spell_path(data: Location, file: Location | None) -> str:
     return os.path.relpath(data.path, file.parent.path) if file and is_near else data.full_name
 
 
-def _read_sample(location: Location, read: Mapping[str, Any]) -> _Sample:
-    """Open the data with these read options, and read its first rows."""
-    source = open_source(location, ReadOptions.from_mapping(read, "--read"))
-    names = [c.name for c in source.schema if is_supported(c.dtype) and c.name != "*" and range_size(c.name) == 1]
-    if not names:
-        kinds = abbreviate((f"{column.name} ({type_label(column):.40})" for column in source.schema), 3)
-        raise DataError(
-            f"{location} has no column of a type that gpu-etl reads: {kinds}. Store numbers, text or times."
-        )
-    rows = head(View(source, transforms=(FittedGraph(as_node(names)),)), min(50_000, SAMPLE_VALUES // len(names)))
-    return _Sample(source, {name: rows[name].combine_chunks() for name in names})
-
-
-def _compose(location: Location, path: str, read: Mapping[str, Any]) -> str:
-    """Sample the data at `location`, and write the workflow file for it, in which its path is `path`."""
-    source, sample = _read_sample(location, read)
-    first = source.texts[0] if isinstance(source, TextSource) and source.texts else None
-    layout = known_layout(sample, not source.missing_hint, first.recoding.separator if first else None)
-    if layout.read:
-        read = layout.read | dict(read)
-        source, sample = _read_sample(location, read)
+def _compose(sample: Sample, path: str, read: Mapping[str, Any]) -> str:
+    """Write the workflow file for the data at `path`. If it would leave out every column, they count as ids."""
+    source, columns, layout = sample
     warn(*source.warnings)
-    found = _guess_roles(source, sample, layout.name)
+    found = guess_columns(sample)
+    if not any(guess.role in _BRANCHES for guess in found.values()):
+        found |= dict.fromkeys(columns, Guess(Role.ID))
+    log = find_log(sample, found)
 
-    rows = counted(len(next(iter(sample.values()))), "row")
+    rows = counted(len(next(iter(columns.values()))), "row")
     guessed_from = f"{rows} of {layout.name}" if layout.name else rows
     lines = [
         f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}",
@@ -120,50 +107,76 @@ def _compose(location: Location, path: str, read: Mapping[str, Any]) -> str:
         "inputs:  # the first is fitted, and all are transformed",
         f"  train: {_to_yaml(path)}",
     ]
-    for warning in source.warnings:
-        lines += _comment(warning)
+    for remark in (*source.warnings, layout.doubt):
+        lines += _comment(remark)
     if source.missing_hint:
         lines += _comment("The data has no header. `read: {names: [...]}` would name its columns.")
-    shown = {key: value for key, value in read.items() if key != "storage_options"}
-    if len(shown) < len(read):
-        lines += _comment("Add the storage options under `read`.")
-    if shown:
-        lines.append("read:")
-        lines += [f"  {key}: {_to_yaml(value)}" for key, value in shown.items()]
-    lines += ["# split: {fractions: {train: 0.9, valid: 0.1}}", "features:", *_feature_lines(found)]
+    lines += _read_lines(layout.read | dict(read), found)
+    lines += [*_split_lines(log), "features:", *_feature_lines(found)]
+    if log:
+        lines += _history_lines(log, found)
     return "\n".join([*lines, "output:", "  path: out", "  # shuffle: full", ""])
 
 
-def _guess_roles(source: Source, sample: Mapping[str, pa.Array], layout: str) -> dict[str, Role]:
-    """Give a role to every column of the source. If that would leave out all of them, they count as ids."""
-    has_floats = any(pa.types.is_floating(values.type) for values in sample.values())
-    is_edge_list = bool(source.missing_hint) and len(sample) in (2, 3) and not has_floats
-    found = dict.fromkeys(source.schema.column_names, Role.UNREADABLE) | roles(sample, is_edge_list)
-    if layout == "Criteo":
-        found |= {name: Role.COUNT for name in sample if folded(name).upper() in DENSE}
-        found |= {name: Role.ID for name in sample if re.fullmatch(r"c\d+", folded(name))}
-    if _BRANCHES.keys().isdisjoint(found.values()):
-        found |= dict.fromkeys(sample, Role.ID)
-    return found
+def _read_lines(read: Mapping[str, Any], found: Mapping[str, Guess]) -> list[str]:
+    """Write the read options, with the patterns of times and without what may hold credentials."""
+    secret = [key for key in _CREDENTIALS if isinstance(read.get(key), Mapping)]
+    lines = [line for key in secret for line in _comment(f"Add `{key}` under `read`.")]
+    shown = {key: value for key, value in read.items() if key not in secret}
+    if patterns := {name: guess.pattern for name, guess in found.items() if guess.pattern}:
+        shown["time_format"] = patterns | shown.get("time_format", {})
+    if shown:
+        lines += ["read:", *(f"  {key}: {_to_yaml(value)}" for key, value in shown.items())]
+    return lines
 
 
-def _feature_lines(found: Mapping[str, Role]) -> list[str]:
-    """Write the lines under `features:`: a branch for each role, and comments on the columns that are left out."""
-    by_role = {role: [name for name in found if found[name] == role] for role in Role}
+def _split_lines(log: Log | None) -> list[str]:
+    if log is None:
+        return ["# split: {fractions: {train: 0.9, valid: 0.1}}"]
+    split = {"key": log.user, "column": log.time, "last": {"valid": 0.1}}
+    return ["# A split by time, which holds out the latest tenth of each user's rows:", f"# split: {_to_yaml(split)}"]
+
+
+def _history_lines(log: Log, found: Mapping[str, Guess]) -> list[str]:
+    history = {"key": log.user, "time": log.time, "length": 20}
+    if unit := found[log.time].unit:
+        history["unit"] = unit
+    return [
+        "  # The last items that each user had before this row:",
+        f"  # - columns: {_to_yaml([log.item])}",
+        f"  #   ops: [history: {_to_yaml(history)}, {_IDS}]",
+    ]
+
+
+def _feature_lines(found: Mapping[str, Guess]) -> list[str]:
+    """Write the lines under `features:`: a branch for each guess, and comments on the columns that are left out."""
+    by_guess: dict[Guess, list[str]] = {}
+    for name, guess in sorted(found.items(), key=lambda pair: pair[1].role.value):
+        by_guess.setdefault(guess._replace(pattern=""), []).append(name)
     lines = []
-    for role, (comment, operators, tags) in _BRANCHES.items():
-        if not by_role[role]:
-            continue
-        lines += _comment(comment, "  ")
-        lines.append(f"  - columns: {_to_yaml(_with_ranges(by_role[role]))}")
-        if operators:
-            lines.append("    ops:")
-            lines += [f"      - {operator}" for operator in operators]
-        if tags:
-            lines.append(f"    tags: [{tags}]")
-    for role, why in _LEFT_OUT.items():
-        if by_role[role]:
-            lines += _comment(f"Left out, since {why}: {abbreviate(by_role[role], 50)}.", "  ")
+    for guess, names in by_guess.items():
+        if guess.role in _BRANCHES:
+            lines += _branch_lines(guess, names)
+        else:
+            lines += _comment(f"Left out, since {_LEFT_OUT[guess.role]}: {abbreviate(names, 50)}.", "  ")
+    if _LABELS.isdisjoint(guess.role for guess in by_guess):
+        lines += _comment(
+            "No column is named like a label. If one is, move it to a branch with `tags: [target]`.", "  "
+        )
+    return lines
+
+
+def _branch_lines(guess: Guess, names: list[str]) -> list[str]:
+    comment, operators, tags = _BRANCHES[guess.role]
+    lines = [*_comment(comment, "  "), f"  - columns: {_to_yaml(_with_ranges(names))}"]
+    if operators:
+        lines.append("    ops:")
+    unit = f", unit: {guess.unit}" if guess.unit else ""
+    lines += [
+        f"      - {own.replace('<separator>', _to_yaml(guess.separator)).replace('<unit>', unit)}" for own in operators
+    ]
+    if tags:
+        lines.append(f"    tags: [{tags}]")
     return lines
 
 
