@@ -81,7 +81,14 @@ class Serving:
         _require_mapping(row)
         if not self._dotted_names:
             return row
-        return {**row, **{name: value_at(row, name) for name in self._dotted_names if parent_in(row, name)}}
+        flat = dict(row)
+        for name in self._dotted_names:
+            if name not in row and (parent := parent_in(row, name)):
+                if isinstance(row[parent], str | bytes | int):
+                    raise DataError(f"{parent} holds {row[parent]!r:.40}, and has to be a dict that may have {name}.")
+                is_empty_map = row[parent] == [] and not self._inputs[name].is_list
+                flat[name] = None if is_empty_map else value_at(row, name)
+        return flat
 
     def _require_earlier(self, earlier: Any) -> None:
         if self._looks_at_past and earlier is None:

@@ -6,6 +6,8 @@ from typing import Any
 
 def value_at(row: Any, name: str) -> Any:
     """Give the value that a name such as `geo.city` leads to, or None. Through a list, it gives a list."""
+    if isinstance(row, list) and row and all(isinstance(item, tuple) and len(item) == 2 for item in row):
+        row = {str(key): value for key, value in row}  # a map, as Arrow gives it
     if isinstance(row, list | tuple):
         return [value_at(item, name) for item in row]
     if not isinstance(row, Mapping):

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines.arrow_types import column_schema, is_list_type, with_elements
 
+WIDE_INTEGER = "whole decimal"  # as a stored type; its values come as text
 EXACT_DIGITS = 15  # float64 keeps any two decimals of so many digits apart
 
 
@@ -46,8 +47,15 @@ class Field(NamedTuple):
         return kind.precision if pa.types.is_decimal(kind) and self.schema.dtype == "float64" else 0
 
     @property
+    def is_wide_integer(self) -> bool:
+        """Whether it is a decimal with no fraction and more digits than int64 is sure to hold, as ids often are."""
+        return bool(self.decimal_digits) and without_lists(self.type).scale == 0
+
+    @property
     def taken_dtype(self) -> str:
-        """The type that `take` gives. A decimal with a fraction comes as text, so that no digit is lost on the way."""
+        """The type that `take` gives. A decimal that int64 may not hold comes as text, so that no digit is lost."""
+        if self.is_wide_integer:
+            return WIDE_INTEGER
         return "string" if self.decimal_digits else self.schema.dtype
 
     def take(self, column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

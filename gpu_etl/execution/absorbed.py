@@ -37,6 +37,10 @@ class NewRows(NamedTuple):
     whole_file: Digest
 
 
+def _file_name(view: View, index: int) -> str:
+    return next((file.name for file in view.source.files if file.index == index), view.name)
+
+
 def find_new_rows(known: Totals, found: Totals, digests: Aggregation, view: View, runner: Runner) -> dict[int, NewRows]:
     """Give the new rows of each file that has any. `found` is the result of `digests` on the view."""
     old = find_among(known, found)[0]
@@ -48,7 +52,7 @@ def find_new_rows(known: Totals, found: Totals, digests: Aggregation, view: View
         if _key(whole) not in earlier
     }
     if skipped := [number for number in files_of(found) if number not in new]:
-        names = abbreviate(view.source.files[number].name for number in skipped) if new else f"the rows of {view.name}"
+        names = abbreviate(_file_name(view, number) for number in skipped) if new else f"the rows of {view.name}"
         reporter().notify(f"The workflow has already absorbed {names}, which the update skips.")
     grown = _find_grown(new, earlier, digests, view, runner)
     if grown and any(stage.changes_rows for stage in digests.stages):
@@ -135,7 +139,7 @@ def _find_grown(
     for number in cuts:
         if own_rows := _without_known_end(files[number].whole_file, segments.heads(totals, number), earlier):
             grown[number] = own_rows
-            name = view.source.files[number].name if view.source.files else view.name
+            name = _file_name(view, number)
             old_rows = counted(own_rows.whole_file.rows - len(own_rows.rows), "row")
             reporter().notify(f"The workflow has already absorbed {old_rows} of {name}, which the update skips.")
     return grown

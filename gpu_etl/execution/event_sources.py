@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.execution.derived import DerivedSource
-from gpu_etl.plan.view import EventSource
+from gpu_etl.execution.prepare.simple import FilterRows
+from gpu_etl.execution.prepare.sources import prepared
+from gpu_etl.plan.view import EventSource, View
 from gpu_etl.sources.partition import Widen
-from gpu_etl.sources.source import Source
+from gpu_etl.sources.source import Source, TableVersion
 from gpu_etl.sources.text.blocks import GUESSES
 
 
@@ -17,6 +19,8 @@ class _Selection(NamedTuple):
 
     places: Mapping[int, Hashable]  # each file, or the one frame, by its index
     choices: tuple[Hashable, ...]
+    read_filter: str | None
+    table: TableVersion | None
 
     @classmethod
     def of(cls, source: Source) -> "_Selection":
@@ -25,9 +29,8 @@ class _Selection(NamedTuple):
             if source.row_choice is not None:
                 choices.insert(0, source.row_choice)
             source = source.whole
-        return cls(
-            {file.index: file.location.real().path for file in source.files} or {0: source.identity}, tuple(choices)
-        )
+        paths = {file.index: file.location.real().path for file in source.files}
+        return cls(paths or {0: source.identity}, tuple(choices), source.options.filter, source.table_version)
 
     def is_within(self, other: "_Selection") -> bool:
         """Tell whether the other has all its rows, in the places that they share."""
@@ -42,6 +45,8 @@ def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> l
     known = list(map(_Selection.of, seen))
     kept = []
     for events in sources:
+        for other in known:
+            events = _without_filtered(events, other)
         selection = _Selection.of(events.source)
         repeated: set[Hashable] = set()
         for other in known:
@@ -58,6 +63,20 @@ def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> l
             kept.append(replace(events, skipped_files=skipped))
         known.append(selection)
     return kept
+
+
+def _without_filtered(events: EventSource, other: _Selection) -> EventSource:
+    """Leave out the rows that another's `filter` has read from the same files. Raises at two versions of a table."""
+    own = _Selection.of(events.source)
+    if own.table and other.table and own.table.table == other.table.table and own.table.version != other.table.version:
+        raise WorkflowError(
+            f"The events come from two versions of {own.table.table}, so some may count twice. Read one `version`, and "
+            "tell its rows apart with `filter`."
+        )
+    if other.read_filter in (None, own.read_filter) or set(own.places.values()).isdisjoint(other.places.values()):
+        return events
+    others = FilterRows(f"not coalesce(({other.read_filter}), False)")
+    return replace(events, source=prepared(View(events.source, events.name), others).source)
 
 
 class Around(NamedTuple):

@@ -59,6 +59,8 @@ class Job:
             with suppress(GpuEtlError):  # they may have been vacuumed since
                 pinned = cls(replace(file, versions=versions))
                 if pinned.id == unfinished_job(file.out):
+                    for table, version in versions.items():
+                        reporter().note(f"The job stays on version {version} of {table}, which it began with.")
                     return pinned
         return cls(file)
 
@@ -192,6 +194,9 @@ class Job:
                     ready = self._produce(runner, work), where
                 except DataError:  # a task may have been the first to notice such a change
                     with suppress(OSError):  # or the storage may be out of reach, which is no reason to start again
+                        if self.inputs.versions:
+                            lease.check()
+                            work.unpin()
                         self._refuse_changed_inputs(work, lease)
                     raise
             self._refuse_changed_inputs(work, lease)

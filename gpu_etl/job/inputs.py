@@ -156,7 +156,8 @@ def _hash_ends(file: InputFile) -> str:
 
 def _describe_source(source: Source) -> dict[str, object]:
     files = [(file.location.path, file.size, file.version, _hash_ends(file)) for file in source.files]
-    return {"files": files, "read": source.options.identity()}
+    table = {"columns": source.table_version.columns} if source.table_version else {}
+    return {"files": files, "read": source.options.identity(), **table}
 
 
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:

@@ -63,6 +63,10 @@ class Workspace:
         self.scratch = Scratch(self._work_dir / self._name / "scratch")
         self.checkpoints = Checkpoints(self.folder / "records", [self.scratch.folder, self.folder], inputs)
 
+    def unpin(self) -> None:
+        """Let the next run read the latest versions of the tables, in which the data may have been corrected."""
+        self._file.write_json({**self._file.read_json(), "versions": {}})
+
     def staging(self, name: str) -> Location:
         """Give the staging folder of one output. Its name tells this workspace's unfinished commit from any other."""
         return self.folder / f"{self._name[-12:]}-{digest_of(name)[:12]}"

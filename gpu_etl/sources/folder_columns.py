@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame
+from gpu_etl.engines.formulas.syntax import columns_in
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.sources.decoded import Decoded
 from gpu_etl.sources.partition import Batch, Partition, ReadType
@@ -31,18 +33,31 @@ def folder_columns(by_file: Iterable[Labels]) -> list[ColumnSchema]:
     return [ColumnSchema(name, "int64" if is_whole[name] else "string") for name in names]
 
 
-def folders_that_may_match(options: ReadOptions, by_file: Sequence[Labels]) -> list[bool]:
-    """Mark the files whose folders' columns may pass the `filter`. If none may, the first stays for its schema."""
-    bounds = {}
-    for column in folder_columns(by_file):
-        if column.name not in options.time_format:
-            values = pa.array([dict(labels)[column.name] for labels in by_file], pa.string())
-            with suppress(StepFault):
-                casts = [Cast(options.dtypes.get(column.name, column.dtype))]
-                bounds[column.name] = Bounds.of_values(host_engine().apply_steps(values, "string", casts)[0])
-    is_wanted = may_match(str(options.filter), bounds, len(by_file)).copy()
-    is_wanted[0] |= not is_wanted.any()
-    return is_wanted.tolist()
+class FolderPruning:
+    """Chooses the files whose folders' columns may pass the `filter`, and keeps what it has found on the way."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self.used_columns: set[str] = set()
+        self.text_columns: dict[str, str] = {}  # the types of those that the chosen files alone would make integers
+
+    def choose(self, by_file: Sequence[Labels]) -> list[bool]:
+        """Mark the files to read. If none may pass, the first stays for its schema."""
+        expression = str(self._options.filter)
+        columns = folder_columns(by_file)
+        bounds = {}
+        for column in columns:
+            if column.name in columns_in(expression) and column.name not in self._options.time_format:
+                values = pa.array([dict(labels)[column.name] for labels in by_file], pa.string())
+                with suppress(StepFault):
+                    casts = [Cast(self._options.dtypes.get(column.name, column.dtype))]
+                    bounds[column.name] = Bounds.of_values(host_engine().apply_steps(values, "string", casts)[0])
+        is_wanted = may_match(expression, bounds, len(by_file)).tolist()
+        is_wanted[0] |= not any(is_wanted)
+        among_wanted = folder_columns(compress(by_file, is_wanted))
+        self.used_columns = set(bounds)
+        self.text_columns = {column.name: column.dtype for column in columns if column not in among_wanted}
+        return is_wanted
 
 
 @dataclass

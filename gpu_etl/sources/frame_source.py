@@ -11,7 +11,7 @@ from gpu_etl.core.dtypes import NULL, is_supported
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
 from gpu_etl.engines.base import Engine
-from gpu_etl.engines.fields import StoredFields
+from gpu_etl.engines.fields import WIDE_INTEGER, StoredFields
 from gpu_etl.sources.frames import ArrowInput, InputFrame, input_frame
 from gpu_etl.sources.partition import Batch, Partition, ReadType
 from gpu_etl.sources.read_options import ReadOptions
@@ -128,7 +128,7 @@ class FramePartition(Partition):
         for name, wanted in columns.items():
             field = given.fields.find(name) if isinstance(given, ArrowInput) else None
             stored = field.taken_dtype if field else schema[name].dtype
-            if name in given.problems or not (is_supported(stored) or stored == NULL):
+            if name in given.problems or not (is_supported(stored) or stored in (NULL, WIDE_INTEGER)):
                 label = type_label(field.schema if field else schema[name])
                 unreadable = f"Column {name} is {label}, which gpu-etl cannot read."
                 raise DataError(given.problems.get(name, unreadable))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from gpu_etl.core.dtypes import common_type
 from gpu_etl.core.errors import DataError
@@ -23,7 +24,14 @@ class JoinedSource(Source):
         self.order_problem = next((own.order_problem for own in members.values() if own.order_problem), None)
         self.members = members
         first = next(iter(members.values()))
-        self.files = [file for member in members.values() for file in member.files]
+        # A filter leaves gaps among a member's indexes, so each member's start after the highest of the one before.
+        ends = [max((file.index + 1 for file in member.files), default=0) for member in members.values()]
+        self._first_indexes = [0, *accumulate(ends[:-1])]
+        self.files = [
+            replace(file, index=first + file.index)
+            for member, first in zip(members.values(), self._first_indexes, strict=True)
+            for file in member.files
+        ]
         self.missing_hint = first.missing_hint
         super().__init__(first.schema, replace(first.options, dtypes={}, null_values=None, time_format={}))
         self._unify()
@@ -87,18 +95,16 @@ class JoinedSource(Source):
     def join(self, by_member: Sequence[Sequence[Partition]]) -> list[Partition]:
         """Put the members' partitions together. Finding them may have widened the members' types."""
         self._unify()
-        partitions = []
-        files = 0  # in the members before this one
-        for member, own in zip(self.members.values(), by_member, strict=True):
-            partitions += [replace(part, file_index=files + part.file_index) for part in own]
-            files += len(member.files)
-        return partitions
+        pairs = zip(self._first_indexes, by_member, strict=True)
+        return [replace(part, file_index=first + part.file_index) for first, own in pairs for part in own]
 
     def learn(self, restart: Restart) -> list[str]:
         warnings = []
         for member in self.members.values():
             if member.format == "text":
                 warnings += member.learn(restart)
+            elif isinstance(restart, Widen):
+                member.learn(restart)
         self._unify()
         if not isinstance(restart, Widen) or any(own.partitioned_for is None for own in self.members.values()):
             self.partitioned_for = None

@@ -2,25 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 from gpu_etl.core.errors import DataError, OptionError, WorkflowError
 from gpu_etl.sources.arrow_source import ArrowSource
-from gpu_etl.sources.folder_columns import folder_columns, folders_that_may_match
+from gpu_etl.sources.folder_columns import FolderPruning
 from gpu_etl.sources.frame_source import DaskSource, FrameSource
 from gpu_etl.sources.frames import frame_kind
 from gpu_etl.sources.parquet_source import ParquetSource
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
+from gpu_etl.sources.stored_columns import StoredSource
 from gpu_etl.sources.tables.delta import delta_snapshot
 from gpu_etl.sources.tables.iceberg import iceberg_snapshot
 from gpu_etl.sources.tables.snapshot import Snapshot
 from gpu_etl.sources.tables.source import TableSource
 from gpu_etl.sources.text.source import TextSource
 from gpu_etl.storage.files import InputFile, format_of, list_files
-from gpu_etl.storage.hive import Labels
 from gpu_etl.storage.location import Location, at_once, storage_errors
 from gpu_etl.storage.manifest import partition_dtypes
 from gpu_etl.storage.table_formats import table_format_of
@@ -35,6 +35,14 @@ def open_source(
 
     `output` is the folder that the job writes, which is no input. `versions` pins tables, by their names.
     """
+    source = _choose_source(data, options, output, versions or {})
+    if isinstance(source, StoredSource):
+        with storage_errors(), suppress(DataError):  # the pass that needs the column will say what is wrong
+            source.widen_by_sample()
+    return source
+
+
+def _choose_source(data: object, options: ReadOptions, output: Location | None, versions: Mapping[str, int]) -> Source:
     kind = frame_kind(data)
     if kind:
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)
@@ -46,21 +54,32 @@ def open_source(
             f"A dataset is made from paths, or from a frame such as pandas' or Arrow's, not {given}.{hint}"
         )
     with storage_errors():
-        if snapshot := _list_table(paths, options, versions or {}):
+        if snapshot := _list_table(paths, options, versions):
             return TableSource(snapshot, options)
         if options.version is not None:
             raise OptionError(f"version is that of a Delta or an Iceberg table, which {paths[0]} is not.", ("version",))
-        files, options = _list_wanted_files(paths, options, output)
-        filled = [file for file in files if file.size]
-        kind = _detect_format(filled, options.format)
-        if kind == "text":
-            return TextSource(files, options)
-        for file in files:
-            if not file.size and any(word in file.location.name for word in ("parq", ".orc", ".arrow", ".feather")):
-                raise DataError(f"{file.name} has no bytes, so it was cut short. Write it again, or remove it.")
-        if kind != "parquet":
-            return ArrowSource(filled, kind, options)
-        return ParquetSource(filled, options)
+        locations = [Location.of(path, options.storage_options) for path in paths]
+        if len(locations) == 1 and (written := partition_dtypes(locations[0])):
+            options = replace(options, dtypes=written | options.dtypes)
+        if options.filter:
+            pruning = FolderPruning(options)
+            files = list_files(locations, output, options.require, pruning.choose)
+            source = _open_files(files, replace(options, dtypes=pruning.text_columns | options.dtypes))
+            # Where the files store a column that the folders name too, the folders do not tell its values.
+            if source.stored_names.isdisjoint(pruning.used_columns):
+                return source
+        return _open_files(list_files(locations, output, options.require), options)
+
+
+def _open_files(files: Sequence[InputFile], options: ReadOptions) -> Source:
+    filled = [file for file in files if file.size]
+    kind = _detect_format(filled, options.format)
+    if kind == "text":
+        return TextSource(files, options)
+    for file in files:
+        if not file.size and any(word in file.location.name for word in ("parq", ".orc", ".arrow", ".feather")):
+            raise DataError(f"{file.name} has no bytes, so it was cut short. Write it again, or remove it.")
+    return ParquetSource(filled, options) if kind == "parquet" else ArrowSource(filled, kind, options)
 
 
 def _list_table(paths: Sequence[Any], options: ReadOptions, versions: Mapping[str, int]) -> Snapshot | None:
@@ -77,25 +96,6 @@ def _list_table(paths: Sequence[Any], options: ReadOptions, versions: Mapping[st
     readers = {"delta": delta_snapshot, "iceberg": iceberg_snapshot}
     table_format = table_format_of(table)
     return readers[table_format](table, options) if table_format else None
-
-
-def _list_wanted_files(
-    paths: Sequence[Any], options: ReadOptions, output: Location | None
-) -> tuple[list[InputFile], ReadOptions]:
-    """List the files whose folders may pass the `filter`. A folder's column keeps the type that it has among all."""
-    locations = [Location.of(path, options.storage_options) for path in paths]
-    if len(locations) == 1 and (written := partition_dtypes(locations[0])):
-        options = replace(options, dtypes=written | options.dtypes)
-    text_columns = {}
-
-    def choose(by_file: Sequence[Labels]) -> list[bool]:
-        is_wanted = folders_that_may_match(options, by_file)
-        among_wanted = folder_columns(compress(by_file, is_wanted))
-        text_columns.update({own.name: own.dtype for own in folder_columns(by_file) if own not in among_wanted})
-        return is_wanted
-
-    files = list_files(locations, output, options.require, choose if options.filter else None)
-    return files, replace(options, dtypes=text_columns | options.dtypes) if text_columns else options
 
 
 def _detect_format(files: Sequence[InputFile], given: str | None) -> str:

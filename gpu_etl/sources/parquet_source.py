@@ -218,6 +218,8 @@ def _bounds_of(metadata: Any, fields: StoredFields, name: str) -> Bounds | None:
         or pa.types.is_decimal(field.type)
     ):
         return None
+    if field.schema.dtype == "float32":  # another file may make it float64, which compares in another way
+        return None
     [column] = fields.parquet_columns([name])
     found = [metadata.row_group(number).column(column).statistics for number in range(metadata.num_row_groups)]
     known = [own if own is not None and own.has_min_max else None for own in found]

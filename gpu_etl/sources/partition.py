@@ -11,7 +11,9 @@ from gpu_etl.core.errors import DataError
 from gpu_etl.engines import times
 from gpu_etl.engines.arrow_types import elements, row_of_element, with_elements
 from gpu_etl.engines.base import Column, Engine, Frame
+from gpu_etl.engines.fields import WIDE_INTEGER
 from gpu_etl.engines.host import on_host
+from gpu_etl.engines.portable import first_marked, reals
 from gpu_etl.engines.steps import Cast, StepFault
 
 
@@ -99,6 +101,8 @@ class Partition(ABC):
 
     def convert(self, engine: Engine, column: Column, name: str, stored: str, wanted: ReadType, start: int) -> Column:
         """Convert a stored column to the wanted type. `start` is the offset of its first row, for messages."""
+        if stored == WIDE_INTEGER:
+            return self._convert_wide_integers(engine, column, name, wanted, start)
         if stored == in_memory(wanted.dtype):
             return column
         column = engine.decoded(column)
@@ -120,6 +124,25 @@ class Partition(ABC):
             return engine.apply_steps(column, stored, [Cast(wanted.dtype)])[0]
         except StepFault as fault:
             raise unfit_value_error(name, wanted, repr(fault.value), self.locate(start + fault.row)) from None
+
+    def _convert_wide_integers(self, engine: Engine, texts: Column, name: str, wanted: ReadType, start: int) -> Column:
+        """Convert whole decimals. A guessed type that would change one widens, from float64 to int64 to text."""
+        try:
+            converted = self.convert(engine, texts, name, "string", wanted, start)
+        except DataError:
+            if wanted.origin == "guessed":
+                raise Widen({name: ("string", "integers beyond int64")}) from None
+            raise
+        if wanted.dtype == "float64" and wanted.origin != "declared":
+            numbers = engine.unlisted(converted)[0]
+            if first_marked(engine, engine.validity(numbers) & (abs(reals(engine, numbers)) >= 2**53)) is not None:
+                if wanted.origin == "guessed":
+                    raise Widen({name: ("int64", "integers above 2^53")})
+                raise DataError(
+                    f"Column {name} has integers above 2^53 ({self.locate(start)} or later), which its fitted type, "
+                    "float64, would change.\nFit again with it declared int64 in `dtypes`; or declare it float64."
+                )
+        return converted
 
     def _parse_times(self, engine: Engine, column: Column, name: str, wanted: ReadType, start: int) -> Column:
         """Parse a column as times, by the wanted type's `time_format`."""

@@ -57,7 +57,7 @@ def may_match(expression: str, bounds: Mapping[str, Bounds], count: int) -> np.n
 class _Pruning:
     def __init__(self, bounds: Mapping[str, Bounds], count: int) -> None:
         self._bounds = bounds
-        self._any = np.ones(count, bool)
+        self._keep_all = np.ones(count, bool)
 
     def may_hold(self, node: ast.expr) -> np.ndarray:
         names = _columns_of(node)
@@ -70,28 +70,28 @@ class _Pruning:
         if isinstance(node, ast.Compare):
             pairs = zip(pairwise([node.left, *node.comparators]), node.ops, strict=True)
             return np.logical_and.reduce([self._may_compare(left, type(op), right) for (left, right), op in pairs])
-        return self._any
+        return self._keep_all
 
     def _may_compare(self, left: ast.expr, op: type, right: ast.expr) -> np.ndarray:
         if op is ast.In and isinstance(right, ast.List | ast.Tuple | ast.Set) and right.elts:
             return np.logical_or.reduce([self._may_compare(left, ast.Eq, value) for value in right.elts])
         if op not in _TESTS:
-            return self._any
+            return self._keep_all
         if isinstance(right, ast.Name):
             left, op, right = right, _MIRRORED[op], left
         if not isinstance(left, ast.Name) or left.id not in self._bounds or _columns_of(right):
-            return self._any
+            return self._keep_all
         lowest, highest, _ = self._bounds[left.id]
         test = _TESTS[op].format(f"({_as_text(right)})")
         return self._evaluate(test, {"lowest": lowest, "highest": highest}, if_null=True)
 
     def _evaluate(self, text: str, columns: Mapping[str, pa.Array], if_null: bool) -> np.ndarray:
-        """Compute a condition as the filter itself will. That also says what is wrong, if it cannot be computed."""
+        """Compute a condition as the filter itself will. If it cannot be computed, nothing is skipped."""
         try:
             result = Formula(text, list(columns), "filter", "error")(host_engine(), *columns.values()).column
         except (WorkflowError, RowFault):
-            return self._any
-        return result.fill_null(if_null).to_numpy(zero_copy_only=False) if result.type == pa.bool_() else self._any
+            return self._keep_all
+        return result.fill_null(if_null).to_numpy(zero_copy_only=False) if result.type == pa.bool_() else self._keep_all
 
 
 def _names_in(node: ast.expr) -> list[ast.Name]:

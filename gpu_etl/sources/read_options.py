@@ -123,7 +123,7 @@ class ReadOptions(Options):
     skip_footer: Count | None = None
     ragged: bool = False
     filter: Annotated[str, checked_by(_check_filter)] | None = None
-    version: int | None = None
+    version: Count | None = None
     catalog: str | dict[str, Any] | None = field(default=None, repr=False)  # its properties may hold credentials
 
     def __post_init__(self) -> None:

@@ -37,6 +37,7 @@ class TableVersion(NamedTuple):
     table: str
     version: int | None
     is_latest: bool  # the user has named no version
+    columns: str  # its schema, which Iceberg changes without a new version
 
 
 class Source(ABC):
@@ -60,6 +61,7 @@ class Source(ABC):
 
     def __init__(self, found: Schema, options: ReadOptions) -> None:
         self.options = options
+        self.stored_names = frozenset(found.column_names)  # as opposed to those that only folders have
         found = Schema(
             [
                 *found,

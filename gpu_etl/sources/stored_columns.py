@@ -7,9 +7,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from gpu_etl.core import dtypes
+from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import MAX_COLUMNS, repeated
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.fields import EXACT_DIGITS, Field, StoredFields, fields_of
 from gpu_etl.sources.partition import ReadType, Restart, Widen
 from gpu_etl.sources.read_options import ReadOptions
@@ -27,13 +29,27 @@ class UnifiedColumns(NamedTuple):
 class StoredSource(Source):
     """A source whose data stores its own types. Its columns are the flat `StoredFields` of its files or frames.
 
-    A decimal that float64 may not hold exactly counts as guessed. As a key it is checked, and may become text.
+    A decimal that float64 may not hold exactly counts as guessed. So it widens, as a column of text does.
     """
 
     def __init__(self, found: Schema, options: ReadOptions, fields: Sequence[StoredFields]) -> None:
         self._fields = fields
         named = [*options.dtypes, *options.time_format]
         super().__init__(Schema([*found, *self._map_columns(found, named)]), options)
+
+    def widen_by_sample(self) -> None:
+        """Settle the types of whole decimals by their first values, so that both sides of a join start out alike."""
+        floats_or_integers = (column.name for column in self.schema if column.dtype in ("float64", "int64"))
+        names = [name for name in floats_or_integers if any(own.is_wide_integer for own in self._find(name))]
+        if names and (partition := self.sample()):
+            try:
+                next(
+                    partition.batches(host_engine(), {name: self.read_type(name) for name in names}, Diagnostics()),
+                    None,
+                )
+            except Widen as restart:
+                self.learn(restart)
+                self.widen_by_sample()
 
     def _map_columns(self, known: Schema, names: Iterable[str]) -> list[ColumnSchema]:
         """Describe those of these names that are keys of maps."""
@@ -46,17 +62,28 @@ class StoredSource(Source):
 
     def read_type(self, name: str) -> ReadType:
         kind = super().read_type(name)
-        if kind.origin != "stored" or kind.dtype != "float64":
-            return kind
-        found = (fields.find(name) for fields in self._fields)
-        is_inexact = any(field and field.decimal_digits > EXACT_DIGITS for field in found)
-        return kind._replace(origin="guessed") if is_inexact else kind
+        is_inexact = any(field.decimal_digits > EXACT_DIGITS for field in self._find(name))
+        return kind._replace(origin="guessed") if is_inexact and kind.origin == "stored" else kind
+
+    def use_as_key(self, name: str, read_as: ReadType) -> None:
+        """Take note of a key, unless it is a whole decimal: those are checked whenever they are read."""
+        if not any(field.is_wide_integer for field in self._find(name)):
+            super().use_as_key(name, read_as)
+
+    def _find(self, name: str) -> list[Field]:
+        """Find a column in each of the stored schemas that has it."""
+        return [field for fields in self._fields if (field := fields.find(name))]
 
     def learn(self, restart: Restart) -> list[str]:
         if not isinstance(restart, Widen):
             raise restart
-        self.stray_words = {name: evidence for name, (_, evidence) in restart.columns.items()} | dict(self.stray_words)
-        wider = {name: dtype for name, (dtype, _) in restart.columns.items()}
+        own = {
+            name: found
+            for name, found in restart.columns.items()
+            if name in self.schema and self.read_type(name).origin == "guessed"
+        }
+        self.stray_words = {name: evidence for name, (_, evidence) in own.items()} | dict(self.stray_words)
+        wider = {name: dtype for name, (dtype, _) in own.items() if self.schema[name].dtype != "string"}
         self.schema = Schema(replace(column, dtype=wider.get(column.name, column.dtype)) for column in self.schema)
         return []
 

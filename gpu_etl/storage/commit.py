@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from gpu_etl.core.errors import DataError, InputNotReady, OutputError
 from gpu_etl.storage import hive
 from gpu_etl.storage.location import Location, Sizes, at_once, unless_refused
+from gpu_etl.storage.table_formats import table_format_of
 
 MANIFEST = "_manifest.json"
 WORKFLOW = "workflow.json"
@@ -180,6 +181,10 @@ class Destination:
         """Refuse, before any work, to replace a finished output unasked, or to touch or mix with others' files."""
         if self.folder.exists() and not self.folder.is_folder():
             raise OutputError(f"{self.folder} is a file, and the output is a folder. Choose another path.")
+        if table_format_of(self.folder):
+            raise OutputError(
+                f"{self.folder} has become a table, whose files only its own library may change. Choose another folder."
+            )
         if self._is_parquet and "trainer" in (self.existing() or {}):
             raise OutputError(f"{self.folder} holds a trainer's format. Choose another folder, or delete it.")
         if self.existing() and not overwrite:

@@ -1,12 +1,13 @@
 """Folders whose names hold a column's value, as Hive and Spark write them: `day=2026-03-02/`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote, unquote
 
 from gpu_etl.storage.location import Location
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-FOLDERS = r"([\w%~-][\w.%~-]*=[\w.%~-]+/)*"  # a pattern for any that `folders_for` gives
+FOLDERS = r"([\w %~-][\w .%~-]*=[\w .%~-]+/)*"  # a pattern for any that `folders_for` gives
 
 Labels = Sequence[tuple[str, str | None]]  # the columns in the names of a file's folders, with their values
 
@@ -23,9 +24,12 @@ def labels_in(folder_names: Iterable[str]) -> Labels:
 
 def folders_for(labels: Labels) -> str:
     """Spell the path of the folders that hold these values, with a slash after each."""
-    return "".join(
-        f"{quote(name, safe='')}={HIVE_NULL if value is None else quote(value, safe='')}/" for name, value in labels
-    )
+    return "".join(f"{_escape(name)}={HIVE_NULL if value is None else _escape(value)}/" for name, value in labels)
+
+
+def _escape(text: str) -> str:
+    """Percent-encode all but letters, digits and spaces, which Spark leaves as they are too."""
+    return re.sub(r"[^\w ]", lambda mark: quote(mark[0], safe=""), text)
 
 
 def possible_roots(folder: Location) -> list[Location]:

@@ -53,6 +53,10 @@ def test_a_key_of_a_map_is_a_column():
     kind = pa.map_(pa.string(), pa.struct([("n", pa.int64())]))
     pq.write_table(pa.table({"by": pa.array([[("a", {"n": 1}), ("b.c", {"n": 2})], [], None], kind)}), "in.parquet")
     assert values("in.parquet", "by.a.n", "by.b.c.n") == {"by.a.n": [1, None, None], "by.b.c.n": [2, None, None]}
+    served = (
+        ge.Workflow(["by.a.n"]).fit(ge.Dataset("in.parquet")).transform_rows(pq.read_table("in.parquet").to_pylist())
+    )
+    assert served == [{"by.a.n": n} for n in (1, None, None)]
 
 
 def test_only_the_fields_in_use_are_read():
@@ -71,6 +75,8 @@ def test_a_served_row_may_be_nested_or_flat():
     in_batch = workflow.transform(ge.Dataset(pa.Table.from_pylist(ROWS))).to_arrow().to_pylist()
     assert [workflow.transform_row(row) for row in ROWS] == workflow.transform_rows(ROWS) == in_batch
     assert workflow.transform_row({"geo.city": "Oslo", "cart.sku": [1, 3]}) == in_batch[0]
+    with pytest.raises(ge.DataError, match="geo holds 'Oslo'"):
+        workflow.transform_row({"geo": "Oslo", "cart": []})
 
 
 def test_inspect_lists_the_fields(cli):
@@ -95,6 +101,21 @@ def test_a_decimal_key_never_merges_two_values(scale, base):
     pq.write_table(pa.table({"key": keys}), "in.parquet")
     ids = ge.Workflow(["key"] >> ops.Categorify()).fit_transform(ge.Dataset("in.parquet")).to_arrow()["key"]
     assert ids[0] == ids[2] != ids[1]
+
+
+def test_whole_decimals_above_2_to_the_53_stay_exact(engine):
+    ids = [2**53 + n for n in range(4)]
+    rows = pa.table({"id": pa.array(map(Decimal, ids), pa.decimal128(38, 0)), "n": range(4)})
+    assert ge.Dataset(rows).to_arrow()["id"].to_pylist() == ids
+    assert ge.Dataset(rows, filter=f"id == {ids[1]}").to_arrow()["n"].to_pylist() == [1]
+    assert ge.Dataset(rows.select(["id"])).drop_duplicates().num_rows == 4
+    table = rows.rename_columns(["id", "m"])
+    assert ge.Dataset(rows).join(table, "id").to_arrow()["m"].to_pylist() == [0, 1, 2, 3]
+    workflow = ge.Workflow(["id"] >> ops.Categorify()).fit(rows)
+    assert [workflow.transform_row({"id": value})["id"] for value in (ids[0], Decimal(ids[1]), Decimal(5))] == [3, 4, 2]
+    small = pa.table({"id": pa.array([Decimal(1)], pa.decimal128(38, 0))})
+    with pytest.raises(ge.DataError, match="declared int64"):
+        ge.Workflow(["id"] >> ops.Categorify()).fit(small).transform(ge.Dataset(rows)).to_arrow()
 
 
 def test_sparks_markers_are_skipped_and_its_folders_read():

@@ -135,3 +135,13 @@ def test_digits_below_a_microsecond_are_not_dropped_unasked(engine):
     for unit, count in {"ns": 1_001, "us": 1}.items():
         rows.to_parquet(unit, dtypes={"at": f"timestamp[{unit}]"})
         assert pq.read_table(unit)["at"].combine_chunks() == pa.array([count], pa.timestamp(unit))
+
+
+def test_an_output_that_has_become_a_table_is_not_overwritten():
+    rows = pa.table({"n": [1], "city": ["São Paulo"]})
+    ge.Dataset(rows).to_parquet("out", partition_by="city")
+    cities = deltalake.Schema([deltalake.Field("city", "string")])
+    deltalake.convert_to_deltalake("out", partition_by=cities, partition_strategy="hive")
+    with pytest.raises(ge.OutputError, match="has become a table"):
+        ge.Dataset(rows).to_parquet("out", partition_by="city", overwrite=True)
+    assert ge.Dataset("out").to_arrow() == rows

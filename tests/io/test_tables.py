@@ -180,3 +180,68 @@ def test_a_filter_skips_folders_and_row_groups(expression, holds, groups):
     assert [row["n"] for row in read("logs", filter=expression)] == list(filter(holds, range(100)))
     source = ge.Dataset("logs", filter=expression)._view.source.whole
     assert sum(len(partition.row_groups) for partition in source.cut(10**6)) == groups
+
+
+def test_a_filter_goes_by_the_values_that_the_files_store():
+    for folder, (kind, values) in {"0": ("float32", [0.1, 7]), "10": ("float64", [12])}.items():
+        Path(f"logs/n={folder}").mkdir(parents=True)
+        pq.write_table(pa.table({"n": pa.array(values, kind)}), f"logs/n={folder}/a", row_group_size=1)
+    assert len(read("logs", filter="n > 5")) == 2
+    assert len(read("logs", filter="n > 0.1")) == 3  # as a float32, 0.1 is a little more
+
+
+def write_days(days=3):
+    for day in range(days):
+        Path(f"logs/day={day}").mkdir(parents=True)
+        numbers = range(30 * day, 30 * day + 30)
+        rows = pa.table({"n": numbers, "key": [n % 2 for n in numbers], "y": [n * n % 7 for n in numbers]})
+        pq.write_table(rows, f"logs/day={day}/a")
+
+
+def test_filtered_inputs_are_fitted_as_their_files_would_be():
+    write_days()
+    features = "fit_on: [a, b]\nfeatures: [{columns: [key], ops: [target_encoding: {target: y}]}]\noutput: out\n"
+    inputs = "inputs: {a: {path: logs, read: {filter: day == 1}}, b: {path: logs, read: {filter: day == 0}}}\n"
+    Path("job.yaml").write_text(inputs + features)
+    ge.submit("job.yaml")
+    for name in "ab":  # out of fold, a key has a value for each fold
+        assert len(written(f"out/{name}")[0].unique()) > 2
+
+
+def test_an_update_skips_the_filtered_files_that_it_has_seen():
+    write_days()
+    workflow = ge.Workflow(["n"] >> ge.ops.Categorify()).fit(ge.Dataset("logs", filter="day == 1"))
+    workflow.partial_fit(ge.Dataset("logs", filter="day >= 1"), update="all")
+    assert sorted(workflow.vocabulary("n")["value"]) == list(range(30, 90))
+
+
+@pytest.mark.parametrize("past", [None, "n <= 4", "n < 3"])
+def test_the_rows_of_a_filter_count_once_among_earlier_events(past):
+    lake = Delta(pa.table({"n": range(6), "key": [1] * 6, "item": range(6)}))
+    history = ge.Workflow(["item"] >> ge.ops.History(key="key", time="n", length=9))
+    night = ge.Dataset("lake", filter="n >= 3")
+    found = history.transform(night, earlier=ge.Dataset("lake", filter=past)).to_arrow()[0].to_pylist()
+    assert found == [list(range(n)) for n in (3, 4, 5)]
+    lake.delete("n = 0")
+    with pytest.raises(ge.WorkflowError, match="two versions"):
+        history.transform(ge.Dataset("lake"), earlier=ge.Dataset("lake", version=0)).to_arrow()
+
+
+@pytest.mark.filterwarnings("ignore:The workflow or its input files have changed")
+def test_a_job_that_failed_on_bad_data_reads_the_corrected_table():
+    lake = Delta(pa.table({"n": [1, -5]}))
+    Path("job.yaml").write_text("inputs: {train: lake}\nfeatures: [{columns: [n], ops: [log]}]\noutput: out\n")
+    with pytest.raises(ge.DataError):
+        ge.submit("job.yaml")
+    lake.delete("n < 0")
+    assert ge.submit("job.yaml")["outputs"]["train"]["rows"] == 1
+
+
+def test_renaming_an_iceberg_column_makes_another_job():
+    lake = Iceberg(pa.table({"n": [1], "m": [2]}))
+    Path("job.yaml").write_text("inputs: {train: lake}\nfeatures: [columns: [n]]\noutput: out\n")
+    ge.submit("job.yaml")
+    lake.table.update_schema().rename_column("n", "old").commit()
+    lake.table.update_schema().rename_column("m", "n").commit()
+    with pytest.raises(ge.OutputError, match="a different job"):
+        ge.submit("job.yaml")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import natural_key
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.tables.snapshot import Alias, DataFile, Snapshot, aliases_of, library_errors
+from gpu_etl.sources.tables.snapshot import Alias, DataFile, Snapshot, aliases_of, library_errors, locate_url
 from gpu_etl.storage.location import Location
 
 # The features that a reader has to know of. With the last ones, only a column of their type cannot be read.
@@ -82,12 +82,13 @@ def _list_files(table: Any, root: Location, options: ReadOptions) -> list[DataFi
     names = table.metadata().partition_columns
     deleted = _deleted_rows(table, root, options)
     ranked = []
-    for row, (path, written) in enumerate(
-        zip(*actions.select(["path", "modification_time"]).to_pydict().values(), strict=True)
-    ):
+    paths = actions["path"].to_pylist()
+    write_times = actions["modification_time"].to_pylist()
+    for row, (path, written) in enumerate(zip(paths, write_times, strict=True)):
         location = _locate(root, path, options)
         constants = {name: pa.repeat(actions["partition"][row][name], 1) for name in names}
-        file = DataFile(location, constants, partial(np.asarray, deleted.pop(location.real().path, ()), np.int64))
+        deleted_here = deleted.pop(location.real().path, np.zeros(0, np.int64))
+        file = DataFile(location, constants, deleted_here.copy)
         rank = [natural_key(str(value[0])) for value in constants.values()], written, path
         ranked.append((rank, file))
     if deleted:
@@ -97,10 +98,8 @@ def _list_files(table: Any, root: Location, options: ReadOptions) -> list[DataFi
 
 def _locate(root: Location, uri: str, options: ReadOptions) -> Location:
     """Locate a file by its URI in the log, which starts from the table's folder unless the table is a clone."""
-    path = unquote(uri)
-    if uri.startswith("file:"):
-        return Location.of("/" + path.removeprefix("file:").lstrip("/"))
-    return Location.of(path, options.storage_options) if "://" in uri else root / path
+    is_absolute = uri.startswith("file:") or "://" in uri
+    return locate_url(unquote(uri), options) if is_absolute else root / unquote(uri)
 
 
 def _deleted_rows(table: Any, root: Location, options: ReadOptions) -> dict[str, np.ndarray]:

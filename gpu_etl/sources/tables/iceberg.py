@@ -12,7 +12,15 @@ import pyarrow.parquet as pq
 from gpu_etl.core.errors import DataError, OptionError
 from gpu_etl.core.names import natural_key
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.tables.snapshot import Alias, DataFile, Snapshot, aliases_of, field_id_of, library_errors
+from gpu_etl.sources.tables.snapshot import (
+    Alias,
+    DataFile,
+    Snapshot,
+    aliases_of,
+    field_id_of,
+    library_errors,
+    locate_url,
+)
 from gpu_etl.storage.location import Location
 
 _METADATA_FILE = re.compile(r"v?(\d+)(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?")
@@ -44,13 +52,6 @@ def iceberg_snapshot(given: Location | str, options: ReadOptions) -> Snapshot:
         return Snapshot("iceberg", name, version, schema, aliases, files, defaults)
 
 
-def _locate(url: str, options: ReadOptions) -> Location:
-    """Locate a file as Iceberg names it. Hadoop has its own spellings of a local path and of S3."""
-    if url.startswith("file:"):
-        return Location.of("/" + url.removeprefix("file:").lstrip("/"))
-    return Location.of(re.sub("^s3[an]:", "s3:", url), options.storage_options)
-
-
 def _load_from_catalog(name: str, options: ReadOptions) -> Any:
     from pyiceberg.catalog import load_catalog
 
@@ -69,7 +70,7 @@ def _load_from_files(given: Location, options: ReadOptions) -> Any:
 
     class Files(FsspecFileIO):  # type: ignore[misc]
         def new_input(self, location: str) -> Any:
-            found = _locate(location, options)
+            found = locate_url(location, options)
             return FsspecInputFile(found.path, found.fs)
 
     file = _current_metadata(given / "metadata") if given.is_folder() else given
@@ -127,13 +128,13 @@ def _list_files(table: Any, scan: Any, schema: pa.Schema, options: ReadOptions) 
                 f"{data.file_path} is {data.file_format.name}. Of Iceberg's formats, gpu-etl reads Parquet."
             )
         constants = {}
-        for place, partition in enumerate(table.specs()[data.spec_id].fields):
+        for number, partition in enumerate(table.specs()[data.spec_id].fields):
             if isinstance(partition.transform, IdentityTransform) and (field := by_id.get(partition.source_id)):
-                constants[field.name] = pa.array([data.partition[place]], field.type)
+                constants[field.name] = pa.array([data.partition[number]], field.type)
         deletes = [(own.file_path, own.file_format.name) for own in task.delete_files]
         files.append(
             DataFile(
-                _locate(data.file_path, options),
+                locate_url(data.file_path, options),
                 constants,
                 partial(_deleted_rows, read_deletes, deletes, data.file_path),
             )
@@ -148,7 +149,7 @@ def _deleted_rows(read_deletes: Any, deletes: list[tuple[str, str]], data_file: 
 
 def _read_deletes(options: ReadOptions, url: str, file_format: str) -> dict[str, Any]:
     """Read a file of deleted positions or of deletion vectors. Gives the rows by the data file that they are in."""
-    with library_errors(url, "an Iceberg delete file", "iceberg"), _locate(url, options).open() as file:
+    with library_errors(url, "an Iceberg delete file", "iceberg"), locate_url(url, options).open() as file:
         if file_format == "PUFFIN":
             from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
             from pyiceberg.table.puffin import PuffinFile

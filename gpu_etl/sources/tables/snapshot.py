@@ -1,5 +1,6 @@
 """One version of a table, as either library lists it."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pyarrow as pa
 from gpu_etl.core.errors import DataError, GpuEtlError, WorkflowError
 from gpu_etl.core.redaction import redacted
 from gpu_etl.engines.fields import without_lists
+from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.storage.location import Location
 
 FIELD_ID = b"PARQUET:field_id"
@@ -63,8 +65,11 @@ def field_id_of(field: pa.Field) -> int | None:
     return number if number >= 0 else None
 
 
-def no_deleted_rows() -> np.ndarray:
-    return np.zeros(0, np.int64)
+def locate_url(url: str, options: ReadOptions) -> Location:
+    """Locate a file as a table's log names it. Hadoop has its own spellings of a local path and of S3."""
+    if url.startswith("file:"):
+        return Location.of("/" + url.removeprefix("file:").lstrip("/"))
+    return Location.of(re.sub("^s3[an]:", "s3:", url), options.storage_options)
 
 
 @contextmanager

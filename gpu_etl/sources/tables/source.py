@@ -69,7 +69,7 @@ def _find_field(candidates: Sequence[pa.Field], alias: Alias) -> pa.Field | None
     return next((by_name[name] for name in spellings if name in by_name), None)
 
 
-class _Contents(NamedTuple):
+class _LiveRows(NamedTuple):
     """What is to be read of one file."""
 
     row_groups: list[RowGroup]
@@ -83,7 +83,9 @@ class TableSource(StoredSource):
     format = "parquet"
 
     def __init__(self, snapshot: Snapshot, options: ReadOptions) -> None:
-        self.table_version = TableVersion(snapshot.format, snapshot.name, snapshot.version, options.version is None)
+        is_latest = options.version is None
+        columns = repr([snapshot.schema.types, snapshot.aliases])
+        self.table_version = TableVersion(snapshot.format, snapshot.name, snapshot.version, is_latest, columns)
         self._columns = _Columns(StoredFields(snapshot.schema), snapshot.aliases, snapshot.defaults)
         wanted = dict(compress(enumerate(snapshot.files), _may_match(snapshot, options)))
         try:
@@ -94,29 +96,29 @@ class TableSource(StoredSource):
                 "been vacuumed, read a later version."
             ) from None
         pairs = list(zip(self.files, wanted.values(), strict=True))
-        read = partial(self._read_contents, options)
-        self._contents = at_once(read, pairs, self.files[0].location) if pairs else []
+        read = partial(self._find_live_rows, options)
+        self._live = at_once(read, pairs, self.files[0].location) if pairs else []
         pinned = replace(options, version=snapshot.version)
         super().__init__(self._columns.fields.schema, pinned, [self._columns.fields])
 
-    def _read_contents(self, options: ReadOptions, pair: tuple[InputFile, DataFile]) -> _Contents:
+    def _find_live_rows(self, options: ReadOptions, pair: tuple[InputFile, DataFile]) -> _LiveRows:
         file, listed = pair
         known = (name for name in filtered_columns(options) if self._columns.fields.find(name))
         found = {name: self._columns.stored_name(file, name) for name in known if name not in listed.constants}
         stored_names = {name: stored for name, stored in found.items() if stored}
-        return _Contents(wanted_row_groups(file, options, stored_names), listed.constants, listed.deleted_rows())
+        return _LiveRows(wanted_row_groups(file, options, stored_names), listed.constants, listed.deleted_rows())
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse nothing: the table's schema holds for all its files."""
 
     def cut(self, part_size: int) -> list[Partition]:
         partitions: list[Partition] = []
-        for file, (groups, constants, deleted) in zip(self.files, self._contents, strict=True):
+        for file, (groups, constants, deleted) in zip(self.files, self._live, strict=True):
             for whole in cut_file(file, groups, part_size):
                 stored = whole.stored_rows
                 low, high = np.searchsorted(deleted, [stored.start, stored.stop]).tolist()
-                place = {"rows": len(stored) - (high - low), "first_row": stored.start - low}
-                own = {field.name: getattr(whole, field.name) for field in fields(whole)} | place
+                counts = {"rows": len(stored) - (high - low), "first_row": stored.start - low}
+                own = {field.name: getattr(whole, field.name) for field in fields(whole)} | counts
                 deleted_here = deleted[low:high] - stored.start
                 partitions.append(TablePartition(**own, table=self._columns, constants=constants, deleted=deleted_here))
         return partitions
