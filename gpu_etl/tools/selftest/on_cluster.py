@@ -1,5 +1,6 @@
 """Checks on a real LocalCUDACluster: its RMM pool, spilling to the host and to disk, and running out of memory."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -133,6 +134,7 @@ def _pool_filled(client: Any) -> Iterator[int]:
 
 def _fill_pool(room_bytes: int, dask_worker: Any) -> int:
     """Take all the device memory that there is, but for one block of this size. Returns how much was taken."""
+    gc.collect()  # what the job before has left would otherwise come free later, and add to the room
     arrays = gpu_engine().arrays
     room = arrays.empty(room_bytes, "uint8")
     dask_worker.ballast = []
