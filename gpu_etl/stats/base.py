@@ -65,6 +65,11 @@ class Statistic(ABC):
     columns: tuple[str, ...]
     dtype: str
 
+    @property
+    def growth_bytes(self) -> int:
+        """What its accumulator may grow by for each row, where that is far more than the row itself."""
+        return 0
+
     def steps(self, column: str) -> list[Step]:
         """Give the steps that a column goes through before it is accumulated."""
         return []

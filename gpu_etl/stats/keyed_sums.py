@@ -22,6 +22,8 @@ from gpu_etl.engines.steps import Finite, Step
 from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, Totals, together
 from gpu_etl.stats.table import Table, held_table
 
+_SUM_ROW_BYTES = 48  # with the copy that sending it makes
+_DIGITS_OF_A_SUM = 4
 _WORKING_FACTOR = 8  # exact statistics are worked out in Python's integers
 
 
@@ -42,6 +44,12 @@ class KeyedSums(KeyedStatistic):
     @property
     def needs_rows(self) -> bool:  # type: ignore[override]
         return self.folds > 1
+
+    @property
+    def growth_bytes(self) -> int:
+        """A row with a key of its own gives a count, and several digits for each measure of each column."""
+        summed_columns = len(self.columns) - self.keys
+        return _SUM_ROW_BYTES * (1 + summed_columns * len(self.measures) * _DIGITS_OF_A_SUM)
 
     def steps(self, column: str) -> list[Step]:
         return [Finite(self.on_nonfinite)] if column in self.columns[self.keys :] else []

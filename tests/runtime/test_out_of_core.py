@@ -17,6 +17,7 @@ from gpu_etl.engines import host_engine
 from gpu_etl.shuffle.blocks import spill
 from gpu_etl.shuffle.partitioning import ByHash
 from gpu_etl.shuffle.reader import read_shard
+from gpu_etl.stats import keyed_sums
 from gpu_etl.storage.scratch import Scratch
 from tests import reference as ref
 from tests.shortcuts import written
@@ -185,3 +186,20 @@ def test_slurms_grant_is_a_limit_where_no_group_enforces_it(here, monkeypatch, v
 def test_threads_and_partitions_follow_the_memory():
     assert [resources.threads_within(limit * 10**8, 16) for limit in (2, 13, 990)] == [1, 4, 16]
     assert Resources.of([(4, 1_580_000_000)]).part_size == 20_000_000
+
+
+def test_sums_by_distinct_keys_are_flushed_within_a_partition(monkeypatch):
+    added = []
+    add = keyed_sums._Sums.add
+
+    def watched(self, columns, origin):
+        added.append(self.nbytes)
+        add(self, columns, origin)
+
+    monkeypatch.setattr(keyed_sums._Sums, "add", watched)
+    rows = 140_000
+    table = pa.table({"key": range(rows), "x": [n / 3 for n in range(rows)]})
+    workflow = ge.Workflow(["key"] >> ops.JoinGroupby(cont_cols=["x"], stats=["std"]))
+    with ge.cluster(engine="cpu", workers=1, memory_limit="40MB"):
+        workflow.fit(ge.Dataset(table, part_size="10MB"))
+    assert added == [0, 0, 0]  # two slices of 65,536 rows and the rest, each into an empty accumulator

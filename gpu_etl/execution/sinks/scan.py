@@ -27,6 +27,8 @@ EARLIER_BLOCKS = 64
 # The map outputs of one flush, by the number of their statistic.
 Flush = Mapping[Hashable, MapOutput]
 
+LEAST_BATCH_ROWS = 1 << 16
+
 
 @dataclass(frozen=True)
 class ScanSettings:
@@ -82,6 +84,7 @@ class _Scan:
         self._inputs = list(zip(settings.inputs.expressions.values(), takers, strict=True))
         self._drained: dict[int, list[Frame]] = {}  # kept until they are sent, since a flush may fail and be retried
         self._estimated_bytes = 0  # read since the last flush
+        self._growth_bytes = sum(statistic.growth_bytes for statistic, _ in settings.statistics)  # for each row
 
     def pass_on(self, number: int, chunk: Chunk) -> None:
         """Send a chunk of an earlier table to its shards, as if it had just been counted."""
@@ -93,10 +96,19 @@ class _Scan:
             self.flushes.append(self._writer.keep([(number, partitioner.partition(host_engine(), dict(frame)))], size))
             self.report.sent[number] = size + self.report.sent.get(number, 0)
 
+    def _batch_rows(self) -> int:
+        """Give the rows to add at a time. The budget is checked between batches, so one must not far outgrow it."""
+        most_rows = self._settings.inputs.batch_rows
+        if not self._growth_bytes:
+            return most_rows
+        return min(most_rows, max(LEAST_BATCH_ROWS, self._settings.budget // self._growth_bytes))
+
     def read(self, partition: Partition, position: int) -> None:
         """Add one partition to every accumulator. `position` is that of its first row among all."""
         engine = self._context.engine
         reached = [0] * len(self._inputs)  # so that rows that come again are not counted twice
+        # Accumulators that grow fast are flushed within a batch, so each slice counts as its share of the input.
+        row_bytes = max(1, partition.estimated_bytes // partition.rows) if self._growth_bytes and partition.rows else 0
 
         def count(batch: BatchSlice) -> None:
             if (
@@ -114,9 +126,11 @@ class _Scan:
                     if reached[number] < batch.stop:
                         accumulator.add(evaluator.column(expression, statistic.takes_dictionaries), origin)
                         reached[number] = batch.stop
+            self._estimated_bytes += row_bytes * (batch.stop - batch.start)
 
         def advance(rows: int, estimated_bytes: int) -> None:
-            self._estimated_bytes += estimated_bytes
+            if not row_bytes:
+                self._estimated_bytes += estimated_bytes
             self._context.channel.advance(rows, estimated_bytes)
 
         reading = Reading(
@@ -126,7 +140,7 @@ class _Scan:
             self.report.diagnostics,
             advance,
             takes_dictionaries=True,
-            batch_rows=self._settings.inputs.batch_rows,
+            batch_rows=self._batch_rows(),
         )
         self.report.rows += partition.counts(reading.run(count, relieve=partial(self.flush, host_engine())))
 
