@@ -67,6 +67,8 @@ def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> l
 
 def _without_filtered(events: EventSource, other: _Selection) -> EventSource:
     """Leave out the rows that another's `filter` has read from the same files. Raises at two versions of a table."""
+    if other.table is None and other.read_filter is None:
+        return events
     own = _Selection.of(events.source)
     if own.table and other.table and own.table.table == other.table.table and own.table.version != other.table.version:
         raise WorkflowError(

@@ -86,6 +86,7 @@ class _Preparing:
             return entry.build(with_read_filter(View(table)).source)
 
     def run(self, opened: Mapping[str, View], earlier: Mapping[str, View]) -> JobRows:
+        """Apply the filters, the steps and the split, and give the rows of each output and those to fit on."""
         file = self._file
         if any(isinstance(node.op, TimeOperator) for node in in_order(file.graph)):
             share_guessed_types([view.source for view in (*opened.values(), *earlier.values())])

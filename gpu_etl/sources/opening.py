@@ -43,6 +43,7 @@ def open_source(
 
 
 def _choose_source(data: object, options: ReadOptions, output: Location | None, versions: Mapping[str, int]) -> Source:
+    """Make the source that suits the data: a frame's, a table's, or that of the files which the `filter` leaves."""
     kind = frame_kind(data)
     if kind:
         return DaskSource(data, options) if kind == "dask" else FrameSource(data, options)

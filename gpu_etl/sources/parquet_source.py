@@ -80,8 +80,10 @@ def cut_file(file: InputFile, groups: Sequence[RowGroup], part_size: int) -> lis
         last = partitions[-1] if partitions else None
         if last is None or last.row_groups[-1] != number - 1 or last.estimated_bytes + size > part_size:
             batch_rows = max(1, rows * part_size // size) if size > OVERSIZE * part_size else None
-            place: dict[str, Any] = {"file_index": file.index, "estimated_bytes": 0, "first_row": first_row}
-            last = ParquetPartition(file, [], batch_rows, range(first_row, first_row), **place)
+            no_rows = range(first_row, first_row)
+            last = ParquetPartition(
+                file, [], batch_rows, no_rows, file_index=file.index, estimated_bytes=0, first_row=first_row
+            )
             partitions.append(last)
         last.row_groups.append(number)
         last.estimated_bytes += size

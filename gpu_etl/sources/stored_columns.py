@@ -41,15 +41,15 @@ class StoredSource(Source):
         """Settle the types of whole decimals by their first values, so that both sides of a join start out alike."""
         floats_or_integers = (column.name for column in self.schema if column.dtype in ("float64", "int64"))
         names = [name for name in floats_or_integers if any(own.is_wide_integer for own in self._find(name))]
-        if names and (partition := self.sample()):
-            try:
-                next(
-                    partition.batches(host_engine(), {name: self.read_type(name) for name in names}, Diagnostics()),
-                    None,
-                )
-            except Widen as restart:
-                self.learn(restart)
-                self.widen_by_sample()
+        partition = self.sample() if names else None
+        if partition is None:
+            return
+        batches = partition.batches(host_engine(), {name: self.read_type(name) for name in names}, Diagnostics())
+        try:
+            next(batches, None)
+        except Widen as restart:
+            self.learn(restart)
+            self.widen_by_sample()
 
     def _map_columns(self, known: Schema, names: Iterable[str]) -> list[ColumnSchema]:
         """Describe those of these names that are keys of maps."""
@@ -75,15 +75,15 @@ class StoredSource(Source):
         return [field for fields in self._fields if (field := fields.find(name))]
 
     def learn(self, restart: Restart) -> list[str]:
+        """Widen the decimals that a pass has found too narrow. Text is the widest type, and stays."""
         if not isinstance(restart, Widen):
             raise restart
-        own = {
-            name: found
-            for name, found in restart.columns.items()
-            if name in self.schema and self.read_type(name).origin == "guessed"
-        }
-        self.stray_words = {name: evidence for name, (_, evidence) in own.items()} | dict(self.stray_words)
-        wider = {name: dtype for name, (dtype, _) in own.items() if self.schema[name].dtype != "string"}
+        wider = {}
+        for name, (dtype, evidence) in restart.columns.items():
+            if name in self.schema and self.read_type(name).origin == "guessed":
+                self.stray_words = {name: evidence, **self.stray_words}
+                if self.schema[name].dtype != "string":
+                    wider[name] = dtype
         self.schema = Schema(replace(column, dtype=wider.get(column.name, column.dtype)) for column in self.schema)
         return []
 

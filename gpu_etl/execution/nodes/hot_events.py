@@ -141,6 +141,7 @@ class StoredEvents(Events):
         return take_rows(engine, engine.concat(parts), inverted_order(engine, xp.concatenate(places)))
 
     def totals(self, name: str, measure: Measure, ranges: Ranges) -> Terms:
+        """Total a measure over each row's range of events, reading one stored slice at a time."""
         engine = self.engine
         edges = self._store.edges
         lowest_low, highest_low = self._extremes(ranges.lows)

@@ -100,6 +100,7 @@ class Negatives(Step):
         return self._new_label
 
     def run(self, rows: StepRows) -> StepRows:
+        """Count the items, draw unseen ones for each row's user, and add a row with the label 0 for each draw."""
         given = rows.given
         item, label, *blank = self.changes(given.source)
         pool = self._count_items(rows)

@@ -170,6 +170,7 @@ class _ParquetSink:
     is_durable = True
 
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> WriteResult:
+        """Write the partitions as equal files, as a file for each input file, or else as they come."""
         runner = execution.runner
         view = execution.view
         if self.options.files or self.seed is not None or self.has_equal_files:
