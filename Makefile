@@ -5,6 +5,7 @@ RAPIDS_VENV ?= .venv-rapids
 RAPIDS := $(RAPIDS_VENV)/bin
 TOOLS ?= $(abspath .venv-tools)
 AZURITE := $(TOOLS)/azurite/node_modules/.bin
+NODE_RUNTIME := $(TOOLS)/onnx/node_modules/onnxruntime-node
 ROWS ?= 10000000
 ENGINE ?= cpu
 # The machine that `make gpu-wheels` downloads for, and the folder that it fills.
@@ -33,7 +34,8 @@ test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch $(VENV)/.has-
 	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
 
 # It needs Linux, with unshare, ip, openssl, micromamba and npm; and root, or else user namespaces.
-test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(VENV)/.has-azure $(TOOLS)/.installed $(AZURITE)/azurite-blob
+test-system: $(VENV)/.has-test $(VENV)/.has-s3 $(VENV)/.has-azure $(TOOLS)/.installed $(AZURITE)/azurite-blob \
+		$(NODE_RUNTIME)
 	GPU_ETL_TOOLS=$(TOOLS) PATH="$$PATH:$(TOOLS)/bin:$(AZURITE)" $(BIN)/pytest -q $(PARALLEL) -m system tests/system
 
 # The core suite on the versions that RAPIDS pins, with each GPU call bound against the real library. Full coverage
@@ -95,6 +97,10 @@ $(TOOLS)/.installed: | $(BIN)/python
 # Microsoft's emulator of Azure Storage. Later versions need Node.js 21.
 $(AZURITE)/azurite-blob: | $(TOOLS)/.installed
 	npm install --silent --no-audit --no-fund --prefix $(TOOLS)/azurite azurite@3.35.0
+
+# ONNX Runtime for Node.js. The package holds its CPU build, and its script would only fetch the one for CUDA.
+$(NODE_RUNTIME): | $(TOOLS)/.installed
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(TOOLS)/onnx onnxruntime-node@1.31.1
 
 # The package with one of its extras, at the versions in constraints.txt.
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -13,6 +13,7 @@ import yaml
 
 import gpu_etl as ge
 from tests import reference, stand_in
+from tests.onnx_models import Model
 from tests.shortcuts import written
 
 ROOT = Path(__file__).parent.parent
@@ -55,7 +56,16 @@ def check(path, header, label="label"):
         values = column(f"SELECT greatest(coalesce({c}::DOUBLE, 0), 0) FROM t")
         assert result[c].to_pylist() == list(map(reference.float32, reference.normalize(values, values)))
     assert result[label].to_pylist() == column(f"SELECT {label}::INTEGER FROM t")
+    check_serving(db.execute("FROM t").to_arrow_table(), result.drop_columns([label]))
     return summary
+
+
+def check_serving(texts, expected):
+    """The raw rows give the job's values in ONNX Runtime."""
+    workflow = ge.Workflow.load("out/workflow")
+    numbers = {c: texts[c].cast(pa.float64()).cast(workflow.input_schema[c].dtype) for c in CONTS}
+    rows = pa.table(numbers | {c: texts[c] for c in CATS})
+    assert Model(workflow).transform(rows).to_pydict() == expected.to_pydict()
 
 
 @pytest.mark.twin_on_rapids

@@ -18,11 +18,9 @@ from gpu_etl.execution.executor import execute
 from gpu_etl.execution.inline import InlineRunner
 from gpu_etl.execution.sinks.frames import FrameSink
 from gpu_etl.plan import one_row
-from gpu_etl.plan.columns import Columns, Given, schema_of
-from gpu_etl.plan.expressions import guard
+from gpu_etl.plan.columns import Columns, Given
 from gpu_etl.plan.fitted import FittedGraph, Overrides, placeholder
 from gpu_etl.plan.projection import Projection
-from gpu_etl.plan.stages import scheduled
 from gpu_etl.plan.view import View
 from gpu_etl.sources.frame_source import FrameSource
 from gpu_etl.sources.read_options import ReadOptions
@@ -128,25 +126,18 @@ def _require_mapping(row: Any) -> Row:
     raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
 
 
-def _project(columns: Columns, names: Sequence[str]) -> Projection:
-    """Make the projection that computes these columns."""
-    expressions = {name: guard(columns[name].expression, columns[name].schema.dtype, name) for name in names}
-    stages = scheduled(columns[names[0]].rows.stages, expressions.values())
-    return Projection(expressions, stages, schema_of(columns).select_by_name(names))
-
-
 class _Route:
     """Transforms rows that have certain keys. Plain Python computes what it can, and the engine the rest."""
 
     def __init__(self, columns: Columns, inputs: Schema) -> None:
         self._inputs = inputs
-        self._whole = _project(columns, list(columns))
+        self._whole = Projection.of_columns(columns)
         compiled = {name: one_row.compiled(given, inputs) for name, given in self._whole.expressions.items()}
         self._in_python = [(name, function) for name, function in compiled.items() if function]
         rest = [name for name, function in compiled.items() if not function]
         if not rest:  # work on whole rows, such as a filter, runs only if the engine is asked for some column
             rest = list(columns)[: len(self._whole.stages)]
-        self._rest = _project(columns, rest) if rest else None
+        self._rest = Projection.of_columns({name: columns[name] for name in rest}) if rest else None
 
     def transform_one(self, row: Row, earlier: Any) -> list[dict[str, Any]]:
         """Transform one row. A filter may leave none of it, and a join may give several."""

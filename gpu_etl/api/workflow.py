@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -17,7 +17,7 @@ from gpu_etl.core.markup import tag
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import Schema, schema_table
-from gpu_etl.core.validation import Share, one_of, validate
+from gpu_etl.core.validation import Names, Share, one_of, validate
 from gpu_etl.engines.host.functions import to_pandas
 from gpu_etl.execution.fit import fit
 from gpu_etl.execution.match_rates import JoinCounts
@@ -26,6 +26,7 @@ from gpu_etl.execution.sinks.profiles import survey
 from gpu_etl.execution.tables import hold_joined_tables, hold_small_tables
 from gpu_etl.execution.update import UPDATES
 from gpu_etl.execution.update import update as update_fit
+from gpu_etl.onnx_export.files import Export
 from gpu_etl.ops.functions import with_lambda_ops
 from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
@@ -222,6 +223,39 @@ class Workflow:
                 contents = saved.save(self._state, destination.staging, runner, {})
                 commit({destination: contents})
         saved.warn_of_unsaved_code(contents)
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        outputs: Sequence[str] | None = None,
+        mark_filtered: bool = False,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write the fitted workflow as an ONNX model. An operator that has no ONNX form is refused by name.
+
+        `outputs` chooses the columns, which by default are all but the labels and weights. With `mark_filtered`, a
+        workflow that drops rows is exported too, and the output `__kept` tells which rows it would keep.
+        """
+        self._export(outputs, mark_filtered).to_file(Location.of(path, storage_options), overwrite)
+
+    def to_triton(
+        self,
+        repository: str | os.PathLike[str],
+        *,
+        name: str = "workflow",
+        outputs: Sequence[str] | None = None,
+        mark_filtered: bool = False,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write the model of `to_onnx` into a model repository for Triton Inference Server, under this name."""
+        self._export(outputs, mark_filtered).to_repository(Location.of(repository, storage_options), name, overwrite)
+
+    def _export(self, outputs: Sequence[str] | None, mark_filtered: bool) -> Export:
+        names = None if outputs is None else validate(Names, outputs, "outputs")
+        return Export(self._state, names, validate(bool, mark_filtered, "mark_filtered"))
 
     @classmethod
     def load(

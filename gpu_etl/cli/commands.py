@@ -16,6 +16,7 @@ from gpu_etl.cli import flags, job_commands
 from gpu_etl.cli.flags import Debug, Json, running
 from gpu_etl.clusters.termination import interrupt_on_sigterm
 from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.redaction import redacted
 from gpu_etl.version import __version__
 
 
@@ -127,6 +128,46 @@ def verify(
         verdicts = verify_path(Location.of(out, flags.storage_options(storage_option)), sizes)
     print(json.dumps(verdicts, indent=1) if as_json else render.verdicts(verdicts))
     raise typer.Exit(int(any(verdict["problems"] for verdict in verdicts)))
+
+
+@app.command()
+def onnx(
+    context: typer.Context,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="A saved workflow, such as OUT/workflow.")],
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the model here.")] = None,
+    triton: Annotated[str | None, typer.Option(metavar="DIR", help="Write it into this model repository.")] = None,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Its name in the repository.")] = "workflow",
+    outputs: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The columns to export. Default: all but labels and weights.")
+    ] = None,
+    mark_filtered: Annotated[
+        bool, typer.Option("--mark-filtered", help="Mark the rows that filters keep, in the output __kept.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the model.")] = False,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Import the workflow's own functions.")] = False,
+    storage_option: flags.StorageOptions = None,
+    debug: Debug = False,
+) -> None:
+    """Export a fitted workflow as an ONNX model, for ONNX Runtime or Triton."""
+    with running(debug or context.obj):
+        from gpu_etl.api.workflow import Workflow
+
+        if not (output or triton):
+            raise WorkflowError("Say where the model goes: -o FILE, or --triton DIR.")
+        storage = flags.storage_options(storage_option)
+        fitted = Workflow.load(workflow, storage_options=storage, trust_code=trust_code)
+        options: dict[str, Any] = {
+            "outputs": None if outputs is None else [column.strip() for column in outputs.split(",")],
+            "mark_filtered": mark_filtered,
+            "overwrite": overwrite,
+            "storage_options": storage,
+        }
+        if output:
+            fitted.to_onnx(output, **options)
+            print(redacted(f"Wrote {output}."))
+        if triton:
+            fitted.to_triton(triton, name=name, **options)
+            print(redacted(f"Wrote the model '{name}' into {triton}."))
 
 
 @app.command()

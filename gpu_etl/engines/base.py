@@ -124,6 +124,12 @@ class Engine(Protocol):
     def dtype_of(self, column: Column) -> str:
         """Name the type of a column's values, or of its lists' elements."""
 
+    def length(self, column: Column) -> int:
+        """Give a column's rows. Code that is also exported to ONNX, where no length is known, takes this for `len`."""
+
+    def first_fault(self, mask: Integers) -> int | None:
+        """Give the first row that a mask marks as wrong, if it marks any. An ONNX model flags the rows instead."""
+
     def repeat(self, value: Any, rows: int) -> Column:
         """Make a column of so many copies of an Arrow scalar."""
 
@@ -213,6 +219,9 @@ class Engine(Protocol):
 
     def listed(self, elements: Column, edges: Integers, valid: Integers) -> Column:
         """Make a list column from its elements, the offsets of its rows, and which rows are not null."""
+
+    def list_rows(self, edges: Integers) -> Integers:
+        """Give the row of each element of some lists, from the offsets of their rows."""
 
     def count_nulls(self, column: Column) -> tuple[int, int]:
         """Count the values that are present, and those that are null."""

@@ -35,6 +35,8 @@ from gpu_etl.engines.steps import Cast, Clamp, Fill, Finite, Log, Round, Scale, 
     REQUIRE_FLOAT32_RANGE,
 ) = range(17)
 
+LOG1P_BELOW = 1e-4  # adding 1 would round much of a smaller value away, so its logarithm is taken by log1p
+
 # How a kernel finds a column in memory, and leaves it.
 INT32, INT64, FLOAT32, FLOAT64 = range(4)
 LAYOUT_TYPES = ("int32", "int64", "float32", "float64")

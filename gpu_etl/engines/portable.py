@@ -61,7 +61,7 @@ def filled_like(engine: Engine, column: Column, value: object, rows: int) -> Col
 
 def null_unless(engine: Engine, column: Column, mask: Integers) -> Column:
     """Make a column null wherever a mask is false."""
-    return engine.choose(mask, column, filled_like(engine, column, None, len(column)))
+    return engine.choose(mask, column, filled_like(engine, column, None, engine.length(column)))
 
 
 def zero_filled(engine: Engine, column: Column) -> Column:
@@ -235,25 +235,32 @@ def sliced_lists(engine: Engine, lists: Column, start: int, stop: int | None) ->
 
     first = offset_in_list(start)
     last = lengths if stop is None else offset_in_list(stop)
-    new_edges = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(xp.where(last < first, 0, last - first))])
+    new_lengths = xp.where(last < first, 0, last - first)
+    return lists_of_runs(engine, elements, edges[:-1] + first, new_lengths, engine.validity(lists))
+
+
+def lists_of_runs(engine: Engine, elements: Column, starts: Integers, lengths: Integers, valid: Integers) -> Column:
+    """Make each row a list of so many of the elements, from its start. A null row must have a length of 0."""
+    xp = engine.arrays
+    edges = running_totals(engine, lengths)
     # Each new element comes from its own offset, moved by as much as its list has moved.
-    offsets = xp.arange(int(new_edges[-1]), dtype="int64")
-    wanted = offsets + (edges[:-1] + first - new_edges[:-1])[xp.searchsorted(new_edges, offsets, side="right") - 1]
-    return engine.listed(take_rows(engine, elements, wanted), new_edges, engine.validity(lists))
+    rows = engine.list_rows(edges)
+    wanted = xp.arange(rows.size, dtype="int64") + (starts - edges[:-1])[rows]
+    return engine.listed(take_rows(engine, elements, wanted), edges, valid)
 
 
 def padded_lists(engine: Engine, lists: Column, dtype: str, length: int, value: object, on_left: bool) -> Column:
     """Pad lists, of which none is longer than `length`, to that length. A null one becomes all padding."""
     xp = engine.arrays
     elements, edges = _parts(engine, lists)
-    rows = len(lists)
+    rows = engine.length(lists)
     lengths = edges[1:] - edges[:-1]
     new_edges = xp.arange(rows + 1, dtype="int64") * length
     offsets = xp.arange(rows * length, dtype="int64")
-    row = xp.searchsorted(new_edges, offsets, side="right") - 1
+    row = offsets // max(1, length)
     index = offsets - new_edges[row] + (lengths[row] - length if on_left else 0)
     # The padding value goes after the elements, so that one take fetches both.
-    wanted = xp.where((index >= 0) & (index < lengths[row]), edges[row] + index, len(elements))
+    wanted = xp.where((index >= 0) & (index < lengths[row]), edges[row] + index, engine.length(elements))
     pool = engine.concat([elements, engine.from_arrow(pa.array([value], arrow_type(dtype)))])
     return engine.listed(take_rows(engine, pool, wanted), new_edges, xp.full(rows, True, "bool"))
 

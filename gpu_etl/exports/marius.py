@@ -178,7 +178,8 @@ def _write_mapping(table: Table, partitions: int, file: BinaryIO) -> None:
         if row >= 0:
             raise DataError(f"{values[row].as_py()!r} has a line break, which Marius' mapping files cannot hold.")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(values, '"', '""'), '"', "")
-        ids = pa.array(spread_in_turn(frame["id"].to_numpy() - RESERVED, table.rows, partitions)).cast(pa.string())
+        ranks = frame["id"].to_numpy() - RESERVED
+        ids = pa.array(spread_in_turn(np, ranks, table.rows, partitions)).cast(pa.string())
         values = pc.if_else(pc.match_substring_regex(values, '[,"]'), quoted, values)
         offsets, text = buffers.text(pc.binary_join_element_wise(values, ",", ids, "\n", ""))
         file.write(text[offsets[0] : offsets[-1]].data)

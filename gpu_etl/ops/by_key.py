@@ -299,8 +299,9 @@ class _Encoding(_SumsLookup):
         numbers, values = self.prepare(engine)
         width = len(self.fitted_sums.statistics().keys) + 2
         starts = width * self.fitted_sums.folds
-        if folds is not None:
-            starts = engine.arrays.where(engine.validity(folds), engine.words(folds) * width, starts)
+        if folds is None:
+            return engine.take(values[starts:], numbers(key))
+        starts = engine.arrays.where(engine.validity(folds), engine.words(folds) * width, starts)
         return engine.take(values, engine.from_words(engine.words(numbers(key)) + starts, "int64"))
 
     def _values(self) -> Column:
@@ -313,7 +314,7 @@ class _Encoding(_SumsLookup):
 def _fold_numbers(engine: Engine, key: Column, folds: Column | None = None) -> Column:
     """Give the column `__fold__`, which is null for rows that were not fitted."""
     if folds is None:
-        zeros = engine.arrays.zeros(len(key), "int64")
-        none_valid = engine.arrays.full(len(key), False, "bool")
+        zeros = engine.arrays.zeros(engine.length(key), "int64")
+        none_valid = engine.arrays.full(engine.length(key), False, "bool")
         return engine.from_words(zeros, "uint8", none_valid)
     return engine.from_words(engine.words(folds), "uint8", engine.validity(folds))

@@ -11,6 +11,7 @@ from gpu_etl.core.names import abbreviate
 from gpu_etl.core.schema import ColumnSchema, Tags
 from gpu_etl.core.validation import Count, Positive
 from gpu_etl.engines.base import Column, Engine
+from gpu_etl.engines.renumbering import renumbered, spread_in_turn
 from gpu_etl.engines.steps import Cast
 from gpu_etl.ops.base import Inputs, Operator, Output, Results, flatten
 from gpu_etl.stats.decoding import Decoder
@@ -129,9 +130,8 @@ class _Renumbering:
         return earlier and replace(earlier, changes=(*earlier.changes, self))
 
     def __call__(self, engine: Engine, column: Column) -> Column:
-        from gpu_etl.engines.renumbering import renumbered, spread_in_turn
-
         if self.given.table_size is None:
             raise WorkflowError(f"Column {self.given.name} has no table size. Put its Categorify last before this.")
-        spread = partial(spread_in_turn, count=self.given.table_size - self.reserved, partitions=self.partitions)
+        count = self.given.table_size - self.reserved
+        spread = partial(spread_in_turn, engine.arrays, count=count, partitions=self.partitions)
         return renumbered(engine, column, spread if self.partitions else partial(add, self.offset), self.reserved)

@@ -79,7 +79,7 @@ class JoinExternal(Operator):
         arguments: dict[str, Any] = {"compute": join.matching.make_key, "others": self.on[1:]}
         if join.has_repeats:
             choose = _copy_for_matches if self.how == "inner" else _copy_at_least_once
-            work = Selecting("JoinExternal", self.on, choose, matching=join.matching)
+            work = Selecting("JoinExternal", self.on, choose, matching=join.matching, repeats_rows=True)
             arguments = {"gives": KEY, "then_also": COPY_NUMBER}
         elif self.how == "inner":
             work = Selecting("JoinExternal", self.on, _choose_matched, matching=join.matching)

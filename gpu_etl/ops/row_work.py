@@ -29,6 +29,7 @@ class Selecting:
     choose: Callable[[Engine, Frame], Frame]
     is_lenient: bool = False  # it can do without a label that the data lacks
     matching: Matching | None = None  # of a join, whose `choose` takes KEY and MATCHES in place of the sources
+    repeats_rows: bool = False  # it is a join whose table has some key more than once
 
 
 @dataclass(frozen=True, eq=False)

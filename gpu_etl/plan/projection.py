@@ -60,6 +60,12 @@ class Projection:
         plan_events(stages, view)  # so that events which cannot be used are refused before any pass
         return projection
 
+    @classmethod
+    def of_columns(cls, columns: Columns) -> "Projection":
+        """Give some of a workflow's output columns, for rows that come from no dataset."""
+        expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}
+        return cls(expressions, scheduled(rows_of(columns).stages, expressions.values()), schema_of(columns))
+
     @cached_property
     def computed(self) -> list[Expression]:
         """All that it computes, which includes what it only profiles."""

@@ -95,6 +95,10 @@ class ndarray:
     def nbytes(self):
         return self._memory.nbytes
 
+    @property
+    def size(self):
+        return self._memory.size
+
     def __invert__(self):
         return _new(~_integers(self))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_etl.engines import arrow_types
+from gpu_etl.engines import arrow_types, portable
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu import (
     buffers,
@@ -39,6 +39,7 @@ class CpuEngine:
 
     arrays: Any = np
 
+    length = staticmethod(len)
     words = staticmethod(buffers.words)
     hashes = staticmethod(hashing.murmur)
     from_arrow = staticmethod(arrow_types.normalize)
@@ -61,6 +62,7 @@ class CpuEngine:
     search_segments = staticmethod(segments.search_segments)
     window_maxima = staticmethod(segments.window_maxima)
     draw_items = staticmethod(segments.draw_items)
+    first_fault = portable.first_marked
     joined_keys = tuples.joined_keys
     combine_sums = summing.combine_sums
 
@@ -100,6 +102,9 @@ class CpuEngine:
         return pa.ListArray.from_arrays(
             offsets, elements, mask=None if valid.all() else self.from_words(~valid, "bool")
         )
+
+    def list_rows(self, edges: buffers.Array) -> buffers.Array:
+        return np.repeat(np.arange(len(edges) - 1, dtype=np.int64), np.diff(edges))
 
     def count_nulls(self, column: pa.Array) -> tuple[int, int]:
         array = arrow_types.elements(column)

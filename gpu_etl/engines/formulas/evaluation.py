@@ -22,7 +22,6 @@ from gpu_etl.engines.formulas.syntax import parse
 from gpu_etl.engines.portable import (
     differences,
     filled_like,
-    first_marked,
     is_list,
     marked_rows,
     null_unless,
@@ -113,7 +112,7 @@ class _Evaluation:
         self._engine = engine
         self._formula = formula
         self._frame = frame
-        self._rows = len(next(iter(frame.values())))
+        self._rows = engine.length(next(iter(frame.values())))
         self._all_rows = engine.arrays.full(self._rows, True, "bool")
         self.nulled = ~self._all_rows  # the rows in which a non-finite value was made null
 
@@ -126,7 +125,7 @@ class _Evaluation:
 
     def _raise_fault(self, rows: Integers, node: ast.AST, problem: str) -> None:
         """Raise RowFault for the first of the marked rows, if any is marked."""
-        row = first_marked(self._engine, rows)
+        row = self._engine.first_fault(rows)
         if row is None:
             return
         values = {name: value_at(self._engine, column, row).as_py() for name, column in self._frame.items()}

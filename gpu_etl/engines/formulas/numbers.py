@@ -43,7 +43,7 @@ class IntegerResult(NamedTuple):
 
 def integer_arithmetic(engine: Engine, op: type, left: Integers, right: Integers) -> IntegerResult:
     """Apply any operator but `/` to int64 words. The left of `%` may also be uint64, since ids fill all 64 bits."""
-    never = engine.arrays.zeros(len(left), "bool")
+    never = engine.arrays.zeros(left.size, "bool")
     if op is ast.Mod:
         if left.dtype == "uint64":
             left = (left % abs(right).view("uint64")).view("int64")

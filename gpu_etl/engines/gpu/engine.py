@@ -30,6 +30,7 @@ from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, ListColumn
 from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, segments, spelling, strings, sums, text
 from gpu_etl.engines.gpu.kernels.hashes import RowHashes
 from gpu_etl.engines.notes import note
+from gpu_etl.engines.portable import first_marked
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
 
 
@@ -41,6 +42,7 @@ class GpuEngine:
 
     arrays = cp
 
+    length = staticmethod(len)
     from_arrow = staticmethod(columns.from_arrow)
     from_words = staticmethod(columns.from_words)
     words = staticmethod(fused.words)
@@ -55,6 +57,7 @@ class GpuEngine:
     search_segments = staticmethod(segments.search_segments)
     window_maxima = staticmethod(segments.window_maxima)
     draw_items = staticmethod(segments.draw_items)
+    first_fault = first_marked
     joined_keys = spelling.joined_keys
     combine_sums = summing.combine_sums
     histogram = tallies.histogram
@@ -136,6 +139,9 @@ class GpuEngine:
 
     def listed(self, elements: FlatColumn, edges: Integers, valid: Integers) -> ListColumn:
         return ListColumn(elements, edges, valid=valid.view("uint8"))
+
+    def list_rows(self, edges: Integers) -> Integers:
+        return cp.searchsorted(edges, cp.arange(int(edges[-1]), dtype="int64"), side="right") - 1
 
     def count_nulls(self, column: DeviceColumn) -> tuple[int, int]:
         values = column.flattened

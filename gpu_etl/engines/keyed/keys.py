@@ -29,7 +29,7 @@ def key_of(engine: Engine, *members: Column) -> Column:
     if engine.dtype_of(key) not in FLOATS:
         return key
     is_negative_zero = engine.validity(key) & (engine.words(key) == SIGN)
-    return engine.choose(is_negative_zero, filled_like(engine, key, 0, len(key)), key)
+    return engine.choose(is_negative_zero, filled_like(engine, key, 0, engine.length(key)), key)
 
 
 def key_unless_null(engine: Engine, *members: Column) -> Column:

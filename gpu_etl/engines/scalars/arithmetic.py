@@ -45,7 +45,7 @@ def to_int(value: float, flip: int) -> int:
 @scalar
 def log(value: float, offset: float) -> float:
     """Give ln(value + offset)."""
-    if offset == 1.0 and abs(value) < 1e-4:  # adding 1 would round a tiny value away
+    if offset == 1.0 and abs(value) < chain.LOG1P_BELOW:
         return math.log1p(value)
     return math.log(value + offset)
 
