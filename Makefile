@@ -30,7 +30,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -q $(PARALLEL)
 
 # It needs Chromium.
-test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torch $(VENV)/.has-notebooks
+test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-torchrec $(VENV)/.has-notebooks
 	$(BIN)/pytest -q $(PARALLEL) --dist load -m slow
 
 # It needs Linux, with unshare, ip, openssl, micromamba and npm; and root, or else user namespaces.
@@ -101,6 +101,12 @@ $(AZURITE)/azurite-blob: | $(TOOLS)/.installed
 # ONNX Runtime for Node.js. The package holds its CPU build, and its script would only fetch the one for CUDA.
 $(NODE_RUNTIME): | $(TOOLS)/.installed
 	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(TOOLS)/onnx onnxruntime-node@1.31.1
+
+# TorchRec on the CPU. Its own requirements would bring FBGEMM's build for CUDA, so they are named here.
+$(VENV)/.has-torchrec: $(VENV)/.has-torch
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt iopath pyre-extensions tensordict torchmetrics tqdm
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt --no-deps torchrec fbgemm-gpu-cpu
+	touch $@
 
 # The package with one of its extras, at the versions in constraints.txt.
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -1,4 +1,5 @@
 # For gpu_etl.torch. After it: python examples/train_dlrm.py examples/out-pytorch
+# Or, for TorchRec's DLRM: python examples/train_torchrec.py examples/out-pytorch
 version: 1
 inputs:
   clicks: data/tsv/day_*.tsv

@@ -4,10 +4,10 @@ import queue
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 from gpu_etl.core.errors import WorkflowError
-from gpu_etl.core.validation import Count, Positive, validate
+from gpu_etl.core.validation import Count, Positive, one_of, validate
 from gpu_etl.exports.batches import MATRICES, Batch, Batches, BatchOptions
 
 try:
@@ -26,6 +26,7 @@ class Loader:
         path: Any,
         batch_size: int,
         *,
+        format: str = "tensors",
         device: Any = None,
         prefetch: int = 64,
         storage_options: Mapping[str, Any] | None = None,
@@ -35,6 +36,10 @@ class Loader:
         self._world_size = validate(Positive | None, options.pop("world_size", None), "world_size")
         checked = BatchOptions.from_mapping({"batch_size": batch_size, **options}, "Loader")
         self._batches = Batches(path, checked, storage_options)
+        self._for_torchrec = None
+        if validate(Annotated[str, one_of("tensors", "torchrec")], format, "format") == "torchrec":
+            self._batches.require_lists_of_ids()
+            self._for_torchrec = _import_torchrec_batches().for_torchrec
         self._prefetch = validate(Count, prefetch, "prefetch")
         self._device = torch.device("cpu" if device is None else device)
         self._epoch = 0
@@ -72,24 +77,42 @@ class Loader:
     def __len__(self) -> int:
         return len(self._own_batches())
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         own = self._own_batches()
         batches = own.epoch(self._epoch)
         # Ranks share out the rows by the epoch, so a pass that only one of them makes must not move it.
         if own.options.world_size == 1:
             self._epoch += 1
-        is_pinned = self._device.type == "cuda"
+        made = map(self._to_tensors, batches)
+        return map(self._to_device, _prefetch(made, self._prefetch) if self._prefetch else made)
 
-        def to_tensor(array: Any) -> Any:
-            tensor = torch.from_numpy(array)
-            return tensor.pin_memory() if is_pinned else tensor
+    @property
+    def _is_pinned(self) -> bool:
+        return self._device.type == "cuda"
 
-        def to_device(tensor: Any) -> Any:
-            return tensor.to(self._device, non_blocking=is_pinned)
+    def _to_tensors(self, arrays: Batch) -> Any:
+        """Make a batch in the loader's format, in host memory."""
+        batch = _map_arrays(arrays, torch.from_numpy)
+        if self._for_torchrec is None:
+            return _map_arrays(batch, torch.Tensor.pin_memory) if self._is_pinned else batch
+        rearranged = self._for_torchrec(batch, self.columns)
+        return rearranged.pin_memory() if self._is_pinned else rearranged
 
-        tensors = (_map_arrays(batch, to_tensor) for batch in batches)
-        ready = _prefetch(tensors, self._prefetch) if self._prefetch else tensors
-        return (_map_arrays(batch, to_device) for batch in ready)
+    def _to_device(self, batch: Any) -> Any:
+        def move(value: Any) -> Any:
+            return value.to(self._device, non_blocking=self._is_pinned)
+
+        return _map_arrays(batch, move) if isinstance(batch, Batch) else move(batch)
+
+
+def _import_torchrec_batches() -> Any:
+    try:
+        from gpu_etl.exports import torchrec_batches
+    except ImportError as error:
+        raise WorkflowError(
+            f'format="torchrec" needs TorchRec, which docs/loader.md says how to install ({error}).'
+        ) from None
+    return torchrec_batches
 
 
 def _map_arrays(batch: Batch, change: Any) -> Batch:

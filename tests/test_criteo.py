@@ -61,11 +61,12 @@ def check(path, header, label="label"):
 
 
 def check_serving(texts, expected):
-    """The raw rows give the job's values in ONNX Runtime."""
+    """The raw rows give the job's values in ONNX Runtime, and from transform_batch."""
     workflow = ge.Workflow.load("out/workflow")
     numbers = {c: texts[c].cast(pa.float64()).cast(workflow.input_schema[c].dtype) for c in CONTS}
     rows = pa.table(numbers | {c: texts[c] for c in CATS})
     assert Model(workflow).transform(rows).to_pydict() == expected.to_pydict()
+    assert {name: array.tolist() for name, array in workflow.transform_batch(rows).items()} == expected.to_pydict()
 
 
 @pytest.mark.twin_on_rapids

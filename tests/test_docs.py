@@ -49,7 +49,7 @@ def test_the_examples_run(page, data, here, cli):
             continue
         if language == "yaml":
             (here / "workflow.yaml").write_text(code)
-            code = "gpu-etl submit workflow.yaml --output checked"
+            code = "gpu-etl submit workflow.yaml --output checked --overwrite"
         for line in code.splitlines():
             program, *arguments = shlex.split(line, comments=True)
             result = cli(*arguments)

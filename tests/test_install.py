@@ -51,7 +51,9 @@ def test_the_benchmark_agrees_with_its_peers(here):
 
 
 def test_the_serving_benchmark_agrees_with_scikit_learn():
-    assert "| 300 |" in call(sys.executable, ROOT / "benchmarks/serving.py", "--fitted-rows", 300, "--rows", 50)
+    assert "| 300 |" in call(
+        sys.executable, ROOT / "benchmarks/serving.py", "--fitted-rows", 300, "--rows", 50, "--requests", 3
+    )
 
 
 def test_the_offline_script_installs_what_a_bare_machine_lacks_and_reaches_the_selftest(here):

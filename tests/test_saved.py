@@ -57,6 +57,31 @@ def test_the_second_format_still_opens(cli):
     assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0
 
 
+def test_the_third_format_still_opens(cli):
+    """The first job saw a: x, x, y. The second kept that vocabulary, and fitted b: p, p, q."""
+    folder = FIXTURES / "format-3"
+    workflow = ge.Workflow.load(folder / "out/workflow")
+    assert workflow.transform_row({"a": "y", "b": "q"}) == {"a": 2, "b": 4}
+    workflow.partial_fit(ge.Dataset(folder / "data.csv"))
+    assert workflow.vocabulary("a").values.tolist() == [["x", 3, 2], ["y", 4, 2], ["z", 5, 2]]
+    assert workflow.vocabulary("b").values.tolist() == [["p", 3, 2], ["q", 4, 1]]
+    assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s"), pa.timestamp("s", "Asia/Tokyo"), pa.timestamp("ns"), pa.date32()])
+def test_keys_that_are_times_match_in_a_job_and_after_a_save(here, kind):
+    table = pa.table({"t": pa.array([1000, 1000, 5], kind)})
+    graph = (["t"] >> ops.Categorify()) + (["t"] >> ops.JoinGroupby())
+    ge.Workflow(graph).fit(table).save("saved")
+    assert ge.Workflow.load("saved").transform(table).to_pydict() == {"t": [3, 3, 4], "t_count": [2, 2, 1]}
+    (here / "times.csv").write_text("t\n2020-01-01\n2020-01-01\n2019-01-01\n")
+    read = {"dtypes": {"t": "date" if kind == pa.date32() else "timestamp[s]"}}
+    job = {"inputs": {"train": "times.csv"}, "read": read, "features": [{"columns": ["t"], "ops": ["categorify"]}]}
+    (here / "job.yaml").write_text(json.dumps(job))
+    ge.submit("job.yaml", output="out")
+    assert pq.read_table("out/train")["t"].to_pylist() == [3, 3, 4]
+
+
 def test_each_format_version_has_its_fixture():
     assert len(list(FIXTURES.glob("format-*"))) == FORMAT_VERSION
 

@@ -108,6 +108,43 @@ def test_the_manuals_example_runs(here):
     call(sys.executable, ROOT / "benchmarks/make_data.py", "data", 2000, "--kinds", "tsv")
     (here / "job.yaml").write_text((ROOT / "examples/pytorch.yaml").read_text())
     ge.submit("job.yaml")
-    [(_, code)], names = examples(ROOT / "docs/loader.md"), {}
-    exec(code, names)
+    [(_, plain), (_, for_torchrec)] = examples(ROOT / "docs/loader.md")
+    names = {}
+    exec(plain, names)
     assert names["batch"].sparse.shape[1] == 26
+    exec(for_torchrec, names)
+    assert len(names["batch"].sparse_features.keys()) == 26
+
+
+def test_torchrec_gets_its_own_batch_with_ids_and_lists_together():
+    from torchrec.datasets.utils import Batch
+
+    from gpu_etl.torch import Loader
+
+    write_output()
+    with pytest.raises(ge.WorkflowError, match="lists only of ids, and column seen"):
+        Loader("out", 4, format="torchrec")
+    batch = next(iter(Loader("out", 4, format="torchrec", lists=["seen"])))
+    ids = batch.sparse_features
+    assert (type(batch), ids.keys(), batch.labels.tolist()) == (Batch, ["id", "seen"], [0, 1, 0, 1])
+    assert (ids["id"].values().tolist(), ids["id"].lengths().tolist()) == ([3, 4, 5, 6], [1] * 4)
+    assert [row.tolist() for row in ids["seen"].to_dense()] == [[], [1], [2, 2], []]
+    assert batch.dense_features.tolist() == [[n, n, 0.5] for n in range(4)]
+
+    weighted = next(iter(Loader("out", 4, format="torchrec", lists=[], weights=["x"]))).to("cpu")
+    assert isinstance(weighted, Batch)
+    assert (weighted.weights.tolist(), weighted.dense_features.shape) == ([0, 1, 2, 3], (4, 2))
+
+
+def test_torchrecs_dlrm_trains_on_weighted_rows(here):
+    workflow = (ROOT / "examples/pytorch.yaml").read_text()
+    if samples := os.environ.get("GPU_ETL_SAMPLES"):
+        workflow = workflow.replace("data/tsv/day_*.tsv", f"{samples}/criteo/kaggle_train_1k.tsv")
+    else:
+        call(sys.executable, ROOT / "benchmarks/make_data.py", "data", 2000, "--kinds", "tsv")
+    sampling = "prepare: [sample: {fraction: 0.5, where: label == 0, weight: w}]\nfeatures:\n  - columns: [w]"
+    (here / "job.yaml").write_text(workflow.replace("features:", sampling))
+    ge.submit("job.yaml")
+    printed = call(sys.executable, ROOT / "examples/train_torchrec.py", "out-pytorch", "--batch-size", 32)
+    losses = list(map(float, re.findall(r"train loss ([^,]+)", printed)))
+    assert math.inf > losses[0] > losses[1] > losses[2] > 0

@@ -1,4 +1,4 @@
-"""A fitted workflow applied to a row or a few, given as dicts."""
+"""A fitted workflow applied to a request: a row or a few as dicts, or a batch of columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,28 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_etl.api.dataset import view_of
-from gpu_etl.api.earlier import with_earlier
+from gpu_etl.api.given_columns import to_array, to_frame, to_numpy
+from gpu_etl.api.routes import Route, Row
 from gpu_etl.core.dotted import parent_in, value_at
-from gpu_etl.core.dtypes import HEX, NULL
+from gpu_etl.core.dtypes import NULL
 from gpu_etl.core.errors import DataError, WorkflowError
-from gpu_etl.core.schema import ColumnSchema, Schema
-from gpu_etl.engines.arrow_types import arrow_type, column_schema
-from gpu_etl.engines.host.functions import from_series
-from gpu_etl.execution.executor import execute
-from gpu_etl.execution.inline import InlineRunner
-from gpu_etl.execution.sinks.frames import FrameSink
-from gpu_etl.plan import one_row
-from gpu_etl.plan.columns import Columns, Given
+from gpu_etl.core.schema import ColumnSchema
+from gpu_etl.engines.arrow_types import column_schema
+from gpu_etl.engines.base import Frame
+from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import FittedGraph, Overrides, placeholder
-from gpu_etl.plan.projection import Projection
-from gpu_etl.plan.view import View
-from gpu_etl.sources.frame_source import FrameSource
-from gpu_etl.sources.read_options import ReadOptions
 
-Row = Mapping[str, Any]
 _Types = frozenset[tuple[str, str]]  # of the columns that rows have in other types than the fitted ones
-_NO_OPTIONS = ReadOptions()
 
 
 class Serving:
@@ -42,7 +33,7 @@ class Serving:
         self._names = frozenset(self._inputs.column_names)
         self._dotted_names = [name for name in self._names if "." in name]
         self._looks_at_past = bool(fitted.time_operators)
-        self._routes: dict[tuple[frozenset[str], bool, _Types], _Route] = {}
+        self._routes: dict[tuple[frozenset[str], bool, _Types], Route] = {}
 
     def row(self, row: Row, earlier: Any = None) -> dict[str, Any] | None:
         """Transform one row, or give None if it is filtered out."""
@@ -52,7 +43,8 @@ class Serving:
         try:
             rows = self._route(keys, is_alone=True).transform_one(row, earlier)
         except DataError:  # the fitted types refuse a value, which the operators may yet take
-            rows = self._route(keys, is_alone=True, other_types=self._other_types([row])).transform_one(row, earlier)
+            other_types = self._other_types(self._as_frame([row]))
+            rows = self._route(keys, is_alone=True, other_types=other_types).transform_one(row, earlier)
         if len(rows) > 1:
             raise WorkflowError(
                 f"This row gives {len(rows)} rows, through a join on a repeated key. Use transform_rows."
@@ -70,9 +62,29 @@ class Serving:
             if missing := sorted(present - row.keys()):
                 raise DataError(f"Row {number} has no key '{missing[0]}', which others have. For null, give None.")
         try:
-            return self._route(present, is_alone=False).batch(rows, earlier) if rows else []
+            return self._route(present, is_alone=False).transform_rows(rows, earlier) if rows else []
         except DataError:
-            return self._route(present, is_alone=False, other_types=self._other_types(rows)).batch(rows, earlier)
+            other_types = self._other_types(self._as_frame(rows))
+            return self._route(present, is_alone=False, other_types=other_types).transform_rows(rows, earlier)
+
+    def batch(self, columns: Any, earlier: Any = None) -> dict[str, Array]:
+        """Transform a mapping of columns into NumPy arrays."""
+        if isinstance(columns, pa.Table | pa.RecordBatch):
+            columns = dict(zip(columns.column_names, columns.columns, strict=True))
+        if not isinstance(columns, Mapping):
+            raise WorkflowError(
+                f"transform_batch takes a dict from column names to arrays, not {type(columns).__name__}. "
+                "For a list of dicts use transform_rows, and for a frame transform."
+            )
+        self._require_earlier(earlier)
+        route = self._route(columns, is_alone=False).whole
+        frame = to_frame(columns, self._inputs)
+        try:
+            computed = route.transform(frame, earlier)
+        except DataError:
+            route = self._route(columns, is_alone=False, other_types=self._other_types(frame)).whole
+            computed = route.transform(frame, earlier)
+        return {column.name: to_numpy(computed[column.name], column) for column in route.projection.schema}
 
     def _flatten(self, row: Any) -> Row:
         """Add the values that a row has within dicts, under their dotted names."""
@@ -92,18 +104,16 @@ class Serving:
         if self._looks_at_past and earlier is None:
             self.fitted.require_earlier("or `earlier=[]` if there are none")
 
-    def _other_types(self, rows: Sequence[Row]) -> _Types:
-        """Find the columns that these rows have in other types than the fitted ones."""
-        found = set()
-        for fitted in self._inputs:
-            if fitted.name in rows[0]:
-                array = _to_array(fitted, [row[fitted.name] for row in rows])
-                dtype = column_schema(fitted.name, array.type).dtype
-                if dtype not in (NULL, fitted.dtype):
-                    found.add((fitted.name, dtype))
-        return frozenset(found)
+    def _as_frame(self, rows: Sequence[Row]) -> Frame:
+        present = [fitted for fitted in self._inputs if fitted.name in rows[0]]
+        return {fitted.name: to_array(fitted, [row[fitted.name] for row in rows]) for fitted in present}
 
-    def _route(self, keys: Iterable[str], is_alone: bool, other_types: _Types = frozenset()) -> "_Route":
+    def _other_types(self, frame: Frame) -> _Types:
+        """Find the columns that a frame has in other types than the fitted ones."""
+        dtypes = {name: column_schema(name, array.type).dtype for name, array in frame.items()}
+        return frozenset((name, own) for name, own in dtypes.items() if own not in (NULL, self._inputs[name].dtype))
+
+    def _route(self, keys: Iterable[str], is_alone: bool, other_types: _Types = frozenset()) -> Route:
         """Give the route for rows with these keys and types, which is made on first use."""
         absent = self._names.difference(keys)
         cache_key = absent, is_alone, other_types
@@ -116,7 +126,7 @@ class Serving:
         fitted = self.fitted
         if is_alone or absent:  # one row is never the fitted data, and nor are rows that lack its target
             fitted = replace(fitted, overrides=Overrides(out_of_fold=False))
-        route = self._routes[cache_key] = _Route(fitted.apply(Given(given)), self._inputs)
+        route = self._routes[cache_key] = Route(fitted.apply(Given(given)), self._inputs)
         return route
 
 
@@ -124,61 +134,3 @@ def _require_mapping(row: Any) -> Row:
     if type(row) is dict or isinstance(row, Mapping):
         return row
     raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
-
-
-class _Route:
-    """Transforms rows that have certain keys. Plain Python computes what it can, and the engine the rest."""
-
-    def __init__(self, columns: Columns, inputs: Schema) -> None:
-        self._inputs = inputs
-        self._whole = Projection.of_columns(columns)
-        compiled = {name: one_row.compiled(given, inputs) for name, given in self._whole.expressions.items()}
-        self._in_python = [(name, function) for name, function in compiled.items() if function]
-        rest = [name for name, function in compiled.items() if not function]
-        if not rest:  # work on whole rows, such as a filter, runs only if the engine is asked for some column
-            rest = list(columns)[: len(self._whole.stages)]
-        self._rest = Projection.of_columns({name: columns[name] for name in rest}) if rest else None
-
-    def transform_one(self, row: Row, earlier: Any) -> list[dict[str, Any]]:
-        """Transform one row. A filter may leave none of it, and a join may give several."""
-        try:
-            values = {name: function(row) for name, function in self._in_python}
-        except one_row.UNUSUAL:
-            return self.batch([row], earlier)
-        if self._rest is None:
-            return [values]
-        merged = [values | more for more in self._run_on_engine(self._rest, [row], earlier)]
-        return [{name: both[name] for name in self._whole.expressions} for both in merged]
-
-    def batch(self, rows: Sequence[Row], earlier: Any) -> list[dict[str, Any]]:
-        """Transform rows together: in plain Python if that can do everything, and otherwise all on the engine."""
-        if self._rest is None and len(rows) > 1:
-            try:
-                return [{name: function(row) for name, function in self._in_python} for row in rows]
-            except one_row.UNUSUAL:
-                pass
-        return self._run_on_engine(self._whole, rows, earlier)
-
-    def _run_on_engine(self, projection: Projection, rows: Sequence[Row], earlier: Any) -> list[dict[str, Any]]:
-        names = [name for name in projection.source_reads if name in rows[0]]  # the others are the events' alone
-        columns = {name: _to_array(self._inputs[name], [row[name] for row in rows]) for name in names}
-        source = FrameSource(pa.table(columns), _NO_OPTIONS, "the given rows")
-        view = with_earlier(View(source, "rows", for_training=False), earlier, view_of)
-        return execute(projection, FrameSink(), view, InlineRunner()).to_pylist()
-
-
-def _to_array(fitted: ColumnSchema, values: list[Any]) -> pa.Array:
-    """Turn one column's values into an Arrow array, and refuse a form that the fitted column did not have."""
-    try:
-        array = from_series(values)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
-        raise DataError(f"Column {fitted.name} of the given rows does not have one type ({error}).") from None
-    found = column_schema("", array.type)
-    if found.dtype == NULL and not found.is_list:
-        return pa.nulls(len(values), arrow_type(fitted.dtype, fitted.is_list))
-    if found.is_list != fitted.is_list or (fitted.dtype == HEX and found.dtype not in ("string", NULL)):
-        wanted = "hex text" if fitted.dtype == HEX else "one value"
-        if fitted.is_list and not found.is_list:
-            wanted = "a list"
-        raise DataError(f"Column {fitted.name} holds {array.drop_null()[0].as_py()!r:.80}, and was fitted on {wanted}.")
-    return array

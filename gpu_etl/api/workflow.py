@@ -19,7 +19,7 @@ from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import Schema, schema_table
 from gpu_etl.core.validation import Names, Share, one_of, validate
 from gpu_etl.engines.host.functions import to_pandas
-from gpu_etl.execution.fit import fit
+from gpu_etl.execution.fit import fit, plan_reuse
 from gpu_etl.execution.match_rates import JoinCounts
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.profiles import survey
@@ -32,6 +32,7 @@ from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
+from gpu_etl.plan.reuse import refuse_moved_ids
 from gpu_etl.report.figures import figures
 from gpu_etl.report.page import Report
 from gpu_etl.saved import folder as saved
@@ -71,9 +72,29 @@ class Workflow:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _learning=threading.RLock())
 
-    def fit(self, dataset: Any, *, earlier: Any = None) -> Self:
-        """Learn the statistics afresh. If it fails, the workflow stays as it was. `earlier` is as for `transform`."""
-        return self._learn(lambda runner: fit(self._state.graph, dataset_with_earlier(dataset, earlier)._view, runner))
+    def fit(self, dataset: Any, *, earlier: Any = None, reuse: "Workflow | None" = None) -> Self:
+        """Learn the statistics afresh. If it fails, the workflow stays as it was. `earlier` is as for `transform`.
+
+        `reuse` is a fitted workflow. Each statistic that it made in the same way is kept, and only the rest are fitted.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> old = Workflow(["item"] >> ops.Categorify()).fit(pa.table({"item": ["b"]}))
+        >>> new = Workflow(["item", "city"] >> ops.Categorify())
+        >>> new.fit(pa.table({"item": ["a"], "city": ["oslo"]}), reuse=old).transform_row({"item": "b", "city": "oslo"})
+        {'item': 3, 'city': 3}
+        """
+        reused = None if reuse is None else _state_to_reuse(reuse)
+
+        def learn(runner: Runner) -> FittedGraph:
+            graph = self._state.graph
+            view = dataset_with_earlier(dataset, earlier)._view
+            fitted = fit(graph, view, runner, kept=plan_reuse(reused, graph, view))
+            if reused:
+                refuse_moved_ids(reused, fitted)
+            return fitted
+
+        return self._learn(learn)
 
     def _learn(self, learn: Callable[[Runner], FittedGraph]) -> Self:
         """Replace the state by what `learn` gives, and keep its warnings and phases for the report."""
@@ -135,6 +156,20 @@ class Workflow:
         """
         return self._serving().rows(rows, earlier)
 
+    def transform_batch(self, columns: Any, earlier: Any = None) -> dict[str, Any]:
+        """Transform a mapping of columns as `transform` would, into NumPy arrays. It is safe across threads.
+
+        A column is a NumPy or Arrow array or a list; or a single value, which stands for every row. An output that
+        has nulls is a masked array.
+
+        >>> import pyarrow as pa
+        >>> from gpu_etl import ops
+        >>> workflow = Workflow(["user", "item"] >> ops.Categorify()).fit(pa.table({"user": [7], "item": ["b"]}))
+        >>> workflow.transform_batch({"user": 7, "item": ["a", "b"]})
+        {'user': array([3, 3]), 'item': array([2, 3])}
+        """
+        return self._serving().batch(columns, earlier)
+
     def _serving(self) -> Serving:
         """Give the server of rows for the present fit, which is made on first use."""
         serving = self._served
@@ -193,10 +228,10 @@ class Workflow:
         found = figures(state, profiles, joins, [FITTED], self._warnings + warnings, self._phases + runner.phases)
         return Report(found, state.graph)
 
-    def fit_transform(self, data: Any, *, earlier: Any = None) -> Any:
+    def fit_transform(self, data: Any, *, earlier: Any = None, reuse: "Workflow | None" = None) -> Any:
         """Fit the workflow on some data, and then transform that data."""
         data = rereadable(data) if frame_kind(data) or isinstance(data, Dataset) else Dataset(data)
-        return self.fit(data, earlier=earlier).transform(data, earlier=earlier)
+        return self.fit(data, earlier=earlier, reuse=reuse).transform(data, earlier=earlier)
 
     @property
     def input_schema(self) -> Schema:
@@ -283,3 +318,11 @@ class Workflow:
 
     def __repr__(self) -> str:
         return f"Workflow({self._state.graph}{'' if self._state.input_schema is None else ', fitted'})"
+
+
+def _state_to_reuse(reuse: object) -> FittedGraph:
+    if not isinstance(reuse, Workflow):
+        raise WorkflowError(f"reuse takes a fitted Workflow, such as Workflow.load(path) gives, not {reuse!r:.80}.")
+    if reuse._state.input_schema is None:
+        raise WorkflowError("The workflow to reuse has not been fitted, so it has nothing to keep.")
+    return reuse._state

@@ -44,6 +44,7 @@ class Sections(Options):
     prepare: Any = None
     split: dict[str, Any] | None = None
     features: Any = None
+    reuse: _Path | None = None
     fitted: _Path | None = None
     update: Annotated[str, one_of(*UPDATES), checked_by(lambda value: value or "none")] = "none"
     checks: dict[str, Any] | None = None
@@ -80,6 +81,12 @@ class _EarlierEntry(Options):
 class OutputOptions(ExportOptions):
     path: _Path | None = None
     storage_options: StorageOptions = field(default=None, repr=False)
+    merlin_schema: bool = False
+
+    def check(self) -> None:
+        super().check()
+        if self.merlin_schema and self.trainer:
+            raise OptionError(f"merlin_schema is for the parquet format, and not {self.format}.", ("merlin_schema",))
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,8 @@ class WorkflowFile:
     split: SplitOptions | None
     fitted: FittedGraph | None = None
     fitted_from: Location | None = None
+    reused: FittedGraph | None = None
+    reused_from: Location | None = None
     update: str = "none"
     checks: Checks = field(default_factory=Checks)
     steps: Sequence[StepEntry] = ()
@@ -148,6 +157,8 @@ def read_workflow_file(
 
     fitted_from = resolve(sections.fitted) if sections.fitted else None
     fitted = _load_fitted(document, fitted_from, trust_code)
+    reused_from = resolve(sections.reuse) if sections.reuse else None
+    reused = _load_saved(document, "reuse", reused_from, trust_code) if reused_from else None
     if fitted and all(given.earlier is None for given in inputs.values()):
         with document.at("inputs", next(iter(inputs))):
             fitted.require_earlier("beside the input's `path`; or `earlier: []` if there are none")
@@ -164,8 +175,9 @@ def read_workflow_file(
         out = Location.of(output, options.storage_options)
     else:
         out = _resolve(location, options.path or "", options.storage_options)
-    if fitted_from and out.real().holds(fitted_from.real()):
-        raise document.error(("fitted",), f"{fitted_from} lies in the output, and is never modified. Write elsewhere.")
+    for key, folder in {"fitted": fitted_from, "reuse": reused_from}.items():
+        if folder and out.real().holds(folder.real()):
+            raise document.error((key,), f"{folder} lies in the output, and is never modified. Write elsewhere.")
 
     with document.at("checks"):
         checks = Checks.from_mapping(sections.checks or {}, "checks")
@@ -188,6 +200,8 @@ def read_workflow_file(
         split=split,
         fitted=fitted,
         fitted_from=fitted_from,
+        reused=reused,
+        reused_from=reused_from,
         update=sections.update,
         checks=checks,
         steps=steps,
@@ -278,7 +292,14 @@ def _load_fitted(document: Document, folder: Location | None, trust_code: bool) 
         return None
     if document.has("features"):
         raise document.error(("fitted",), "give `features` to fit, or `fitted` to use a saved workflow, and not both.")
-    with document.at("fitted"):
+    if document.has("reuse"):
+        raise document.error(("reuse",), "reuse goes with `features`. Under `fitted`, the whole workflow is kept.")
+    return _load_saved(document, "fitted", folder, trust_code)
+
+
+def _load_saved(document: Document, key: str, folder: Location, trust_code: bool) -> FittedGraph:
+    """Load the fitted workflow in the folder that a key names."""
+    with document.at(key):
         fitted = saved.load(folder, None, trust_code)
         if fitted.input_schema is None:
             raise WorkflowError(f"{folder} was saved before it was fitted.")
@@ -297,8 +318,9 @@ def _choose_fit_on(
         if name not in outputs:
             what = "a part of the split" if split else "an input"
             raise document.error(("fit_on",), f"fit_on names '{name}', which is not {what}. {suggest(name, outputs)}")
-    if is_marius and sections.fitted:
-        raise document.error(("fitted",), "Marius numbers its nodes over all the splits, so it takes a fresh fit.")
+    if is_marius and (sections.fitted or sections.reuse):
+        key = "fitted" if sections.fitted else "reuse"
+        raise document.error((key,), "Marius numbers its nodes over all the splits, so it takes a fresh fit.")
     if is_marius and len(fit_on) < len(outputs):
         raise document.error(("fit_on",), "Marius numbers its nodes over all the splits, so leave out fit_on.")
     return fit_on

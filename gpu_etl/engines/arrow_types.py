@@ -10,6 +10,7 @@ from gpu_etl.core import dtypes
 from gpu_etl.core.schema import ColumnSchema, Schema
 
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+_ALWAYS_NORMAL = pa.IntegerArray, pa.StringArray
 _NARROW_BYTES = 2**31
 _INT64_DIGITS = 18
 
@@ -55,13 +56,15 @@ def _dtype(kind: pa.DataType) -> str:
 
 def normalize(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Give one contiguous array, of the type that `column_schema` names, with NaN made null."""
+    if isinstance(array, _ALWAYS_NORMAL):
+        return array
     if pa.types.is_dictionary(array.type) and array.type.value_type == pa.string_view():  # Arrow cannot decode these
         array = array.cast(pa.dictionary(array.type.index_type, pa.string()))
     if isinstance(array, pa.ChunkedArray):
         if pa.types.is_dictionary(array.type):
             array = array.cast(array.type.value_type)
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if isinstance(array, pa.IntegerArray | pa.StringArray):
+    if isinstance(array, _ALWAYS_NORMAL):
         return array
     if is_list_type(array.type):
         return with_elements(array, normalize(array.flatten()))

@@ -61,6 +61,7 @@ class Chain(NamedTuple):
     ints: NDArray[np.int64]  # a row for each instruction: code, a, b, flip
     floats: NDArray[np.float64]  # a row for each instruction: x, y
     steps: list[int]  # the step that each instruction came from
+    dtype: str  # of the result
 
 
 def layout(dtype: str) -> int:
@@ -70,20 +71,30 @@ def layout(dtype: str) -> int:
 
 def encode(dtype: str, steps: Sequence[Step]) -> Chain:
     """Encode the steps of a column that starts as `dtype`."""
-    return _encode_cached(dtype, tuple(steps), tuple(map(id, steps)))
+    return _encode_cached(dtype, _SameSteps(steps))
+
+
+class _SameSteps:
+    """Steps as a cache's key. Equal steps may differ, as 0.0 and -0.0 do, so only the very same objects match."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = tuple(steps)  # while they are held, no other object has their ids
+        self._ids = tuple(map(id, steps))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameSteps) and self._ids == other._ids
 
 
 @lru_cache(maxsize=1 << 13)
-def _encode_cached(dtype: str, steps: tuple[Step, ...], identities: tuple[int, ...]) -> Chain:
-    """Encode steps, with a cache.
-
-    `identities` is only part of its key. Equal steps may differ, as 0.0 and -0.0 do, so only the very same objects
-    share a result.
-    """
+def _encode_cached(dtype: str, same: _SameSteps) -> Chain:
+    """Encode steps, with a cache."""
     ints = []
     floats = []
     origins = []
-    for index, step in enumerate(steps):
+    for index, step in enumerate(same.steps):
         after = dtype_after(dtype, [step])
         flip = _SIGN_BIT if (after if dtype in FLOATS else dtype) == "uint64" else 0
         for code, a, b, x, y in instructions(dtype, step):
@@ -91,7 +102,7 @@ def _encode_cached(dtype: str, steps: tuple[Step, ...], identities: tuple[int, .
             floats.append((x, y))
             origins.append(index)
         dtype = after
-    return Chain(np.array(ints, np.int64).reshape(-1, 4), np.array(floats, np.float64).reshape(-1, 2), origins)
+    return Chain(np.array(ints, np.int64).reshape(-1, 4), np.array(floats, np.float64).reshape(-1, 2), origins, dtype)
 
 
 def instructions(dtype: str, step: Step) -> Iterator[Instruction]:

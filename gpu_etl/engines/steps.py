@@ -66,14 +66,16 @@ class Finite:
 
 
 Step = Fill | Clamp | Log | Scale | Round | Cast | Finite
+_GIVE_FLOATS = Log, Scale
+_NAME_A_TYPE = Round, Cast
 
 
 def dtype_after(dtype: str, steps: Iterable[Step]) -> str:
     """Give the type that a column has after these steps."""
     for step in steps:
-        if isinstance(step, Log | Scale):
+        if isinstance(step, _GIVE_FLOATS):
             dtype = "float64"
-        elif isinstance(step, Round | Cast):
+        elif isinstance(step, _NAME_A_TYPE):
             dtype = in_memory(step.dtype)
     return dtype
 
@@ -83,7 +85,7 @@ def number_steps(dtype: str, steps: Sequence[Step]) -> Sequence[Step]:
     if dtype not in NUMBERS:
         return []
     for index, step in enumerate(steps):
-        if dtype_after(dtype, [step]) not in NUMBERS:
+        if isinstance(step, Cast) and in_memory(step.dtype) not in NUMBERS:
             return steps[:index]
     return steps
 

@@ -1,6 +1,6 @@
 """The profile of the fitted data, gathered in the passes that a fit makes anyway."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +19,14 @@ def _key(name: str) -> StatisticKey:
     return StatisticKey(WHOLE_GRAPH, Profiling.kind, (name,))
 
 
-def with_profiles(aggregations: Sequence[Aggregation], plan: Plan) -> list[Aggregation]:
+def with_profiles(aggregations: Sequence[Aggregation], plan: Plan, skipped: Collection[str]) -> list[Aggregation]:
     """Add to a pass the profiles of the output columns that it can read, if it is over the output's rows."""
     items = list(aggregations)
     if not items or not plan.rows.needs <= plan.results.keys():
         return items
     for name, column in plan.outputs.items():
+        if name in skipped:
+            continue
         watch = watch_of(column)
         if not isinstance(watch.values, Read) or watch.first_id is not None or column.schema.table_size:
             watch = replace(watch, values=None)

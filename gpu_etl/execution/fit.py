@@ -6,19 +6,20 @@ from functools import partial
 
 from gpu_etl.core.dtypes import in_memory
 from gpu_etl.core.names import abbreviate
-from gpu_etl.core.reporting import warn
+from gpu_etl.core.reporting import reporter, warn
 from gpu_etl.core.schema import Schema
 from gpu_etl.execution import baseline, match_rates, passes
 from gpu_etl.execution.executor import execute, with_restarts
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.statistics import Gathered, StatisticsSink
-from gpu_etl.execution.tables import TableStore, broadcast_joined_tables
+from gpu_etl.execution.tables import TableStore, broadcast_joined_tables, broadcast_results
 from gpu_etl.ops.graph import Node
 from gpu_etl.plan.application import aggregation
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, rows_of
-from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
+from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph, with_fitted_types
 from gpu_etl.plan.leaks import refuse_copied_targets, refuse_label_statistics, refuse_padding_as_data
+from gpu_etl.plan.reuse import NOTHING_KEPT, Kept, find_kept, summary
 from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View
@@ -28,10 +29,12 @@ from gpu_etl.stats.row_sample import SampledContent
 from gpu_etl.stats.table import Table
 
 
-def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types) -> Plan:
+def plan_fit(
+    graph: Node, view: View, results: Mapping[StatisticKey, Fitted], types: Types, kept: Kept = NOTHING_KEPT
+) -> Plan:
     """Bind a graph to a view with the statistics found so far, and refuse what could not be fitted on it."""
     view.expect(graph)
-    plan = Plan(graph, view.given(), results, types)
+    plan = Plan(graph, with_fitted_types(view.given(), kept.dtypes), {**kept.results, **results}, types)
     refuse_padding_as_data(plan)
     refuse_label_statistics(plan)
     if not view.transforms:
@@ -40,49 +43,74 @@ def plan_fit(graph: Node, view: View, results: Mapping[StatisticKey, Fitted], ty
     return plan
 
 
+def plan_reuse(earlier: FittedGraph | None, graph: Node, view: View) -> Kept:
+    """Find what a fit of this graph keeps of an earlier one, if there is one, and tell the user."""
+    if earlier is None:
+        return NOTHING_KEPT
+    view.expect(graph)
+    types = Types()
+    kept = find_kept(earlier, graph, view.given(), types)
+    for line in summary(plan_fit(graph, view, {}, types, kept), kept.results):
+        reporter().notify(line)
+    return kept
+
+
 def fit(
-    graph: Node, view: View, runner: Runner, store: TableStore | None = None, *, profiled: bool = True
+    graph: Node,
+    view: View,
+    runner: Runner,
+    store: TableStore | None = None,
+    *,
+    profiled: bool = True,
+    kept: Kept = NOTHING_KEPT,
 ) -> FittedGraph:
-    """Fit all of a graph's statistics. Unless `profiled`, the data is not profiled: a job does that as it writes."""
-    for_workers = broadcast_joined_tables(graph, runner)
-    fitted = with_restarts(view, runner.within("fit"), partial(_fit, for_workers, store, profiled))
-    return replace(fitted, graph=graph)
+    """Fit a graph's statistics, but for those that are kept. Unless `profiled`, the data is not profiled.
+
+    A job profiles it as it writes.
+    """
+    graph_for_workers = broadcast_joined_tables(graph, runner)
+    kept_for_workers = replace(kept, results=broadcast_results(kept.results, runner))
+    attempt = partial(_fit, graph_for_workers, kept_for_workers, store, profiled)
+    fitted = with_restarts(view, runner.within("fit"), attempt)
+    return replace(fitted, graph=graph, results={**kept.results, **fitted.results}, kept_fits=kept.fits)
 
 
-def _fit(graph: Node, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
+def _fit(graph: Node, kept: Kept, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:
     """Make one attempt at a fit: bind the graph, gather what is ready, and bind it again until nothing is left."""
     results: dict[StatisticKey, Fitted] = {}
     types = Types()
-    plan = plan_fit(graph, view, results, types)
+    plan = plan_fit(graph, view, results, types, kept)
 
     def gather(aggregations: Sequence[Aggregation], own: Runner, also_read: Mapping[str, ReadType]) -> None:
-        wanted = baseline.with_profiles(aggregations, plan) if profiled else aggregations
+        wanted = baseline.with_profiles(aggregations, plan, kept.unchanged) if profiled else aggregations
         results.update(run_pass(wanted, view, own, store, also_read))
 
     # The first pass reads every column in use, so that the fitted types hold for the guessed ones.
     guessed = passes.guessed(_all_reads(plan))
-    first = _first_pass(plan)
+    first = _first_pass(plan, kept)
     if first or guessed:
         gather(first, runner.within(0, bool(guessed)), guessed)
-    plan = plan_fit(graph, view, results, types)
+    plan = plan_fit(graph, view, results, types, kept)
     while waiting := plan.passes():
         for aggregations in waiting:
             keys = [item.key for item in aggregations]
             gather(plan.prepare_pass(keys, results), runner.within(len(results)), {})
-        plan = plan_fit(graph, view, results, types)
+        plan = plan_fit(graph, view, results, types, kept)
 
     uncounted = [item for item in match_rates.countable(plan) if item.key not in results]
     for key, totals in match_rates.count_matches(uncounted, view, runner.within("joins")).items():
         results[key] = Fitted(totals)
-    profile = baseline.taken_from(results, plan)
+    profile = {**kept.profile, **baseline.taken_from(results, plan)}
     return FittedGraph(graph, plan.input_schema, results, types, profile=profile)
 
 
-def _first_pass(plan: Plan) -> list[Aggregation]:
+def _first_pass(plan: Plan, kept: Kept) -> list[Aggregation]:
     """Give the digests of the data, and whatever else can be gathered from the same rows with nothing fitted."""
-    if not plan.needed():
+    statistics = [item for item in plan.needed() if item.key not in kept.results]
+    if not statistics:
         return []
-    takers: list[Bound | Aggregation] = [*plan.outputs.values(), *plan.needed()]
+    outputs = [] if kept.results else plan.outputs.values()  # beside a kept fit, only the new statistics' are read
+    takers: list[Bound | Aggregation] = [*outputs, *statistics]
     used = plan.rows.sources.union(*(taker.sources for taker in takers))
     digests = absorbing(plan, used, plan.input_schema)
     others = [*next(iter(plan.passes()), []), *match_rates.countable(plan)]
@@ -126,7 +154,7 @@ def run_pass(
         record_rows(partitions, outcome.rows)
     if earlier is None:
         warn(*_empty_columns(aggregations, outcome))
-    return {item.key: result for item, result in zip(aggregations, outcome.results(aggregations, runner), strict=True)}
+    return outcome.results(aggregations, runner)
 
 
 def _empty_columns(aggregations: Sequence[Aggregation], outcome: Gathered) -> list[str]:

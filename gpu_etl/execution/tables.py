@@ -1,6 +1,6 @@
 """Where a workflow's tables live: in memory while that is cheap, and otherwise as files that workers read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +10,11 @@ from gpu_etl.execution.runner import Runner
 from gpu_etl.ops.graph import Node
 from gpu_etl.ops.join import joined_tables, with_joined_tables
 from gpu_etl.plan.fitted import FittedGraph
+from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.shuffle.blocks import frame_bytes
 from gpu_etl.sources.given_table import GivenTable
+from gpu_etl.stats.base import Fitted
 from gpu_etl.stats.table import Chunk, Table, within_budget
 from gpu_etl.storage.scratch import Scratch
 from gpu_etl.storage.table_file import TableFile, held_chunk, write_chunk
@@ -40,13 +42,21 @@ class TableStore:
 
 
 def tables_of(fitted: FittedGraph) -> list[Table]:
-    """List a workflow's fitted tables, and those that it joins."""
-    return [*(result.table for result in fitted.results.values() if result.table), *joined_tables(fitted.graph)]
+    """List the tables that a transform reads: the fitted ones, and those that the workflow joins."""
+    tables = [result.table for key, result in fitted.results.items() if result.table and not key.is_remainder]
+    return [*tables, *joined_tables(fitted.graph)]
 
 
 def hold_small_tables(fitted: FittedGraph, memory: int) -> FittedGraph:
-    """Bring the smaller tables into memory, where they need neither their cluster nor their files."""
-    held = within_budget({table: table.nbytes for table in tables_of(fitted)}, memory // 4)
+    """Bring the smaller tables into memory, where they need neither their cluster nor their files.
+
+    Remainders, which no transform reads, get only the room that the others leave.
+    """
+    remainders = [result.table for key, result in fitted.results.items() if result.table and key.is_remainder]
+    budget = memory // 4
+    held = within_budget({table: table.nbytes for table in tables_of(fitted)}, budget)
+    budget -= sum(table.nbytes for table in held)
+    held |= within_budget({table: table.nbytes for table in remainders}, budget)
     return _with_tables(fitted, lambda table: _held(table) if table in held else table)
 
 
@@ -59,9 +69,17 @@ def broadcast_tables(view: View, runner: Runner) -> View:
     """Give the same view, with tables that are cheap to send to the workers, and that they can read."""
     if runner.in_process:
         return view
-    return replace(
-        view, transforms=tuple(_with_tables(own, partial(broadcast_table, runner)) for own in view.transforms)
-    )
+    remainders = {result.table for own in view.transforms for key, result in own.results.items() if key.is_remainder}
+
+    def broadcast(table: Table) -> Table:
+        return table if table in remainders else broadcast_table(runner, table)
+
+    return replace(view, transforms=tuple(_with_tables(own, broadcast) for own in view.transforms))
+
+
+def broadcast_results(results: Mapping[StatisticKey, Fitted], runner: Runner) -> dict[StatisticKey, Fitted]:
+    """Give the same results, with tables that are cheap to send to the workers, and that they can read."""
+    return dict(results) if runner.in_process else _with_moved_tables(results, partial(broadcast_table, runner))
 
 
 def broadcast_joined_tables(graph: Node, runner: Runner) -> Node:
@@ -93,5 +111,11 @@ def _held(table: Table) -> Table:
 
 
 def _with_tables(fitted: FittedGraph, move: Callable[[Table], Table]) -> FittedGraph:
-    results = {key: replace(r, table=move(r.table)) if r.table else r for key, r in fitted.results.items()}
+    results = _with_moved_tables(fitted.results, move)
     return replace(fitted, graph=with_joined_tables(fitted.graph, move), results=results)
+
+
+def _with_moved_tables(
+    results: Mapping[StatisticKey, Fitted], move: Callable[[Table], Table]
+) -> dict[StatisticKey, Fitted]:
+    return {key: replace(own, table=move(own.table)) if own.table else own for key, own in results.items()}

@@ -10,8 +10,8 @@ from gpu_etl.execution import passes
 from gpu_etl.execution.absorbed import NewRows, find_new_rows, only_rows, refuse_absorbed_rows, with_absorbed
 from gpu_etl.execution.fit import absorbing, run_pass
 from gpu_etl.execution.runner import Runner
-from gpu_etl.execution.tables import TableStore, broadcast_tables
-from gpu_etl.ops.graph import in_order
+from gpu_etl.execution.tables import TableStore, broadcast_results, broadcast_tables
+from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph
@@ -20,6 +20,7 @@ from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
 from gpu_etl.stats.content import Content, files_of
+from gpu_etl.stats.table import Table
 from gpu_etl.stats.vocabulary import Vocabulary
 
 BEYOND_VOCABULARIES = "content in all"
@@ -78,17 +79,40 @@ def update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: Ta
 def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: TableStore | None) -> FittedGraph:
     """Make one attempt at an update: find the rows that are new, and add them to each statistic."""
     plan, items = to_update(fitted, view, mode)
-    if not items:
+    results = dict(plan.results)
+    is_changed = False
+    # Statistics that `reuse` kept have absorbed other data than the rest, and each fit has its own record of that.
+    for node in dict.fromkeys(fitted.record_of(item.key) for item in items):
+        own = [item for item in items if fitted.record_of(item.key) == node]
+        updated = _update_record(replace(fitted, results=results), node, own, view, runner.within(node), mode, store)
+        if updated is not None:
+            results = updated
+            is_changed = True
+    if not is_changed:
         return fitted
-    saved_key = next((key for key in fitted.results if key.node == WHOLE_GRAPH and key.kind == Content.kind), None)
-    digested_columns = list(filter(view.given().find, saved_key.columns if saved_key else plan.inputs))
-    digests = absorbing(plan, digested_columns, fitted.schema())
+    # A supplied vocabulary that has not changed stays with its operator.
+    supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
+    return replace(fitted, results={key: result for key, result in results.items() if key not in supplied})
+
+
+def _update_record(
+    fitted: FittedGraph,
+    node: int,
+    items: Sequence[Aggregation],
+    view: View,
+    runner: Runner,
+    mode: str,
+    store: TableStore | None,
+) -> dict[StatisticKey, Fitted] | None:
+    """Update the statistics whose record lies under one node. Gives all the results, or None if no row is new."""
+    saved_key = next((key for key in fitted.results if key.node == node and key.kind == Content.kind), None)
+    digests = _plan_digests(fitted, node, saved_key, view.given(), mode)
     found = _digest_rows(digests, view, runner.within("digests"))
 
     # Data may have reached the vocabularies and not the other statistics, so each kind has its own record of it.
-    vocabularies_key = saved_key or digests.key
+    vocabularies_key = saved_key or digests.key._replace(node=node)
     others_key = vocabularies_key._replace(kind=BEYOND_VOCABULARIES)
-    results = dict(plan.results)
+    results = dict(fitted.results)
     results.setdefault(vocabularies_key, Fitted({}))
     results.setdefault(others_key, results[vocabularies_key])
     is_changed = False
@@ -112,15 +136,22 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
         if not are_vocabularies:  # a row that comes again moves no id
             refuse_absorbed_rows(known, added, digests, new_view, runner.within("overlap"))
         while todo := _plan_on(replace(fitted, results=results), new_view.given(), mode)[0].passes(again=waiting):
-            results |= _continued(todo[0], results, new_view, runner.within(are_vocabularies, len(waiting)), store)
+            results = _continued(todo[0], results, new_view, runner.within(are_vocabularies, len(waiting)), store)
             waiting -= {item.key for item in todo[0]}
         results[key] = Fitted(with_absorbed(known, new, added))
         is_changed = True
-    if not is_changed:
-        return fitted
-    # A supplied vocabulary that has not changed stays with its operator.
-    supplied = {key for key in plan.results.keys() - fitted.results.keys() if results[key] is plan.results[key]}
-    return replace(fitted, results={key: result for key, result in results.items() if key not in supplied})
+    return results if is_changed else None
+
+
+def _plan_digests(
+    fitted: FittedGraph, node: int, saved_key: StatisticKey | None, given: Given, mode: str
+) -> Aggregation:
+    """Plan the digests of new data, over the columns of a record and in its types."""
+    schema = fitted.schema_of_record(node)
+    names = list(filter(given.find, saved_key.columns if saved_key else schema.column_names))
+    if node != WHOLE_GRAPH:  # the workflow may since have dropped some of those columns, or changed their types
+        fitted = FittedGraph(Node("columns", (), tuple((name,) for name in names)), schema.select_by_name(names))
+    return absorbing(_plan_on(fitted, given, mode)[0], names, schema)
 
 
 def _digest_rows(digests: Aggregation, view: View, runner: Runner) -> Totals:
@@ -135,10 +166,17 @@ def _continued(
     runner: Runner,
     store: TableStore | None,
 ) -> dict[StatisticKey, Fitted]:
-    """Gather some statistics from new rows, in one pass, and merge them with their earlier results."""
+    """Gather some statistics from new rows, in one pass. Gives all the results, with those brought up to date."""
     going = [replace(item, statistic=item.statistic.continuing(results[item.key]) or item.statistic) for item in items]
     tables = {number: table for number, item in enumerate(items) if (table := results[item.key].table)}
-    found = run_pass(going, view, runner, store, earlier=tables)
+    remainder_keys = results.keys() & {item.key.remainder for item in items}
+    remainders = broadcast_results({key: results[key] for key in remainder_keys}, runner)
+    earlier = dict(tables)
+    for number, item in enumerate(items):
+        remainder = remainders.get(item.key.remainder)
+        if remainder and remainder.table and isinstance(item.statistic, KeyedStatistic) and item.statistic.remainder:
+            earlier[number] = Table([*tables[number].chunks, *remainder.table.chunks])
+    found = run_pass(going, view, runner, store, earlier=earlier)
     left_out = dict[str, int]()
     for number, item in enumerate(items):
         new = found[item.key]
@@ -153,4 +191,4 @@ def _continued(
     if left_out:
         counts = abbreviate(f"{rest:,} in {name}" for name, rest in left_out.items())
         warn(f"Some new values stay unknown, being below freq_threshold or beyond max_size: {counts}.")
-    return found
+    return {key: result for key, result in results.items() if key not in remainders} | found

@@ -107,6 +107,17 @@ class Batches:
                 if column.dtype not in allowed or column.is_list != holds_lists:
                     raise WorkflowError(f"Column {name} does not suit `{kind}`, by its type or by being a list.")
 
+    def require_lists_of_ids(self) -> None:
+        """Refuse a column of `lists` that does not hold ids, for a format that embeds every list."""
+        for name in self.columns["lists"]:
+            column = self._schema[name]
+            is_named = self.options.lists is not None
+            if column.dtype not in INTEGERS or not (is_named or Tags.CATEGORICAL in column.tags):
+                raise WorkflowError(
+                    f"TorchRec takes lists only of ids, and column {name} has other numbers. Leave it out of `lists`; "
+                    "or, if its lists have one length, name it in `vectors`."
+                )
+
     def _require_a_batch(self) -> None:
         if not len(self._schema) or not len(self):
             raise DataError(f"There are {counted(self.rows, 'row')} of numbers for each rank, which make no batch.")

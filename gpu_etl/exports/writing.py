@@ -108,6 +108,12 @@ def _apply_workflow(view: View, fitted: FittedGraph, watcher: Watcher | None) ->
     return replace(view, transforms=(fitted,)) if watcher and view.name in watcher.fitted_on else view.through(fitted)
 
 
+def as_exported(fitted: FittedGraph, options: ExportOptions) -> FittedGraph:
+    """Give a workflow as an export saves it, with any renumbering that its trainer needs."""
+    trainer = options.trainer
+    return _add_renumbering(fitted, trainer, trainer.fields(fitted.plan().outputs)) if trainer else fitted
+
+
 def _add_renumbering(fitted: FittedGraph, trainer: Trainer, fields: Sequence[Field]) -> FittedGraph:
     """Add a trainer's renumbering to a workflow. The new nodes come last, since statistics go by nodes' numbers."""
     columns = fitted.plan().outputs

@@ -19,13 +19,15 @@ from gpu_etl.execution.tables import TableStore
 from gpu_etl.execution.update import update
 from gpu_etl.execution.watchers import Watcher
 from gpu_etl.exports import output
-from gpu_etl.exports.writing import WORKFLOW_FOLDER, folders_of, write_outputs
+from gpu_etl.exports.writing import WORKFLOW_FOLDER, as_exported, folders_of, write_outputs
 from gpu_etl.job import reports
 from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
 from gpu_etl.job.workspace import Workspace, unfinished_job, unfinished_versions
+from gpu_etl.nvtabular.folder import with_schema_files
 from gpu_etl.plan.leaks import refuse_unmatched_labels
+from gpu_etl.plan.reuse import refuse_moved_ids
 from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.storage.files import refuse_changed
 from gpu_etl.storage.location import Sizes
@@ -127,8 +129,9 @@ class Job:
             cluster._workers()
             preflight.check_inputs(cluster.client, self._files)
             preflight.check_shared(cluster.client, self.file.out / WORK_FOLDER, "the output folder")
-            if self.file.fitted_from and not preflight.all_see(cluster.client, self.file.fitted_from / WORKFLOW):
-                raise ClusterError(f"The workers cannot all read {self.file.fitted_from}. Put it on shared storage.")
+            saved = self.file.fitted_from or self.file.reused_from
+            if saved and not preflight.all_see(cluster.client, saved / WORKFLOW):
+                raise ClusterError(f"The workers cannot all read {saved}. Put it on shared storage.")
             if self.file.work_dir:
                 preflight.check_shared(cluster.client, self.file.work_dir, "work_dir")
 
@@ -242,7 +245,11 @@ class Job:
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
             else:
-                fitted = fit(self.file.graph, self.inputs.fit_view, runner, store, profiled=False)
+                fitted = fit(
+                    self.file.graph, self.inputs.fit_view, runner, store, profiled=False, kept=self.inputs.kept
+                )
+                if self.file.reused:
+                    refuse_moved_ids(self.file.reused, as_exported(fitted, self.file.output))
                 if self.file.checks.min_match_rate is None:
                     counts = {key: result.totals for key, result in fitted.results.items()}
                     refuse_unmatched_labels(fitted.plan(), counts, self.inputs.fit_view.name, self.inputs.labels)
@@ -256,6 +263,8 @@ class Job:
             fitted = replace(fitted, profile=watcher.baseline or fitted.profile)
             reports.stage(self.file, self.inputs, fitted, watcher, runner, everything, self.id, work.folder)
         for name in self._folders[1:]:
+            if options.merlin_schema:
+                contents[name] = with_schema_files(contents[name], work.staging(name))
             manifest, parts = contents[name]
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
             contents[name] = Contents({**manifest, "warnings": warnings}, parts)

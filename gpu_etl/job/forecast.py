@@ -166,7 +166,7 @@ def _plan_to_write(
     output = file.output
     is_reordered = output.shuffle == "full" or (output.options or {}).get("partitions")
     order = RowOrder(None if output.shuffle == "none" else output.seed, None) if is_reordered else None
-    estimated = file.fitted or replace(inputs.checked, results=estimates)
+    estimated = file.fitted or replace(inputs.checked, results={**inputs.kept.results, **estimates})
     try:
         projection = Projection.of(replace(view, transforms=(estimated,)))
         table_bytes = resources.table_budget

@@ -9,7 +9,7 @@ from gpu_etl.config.workflow_file import Input, WorkflowFile
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import warn
-from gpu_etl.execution.fit import plan_fit
+from gpu_etl.execution.fit import plan_fit, plan_reuse
 from gpu_etl.execution.sinks.partitioned import check_partition_columns
 from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
@@ -21,6 +21,7 @@ from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
 from gpu_etl.plan.projection import Projection, with_dtypes
+from gpu_etl.plan.reuse import Kept
 from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View, expecting_types
@@ -44,8 +45,9 @@ class Inputs:
     fit_view: View
     plan: Plan  # before the fit
     passes: Sequence[Sequence[Aggregation]]  # what each pass of the fit computes
-    checked: FittedGraph  # the workflow, with no statistics unless it was fitted before
+    checked: FittedGraph  # the workflow, with only the statistics that were fitted before
     labels: Sequence[str]  # the columns that a trainer's format takes as labels, tagged or not
+    kept: Kept  # of the workflow that `reuse` names
 
     @property
     def sources(self) -> list[Source]:
@@ -75,6 +77,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     prepared = prepare_inputs(file, opened, earlier)
     fit_view = prepared.fit_view
     views = {name: replace(view, overrides=_overrides(file, name)) for name, view in prepared.views.items()}
+    kept = plan_reuse(file.reused, file.graph, fit_view)
     if file.fitted:
         with file.document.at("update" if file.document.has("update") else "fitted"):
             plan, updated = to_update(file.fitted, fit_view, file.update)
@@ -82,8 +85,8 @@ def open_inputs(file: WorkflowFile) -> Inputs:
         passes = plan.passes(again={item.key for item in updated})
     else:
         types = Types()
-        plan = plan_fit(file.graph, fit_view, {}, types)
-        checked = FittedGraph(file.graph, plan.input_schema, {}, types, is_pending=True)
+        plan = plan_fit(file.graph, fit_view, {}, types, kept)
+        checked = FittedGraph(file.graph, plan.input_schema, kept.results, types, is_pending=True)
         passes = plan.passes()
     for name in file.checks.ignore:
         if name not in plan.outputs:
@@ -105,7 +108,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     elif file.checks.min_match_rate is None:
         with file.document.at("fitted"):
             refuse_saved_labels(plan, labels)
-    return Inputs(opened, earlier, prepared, views, fit_view, plan, passes, checked, labels)
+    return Inputs(opened, earlier, prepared, views, fit_view, plan, passes, checked, labels, kept)
 
 
 def _overrides(file: WorkflowFile, output: str) -> Overrides:
@@ -162,6 +165,9 @@ def _describe_source(source: Source) -> dict[str, object]:
 
 def job_id(file: WorkflowFile, inputs: Inputs) -> str:
     """Give an id that is the same for two runs exactly when they would write the same output."""
+    output = asdict(replace(file.output, path=None, storage_options=None))
+    if not file.output.merlin_schema:  # an option that is not used leaves the ids of earlier jobs as they are
+        del output["merlin_schema"]
     described = {
         # These are lists, since the order of the inputs breaks ties between their events.
         "inputs": [(name, _describe_source(view.source)) for name, view in inputs.opened.items()],
@@ -173,11 +179,13 @@ def job_id(file: WorkflowFile, inputs: Inputs) -> str:
         "split": file.split and repr(file.split),
         "fit_on": file.fit_on,
         "nodes": GraphWriter(file.graph, inputs.plan, {}, for_identity=True).nodes,
-        "output": asdict(replace(file.output, path=None, storage_options=None)),
+        "output": output,
     }
     folds = {name: given.out_of_fold for name, given in file.inputs.items() if given.out_of_fold is not None}
     if folds:
         described["out_of_fold"] = folds
     if file.fitted_from:
         described |= {"fitted": hashlib.sha256((file.fitted_from / WORKFLOW).read()).hexdigest(), "update": file.update}
+    if file.reused_from:
+        described["reuse"] = hashlib.sha256((file.reused_from / WORKFLOW).read()).hexdigest()
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

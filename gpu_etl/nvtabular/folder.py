@@ -79,11 +79,20 @@ class Layout:
         for role, names in self.roles.items():
             metadata[role] = [{"col_name": name, "index": order.index(name)} for name in names or () if name in order]
         listed = [str(len(files)), *((self.folder / entry["path"]).full_name for entry in files), ""]
-        texts = schema_texts(columns) | {"_metadata.json": json.dumps(metadata), "_file_list.txt": "\n".join(listed)}
+        texts = {"_metadata.json": json.dumps(metadata), "_file_list.txt": "\n".join(listed)}
         parts = {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
         if self.with_keyset:
             parts["_hugectr.keyset"] = write_file(staging, partial(_write_keyset, columns))
-        return Contents({**manifest, "files": files}, contents.staged).with_sidecars(parts)
+        renamed = Contents({**manifest, "files": files}, contents.staged)
+        return with_schema_files(renamed, staging).with_sidecars(parts)
+
+
+def with_schema_files(contents: Contents, staging: Location) -> Contents:
+    """Stage Merlin's schema files for an output, to lie beside its parts."""
+    texts = schema_texts(schema.schema_from_json(contents.document["schema"]))
+    return contents.with_sidecars(
+        {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
+    )
 
 
 def _write_text(text: str, file: BinaryIO) -> None:

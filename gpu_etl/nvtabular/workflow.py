@@ -57,7 +57,7 @@ class Workflow(workflow.Workflow):
 
     graph = output_node
 
-    def fit(self, dataset: Any, *, earlier: Any = None) -> Self:
+    def fit(self, dataset: Any, *, earlier: Any = None, reuse: Any = None) -> Self:
         dataset = rereadable(dataset)
         for node in in_order(self._given):
             if _is_stat_operator(node):
@@ -67,7 +67,7 @@ class Workflow(workflow.Workflow):
         for node in in_order(self._given):
             op = replace(node.op, state=copy.deepcopy(node.op.state)) if _is_stat_operator(node) else node.op
             copies[node] = replace(node, parents=tuple(copies[parent] for parent in node.parents), op=op)
-        self._state = workflow.Workflow(copies[self._given]).fit(dataset, earlier=earlier)._state
+        self._state = workflow.Workflow(copies[self._given]).fit(dataset, earlier=earlier, reuse=reuse)._state
         return self
 
     @staticmethod

@@ -60,6 +60,7 @@ class Categorify(Operator):
     """Number values: 0 padding, 1 null, 2 unknown, then the vocabulary by falling count and rising value.
 
     Columns in an inner list, such as `[["src", "dst"]]`, share one vocabulary; or, as a "combo", are one value.
+    Up to `max_rare` counts below `freq_threshold` are kept for each vocabulary, and `partial_fit` adds to them.
 
     >>> import gpu_etl as ge, pyarrow as pa
     >>> workflow = ge.Workflow(["city"] >> Categorify()).fit(pa.table({"city": ["oslo", "lima", "oslo"]}))
@@ -78,6 +79,7 @@ class Categorify(Operator):
     name_sep: str = "_"
     vocabs: Annotated[dict[str, Table] | None, checked_by(_read_vocabularies)] = None
     single_table: bool = False
+    max_rare: Count = 1_000_000
 
     @property
     def fixes_table_sizes(self) -> bool:  # type: ignore[override]
@@ -165,9 +167,8 @@ class Categorify(Operator):
             is_hex = dtype == "uint64" and any(map(inputs.is_hex, names))
             given = _as_fitted(supplied, names, HEX if is_hex else dtype, first_id=UNKNOWN_ID + buckets)
         buckets = buckets or 1
-        return Vocabulary(
-            names, dtype, UNKNOWN_ID + buckets, min_count, _max_values(max_size, buckets), is_combo, given
-        )
+        max_values = _max_values(max_size, buckets)
+        return Vocabulary(names, dtype, UNKNOWN_ID + buckets, min_count, max_values, is_combo, given, self.max_rare)
 
     def _option_for(self, option: str, names: tuple[str, ...]) -> Any:
         """Give an option's value for the columns that share a vocabulary, or None if a mapping leaves them out."""

@@ -159,7 +159,7 @@ class _Finder:
 
 
 @dataclass(frozen=True)
-class _JoinLookup(KeyedLookup):
+class JoinLookup(KeyedLookup):
     """What the look-ups of a join share. Their table may have a null key, and any number of rows for one key."""
 
     finder: _Finder
@@ -186,7 +186,7 @@ def _hash_of(engine: Engine, key: Column) -> Column:
 
 
 @dataclass(frozen=True)
-class _Count(_JoinLookup):
+class _Count(JoinLookup):
     """Counts the table's rows that have each key."""
 
     label = "count matches"
@@ -214,7 +214,7 @@ class _Count(_JoinLookup):
 
 
 @dataclass(frozen=True)
-class _Fetch(_JoinLookup, RowLookup):
+class _Fetch(JoinLookup, RowLookup):
     """Gives one of the table's columns at each key's row, and null where there is no match."""
 
     label = "join"

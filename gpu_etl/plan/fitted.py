@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from gpu_etl.core.dtypes import INTEGERS
 from gpu_etl.core.errors import DataError, WorkflowError
@@ -24,6 +25,18 @@ from gpu_etl.stats.profile import Profile
 
 TRAINING_TAGS = {*LABEL_TAGS, Tags.WEIGHT}  # of the columns that rows which are only scored need not have
 WHOLE_GRAPH = -1  # in place of a node's number, for the digests of the data that the workflow has absorbed
+
+
+class KeptFit(NamedTuple):
+    """Statistics that `reuse` kept from one earlier fit, and the types in which that fit digested its data."""
+
+    schema: Schema
+    keys: frozenset[StatisticKey]
+
+
+def record_node(kept_fit: int) -> int:
+    """Give what stands in place of a node's number, for the digests of the data that the nth KeptFit has absorbed."""
+    return WHOLE_GRAPH - 1 - kept_fit
 
 
 def source_columns(source: Source) -> Columns:
@@ -57,6 +70,16 @@ class FittedGraph:
     overrides: Overrides = NO_OVERRIDES
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
     profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
+    kept_fits: tuple[KeptFit, ...] = ()
+
+    def record_of(self, key: StatisticKey) -> int:
+        """Give the node under which lie the digests of the data that a statistic has absorbed."""
+        return next((record_node(number) for number, fit in enumerate(self.kept_fits) if key in fit.keys), WHOLE_GRAPH)
+
+    def schema_of_record(self, node: int) -> Schema:
+        """Give the types of the columns in the digests under this node."""
+        kept = {record_node(number): fit.schema for number, fit in enumerate(self.kept_fits)}
+        return kept.get(node, self.schema())
 
     @property
     def has_joins(self) -> bool:
@@ -154,10 +177,25 @@ class FittedGraph:
         """Give the fit of another graph, in which the nodes that it shares with this one keep what they have learnt."""
         new = {node: number for number, node in enumerate(in_order(graph))}
         numbers = {old: new[node] for old, node in enumerate(in_order(self.graph)) if node in new}
-        numbers[WHOLE_GRAPH] = WHOLE_GRAPH
-        results = {key._replace(node=numbers[key.node]): r for key, r in self.results.items() if key.node in numbers}
+        numbers |= {key.node: key.node for key in self.results if key.node <= WHOLE_GRAPH}
+        keys = {key: key._replace(node=numbers[key.node]) for key in self.results if key.node in numbers}
+        results = {new_key: self.results[key] for key, new_key in keys.items()}
+        fits = tuple(
+            KeptFit(schema, frozenset(keys[key] for key in own if key in keys)) for schema, own in self.kept_fits
+        )
         types = {numbers[old]: found for old, found in self.types.items() if old in numbers}
-        return replace(self, graph=graph, results=results, types=types)
+        return replace(self, graph=graph, results=results, types=types, kept_fits=fits)
+
+
+def with_fitted_types(given: Given, dtypes: Mapping[str, str]) -> Given:
+    """Have some columns read in the types that an earlier fit found."""
+    columns = dict(given.columns)
+    for name, dtype in dtypes.items():
+        found = given.find(name)
+        assert found is not None
+        column = _as_fitted(found, replace(found.schema, dtype=dtype), ReadType(dtype, "fitted"), not given.level)
+        columns[name] = replace(column, rows=found.rows)
+    return replace(given, columns=columns)
 
 
 def _as_fitted(given: Bound, fitted: ColumnSchema, wanted: ReadType, raw: bool) -> Bound:

@@ -113,7 +113,7 @@ def _function(instruction: Instruction) -> Callable[[Any], Any]:
         chain.TO_FLOAT: float,
         chain.DISTANCE: lambda v: float(v - a),
         chain.TO_INT: int,
-        chain.LOG: lambda v: math.log1p(v) if x == 1.0 and abs(v) < 1e-4 else math.log(v + x),
+        chain.LOG: lambda v: math.log1p(v) if x == 1.0 and abs(v) < chain.LOG1P_BELOW else math.log(v + x),
         chain.SCALE: lambda v: (v - x) / y,
         chain.ROUND: _to_float32,
         chain.REQUIRE_RANGE: _requiring(lambda v: a <= v <= b),

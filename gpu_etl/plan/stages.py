@@ -19,6 +19,7 @@ from gpu_etl.sources.partition import ReadType
 from gpu_etl.stats.base import Statistic, Totals
 
 LEAST_PART_ROWS = 1 << 14  # chosen rows come out in parts as long as their batch, or of this many
+_REMAINDER = "_rare"
 
 # Among the inputs of keyed work.
 GROUP_KEY = internal_name("key")
@@ -29,6 +30,15 @@ class StatisticKey(NamedTuple):
     node: int
     kind: str
     columns: tuple[str, ...]
+
+    @property
+    def remainder(self) -> "StatisticKey":
+        """The key of the statistic's second table, which is a result beside it: a vocabulary's rare values."""
+        return self._replace(kind=f"{self.kind}{_REMAINDER}")
+
+    @property
+    def is_remainder(self) -> bool:
+        return self.kind.endswith(_REMAINDER)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from gpu_etl.core.dtypes import is_time
 from gpu_etl.core.errors import InputNotReady, WorkflowError
 from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import schema_from_json, schema_to_json
@@ -14,7 +15,7 @@ from gpu_etl.execution.tables import broadcast_joined_tables
 from gpu_etl.execution.tasks import Context
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Given, schema_of
-from gpu_etl.plan.fitted import FittedGraph, placeholder
+from gpu_etl.plan.fitted import FittedGraph, KeptFit, placeholder
 from gpu_etl.plan.stages import StatisticKey
 from gpu_etl.saved.graph import GraphReader, GraphWriter, code_in, functions_argument
 from gpu_etl.stats.base import Fitted, Totals
@@ -23,10 +24,10 @@ from gpu_etl.stats.table import Chunk, Table
 from gpu_etl.storage.commit import WORKFLOW, Contents
 from gpu_etl.storage.location import Location, storage_errors
 from gpu_etl.storage.manifest import damage_in, header, read_document
-from gpu_etl.storage.table_file import TableFile, write_chunk
+from gpu_etl.storage.table_file import TableFile, with_dtypes, write_chunk
 
 FORMAT = "gpu-etl workflow"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mapping[str, Any]) -> Contents:
@@ -54,6 +55,11 @@ def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mappin
         {**key._asdict(), "totals": _totals_to_json(result.totals), "table": file_names.get(key)}
         for key, result in fitted.results.items()
     ]
+    if fitted.kept_fits:
+        document["kept_fits"] = [
+            {"input_schema": schema_to_json(schema), "statistics": [key._asdict() for key in sorted(keys)]}
+            for schema, keys in fitted.kept_fits
+        ]
     if fitted.profile:
         document["profile"] = {name: profile.to_json() for name, profile in fitted.profile.items()}
     document["files"] = [file.to_json(name) for name, file in files.items()]
@@ -95,6 +101,10 @@ def totals_from_json(totals: Mapping[str, int | str]) -> Totals:
     return {name: Fraction(value) if isinstance(value, str) else value for name, value in totals.items()}
 
 
+def _key_from_json(item: Mapping[str, Any]) -> StatisticKey:
+    return StatisticKey(item["node"], item["kind"], tuple(item["columns"]))
+
+
 def read_saved(folder: Location) -> dict[str, Any]:
     """Read the `workflow.json` in a folder, and check its format."""
     if not (folder / WORKFLOW).exists():
@@ -119,20 +129,34 @@ def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_cod
         if document["input_schema"] is None:
             return FittedGraph(graph)
         results = {
-            StatisticKey(item["node"], item["kind"], tuple(item["columns"])): Fitted(
-                totals_from_json(item["totals"]), item["table"] and table(item["table"])
-            )
+            _key_from_json(item): Fitted(totals_from_json(item["totals"]), item["table"] and table(item["table"]))
             for item in document["statistics"]
         }
         profile = {name: Profile.from_json(saved) for name, saved in document.get("profile", {}).items()}
-        fitted = FittedGraph(graph, schema_from_json(document["input_schema"]), results, types, profile=profile)
+        kept_fits = tuple(
+            KeptFit(schema_from_json(fit["input_schema"]), frozenset(map(_key_from_json, fit["statistics"])))
+            for fit in document.get("kept_fits", ())
+        )
+        schema = schema_from_json(document["input_schema"])
         # A file may lack the trial of a Filter's function. This plan adds it to `types`, so none refuses it later.
-        given = Given({column.name: placeholder(column) for column in fitted.schema()}, is_saved=True)
-        pending = Plan(graph, given, results, types).passes()
-        if pending:
+        given = Given({column.name: placeholder(column) for column in schema}, is_saved=True)
+        plan = Plan(graph, given, results, types)
+        if pending := plan.passes():
             missing = pending[0][0].key
             raise ValueError(f"it lacks the {missing.kind} of {', '.join(missing.columns)}")
-        return fitted
+        results = _with_key_types(results, plan)
+        return FittedGraph(graph, schema, results, types, profile=profile, kept_fits=kept_fits)
+
+
+def _with_key_types(results: Mapping[StatisticKey, Fitted], plan: Plan) -> dict[StatisticKey, Fitted]:
+    """Have keys that are times read in their fitted unit. Parquet stores seconds as milliseconds."""
+    typed = dict(results)
+    for item in plan.aggregations.values():
+        for key in results.keys() & {item.key, item.key.remainder}:
+            table = results[key].table
+            if table and is_time(item.statistic.dtype):
+                typed[key] = replace(results[key], table=with_dtypes(table, {"value": item.statistic.dtype}))
+    return typed
 
 
 def check(folder: Location) -> None:

@@ -8,8 +8,6 @@ from typing import Any
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import schema_from_json, schema_to_json
-from gpu_etl.engines import host_engine
-from gpu_etl.engines.digest import Digest
 from gpu_etl.ops.base import Operator, Parent
 from gpu_etl.ops.code import import_path, imported, source_digest
 from gpu_etl.ops.graph import Node, in_order
@@ -18,9 +16,9 @@ from gpu_etl.ops.registry import OPERATORS, key_of, operator_named
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.trials import Trial, Types
 from gpu_etl.saved.data import decode_data, encode_data
-from gpu_etl.sources.whole import schema_of_frame
+from gpu_etl.sources.whole import schema_of_frame, table_digest
 from gpu_etl.stats.table import Table, held_table
-from gpu_etl.storage.table_file import TableFile
+from gpu_etl.storage.table_file import with_dtypes
 
 # A mapping with one of these keys stands for an option that is no JSON value.
 _PARENT = "$parent"
@@ -107,7 +105,7 @@ class GraphWriter:
         schema = schema_of_frame(next(table.frames()))
         reference = {_TABLE: len(self.tables) - 1, "schema": schema_to_json(schema)}
         if self._for_identity:
-            reference |= sum((host_engine().digest(frame, schema) for frame in table.frames()), Digest()).to_json()
+            reference |= table_digest(table).to_json()
         return reference
 
     def _code(self, code: Any, name: str, is_labelled: bool) -> dict[str, Any]:
@@ -207,8 +205,7 @@ class GraphReader:
     def _read_table(self, reference: Mapping[str, Any]) -> Table:
         """Open a table, with the types that it had when it was saved."""
         dtypes = {column.name: column.dtype for column in schema_from_json(reference["schema"])}
-        files = [chunk for chunk in self.table(reference[_TABLE]).chunks if isinstance(chunk, TableFile)]
-        table = Table([replace(file, dtypes=dtypes) for file in files])
+        table = with_dtypes(self.table(reference[_TABLE]), dtypes)
         return table if self.leaves_tables_in_files else held_table(table.whole())
 
 

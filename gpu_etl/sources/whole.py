@@ -14,11 +14,13 @@ from gpu_etl.core.schema import Schema, type_label
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Frame, concat_frames
+from gpu_etl.engines.digest import Digest
 from gpu_etl.sources.opening import open_source
 from gpu_etl.sources.partition import Restart
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, refuse_merging, spellings_in
+from gpu_etl.stats.table import Table
 from gpu_etl.storage.location import Location, storage_errors
 
 T = TypeVar("T")
@@ -113,3 +115,9 @@ def _read(source: Source, names: Sequence[str]) -> Iterator[Frame]:
 def schema_of_frame(frame: Frame) -> Schema:
     """Give the schema of a frame of Arrow arrays."""
     return Schema(column_schema(name, column.type) for name, column in frame.items())
+
+
+def table_digest(table: Table) -> Digest:
+    """Digest the rows of a table that the user has given."""
+    schema = schema_of_frame(next(table.frames()))
+    return sum((host_engine().digest(frame, schema) for frame in table.frames()), Digest())

@@ -22,6 +22,14 @@ class Fitted:
     table: Table | None = None
 
 
+class MergedRows(NamedTuple):
+    """One shard of a keyed statistic. Each frame is in its table's order."""
+
+    rows: Frame  # those that may reach the table
+    totals: Totals
+    remainder: Frame | None = None  # those that may reach the statistic's `remainder`, if it has one
+
+
 class BatchOrigin(NamedTuple):
     """Where a batch lies in the input. It is filled in only for a statistic that `needs_rows`."""
 
@@ -106,23 +114,10 @@ class Statistic(ABC):
         return {name: a.get(name, 0) + b.get(name, 0) for name in a | b}
 
 
-@dataclass(frozen=True)
-class KeyedStatistic(Statistic):
-    """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
+class TableLayout:
+    """How a fitted table is made from merged rows: their order, how many are kept, and any columns that are added."""
 
     sort_keys: ClassVar[tuple[SortKey, ...]]  # the table's order, in which no two rows tie
-
-    def as_partial(self, earlier: Frame) -> Frame:
-        """Turn host rows of the earlier table into partial rows, to be merged with those of the new data."""
-        return earlier
-
-    @abstractmethod
-    def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
-        """Combine partial frames into one, with about a row for each value."""
-
-    @abstractmethod
-    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
-        """Merge all the partial rows of one shard. Gives those that may reach the table, in its order, and totals."""
 
     def order(self, engine: Engine, merged: Frame) -> Column:
         """Give the row numbers in the table's order."""
@@ -133,6 +128,28 @@ class KeyedStatistic(Statistic):
         """The most rows that the table keeps, or None if it keeps all."""
         return None
 
-    @abstractmethod
     def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
         """Make the table's rows from `first_row` on, from merged rows that are in its order."""
+        return merged
+
+
+@dataclass(frozen=True)
+class KeyedStatistic(Statistic, TableLayout):
+    """A statistic with a row for each distinct `value`. The rows go through the exchange, sharded by that column."""
+
+    @property
+    def remainder(self) -> TableLayout | None:
+        """The layout of a second table, if it keeps one of the rows that missed the first. Only an update reads it."""
+        return None
+
+    def as_partial(self, earlier: Frame) -> Frame:
+        """Turn host rows of the earlier tables into partial rows, to be merged with those of the new data."""
+        return earlier
+
+    @abstractmethod
+    def combine_rows(self, engine: Engine, frames: Sequence[Frame]) -> Frame:
+        """Combine partial frames into one, with about a row for each value."""
+
+    @abstractmethod
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
+        """Merge all the partial rows of one shard."""

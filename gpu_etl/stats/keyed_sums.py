@@ -19,7 +19,7 @@ from gpu_etl.engines.host.group_statistics import GroupStatistics, Summary, summ
 from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.engines.keyed.sums import folds_of, no_sums
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, Totals, together
+from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, MergedRows, Totals, together
 from gpu_etl.stats.table import Table, held_table
 
 _SUM_ROW_BYTES = 48  # with the copy that sending it makes
@@ -68,12 +68,9 @@ class KeyedSums(KeyedStatistic):
         """Combine partial sums. A lone frame is left as it is: it has few rows to lose, and is combined when merged."""
         return engine.combine_sums(frames) if len(frames) > 1 else frames[0]
 
-    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
         merged = engine.combine_sums(frames)
-        return take_frame(engine, merged, self.order(engine, merged)), {}
-
-    def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
-        return merged
+        return MergedRows(take_frame(engine, merged, self.order(engine, merged)), {})
 
 
 class _Sums:

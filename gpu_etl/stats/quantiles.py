@@ -8,7 +8,7 @@ from typing import Literal
 from gpu_etl.engines.base import Engine, Frame, SortKey, take_frame
 from gpu_etl.engines.host.rows import values_at_ranks
 from gpu_etl.engines.steps import Finite, Step
-from gpu_etl.stats.base import Fitted, Totals
+from gpu_etl.stats.base import Fitted, MergedRows, Totals
 from gpu_etl.stats.vocabulary import ValueCounts
 
 
@@ -32,12 +32,9 @@ class Quantiles(ValueCounts):
     def continuing(self, earlier: Fitted) -> None:
         return None
 
-    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
         merged = self.combine_rows(engine, frames)
-        return take_frame(engine, merged, self.order(engine, merged)), {}
-
-    def finish_rows(self, engine: Engine, merged: Frame, first_row: int) -> Frame:
-        return merged
+        return MergedRows(take_frame(engine, merged, self.order(engine, merged)), {})
 
     def concluded(self, gathered: Fitted) -> Fitted:
         assert gathered.table is not None

@@ -85,15 +85,20 @@ class Table:
 
     def derived(self, name: Hashable, build: Callable[[], T]) -> T:
         """Give what `build` makes, which is cached under `name`: built once in a process, and shared by its threads."""
-        with self._lock:
-            if name not in self._derived:
-                self._derived[name] = build()
-            return self._derived[name]
+        if name not in self._derived:
+            with self._lock:
+                if name not in self._derived:
+                    self._derived[name] = build()
+        return self._derived[name]
 
     def lookup(self, engine: Engine) -> Lookup:
         """Give the look-up from `value` to `id` on this engine."""
-        batches = ((engine.from_arrow(f["value"]), engine.from_arrow(f["id"])) for f in self.frames())
-        return self.derived(("look-up", engine.name), lambda: engine.build_lookup(batches, self.rows))
+
+        def build() -> Lookup:
+            batches = ((engine.from_arrow(frame["value"]), engine.from_arrow(frame["id"])) for frame in self.frames())
+            return engine.build_lookup(batches, self.rows)
+
+        return self.derived(("look-up", engine.name), build)
 
     def key_numbers(self, engine: Engine, name: Hashable, keys: Callable[[], Column]) -> Callable[[Column], Column]:
         """Give a function from values to their offsets among the distinct `keys`, which are a host column.

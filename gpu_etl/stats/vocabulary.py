@@ -7,9 +7,10 @@ from typing import ClassVar
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Compute, Engine, Frame, IdRule, SortKey, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.keyed.keys import joined_unless_null
-from gpu_etl.engines.portable import rows_below
+from gpu_etl.engines.portable import rows_below, rows_where
 from gpu_etl.engines.steps import Cast, Step
-from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, Totals
+from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic, MergedRows, Totals
+from gpu_etl.stats.rare_values import AGE, RareValues, with_ages
 from gpu_etl.stats.table import Table, held_table
 
 _NEW = 2**62  # stands in for the id of a value that has none yet, and sorts after every real one
@@ -45,6 +46,7 @@ class Vocabulary(ValueCounts):
     max_values: int | None = None
     is_combo: bool = False
     given: Fitted | None = field(default=None, compare=False)
+    max_rare: int = field(default=0, compare=False)  # it changes no id of this fit
 
     def steps(self, column: str) -> list[Step]:
         return [Cast(self.dtype)] if len(self.columns) > 1 and not self.is_combo else []
@@ -62,6 +64,10 @@ class Vocabulary(ValueCounts):
         """Whether every value of the fitted data is in the table."""
         return self.min_count <= 1 and self.max_values is None and self.given is None
 
+    @property
+    def remainder(self) -> RareValues | None:
+        return RareValues(self.max_rare) if self.min_count > 1 and self.max_rare else None
+
     def empty_table(self) -> Table:
         """Make a table with the right columns and no rows."""
         values, counts = host_engine().counter(self.dtype).result()
@@ -73,13 +79,17 @@ class Vocabulary(ValueCounts):
         options = {option.name: getattr(self, option.name) for option in fields(Vocabulary)}
         return replace(_Grown(**options), max_values=most, given=None)
 
-    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
         merged = self.combine_rows(engine, frames)
         # What misses the cut within its shard misses it overall.
         order = self.order(engine, merged)
         frequent = engine.count_at_least(merged["count"], self.min_count)
         kept = order[:frequent][: self.max_values]
-        return take_frame(engine, merged, kept), {"distinct": frame_rows(merged)}
+        rare = None
+        if self.remainder:
+            commonest = take_frame(engine, merged, order[frequent:][: self.max_rare])
+            rare = with_ages(engine, commonest["value"], commonest["count"], earlier=[])
+        return MergedRows(take_frame(engine, merged, kept), {"distinct": frame_rows(merged)}, rare)
 
     @property
     def most_rows(self) -> int | None:
@@ -96,7 +106,7 @@ class _Grown(Vocabulary):
 
     sort_keys = SortKey("id"), *Vocabulary.sort_keys
 
-    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> tuple[Frame, Totals]:
+    def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
         known = [frame for frame in frames if "id" in frame]
         merged = dict(self.combine_rows(engine, frames))
         ids = concat_frames(engine, known)
@@ -109,10 +119,19 @@ class _Grown(Vocabulary):
         frequent = engine.count_at_least(merged["count"], self.min_count)
         frequent_new = frequent - engine.count_at_least(old_counts, self.min_count)
         kept = self.order(engine, merged)[: len(old_counts) + frequent_new][: self.max_values]
-        return take_frame(engine, merged, kept), {"distinct": frame_rows(merged) - len(old_counts)}
+        new_values = frame_rows(merged) - len(old_counts)
+        if self.remainder is None:
+            return MergedRows(take_frame(engine, merged, kept), {"distinct": new_values})
+        below = rows_where(engine, merged, ~is_known & (engine.words(merged["count"]) < self.min_count))
+        rare = with_ages(engine, below["value"], below["count"], [frame for frame in frames if AGE in frame])
+        new_values -= engine.count_at_least(rare[AGE], 1)  # these come from the earlier rare values alone
+        rows = take_frame(engine, merged, kept)
+        return MergedRows(rows, {"distinct": new_values}, self.remainder.best_of(engine, rare))
 
     def as_partial(self, earlier: Frame) -> Frame:
         """Add one to each earlier count, since a supplied vocabulary has counts of 0, which a counter cannot hold."""
+        if AGE in earlier:
+            return earlier
         return {**earlier, "count": host_engine().from_words(host_engine().words(earlier["count"]) + 1, "int64")}
 
 

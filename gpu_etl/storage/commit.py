@@ -35,7 +35,7 @@ Guard = Callable[[], None]  # raises if the folders have become someone else's
 _FILE_NAME = re.compile(rf"(\.?[\w-]+/|{hive.FOLDERS})[\w-][\w.-]*")
 _MARKER_START = b'{"format":"gpu-etl'  # without its spaces and line ends
 _PART_NAME = rf"([\w-]+/|{hive.FOLDERS})(part-\d{{5,}}|part_\d+)\.parquet"
-_TABLE_NAME = r"([\w-]+/)?(vocabulary|sums|given)-\d{3,}-[\w-]*\.parquet"
+_TABLE_NAME = r"([\w-]+/)?(vocabulary|vocabulary_rare|sums|given)-\d{3,}-[\w-]*\.parquet"
 # The names that we give to the files under each marker: the parts of an output, and the tables of a saved workflow.
 _OUR_NAMES = {MANIFEST: _PART_NAME, WORKFLOW: _TABLE_NAME, JOURNAL: f"{_PART_NAME}|{_TABLE_NAME}"}
 

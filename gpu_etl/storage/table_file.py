@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from gpu_etl.core.dtypes import is_time
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine, moved
@@ -17,7 +18,7 @@ from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame, frame_rows
 from gpu_etl.engines.cpu.parquet import IS_NARROW, NARROW_RANGE
 from gpu_etl.engines.steps import Cast
-from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk
+from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk, Table
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.part_writer import PartWriter, staged_name
 
@@ -104,4 +105,10 @@ def write_chunk(chunk: Chunk, folder: Location) -> TableFile:
         for frame in filter(frame_rows, frames):
             writer.write({name: normalize(column) for name, column in frame.items()})
         part = writer.finish()
-    return TableFile(part.staged, chunk.rows, part.size, part.sha256, chunk.text_bytes)
+    dtypes = {column.name: column.dtype for column in schema if is_time(column.dtype)}
+    return TableFile(part.staged, chunk.rows, part.size, part.sha256, chunk.text_bytes, dtypes)
+
+
+def with_dtypes(table: Table, dtypes: Mapping[str, str]) -> Table:
+    """Give a table of files that reads some columns back in the types that they had before they were saved."""
+    return Table([replace(file, dtypes=dtypes) for file in table.chunks if isinstance(file, TableFile)])

@@ -94,7 +94,7 @@ def _describe_workflow(folder: Location) -> dict[str, Any]:
                 continue
             totals = saved.totals_from_json(item["totals"])
             figures: dict[str, Any] = {name: totals[name] for name in ("values", "nulls", "distinct") if name in totals}
-            if item["table"] and item["kind"] == "vocabulary":
+            if item["table"] and item["kind"].startswith("vocabulary"):
                 figures["kept"] = sum(rows[name] for name in item["table"])
             if item["kind"] == "moments":
                 figures["mean"], figures["std"] = mean_and_std(totals)

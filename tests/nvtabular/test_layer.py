@@ -215,3 +215,16 @@ def test_a_subclass_of_an_operator_keeps_nvtabulars_arguments():
     assert type(op) is Own
     assert op.freq_threshold == 2
     assert not isinstance(ops.Categorify(), Own)
+
+
+def test_a_job_writes_merlins_schema_on_request(here, cli):
+    (here / "data.csv").write_text("item,n\na,1\nb,2\n")
+    features = "[{columns: [item], ops: [categorify], tags: [item_id]}, {columns: [n]}]"
+    (here / "job.yaml").write_text(
+        f"inputs: {{train: data.csv}}\nfeatures: {features}\noutput: {{merlin_schema: true}}"
+    )
+    assert cli("submit", "job.yaml", "--output", "out").exit_code == cli("verify", "out").exit_code == 0
+    text = " ".join((here / "out/train/schema.pbtxt").read_text().split())
+    assert text.startswith('feature { name: "item" type: INT int_domain {')
+    assert "max: 4" in text and "is_categorical: true" in text and 'tag: "categorical"' in text
+    assert cli("submit", "job.yaml", "--output", "out", "--overwrite").exit_code == 0

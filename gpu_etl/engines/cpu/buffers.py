@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 _POOLED = 1 << 15
+_BYTE, _INT32, _INT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
+_BOOLEAN = pa.bool_().id
 _NUMPY_TYPES: dict[int, np.dtype[Any]] = {}
 
 
@@ -39,9 +41,15 @@ def zeros(length: int, dtype: DTypeLike) -> Array:
     return array
 
 
+def _sealed(array: Array) -> Array:
+    """Make an array that nothing else holds read-only."""
+    array.setflags(write=False)
+    return array
+
+
 def byte_view(buffer: Any) -> Array:
     """View any buffer as read-only bytes. None gives no bytes."""
-    return frozen(np.frombuffer(b"" if buffer is None else buffer, np.uint8))
+    return _sealed(np.frombuffer(b"" if buffer is None else buffer, _BYTE))
 
 
 _NO_BYTES = byte_view(None)
@@ -53,13 +61,14 @@ def is_text(array: pa.Array) -> bool:
 
 def _bits(buffer: pa.Buffer, array: pa.Array) -> Array:
     """Unpack the bits of an Arrow bitmap that belong to this array, a byte for each."""
-    skip = array.offset % 8
-    return np.unpackbits(byte_view(buffer)[array.offset // 8 :], count=skip + len(array), bitorder="little")[skip:]
+    first_byte, skip = divmod(array.offset, 8)
+    bits = np.unpackbits(np.frombuffer(buffer, _BYTE, -1, first_byte), count=skip + len(array), bitorder="little")
+    return _sealed(bits[skip:] if skip else bits)
 
 
 def validity(array: pa.Array) -> Array:
     """Give a byte for each value, 0 where it is null; or no bytes at all if none is."""
-    return frozen(_bits(array.buffers()[0], array)) if array.null_count else _NO_BYTES
+    return _bits(array.buffers()[0], array) if array.null_count else _NO_BYTES
 
 
 def present(array: pa.Array) -> Array:
@@ -82,18 +91,20 @@ def values(array: pa.Array) -> Array:
     if len(array) == 0:
         return frozen(np.empty(0, dtype))
     if isinstance(array, pa.BooleanArray):
-        return frozen(_bits(data, array))
-    return frozen(np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize))
+        return _bits(data, array)
+    return _sealed(np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize))
 
 
 def widened(numbers: Array, dtype: DTypeLike) -> Array:
     """Convert numbers to another type, with no check, and no copy if they have it already."""
     if numbers.dtype == dtype:
         return frozen(numbers)
+    if len(numbers) < _POOLED and numbers.dtype.kind != "f":
+        return _sealed(numbers.astype(dtype))
     wide = allocate(len(numbers), dtype)
     with np.errstate(invalid="ignore"):  # a signalling NaN may lie under a null
         np.copyto(wide, numbers, casting="unsafe")
-    return frozen(wide)
+    return _sealed(wide)
 
 
 def words(array: pa.Array) -> Array:
@@ -114,9 +125,9 @@ def text(array: pa.Array) -> tuple[Array, Array]:
     _, offsets, data = array.buffers()
     if len(array) == 0:
         return frozen(np.zeros(1, np.int64)), byte_view(None)
-    dtype = np.dtype(np.int64 if pa.types.is_large_string(array.type) else np.int32)
+    dtype = _INT64 if isinstance(array, pa.LargeStringArray) else _INT32
     edges = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
-    return widened(edges, np.int64), byte_view(data)
+    return widened(edges, _INT64), byte_view(data)
 
 
 def _bitmap(flags: Array | None) -> pa.Buffer | None:
@@ -127,9 +138,9 @@ def _bitmap(flags: Array | None) -> pa.Buffer | None:
 def to_array(numbers: Array, kind: pa.DataType, valid: Array | None = None) -> pa.Array:
     """Make a column of type `kind`, from numbers that fit it or from a uint64's bits."""
     dtype = numpy_type(kind)
-    if pa.types.is_boolean(kind):
+    if kind.id == _BOOLEAN:
         data = np.packbits(numbers != 0, bitorder="little")
-    elif numbers.dtype.kind != "f" and dtype.kind != "f" and numbers.itemsize == dtype.itemsize:
+    elif numbers.dtype == dtype or ("f" not in (numbers.dtype.kind, dtype.kind) and numbers.itemsize == dtype.itemsize):
         data = numbers
     else:
         data = widened(numbers, dtype)

@@ -13,7 +13,7 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import wide_vectors
 from gpu_etl.engines.jit import kernel, scalar
 from gpu_etl.engines.scalars import arithmetic as math
-from gpu_etl.engines.steps import Step, StepFault, dtype_after
+from gpu_etl.engines.steps import Step, StepFault
 
 # Values go through the chain a block at a time: the block stays in the first-level cache, and each step is a
 # plain loop that the compiler vectorizes.
@@ -24,7 +24,7 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
     """Run steps that go from numbers to numbers. Gives the result and each step's count, or raises StepFault."""
     program = chain.encode(dtype, steps)
     rows = len(array)
-    after = dtype_after(dtype, steps)
+    after = program.dtype
     counts = [0] * len(steps)
     if not program.steps and after == dtype:
         return array, counts
@@ -40,8 +40,8 @@ def run_steps(array: pa.Array, dtype: str, steps: Sequence[Step]) -> tuple[pa.Ar
     row, failed = _run(raw, source, raw_out, target, valid, program.ints, program.floats, tallies, *registers)
     if row >= 0:
         raise StepFault(program.steps[failed], row, array[row].as_py())
-    for step, tally in zip(program.steps, tallies, strict=True):
-        counts[step] += int(tally)
+    for step, tally in zip(program.steps, tallies.tolist(), strict=True):
+        counts[step] += tally
     return buffers.to_array(out, arrow_type(after), valid), counts
 
 

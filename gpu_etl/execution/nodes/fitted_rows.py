@@ -61,7 +61,8 @@ def gather_results(
     def gather() -> Gathered:
         return sink.consume(*with_joins(replace(sink.projection, stages=()), partitions, execution), execution)
 
-    return runner.checkpointed("gathered", gather).results(items, runner)
+    results = runner.checkpointed("gathered", gather).results(items, runner)
+    return [results[item.key] for item in items]
 
 
 def rows_by_file(partitions: Sequence[Partition]) -> dict[int, int]:

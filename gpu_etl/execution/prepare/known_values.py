@@ -51,7 +51,7 @@ def count_values(
     results = execute(sink.projection, sink, rows.view, runner).results(items, runner)
     return {
         name: result.table if result.table and result.table.rows else vocabulary.empty_table()
-        for (name, vocabulary), result in zip(vocabularies.items(), results, strict=True)
+        for (name, vocabulary), result in zip(vocabularies.items(), results.values(), strict=True)
     }
 
 

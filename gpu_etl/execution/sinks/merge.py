@@ -22,10 +22,17 @@ from gpu_etl.shuffle.blocks import BlockRange, MapOutput, frame_bytes, read_bloc
 from gpu_etl.shuffle.partitioning import ByRange
 from gpu_etl.shuffle.reader import KeyRange, choose_bounds, cut_ranges, read_shard
 from gpu_etl.shuffle.writer import BlockIndex, ShuffleWriter, SpillPolicy
-from gpu_etl.stats.base import KeyedStatistic, Totals
+from gpu_etl.stats.base import KeyedStatistic, TableLayout, Totals
 from gpu_etl.stats.table import Chunk
 
 FlushesByTask = Sequence[Sequence[Flush]]
+
+
+class TableId(NamedTuple):
+    """One of the tables that a pass makes: a statistic's own, by its number in the pass, or its remainder."""
+
+    statistic: int
+    is_remainder: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,12 @@ class _Settings:
     statistics: Mapping[int, KeyedStatistic]
     policy: SpillPolicy
     store: TableStore
+
+    def layout(self, table: TableId) -> TableLayout:
+        statistic = self.statistics[table.statistic]
+        layout = statistic.remainder if table.is_remainder else statistic
+        assert layout is not None
+        return layout
 
 
 class _Shard(NamedTuple):
@@ -47,9 +60,9 @@ class Merged:
     """What one task gives. Statistics are known by their numbers in the pass."""
 
     totals: list[tuple[int, Totals]] = field(default_factory=list)
-    chunks: list[tuple[int, Chunk]] = field(default_factory=list)  # each table's are in order
+    chunks: list[tuple[TableId, Chunk]] = field(default_factory=list)  # each table's are in order
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    runs: dict[_Shard, BlockIndex] = field(default_factory=dict)
+    runs: list[tuple[TableId, BlockIndex]] = field(default_factory=list)
 
 
 def merge(
@@ -84,11 +97,13 @@ def merge(
     runs, merged = runner.produce(
         merge_shards, (settings, scanned), work, f"merge {name}", len(small + large), hold=hold
     )
-    indexes = {shard: index for own in merged for shard, index in own.runs.items()}
+    indexes: dict[TableId, list[BlockIndex]] = {}
+    for table, index in (run for own in merged for run in own.runs):
+        indexes.setdefault(table, []).append(index)
     ranges = {
-        (shards[0], place): (number, key_range)
-        for number, shards in sharded.items()
-        for place, key_range in enumerate(_cut_table(statistics[number], [indexes[shard] for shard in shards], limit))
+        (sharded[table.statistic][0], table.is_remainder, place): (table, key_range)
+        for table, own in indexes.items()
+        for place, key_range in enumerate(_cut_table(settings.layout(table), own, limit))
     }
     return merged + runner.map(number_range, (settings, runs), ranges, f"number {name}", len(ranges), durable=not hold)
 
@@ -107,53 +122,57 @@ def merge_shards(
     for shard in shards:
         statistic = settings.statistics[shard.statistic]
         work = partial(_merge_shard, statistic, _outputs_of(shard.statistic, scanned), shard)
-        frame, totals = on_device_or_host(context.engine, result.diagnostics, work)
+        frames, totals = on_device_or_host(context.engine, result.diagnostics, work)
         result.totals.append((shard.statistic, totals))
-        if shard.among == 1:
-            result.chunks.append((shard.statistic, settings.store.keep(frame)))
-        else:
+        for table, frame in frames.items():
+            if shard.among == 1:
+                result.chunks.append((table, settings.store.keep(frame)))
+                continue
             # A range reads up to two blocks of each run that it does not need: half its own size at the most.
-            partitioner = ByRange(statistic.sort_keys, shard.shard_bytes // (4 * shard.among))
+            partitioner = ByRange(settings.layout(table).sort_keys, shard.shard_bytes // (4 * shard.among))
             blocks = partitioner.cut(moved(frame, host_engine()))
-            result.runs[shard] = BlockIndex.of(blocks, partitioner)
-            runs.append(writer.keep([(shard.statistic, blocks)], frame_bytes(frame)))
-        context.channel.advance(frame_rows(frame), 1)
+            result.runs.append((table, BlockIndex.of(blocks, partitioner)))
+            runs.append(writer.keep([(table, blocks)], frame_bytes(frame)))
+        context.channel.advance(frame_rows(frames[TableId(shard.statistic)]), 1)
     return runs, result
 
 
 def _merge_shard(
     statistic: KeyedStatistic, outputs: Sequence[MapOutput], shard: _Shard, engine: Engine
-) -> tuple[Frame, Totals]:
-    frame, totals = statistic.merge_rows(engine, read_shard(engine, outputs, shard.number, shard.among))
-    return statistic.finish_rows(engine, frame, 0) if shard.among == 1 else frame, totals
+) -> tuple[dict[TableId, Frame], Totals]:
+    """Give a shard's rows for each of the statistic's tables, and its totals."""
+    merged = statistic.merge_rows(engine, read_shard(engine, outputs, shard.number, shard.among))
+    is_whole = shard.among == 1
+    frames = {TableId(shard.statistic): statistic.finish_rows(engine, merged.rows, 0) if is_whole else merged.rows}
+    if merged.remainder is not None:
+        frames[TableId(shard.statistic, is_remainder=True)] = merged.remainder
+    return frames, merged.totals
 
 
-def _cut_table(statistic: KeyedStatistic, runs: Sequence[BlockIndex], range_bytes: int) -> list[KeyRange]:
+def _cut_table(layout: TableLayout, runs: Sequence[BlockIndex], range_bytes: int) -> list[KeyRange]:
     """Cut a table's sorted runs into ranges, leaving out those that lie wholly beyond its greatest length."""
-    first, *rest = cut_ranges(runs, statistic.sort_keys, choose_bounds(runs, statistic.sort_keys, range_bytes))
-    return [first, *(own for own in rest if statistic.most_rows is None or own.skipped_rows < statistic.most_rows)]
+    first, *rest = cut_ranges(runs, layout.sort_keys, choose_bounds(runs, layout.sort_keys, range_bytes))
+    return [first, *(own for own in rest if layout.most_rows is None or own.skipped_rows < layout.most_rows)]
 
 
 def number_range(
-    context: Context, settings: _Settings, merged: FlushesByTask, number: int, key_range: KeyRange
+    context: Context, settings: _Settings, merged: FlushesByTask, table: TableId, key_range: KeyRange
 ) -> Merged:
     """Sort one range of a table, and number its rows after those that come before it."""
     result = Merged()
-    statistic = settings.statistics[number]
-    runs = _outputs_of(number, merged)
+    layout = settings.layout(table)
+    runs = _outputs_of(table, merged)
 
     def sort_and_number(engine: Engine) -> Frame:
         frame, rows_before = _read_range(key_range, runs)
         frame = moved(frame, engine)
-        room = None if statistic.most_rows is None else max(0, statistic.most_rows - rows_before)
-        return statistic.finish_rows(
-            engine, take_frame(engine, frame, statistic.order(engine, frame)[:room]), rows_before
-        )
+        room = None if layout.most_rows is None else max(0, layout.most_rows - rows_before)
+        return layout.finish_rows(engine, take_frame(engine, frame, layout.order(engine, frame)[:room]), rows_before)
 
     frame = on_device_or_host(context.engine, result.diagnostics, sort_and_number)
     is_first = not frame_rows(key_range.low)
     if frame_rows(frame) or is_first:  # even an empty table has one chunk
-        result.chunks.append((number, settings.store.keep(frame)))
+        result.chunks.append((table, settings.store.keep(frame)))
     context.channel.advance(frame_rows(frame), 1)
     return result
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from gpu_etl.execution import passes
 from gpu_etl.execution.context import Execution
 from gpu_etl.execution.runner import Runner
-from gpu_etl.execution.sinks.merge import Merged, merge
+from gpu_etl.execution.sinks.merge import Merged, TableId, merge
 from gpu_etl.execution.sinks.scan import Scanned, ScanSettings, scan
 from gpu_etl.execution.tables import TableStore
 from gpu_etl.execution.tasks import Run
 from gpu_etl.plan.projection import Projection
-from gpu_etl.plan.stages import Aggregation
+from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.shuffle.writer import SpillPolicy
 from gpu_etl.sources.partition import Partition, ReadType
 from gpu_etl.stats.base import Fitted, KeyedStatistic, Totals
@@ -25,11 +25,22 @@ class Gathered(NamedTuple):
 
     rows: list[int]  # of each partition
     totals: list[Totals]
-    chunks: dict[int, list[Chunk]]
+    chunks: dict[TableId, list[Chunk]]
 
-    def results(self, aggregations: Sequence[Aggregation], runner: Runner) -> list[Fitted]:
-        tables = {number: Table(chunks, runner.root.scratch) for number, chunks in self.chunks.items()}
-        return [item.statistic.concluded(Fitted(self.totals[n], tables.get(n))) for n, item in enumerate(aggregations)]
+    def results(self, aggregations: Sequence[Aggregation], runner: Runner) -> dict[StatisticKey, Fitted]:
+        """Give each statistic's result, and after it any remainder that a later update could use."""
+        tables = {table: Table(chunks, runner.root.scratch) for table, chunks in self.chunks.items()}
+        results = {}
+        for number, item in enumerate(aggregations):
+            statistic = item.statistic
+            table = tables.get(TableId(number))
+            results[item.key] = statistic.concluded(Fitted(self.totals[number], table))
+            remainder = tables.get(TableId(number, is_remainder=True))
+            if table and remainder and isinstance(statistic, KeyedStatistic):
+                is_full = statistic.most_rows is not None and table.rows >= statistic.most_rows
+                if remainder.rows and not is_full:
+                    results[item.key.remainder] = Fitted({}, remainder)
+        return results
 
 
 @dataclass(frozen=True)
@@ -93,9 +104,9 @@ class StatisticsSink:
     def _add_up(self, scans: Sequence[Scanned], merges: Sequence[Merged]) -> Gathered:
         """Merge the totals of all tasks, and list each table's chunks in order."""
         totals = [Totals() for _ in self.aggregations]
-        chunks = dict[int, list[Chunk]]()
+        chunks = dict[TableId, list[Chunk]]()
         for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
             totals[number] = self.aggregations[number].statistic.merge(totals[number], more)
-        for number, chunk in (pair for merged in merges for pair in merged.chunks):
-            chunks.setdefault(number, []).append(chunk)
+        for table, chunk in (pair for merged in merges for pair in merged.chunks):
+            chunks.setdefault(table, []).append(chunk)
         return Gathered([rows for scanned in scans for rows in scanned.rows], totals, chunks)

@@ -1,0 +1,197 @@
+"""Fitting a changed workflow, and keeping all that has not changed."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_etl as ge
+from gpu_etl import ops
+from gpu_etl.sources.parquet_source import ParquetPartition
+from tests import reference as ref
+from tests.ops.cases import CASES
+from tests.shortcuts import written
+
+pytestmark = pytest.mark.usefixtures("here")
+
+MONDAY = pa.table({"a": list("xxy"), "b": list("qpp"), "n": [1, 2, 3], "y": [1, 0, 1]})
+TUESDAY = pa.table({"a": list("yyzz"), "b": list("qqqr"), "n": [10, 20, 30, 40], "y": [0, 0, 1, 1]})
+
+
+def refit(caplog, old_graph, new_graph):
+    """Give the new workflow, and what the log says was kept and fitted."""
+    ge.Workflow(old_graph).fit(MONDAY).save("old", overwrite=True)
+    workflow = ge.Workflow(new_graph).fit(TUESDAY, reuse=ge.Workflow.load("old"))
+    kept, fitted = (message.partition(": ")[2].removesuffix(".") for message in caplog.messages[-2:])
+    return workflow, kept, fitted
+
+
+def values_of(workflow, column):
+    return "".join(workflow.vocabulary(column)["value"])
+
+
+def test_one_changed_branch_of_27_is_all_that_is_read(monkeypatch):
+    cats = [f"C{n}" for n in range(1, 27)]
+    first = pa.table({name: [n, n + 1, n + 1] for n, name in enumerate(cats)} | {"I1": [1, 2, 3], "label": [0, 1, 0]})
+    second = {name: [n, n, n, n + 1, 99, 99] for n, name in enumerate(cats)} | {"I1": [9] * 6, "label": [1] * 6}
+    pq.write_table(pa.table(second), "second.parquet")
+
+    def graph(**thresholds):
+        return (cats >> ops.Categorify(freq_threshold=thresholds)) + (["I1"] >> ops.Normalize()) + ["label"]
+
+    old = ge.Workflow(graph()).fit(first)
+    read = set()
+    batches = ParquetPartition.dictionary_batches
+
+    def spy(partition, engine, columns, diagnostics):
+        read.update(columns)
+        return batches(partition, engine, columns, diagnostics)
+
+    monkeypatch.setattr(ParquetPartition, "dictionary_batches", spy)
+    monkeypatch.setattr(ParquetPartition, "batches", None)
+    new = ge.Workflow(graph(C7=2)).fit(ge.Dataset("second.parquet"), reuse=old)
+    assert read == {"C7"}
+    assert new.vocabulary("C7").values.tolist() == [[6, 3, 3], [99, 4, 2]]
+    unchanged = {name: [4, 3, 3] for name in cats if name != "C7"} | {"I1": [-1, 0, 1], "label": [0, 1, 0]}
+    assert new.transform(first).drop_columns("C7").to_pydict() == unchanged
+    assert set(new.report().to_dict()["columns"]) == set(first.column_names)
+
+
+@pytest.mark.filterwarnings("ignore:Groupby dropped")
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if "pad" not in case.options], ids=lambda case: case.kind.__name__
+)
+def test_a_statistic_after_any_operator_is_kept_through_a_save(case, caplog):
+    def graph():
+        return case.workflow()._state.graph >> ops.Categorify()
+
+    ge.Workflow(graph()).fit(case.table).save("old")
+    old = ge.Workflow.load("old", trust_code=True)
+    new = ge.Workflow(graph()).fit(case.table[:4], reuse=old)
+    assert caplog.messages[-1] == "Fitted afresh: nothing."
+    assert new.transform(case.table, earlier=[]) == old.transform(case.table, earlier=[])
+
+
+def test_names_tags_and_order_make_no_difference(caplog):
+    renamed = ["a"] >> ops.AddTags("item") >> ops.Rename(name="c") >> ops.Categorify(dtype="int32")
+    new, kept, fitted = refit(caplog, ["a"] >> ops.Categorify(), (["b"] >> ops.Categorify()) + renamed)
+    assert (kept, fitted) == ("Categorify of c", "Categorify of b")
+    assert (values_of(new, "c"), values_of(new, "b")) == ("xy", "qr")
+
+
+def add(amount):
+    return lambda column: column + amount
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (ops.Clip(min_value=0), ops.Clip(min_value=1)),
+        (ops.Filter("y == 0 or n > 0"), ops.Filter("y == 1 or n > 0")),
+        (ops.Expression("n + y"), ops.Expression("n - y")),
+        (ops.Categorify(), ops.Categorify(max_size=9)),
+        (ops.Categorify(vocabs={"n": [1, 2]}), ops.Categorify(vocabs={"n": [2, 1]})),
+        (ops.HashBucket(5), ops.HashBucket(6)),
+        (ops.LambdaOp(add(1)), ops.LambdaOp(add(2))),
+        (ops.LambdaOp(lambda column: column + 1), ops.LambdaOp(lambda column: column - 1)),
+        (ops.DifferenceLag("a"), ops.DifferenceLag("b")),
+    ],
+    ids=lambda op: type(op).__name__,
+)
+def test_a_change_upstream_fits_again_what_follows(old, new, caplog):
+    def graph(op):
+        return ["n"] >> op >> ops.Rename(name="n") >> ops.NormalizeMinMax()
+
+    earlier = ge.Workflow(graph(old)).fit(MONDAY)
+    found = ge.Workflow(graph(new)).fit_transform(TUESDAY, reuse=earlier)
+    assert "Kept from the earlier fit: nothing." in caplog.messages
+    assert found == ge.Workflow(graph(new)).fit_transform(TUESDAY)
+
+
+def test_a_new_statistic_is_fitted_on_what_the_kept_ones_give(caplog):
+    ids = ["a"] >> ops.Categorify()
+    new, kept, fitted = refit(caplog, ids, ids >> ops.JoinGroupby())
+    assert (kept, fitted) == ("Categorify of a", "JoinGroupby of a")
+    assert new.transform(pa.table({"a": list("xyzw")}))["a_count"].to_pylist() == [None, 2, 2, 2]  # z is unknown
+
+
+def test_a_joined_table_may_change_as_the_data_may(caplog):
+    def graph(shops):
+        return ["a"] >> ops.JoinExternal({"a": list("xyz"), "shop": list(shops)}, on="a") >> ops.Categorify()
+
+    new, _, fitted = refit(caplog, graph("sst"), graph("uts"))
+    assert (fitted, new.transform(TUESDAY)["shop"].to_pylist()) == (
+        "nothing",
+        [2, 2, 3, 3],
+    )  # y has moved to an unknown shop
+
+
+def test_a_target_encoding_is_kept_whole_or_not_at_all(caplog):
+    old = ["a"] >> ops.TargetEncoding("y")
+    assert refit(caplog, old, ["a"] >> ops.TargetEncoding("y", p_smooth=1))[2] == "nothing"
+    new, kept, _ = refit(caplog, old, ["a", "b"] >> ops.TargetEncoding("y"))
+    assert kept == "nothing"
+    assert new.transform(TUESDAY) == ge.Workflow(["a", "b"] >> ops.TargetEncoding("y")).fit_transform(TUESDAY)
+
+
+def test_another_guess_at_a_type_costs_no_ids_and_a_declared_one_is_a_change():
+    Path("first.csv").write_text("k\nff\n10\n10\n")
+    Path("second.csv").write_text("k\n7\n10\n")
+    graph = ["k"] >> ops.Categorify()
+    old = ge.Workflow(graph).fit(ge.Dataset("first.csv"))
+    assert ge.Workflow(graph).fit_transform(ge.Dataset("second.csv"), reuse=old).to_arrow()["k"].to_pylist() == [2, 3]
+    declared = ge.Workflow(graph).fit(ge.Dataset("second.csv", dtypes={"k": "int32"}), reuse=old)
+    assert declared.vocabulary("k")["value"].tolist() == [7, 10]
+
+
+@pytest.mark.filterwarnings("ignore:Some new values stay unknown")
+def test_each_statistic_knows_the_rows_that_it_has_absorbed(caplog):
+    ids = ["a"] >> ops.Categorify(freq_threshold=2)
+    refit(caplog, ids + "y", ids + (["b"] >> ops.Categorify()))[0].save("new")
+    workflow = ge.Workflow.load("new").partial_fit(TUESDAY)
+    assert workflow.vocabulary("a").values.tolist() == [["x", 3, 2], ["y", 4, 3], ["z", 5, 2]]
+    assert workflow.vocabulary("b").values.tolist() == [["q", 3, 3], ["r", 4, 1]]
+    again = ge.Workflow(ids + (["b"] >> ops.Categorify())).fit(MONDAY, reuse=workflow).partial_fit(MONDAY)
+    assert again.vocabulary("a")["count"].tolist() == [2, 3, 2]
+    assert again.vocabulary("b").values.tolist() == [["q", 3, 4], ["r", 4, 1], ["p", 5, 2]]
+
+
+def test_ids_that_are_numbered_after_a_changed_table_do_not_move_silently(caplog):
+    old = ["a"] >> ops.Categorify(single_table=True)
+    new, *_ = refit(caplog, old, ["a", "b"] >> ops.Categorify(single_table=True))
+    assert new.transform_row({"a": "x", "b": "q"}) == {"a": 3, "b": 8}
+    with pytest.raises(ge.WorkflowError, match=r"The ids of a would all move by \+5"):
+        refit(caplog, old, ["b", "a"] >> ops.Categorify(single_table=True))
+
+
+def test_only_a_fitted_workflow_can_be_reused():
+    for wrong in "old", ge.Workflow(["a"]):
+        with pytest.raises(ge.WorkflowError, match="fitted"):
+            ge.Workflow(["a"]).fit(MONDAY, reuse=wrong)
+
+
+def write_job(data, columns, more=""):
+    pq.write_table(data, "data.parquet")
+    features = f"[{{columns: {columns}, ops: [categorify]}}, {{columns: [n], ops: [normalize]}}]"
+    Path("job.yaml").write_text(f"inputs: {{train: data.parquet}}\nfeatures: {features}\n{more}")
+
+
+@pytest.mark.parametrize("is_distributed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_job(cli, is_distributed, request):
+    flags = ["--scheduler", request.getfixturevalue("scheduler")] if is_distributed else []
+    write_job(MONDAY, "[a]")
+    ge.submit("job.yaml", output="old")
+    write_job(TUESDAY, "[a, b]", "reuse: old/workflow")
+    plan = json.loads(cli("submit", "job.yaml", "--output", "new", "--dry-run", "--json").stdout)["plan"]
+    assert plan["passes"] == [[{"statistic": "vocabulary", "columns": "b"}]]
+    log = cli("submit", "job.yaml", "--output", "new", *flags).stderr
+    assert "Kept from the earlier fit: Categorify of a; Normalize of n." in log
+    assert "Fitted afresh: Categorify of b." in log
+    expected = {"a": [4, 4, 2, 2], "b": [3, 3, 3, 4], "n": ref.normalize([1, 2, 3], [10, 20, 30, 40])}
+    assert written("new/train").to_pydict() == expected
+    assert "lies in the output" in cli("submit", "job.yaml", "--output", "old", "--overwrite").stderr
+    Path("old").rename("gone")
+    assert values_of(ge.Workflow.load("new/workflow"), "a") == "xy"
+    assert cli("verify", "new").exit_code == 0
