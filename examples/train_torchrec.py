@@ -18,7 +18,7 @@ def make_model(loader: Loader) -> DLRM:
     ]
     return DLRM(
         EmbeddingBagCollection(tables=tables, device=torch.device("cpu")),
-        dense_in_features=len(loader.columns["dense"]),
+        dense_in_features=next(iter(loader)).dense_features.shape[1],
         dense_arch_layer_sizes=[32, WIDTH],
         over_arch_layer_sizes=[32, 1],
     )
@@ -35,7 +35,7 @@ def mean_loss(model: DLRM, loader: Loader, optimizer: torch.optim.Optimizer | No
             loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.labels, weights, reduction="sum")
         if optimizer:
             optimizer.zero_grad()
-            (loss / weights.sum()).backward()
+            (loss / len(weights)).backward()
             optimizer.step()
         total_loss += loss.item()
         total_weight += weights.sum().item()

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -69,7 +70,7 @@ def test_a_statistic_after_any_operator_is_kept_through_a_save(case, caplog):
 
     ge.Workflow(graph()).fit(case.table).save("old")
     old = ge.Workflow.load("old", trust_code=True)
-    new = ge.Workflow(graph()).fit(case.table[:4], reuse=old)
+    new = ge.Workflow(graph()).fit(case.table if case.kind is ops.TargetEncoding else case.table[:4], reuse=old)
     assert caplog.messages[-1] == "Fitted afresh: nothing."
     assert new.transform(case.table, earlier=[]) == old.transform(case.table, earlier=[])
 
@@ -96,6 +97,7 @@ def add(amount):
         (ops.HashBucket(5), ops.HashBucket(6)),
         (ops.LambdaOp(add(1)), ops.LambdaOp(add(2))),
         (ops.LambdaOp(lambda column: column + 1), ops.LambdaOp(lambda column: column - 1)),
+        (ops.LambdaOp(add(np.int64(1))), ops.LambdaOp(add(np.int64(2)))),
         (ops.DifferenceLag("a"), ops.DifferenceLag("b")),
     ],
     ids=lambda op: type(op).__name__,
@@ -130,7 +132,9 @@ def test_a_joined_table_may_change_as_the_data_may(caplog):
 
 def test_a_target_encoding_is_kept_whole_or_not_at_all(caplog):
     old = ["a"] >> ops.TargetEncoding("y")
-    assert refit(caplog, old, ["a"] >> ops.TargetEncoding("y", p_smooth=1))[2] == "nothing"
+    smoother = ge.Workflow(["a"] >> ops.TargetEncoding("y", p_smooth=1))
+    smoother.fit(MONDAY, reuse=ge.Workflow(old).fit(MONDAY))
+    assert caplog.messages[-1] == "Fitted afresh: nothing."
     new, kept, _ = refit(caplog, old, ["a", "b"] >> ops.TargetEncoding("y"))
     assert kept == "nothing"
     assert new.transform(TUESDAY) == ge.Workflow(["a", "b"] >> ops.TargetEncoding("y")).fit_transform(TUESDAY)
@@ -162,8 +166,12 @@ def test_ids_that_are_numbered_after_a_changed_table_do_not_move_silently(caplog
     old = ["a"] >> ops.Categorify(single_table=True)
     new, *_ = refit(caplog, old, ["a", "b"] >> ops.Categorify(single_table=True))
     assert new.transform_row({"a": "x", "b": "q"}) == {"a": 3, "b": 8}
-    with pytest.raises(ge.WorkflowError, match=r"The ids of a would all move by \+5"):
+    with pytest.raises(ge.WorkflowError, match=r"The ids of a would all move"):
         refit(caplog, old, ["b", "a"] >> ops.Categorify(single_table=True))
+    with pytest.raises(ge.WorkflowError, match="The ids of a_id would all move"):
+        refit(caplog, old, ["b", "a"] >> ops.Categorify(single_table=True) >> ops.Rename(postfix="_id"))
+    with pytest.warns(ge.GpuEtlWarning, match="The ids of a move"):
+        refit(caplog, ["a"] >> ops.Categorify(), ["b", "a"] >> ops.Categorify() >> ops.OffsetIds())
 
 
 def test_only_a_fitted_workflow_can_be_reused():
@@ -195,3 +203,72 @@ def test_a_job(cli, is_distributed, request):
     Path("old").rename("gone")
     assert values_of(ge.Workflow.load("new/workflow"), "a") == "xy"
     assert cli("verify", "new").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_kept"), [(slice(0, 3000), False), (slice(500, 3000), False), (slice(1000, 3000), True)]
+)
+def test_a_target_encoding_is_not_kept_where_its_rows_would_see_their_targets(rows, is_kept, caplog):
+    rng = np.random.default_rng(0)
+    table = pa.table({"k": rng.integers(2000, size=3000), "n": rng.random(3000), "y": rng.integers(2, size=3000)})
+    graph = (["k"] >> ops.TargetEncoding("y")) + ["n", "y"]
+    found = ge.Workflow(graph).fit_transform(table[rows], reuse=ge.Workflow(graph).fit(table[:1000]))
+    assert (caplog.messages[-1] == "Fitted afresh: nothing.") == is_kept
+    assert abs(np.corrcoef(found["TE_k_y"], found["y"])[0, 1]) < 0.1
+
+
+SCALE = 1
+
+
+def scaled(column):
+    return column * SCALE
+
+
+def test_a_function_has_changed_if_a_value_that_it_uses_has(monkeypatch):
+    graph = ["n"] >> ops.LambdaOp(scaled) >> ops.Normalize()
+    ge.Workflow(graph).fit(MONDAY).save("old")
+    monkeypatch.setitem(globals(), "SCALE", 1000)
+    old = ge.Workflow.load("old", functions={"scaled": scaled})
+    assert ge.Workflow(graph).fit_transform(MONDAY, reuse=old)["n"].to_pylist() == [-1, 0, 1]
+
+
+def test_harmless_edits_and_a_joins_other_key(caplog):
+    def joined(key):
+        table = {"k1": list("xyz"), "k2": list("zyx"), "v": [1, 2, 3]}
+        return (["a"] >> ops.JoinExternal(table, on="a", on_ext=key))[["v"]] >> ops.Normalize()
+
+    old = ([["a", "b"]] >> ops.Categorify()) + (["n"] >> ops.Expression("n % 2") >> ops.Categorify()) + joined("k1")
+    new = ([["b", "a"]] >> ops.Categorify()) + (["n"] >> ops.Expression("n%2") >> ops.Categorify()) + joined("k2")
+    assert refit(caplog, old, new)[2] == "Normalize of v"
+
+
+@pytest.mark.parametrize(("max_rare", "stored"), [(0, []), (1, ["x"])])
+def test_a_lower_bound_on_rare_values_holds_at_once(caplog, max_rare, stored):
+    new, *_ = refit(caplog, ["a"] >> ops.Categorify(3), ["a"] >> ops.Categorify(3, max_rare=max_rare))
+    new.save("new")
+    assert [value for file in Path("new").glob("*rare*") for value in pq.read_table(file)[0].to_pylist()] == stored
+
+
+def test_what_was_fitted_on_kept_ids_cannot_be_updated(caplog):
+    ids = ["a"] >> ops.Categorify()
+    with pytest.raises(ge.WorkflowError, match="was fitted on what Categorify gave"):
+        refit(caplog, ids, ids >> ops.JoinGroupby())[0].partial_fit(TUESDAY[:3], update="all")
+
+
+def test_an_update_says_once_that_it_cannot_know_the_reused_rows(caplog):
+    ids = ["a"] >> ops.Categorify()
+    workflow, *_ = refit(caplog, ids + "b", ids)
+    with pytest.warns(ge.GpuEtlWarning, match="were known by b too"):
+        workflow.partial_fit(TUESDAY.set_column(1, "b", TUESDAY["n"]))
+    assert workflow.partial_fit(TUESDAY.select(["a"])).vocabulary("a")["count"].tolist() == [2, 3, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*set aside")
+def test_a_row_that_a_kept_statistic_cannot_take_is_quarantined():
+    write_job(MONDAY, "[a]")
+    ge.submit("job.yaml", output="old")
+    Path("data.csv").write_text("a,n\nx,1\ny,oops\ny,3\n")
+    more = "reuse: old/workflow\non_bad_rows: quarantine\nmax_bad_share: 0.5"
+    Path("job.yaml").write_text(Path("job.yaml").read_text().replace("data.parquet", "data.csv") + more)
+    ge.submit("job.yaml", output="new")
+    assert written("new/train").to_pydict() == {"a": [3, 4], "n": [-1, 1]}

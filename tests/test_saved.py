@@ -62,7 +62,8 @@ def test_the_third_format_still_opens(cli):
     folder = FIXTURES / "format-3"
     workflow = ge.Workflow.load(folder / "out/workflow")
     assert workflow.transform_row({"a": "y", "b": "q"}) == {"a": 2, "b": 4}
-    workflow.partial_fit(ge.Dataset(folder / "data.csv"))
+    with pytest.warns(ge.GpuEtlWarning, match="were known by gone too"):
+        workflow.partial_fit(ge.Dataset(folder / "data.csv"))
     assert workflow.vocabulary("a").values.tolist() == [["x", 3, 2], ["y", 4, 2], ["z", 5, 2]]
     assert workflow.vocabulary("b").values.tolist() == [["p", 3, 2], ["q", 4, 1]]
     assert cli("verify", folder / "out").exit_code == cli("inspect", folder / "out").exit_code == 0

@@ -17,6 +17,9 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.host.functions import from_series
 from gpu_etl.ops.lists import VALUE_COUNT
 
+_ARROW_ARRAYS = pa.Array, pa.ChunkedArray
+_CONVERSION_ERRORS = pa.ArrowException, OverflowError, TypeError
+
 
 def to_frame(columns: Mapping[str, Any], inputs: Schema) -> Frame:
     """Make Arrow arrays of one length from the columns that the workflow has. A single value stands for every row."""
@@ -28,34 +31,45 @@ def to_frame(columns: Mapping[str, Any], inputs: Schema) -> Frame:
         values = columns[fitted.name]
         if _is_single(fitted, values):
             single.append(fitted.name)
-            values = [values.item() if isinstance(values, np.ndarray) and not values.ndim else values]
-        frame[fitted.name] = to_array(fitted, values)
+            frame[fitted.name] = to_array(fitted, _as_one_row(values))
+        else:
+            frame[fitted.name] = to_array(fitted, values)
+    if not single:
+        _count_rows(frame)
+        return frame
+    whole = {name: array for name, array in frame.items() if name not in single}
+    unused = {name: values for name, values in columns.items() if name not in frame and _is_sequence(values)}
+    first_row_again = buffers.to_array(np.zeros(_count_rows(whole or unused), np.int64), pa.int64())
+    return frame | {name: frame[name].take(first_row_again) for name in single}
 
-    by_length = {len(array): name for name, array in frame.items() if name not in single}
+
+def _count_rows(columns: Mapping[str, Any]) -> int:
+    """Give the one length of some columns, or 1 if there are none."""
+    by_length = {len(values): name for name, values in columns.items()}
     if len(by_length) > 1:
         (first_rows, first), (second_rows, second), *_ = by_length.items()
         raise DataError(
             f"Column {first} has {first_rows:,} values, and column {second} has {second_rows:,}. "
             "Give each a value for every row, or a single value that is in no list."
         )
-    rows = next(iter(by_length), 1)
-    for name in single:
-        frame[name] = pa.repeat(frame[name][0], rows)
-    return frame
+    return next(iter(by_length), 1)
 
 
 def _is_single(fitted: ColumnSchema, values: Any) -> bool:
     """Tell whether this is one row's value. For a column of lists, that is a list which holds no lists."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
+    if isinstance(values, _ARROW_ARRAYS):
         return fitted.is_list and not is_list_type(values.type) and values.type != pa.null()
     if not _is_sequence(values):
         return True
     if not fitted.is_list:
         return False
-    if isinstance(values, np.ndarray) and values.dtype != object:
-        return values.ndim == 1
-    first = next((value for value in values if value is not None and value == value), None) if len(values) else ""
-    return first is not None and not _is_sequence(first)
+    if not len(values):
+        return True
+    try:
+        kind = _as_arrow(values).type
+    except _CONVERSION_ERRORS:  # `to_array` will say what is wrong
+        return False
+    return not is_list_type(kind) and kind != pa.null()
 
 
 def _is_sequence(value: Any) -> bool:
@@ -64,11 +78,21 @@ def _is_sequence(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping | pa.Scalar)
 
 
+def _as_one_row(value: Any) -> Any:
+    """Make a column of one row from a single value, or from a single list."""
+    if _is_sequence(value):
+        items = _as_arrow(value)
+        return pa.ListArray.from_arrays([0, len(items)], items)
+    if value is np.ma.masked:
+        return [None]
+    return np.reshape(value, 1) if isinstance(value, np.ndarray | np.generic) else [value]
+
+
 def to_array(fitted: ColumnSchema, values: Any) -> pa.Array:
     """Turn one column's values into an Arrow array, and refuse a form that the fitted column did not have."""
     try:
         array = _as_arrow(values)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+    except _CONVERSION_ERRORS as error:
         raise DataError(f"Column {fitted.name} of the given rows does not have one type ({error}).") from None
     if fitted.dtype != HEX and array.type == arrow_type(fitted.dtype, fitted.is_list):
         return array
@@ -87,6 +111,8 @@ def _as_arrow(values: Any) -> pa.Array:
     """Convert any sequence. The rows of a matrix become lists, and masked values and NaN become null."""
     if isinstance(values, pa.Array):
         return values
+    if isinstance(values, pa.ChunkedArray):
+        return values.combine_chunks()
     if isinstance(values, np.ndarray) and values.ndim == 2:
         rows, width = values.shape
         return pa.ListArray.from_arrays(np.arange(rows + 1) * width, _as_arrow(values.ravel()))

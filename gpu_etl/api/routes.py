@@ -60,8 +60,8 @@ class Route:
         """The route for what the engine has to add to that."""
         in_python = dict(self._in_python)
         names = [name for name in self._columns if name not in in_python]
-        if not names:  # work on whole rows, such as a filter, runs only if the engine is asked for some column
-            names = list(self._columns)[: len(self.whole.projection.stages)]
+        if not names and self.whole.projection.stages:  # a filter runs only if the engine is asked for some column
+            names = [next(iter(self._columns))]
         return BatchRoute({name: self._columns[name] for name in names}) if names else None
 
     def transform_one(self, row: Row, earlier: Any) -> list[dict[str, Any]]:

@@ -70,7 +70,7 @@ class Serving:
     def batch(self, columns: Any, earlier: Any = None) -> dict[str, Array]:
         """Transform a mapping of columns into NumPy arrays."""
         if isinstance(columns, pa.Table | pa.RecordBatch):
-            columns = dict(zip(columns.column_names, columns.columns, strict=True))
+            columns = _columns_of(pa.table(columns))
         if not isinstance(columns, Mapping):
             raise WorkflowError(
                 f"transform_batch takes a dict from column names to arrays, not {type(columns).__name__}. "
@@ -128,6 +128,13 @@ class Serving:
             fitted = replace(fitted, overrides=Overrides(out_of_fold=False))
         route = self._routes[cache_key] = Route(fitted.apply(Given(given)), self._inputs)
         return route
+
+
+def _columns_of(table: pa.Table) -> dict[str, Any]:
+    """Give a table's columns by name, with the fields of its structs under their dotted names."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def _require_mapping(row: Any) -> Row:

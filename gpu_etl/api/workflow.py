@@ -19,8 +19,9 @@ from gpu_etl.core.reporting import collected_warnings
 from gpu_etl.core.schema import Schema, schema_table
 from gpu_etl.core.validation import Names, Share, one_of, validate
 from gpu_etl.engines.host.functions import to_pandas
-from gpu_etl.execution.fit import fit, plan_reuse
+from gpu_etl.execution.fit import fit
 from gpu_etl.execution.match_rates import JoinCounts
+from gpu_etl.execution.reusing import check_kept_ids, plan_reuse, without_leaks
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks.profiles import survey
 from gpu_etl.execution.tables import hold_joined_tables, hold_small_tables
@@ -32,7 +33,7 @@ from gpu_etl.ops.graph import as_node, diagram
 from gpu_etl.ops.ids import Decode
 from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
-from gpu_etl.plan.reuse import refuse_moved_ids
+from gpu_etl.plan.view import expecting_types
 from gpu_etl.report.figures import figures
 from gpu_etl.report.page import Report
 from gpu_etl.saved import folder as saved
@@ -89,9 +90,13 @@ class Workflow:
         def learn(runner: Runner) -> FittedGraph:
             graph = self._state.graph
             view = dataset_with_earlier(dataset, earlier)._view
-            fitted = fit(graph, view, runner, kept=plan_reuse(reused, graph, view))
-            if reused:
-                refuse_moved_ids(reused, fitted)
+            if reused is None:
+                return fit(graph, view, runner)
+            if not view.transforms:
+                view = replace(view, source=expecting_types(view.source, reused))
+            kept = without_leaks(plan_reuse(reused, graph, view), reused, graph, view, runner)
+            fitted = fit(graph, view, runner, kept=kept)
+            check_kept_ids(reused, fitted)
             return fitted
 
         return self._learn(learn)

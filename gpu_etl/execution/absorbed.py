@@ -104,6 +104,11 @@ def only_rows(view: View, new: Mapping[int, NewRows]) -> View:
     return replace(view, source=_SomeRows(view, new))
 
 
+def only_files(view: View, files: Mapping[int, Digest]) -> View:
+    """Give the view of the files that have these numbers and digests."""
+    return only_rows(view, {number: NewRows(range(whole.rows), whole, whole) for number, whole in files.items()})
+
+
 def _key(digest: Digest) -> tuple[int, int]:
     return digest.rows, digest.unordered
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from gpu_etl.core.dtypes import in_memory
 from gpu_etl.core.names import abbreviate
-from gpu_etl.core.reporting import reporter, warn
+from gpu_etl.core.reporting import warn
 from gpu_etl.core.schema import Schema
 from gpu_etl.execution import baseline, match_rates, passes
 from gpu_etl.execution.executor import execute, with_restarts
@@ -19,7 +19,8 @@ from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound, rows_of
 from gpu_etl.plan.fitted import WHOLE_GRAPH, FittedGraph, with_fitted_types
 from gpu_etl.plan.leaks import refuse_copied_targets, refuse_label_statistics, refuse_padding_as_data
-from gpu_etl.plan.reuse import NOTHING_KEPT, Kept, find_kept, summary
+from gpu_etl.plan.recipes import code_digests
+from gpu_etl.plan.reuse import NOTHING_KEPT, Kept
 from gpu_etl.plan.stages import Aggregation, Rows, StatisticKey, source_reads
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View
@@ -43,18 +44,6 @@ def plan_fit(
     return plan
 
 
-def plan_reuse(earlier: FittedGraph | None, graph: Node, view: View) -> Kept:
-    """Find what a fit of this graph keeps of an earlier one, if there is one, and tell the user."""
-    if earlier is None:
-        return NOTHING_KEPT
-    view.expect(graph)
-    types = Types()
-    kept = find_kept(earlier, graph, view.given(), types)
-    for line in summary(plan_fit(graph, view, {}, types, kept), kept.results):
-        reporter().notify(line)
-    return kept
-
-
 def fit(
     graph: Node,
     view: View,
@@ -72,7 +61,8 @@ def fit(
     kept_for_workers = replace(kept, results=broadcast_results(kept.results, runner))
     attempt = partial(_fit, graph_for_workers, kept_for_workers, store, profiled)
     fitted = with_restarts(view, runner.within("fit"), attempt)
-    return replace(fitted, graph=graph, results={**kept.results, **fitted.results}, kept_fits=kept.fits)
+    results = {**kept.results, **fitted.results}
+    return replace(fitted, graph=graph, results=results, kept_fits=kept.fits, code=code_digests(graph))
 
 
 def _fit(graph: Node, kept: Kept, store: TableStore | None, profiled: bool, view: View, runner: Runner) -> FittedGraph:

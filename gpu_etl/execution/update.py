@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import abbreviate, counted
 from gpu_etl.core.reporting import reporter, warn
+from gpu_etl.core.schema import Schema
 from gpu_etl.execution import passes
 from gpu_etl.execution.absorbed import NewRows, find_new_rows, only_rows, refuse_absorbed_rows, with_absorbed
 from gpu_etl.execution.fit import absorbing, run_pass
@@ -62,7 +63,9 @@ def to_update(fitted: FittedGraph, view: View, mode: str) -> tuple[Plan, list[Ag
             raise WorkflowError(f"{about} cannot be updated from data that has no column '{lacking[0]}'.")
         if item.statistic.continuing(plan.results[item.key]) is None:
             raise WorkflowError(f"{about} cannot be updated: exact medians and quantiles take all the data. {instead}")
-        if mode == "all" and (moving := sorted(item.needs - complete)):
+        # A vocabulary that `reuse` kept has not seen the values that a later statistic was fitted on.
+        settled = {key for key in complete if fitted.record_of(key) == fitted.record_of(item.key)}
+        if mode == "all" and (moving := sorted(item.needs - settled)):
             earlier = plan.aggregations[moving[0]].operator
             raise WorkflowError(f"{about} was fitted on what {earlier} gave, which the update would change. {instead}")
     return plan, items
@@ -82,7 +85,8 @@ def _update(fitted: FittedGraph, view: View, runner: Runner, mode: str, store: T
     results = dict(plan.results)
     is_changed = False
     # Statistics that `reuse` kept have absorbed other data than the rest, and each fit has its own record of that.
-    for node in dict.fromkeys(fitted.record_of(item.key) for item in items):
+    # The oldest go first, since a statistic may depend on older ones, and never on newer.
+    for node in sorted({fitted.record_of(item.key) for item in items}):
         own = [item for item in items if fitted.record_of(item.key) == node]
         updated = _update_record(replace(fitted, results=results), node, own, view, runner.within(node), mode, store)
         if updated is not None:
@@ -105,12 +109,11 @@ def _update_record(
     store: TableStore | None,
 ) -> dict[StatisticKey, Fitted] | None:
     """Update the statistics whose record lies under one node. Gives all the results, or None if no row is new."""
-    saved_key = next((key for key in fitted.results if key.node == node and key.kind == Content.kind), None)
-    digests = _plan_digests(fitted, node, saved_key, view.given(), mode)
-    found = _digest_rows(digests, view, runner.within("digests"))
+    fitted, digests = _plan_record(fitted, node, view.given(), mode)
+    found = digest_rows(digests, view, runner.within("digests"))
 
     # Data may have reached the vocabularies and not the other statistics, so each kind has its own record of it.
-    vocabularies_key = saved_key or digests.key._replace(node=node)
+    vocabularies_key = record_key(fitted, node) or digests.key._replace(node=node)
     others_key = vocabularies_key._replace(kind=BEYOND_VOCABULARIES)
     results = dict(fitted.results)
     results.setdefault(vocabularies_key, Fitted({}))
@@ -132,7 +135,7 @@ def _update_record(
         added = found
         if sum(len(own.rows) for own in new.values()) < sum(file.rows for file in files_of(found).values()):
             new_view = only_rows(view, new)
-            added = _digest_rows(digests, new_view, runner.within("added", are_vocabularies))
+            added = digest_rows(digests, new_view, runner.within("added", are_vocabularies))
         if not are_vocabularies:  # a row that comes again moves no id
             refuse_absorbed_rows(known, added, digests, new_view, runner.within("overlap"))
         while todo := _plan_on(replace(fitted, results=results), new_view.given(), mode)[0].passes(again=waiting):
@@ -143,18 +146,47 @@ def _update_record(
     return results if is_changed else None
 
 
-def _plan_digests(
-    fitted: FittedGraph, node: int, saved_key: StatisticKey | None, given: Given, mode: str
-) -> Aggregation:
-    """Plan the digests of new data, over the columns of a record and in its types."""
+def record_key(fitted: FittedGraph, node: int) -> StatisticKey | None:
+    """Give the key of the digests under a record's node. A workflow that was saved in format 1 has none."""
+    return next((key for key in fitted.results if key.node == node and key.kind == Content.kind), None)
+
+
+def plan_digests(schema: Schema, names: Sequence[str], given: Given, in_use: Mapping[str, str]) -> Aggregation | None:
+    """Plan the digests that an earlier fit took, of those of its columns that the data has in the same types.
+
+    `in_use` has the types in which the present workflow reads its inputs, whatever they are guessed to be.
+    """
+    usable = []
+    for name in names:
+        found = given.find(name)
+        if found and in_use.get(name, found.schema.dtype) == schema[name].dtype:
+            usable.append(name)
+    if not usable:
+        return None
+    columns = FittedGraph(Node("columns", (), tuple((name,) for name in usable)), schema.select_by_name(usable))
+    return absorbing(columns.plan_on(given)[0], usable, schema)
+
+
+def _plan_record(fitted: FittedGraph, node: int, given: Given, mode: str) -> tuple[FittedGraph, Aggregation]:
+    """Plan the digests of new data for one record. A kept fit's starts anew if its columns are no longer all there."""
+    saved_key = record_key(fitted, node)
     schema = fitted.schema_of_record(node)
-    names = list(filter(given.find, saved_key.columns if saved_key else schema.column_names))
-    if node != WHOLE_GRAPH:  # the workflow may since have dropped some of those columns, or changed their types
-        fitted = FittedGraph(Node("columns", (), tuple((name,) for name in names)), schema.select_by_name(names))
-    return absorbing(_plan_on(fitted, given, mode)[0], names, schema)
+    names = saved_key.columns if saved_key else schema.column_names
+    if node == WHOLE_GRAPH:
+        return fitted, absorbing(_plan_on(fitted, given, mode)[0], list(filter(given.find, names)), schema)
+    in_use = {column.name: column.dtype for column in fitted.schema()}
+    digests = plan_digests(schema, names, given, in_use)
+    assert digests is not None, "a kept statistic's own columns keep their types"
+    if saved_key and (lost := sorted(set(names) - set(digests.key.columns))):
+        warn(
+            f"The rows of the reused fit were known by {abbreviate(lost)} too, which this data lacks or has in another "
+            "type. If any of those rows come again, they count as new."
+        )
+        fitted = replace(fitted, results={key: own for key, own in fitted.results.items() if key.node != node})
+    return fitted, digests
 
 
-def _digest_rows(digests: Aggregation, view: View, runner: Runner) -> Totals:
+def digest_rows(digests: Aggregation, view: View, runner: Runner) -> Totals:
     """Take the pass that digests each of a view's files."""
     return run_pass([digests], view, runner, None)[digests.key].totals
 

@@ -14,6 +14,7 @@ from gpu_etl.core.reporting import collected_warnings, reporter, reporting_to, w
 from gpu_etl.execution import passes
 from gpu_etl.execution.checkpoints import MISSING
 from gpu_etl.execution.fit import fit
+from gpu_etl.execution.reusing import check_kept_ids, without_leaks
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tables import TableStore
 from gpu_etl.execution.update import update
@@ -26,8 +27,8 @@ from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
 from gpu_etl.job.workspace import Workspace, unfinished_job, unfinished_versions
 from gpu_etl.nvtabular.folder import with_schema_files
+from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import refuse_unmatched_labels
-from gpu_etl.plan.reuse import refuse_moved_ids
 from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
 from gpu_etl.storage.files import refuse_changed
 from gpu_etl.storage.location import Sizes
@@ -245,14 +246,7 @@ class Job:
             if self.file.fitted:
                 fitted = update(self.file.fitted, self.inputs.fit_view, runner, self.file.update, store)
             else:
-                fitted = fit(
-                    self.file.graph, self.inputs.fit_view, runner, store, profiled=False, kept=self.inputs.kept
-                )
-                if self.file.reused:
-                    refuse_moved_ids(self.file.reused, as_exported(fitted, self.file.output))
-                if self.file.checks.min_match_rate is None:
-                    counts = {key: result.totals for key, result in fitted.results.items()}
-                    refuse_unmatched_labels(fitted.plan(), counts, self.inputs.fit_view.name, self.inputs.labels)
+                fitted = self._fit(runner, store)
         options = self.file.output
         out = self.file.out
         fitted_on = () if self.file.fitted else tuple(views[name].name for name in self.file.fit_on)
@@ -269,6 +263,21 @@ class Job:
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))
             contents[name] = Contents({**manifest, "warnings": warnings}, parts)
         return contents
+
+    def _fit(self, runner: Runner, store: TableStore) -> FittedGraph:
+        """Fit the file's graph, but for what is kept of the workflow that it reuses."""
+        file = self.file
+        view = self.inputs.fit_view
+        kept = self.inputs.kept
+        if file.reused:
+            kept = without_leaks(kept, file.reused, file.graph, view, runner)
+        fitted = fit(file.graph, view, runner, store, profiled=False, kept=kept)
+        if file.reused:
+            check_kept_ids(file.reused, as_exported(fitted, file.output))
+        if file.checks.min_match_rate is None:
+            counts = {key: result.totals for key, result in fitted.results.items()}
+            refuse_unmatched_labels(fitted.plan(), counts, view.name, self.inputs.labels)
+        return fitted
 
     def summary(self, status: str, cluster: str | None) -> dict[str, Any]:
         """Describe the committed output, from its manifests."""

@@ -9,7 +9,8 @@ from gpu_etl.config.workflow_file import Input, WorkflowFile
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.reporting import warn
-from gpu_etl.execution.fit import plan_fit, plan_reuse
+from gpu_etl.execution.fit import plan_fit
+from gpu_etl.execution.reusing import plan_reuse
 from gpu_etl.execution.sinks.partitioned import check_partition_columns
 from gpu_etl.execution.update import to_update
 from gpu_etl.exports.columns import LABEL
@@ -21,7 +22,7 @@ from gpu_etl.plan.columns import schema_of
 from gpu_etl.plan.fitted import FittedGraph, Overrides
 from gpu_etl.plan.leaks import refuse_label_statistics, refuse_saved_labels
 from gpu_etl.plan.projection import Projection, with_dtypes
-from gpu_etl.plan.reuse import Kept
+from gpu_etl.plan.reuse import NOTHING_KEPT, Kept
 from gpu_etl.plan.stages import Aggregation
 from gpu_etl.plan.trials import Types
 from gpu_etl.plan.view import View, expecting_types
@@ -77,7 +78,7 @@ def open_inputs(file: WorkflowFile) -> Inputs:
     prepared = prepare_inputs(file, opened, earlier)
     fit_view = prepared.fit_view
     views = {name: replace(view, overrides=_overrides(file, name)) for name, view in prepared.views.items()}
-    kept = plan_reuse(file.reused, file.graph, fit_view)
+    kept = plan_reuse(file.reused, file.graph, fit_view) if file.reused else NOTHING_KEPT
     if file.fitted:
         with file.document.at("update" if file.document.has("update") else "fitted"):
             plan, updated = to_update(file.fitted, fit_view, file.update)
@@ -142,7 +143,8 @@ def _open_input(file: WorkflowFile, name: str, given: Input, is_earlier: bool = 
                 raise
     warn(*source.warnings)
     source.expect_names(named_columns(file.graph))
-    return View(expecting_types(source, file.fitted) if file.fitted else source, name)
+    saved = file.fitted or file.reused
+    return View(expecting_types(source, saved) if saved else source, name)
 
 
 def _hash_ends(file: InputFile) -> str:

@@ -1,6 +1,6 @@
 """Writing a trace as an ONNX model. Only this file needs the `onnx` package."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +31,7 @@ class _Node(NamedTuple):
 
 def serialize(trace: Trace) -> bytes:
     """Give the bytes of the model's file."""
-    names: dict[int, str] = {}
-    nodes = list(_distinct_nodes((port.tensor for port in trace.outputs), names))
+    nodes, names = _distinct_nodes(port.tensor for port in trace.outputs)
     require_room(sum(_NODE_BYTES + sum(map(_nbytes, node.tensor.attributes.values())) for node in nodes))
 
     domains = {"", *(_DOMAINS.get(node.tensor.op, "") for node in nodes)}
@@ -59,8 +58,10 @@ def serialize(trace: Trace) -> bytes:
     return model.SerializeToString()
 
 
-def _distinct_nodes(outputs: Iterable[Tensor], names: dict[int, str]) -> Iterator[_Node]:
-    """Yield what the outputs are computed from, inputs first and equal work once, and fill in `names` by id."""
+def _distinct_nodes(outputs: Iterable[Tensor]) -> tuple[list[_Node], dict[int, str]]:
+    """List what the outputs are computed from, inputs first and equal work once, and name each tensor by its id."""
+    nodes = []
+    names: dict[int, str] = {}
     known: dict[Hashable, str] = {}
     waiting = list(outputs)[::-1]
     while waiting:
@@ -79,8 +80,9 @@ def _distinct_nodes(outputs: Iterable[Tensor], names: dict[int, str]) -> Iterato
         work = tensor.op, tensor.rank, *inputs, *attributes
         if work not in known:
             known[work] = f"gpu-etl/{tensor.op}/{len(known)}"
-            yield _Node(known[work], tensor, inputs)
+            nodes.append(_Node(known[work], tensor, inputs))
         names[id(tensor)] = known[work]
+    return nodes, names
 
 
 def _identity(value: Any) -> Hashable:

@@ -1,4 +1,8 @@
-"""A chain of steps in ONNX. It interprets the instructions that the kernels do, as `scalars/arithmetic.py` has them."""
+"""A chain of steps in ONNX. It interprets the instructions that the kernels do, as `scalars/arithmetic.py` has them.
+
+An instruction has the integer operands `a` and `b`, and the float operands `x` and `y`. `flip` is the sign bit for a
+uint64, which is held as an int64, and else 0.
+"""
 
 import math
 from collections.abc import Sequence

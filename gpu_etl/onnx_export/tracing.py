@@ -33,10 +33,11 @@ class Trace(NamedTuple):
 
 
 class _Refusal(Exception):
-    """A sentence that names an operator with no ONNX form, and says why."""
+    """An operator that an expression needs has no ONNX form. The message is from `_word_refusal`."""
 
-    def __init__(self, operator: str, reason: object) -> None:
-        super().__init__(f"{operator} cannot be exported to ONNX, because {reason}.")
+
+def _word_refusal(operator: str, reason: object) -> str:
+    return f"{operator} cannot be exported to ONNX, because {reason}."
 
 
 def trace(fitted: FittedGraph, wanted: Sequence[str] | None, mark_filtered: bool) -> Trace:
@@ -102,9 +103,9 @@ def _require_row_for_row(stage: Stage, mark_filtered: bool) -> None:
     """Refuse a stage that changes the rows, unless it only drops some and the caller will take a mask for that."""
     work = stage.work
     if not isinstance(work, Selecting):
-        raise WorkflowError(str(_Refusal(work.label, "it makes one row of many")))
+        raise WorkflowError(_word_refusal(work.label, "it makes one row of many"))
     if work.repeats_rows:
-        refusal = _Refusal(work.label, "its table repeats a key, so one row may become several")
+        refusal = _word_refusal(work.label, "its table repeats a key, so one row may become several")
         raise WorkflowError(f"{refusal}\nSet drop_duplicates_ext, or join on columns that tell its rows apart.")
     if not mark_filtered:
         raise WorkflowError(
@@ -128,7 +129,7 @@ def _chosen_rows(engine: OnnxEngine, frame: Frame, stage: Stage) -> Tensor:
         inputs = {name: evaluator.column(expression) for name, expression in stage.inputs.items()}
         return engine.words(stage.work.choose(engine.as_engine, inputs)["rows"])
     except NotExportable as reason:
-        raise WorkflowError(str(_Refusal(stage.work.label, reason))) from None
+        raise WorkflowError(_word_refusal(stage.work.label, reason)) from None
     except _Refusal as refusal:
         raise WorkflowError(f"{refusal} A {stage.work.label} needs it.") from None
 
@@ -158,11 +159,11 @@ class _NamingEvaluator(Evaluator):
 
     def column(self, expression: Expression, takes_dictionaries: bool = False) -> Column:
         if isinstance(expression, Read) and expression.added_by:
-            raise _Refusal(expression.added_by, "it looks at other rows than the one at hand")
+            raise _Refusal(_word_refusal(expression.added_by, "it looks at other rows than the one at hand"))
         try:
             return super().column(expression, takes_dictionaries)
         except NotExportable as reason:
-            raise _Refusal(_operator_behind(expression, reason), reason) from None
+            raise _Refusal(_word_refusal(_operator_behind(expression, reason), reason)) from None
 
 
 def _operator_behind(expression: Expression, reason: NotExportable) -> str:

@@ -83,7 +83,8 @@ class TableJoin:
         index_bytes = table.rows * (REPEATED_INDEX_BYTES if self.has_repeats else UNIQUE_INDEX_BYTES)
         if dtype == "string":
             index_bytes += 3 * key_bytes
-        self._finder = _Finder(keys, dtype, self.has_repeats, index_bytes, owner)
+        key_names = tuple(pair.in_table.name for pair in pairs)
+        self._finder = _Finder(keys, dtype, self.has_repeats, index_bytes, owner, key_names)
 
     def _with_key(self, aliases: Mapping[str, str], nbytes: int) -> Table:
         """Give the table as its look-ups read it: with one key column of the data's type, and these further columns."""
@@ -100,7 +101,7 @@ class TableJoin:
         """Give the look-up of one of the table's columns. It takes the key, and where keys repeat a copy's number."""
         table = self._table
         value_bytes = table.column_bytes[column.name] // max(1, table.rows)
-        return _Fetch(self._finder, self._keyed_rows, self._aliases[column.name], column, value_bytes, table.nbytes)
+        return Fetch(self._finder, self._keyed_rows, self._aliases[column.name], column, value_bytes, table.nbytes)
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class _Finder:
     has_repeats: bool
     index_bytes: int
     owner: str
+    key_names: tuple[str, ...]  # in the table
 
     @property
     def table(self) -> Table:
@@ -214,7 +216,7 @@ class _Count(JoinLookup):
 
 
 @dataclass(frozen=True)
-class _Fetch(JoinLookup, RowLookup):
+class Fetch(JoinLookup, RowLookup):
     """Gives one of the table's columns at each key's row, and null where there is no match."""
 
     label = "join"

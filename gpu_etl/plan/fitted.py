@@ -70,10 +70,13 @@ class FittedGraph:
     overrides: Overrides = NO_OVERRIDES
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
     profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
-    kept_fits: tuple[KeptFit, ...] = ()
+    kept_fits: tuple[KeptFit, ...] = ()  # from the latest to the oldest
+    code: Mapping[int, str] = field(
+        default_factory=dict
+    )  # by node, the digest of the user's code at the time of the fit
 
     def record_of(self, key: StatisticKey) -> int:
-        """Give the node under which lie the digests of the data that a statistic has absorbed."""
+        """Give the node of a statistic's record: the results that hold the digests of the data that it has absorbed."""
         return next((record_node(number) for number, fit in enumerate(self.kept_fits) if key in fit.keys), WHOLE_GRAPH)
 
     def schema_of_record(self, node: int) -> Schema:
@@ -184,7 +187,8 @@ class FittedGraph:
             KeptFit(schema, frozenset(keys[key] for key in own if key in keys)) for schema, own in self.kept_fits
         )
         types = {numbers[old]: found for old, found in self.types.items() if old in numbers}
-        return replace(self, graph=graph, results=results, types=types, kept_fits=fits)
+        code = {numbers[old]: digest for old, digest in self.code.items() if old in numbers}
+        return replace(self, graph=graph, results=results, types=types, kept_fits=fits, code=code)
 
 
 def with_fitted_types(given: Given, dtypes: Mapping[str, str]) -> Given:

@@ -1,22 +1,29 @@
 """Recipes: digests that are equal for two columns, or two statistics, which are made in the same way.
 
-They go by the plan and not by the graph, so names, tags, the order of branches and the options of an operator's other
-columns make no difference. Wherever sameness cannot be shown, recipes differ.
+They go by the plan and not by the graph, so tags, the order of branches and the options of an operator's other columns
+make no difference. Nor do names, but for those that an expression, a function or a filter sees.
 """
 
+import ast
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from fractions import Fraction
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from gpu_etl.core.schema import ColumnSchema
-from gpu_etl.ops.code import import_path
-from gpu_etl.ops.join_lookups import JoinLookup
+from gpu_etl.engines.formulas.evaluation import Formula
+from gpu_etl.engines.formulas.syntax import parse
+from gpu_etl.engines.host.functions import Applied
+from gpu_etl.ops.base import Operator
+from gpu_etl.ops.code import code_digest
+from gpu_etl.ops.graph import Node, in_order
+from gpu_etl.ops.join_lookups import Fetch, JoinLookup
+from gpu_etl.ops.registry import OPERATORS
 from gpu_etl.plan.binding import Plan
 from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import Call, Chain, Read
@@ -30,19 +37,29 @@ _PLAIN = type(None), bool, int, float, Fraction, str, bytes, np.generic
 
 
 class Recipes:
-    """Works out the recipes in one plan. The `fitted` tables are known by their identity, and others by their rows."""
+    """Works out the recipes in one plan. The `fitted` tables are known by their identity, and others by their rows.
 
-    def __init__(self, plan: Plan, fitted: Collection[Table]) -> None:
+    `edited` has the user's code that is no longer what the plan was fitted with. Whatever uses it matches nothing.
+    """
+
+    def __init__(self, plan: Plan, fitted: Collection[Table], edited: Iterable[object] = ()) -> None:
         self._plan = plan
         self._fitted = fitted
         stages = {stage for application in plan.applications.values() for stage in application.rows.stages}
         self._stage_adding = {name: stage for stage in stages for name in stage.products}
-        self._known: dict[int, tuple[Any, Recipe]] = {}  # with the object, so that its id is not used again
+        # Each is held with its object, so that the id is not used again.
+        self._known: dict[int, tuple[Any, Recipe]] = {id(code): (code, "edited") for code in edited}
 
     def of_statistic(self, item: Aggregation) -> Recipe:
         statistic = replace(item.statistic, columns=())
-        supplied = statistic.supplied and statistic.supplied.table
-        return self._of([item.operator, statistic, supplied, item.inputs, _changing_rows(item.stages)])
+        supplied_table = statistic.supplied.table if statistic.supplied else None
+        inputs = list(map(self._of, item.inputs))
+        if statistic.joint is None:  # their values are pooled
+            inputs.sort()
+        return self._of([item.operator, statistic, supplied_table, inputs, _changing_rows(item.stages)])
+
+    def of_table(self, table: Table) -> Recipe:
+        return self._of(table)
 
     def of_output(self, column: Bound) -> Recipe:
         return self._of([column.expression, _changing_rows(self._plan.stages)])
@@ -51,7 +68,6 @@ class Recipes:
         if isinstance(value, _PLAIN):
             return repr(value)
         if id(value) not in self._known:
-            self._known[id(value)] = value, "itself"  # for a function that refers to itself
             parts = [type(value).__name__, *map(self._of, self._parts(value))]
             self._known[id(value)] = value, hashlib.sha256(repr(parts).encode()).hexdigest()
         return self._known[id(value)][1]
@@ -70,11 +86,17 @@ class Recipes:
                 return base, function, others
             case Stage():
                 return value.work, value.inputs, _changing_rows(value.before)
+            case Formula():
+                return ast.dump(parse(value.text)), value.names, value.on_nonfinite
+            case Applied():
+                return value.function, value.names, value.expected
             case ColumnSchema():
                 return value.name, value.dtype, value.is_list
             # A joined table is data, as the input is: new rows in it change no recipe.
+            case Fetch():
+                return value.finder.key_names, value.column
             case JoinLookup():
-                return [getattr(value, "column", None)]
+                return value.finder.key_names
             case GivenTable():
                 return []
             case Table():
@@ -87,7 +109,7 @@ def _changing_rows(stages: Iterable[Stage]) -> list[Stage]:
 
 
 def _parts_of_python(value: Any) -> Iterable[Any]:
-    """List the parts of a container, a function or a dataclass. Any other object is equal only to itself."""
+    """List the parts of a container or a dataclass. Anything else is code, or some object of the user's."""
     match value:
         case list() | tuple():
             return value
@@ -95,17 +117,23 @@ def _parts_of_python(value: Any) -> Iterable[Any]:
             return sorted(value, key=repr)
         case Mapping():
             return list(value.items())
-        case np.ndarray() if value.dtype != object:
-            return value.dtype.str, value.shape, value.tobytes()
         case partial():
             return value.func, value.args, value.keywords
         case MethodType():
             return value.__self__, value.__func__
-        case FunctionType() if import_path(value) is None or value.__module__ == "__main__":
-            captured = [cell.cell_contents for cell in value.__closure__ or ()]
-            return value.__code__, value.__defaults__, value.__kwdefaults__, captured
-        case CodeType():
-            return value.co_code, value.co_consts, value.co_names
     if is_dataclass(value) and not isinstance(value, type):
         return type(value), *(getattr(value, own.name) for own in fields(value) if own.compare)
-    return [id(value)]
+    return [code_digest(value)]
+
+
+def users_code(op: Operator) -> list[object]:
+    """List the functions and classes that an operator was given, and its own class if that is the user's."""
+    options = [getattr(op, own.name) for own in fields(op)]
+    own_class = [] if type(op) in OPERATORS.values() else [type(op)]
+    return [*own_class, *filter(callable, options)]
+
+
+def code_digests(graph: Node) -> dict[int, str]:
+    """Digest the user's code as it is now, by the number of each node that has any."""
+    code = {number: users_code(node.op) for number, node in enumerate(in_order(graph)) if node.op}
+    return {number: code_digest(own) for number, own in code.items() if own}

@@ -55,6 +55,8 @@ def save(fitted: FittedGraph, staging: Location, runner: Runner, details: Mappin
         {**key._asdict(), "totals": _totals_to_json(result.totals), "table": file_names.get(key)}
         for key, result in fitted.results.items()
     ]
+    if fitted.code:
+        document["code_digests"] = {str(node): digest for node, digest in fitted.code.items()}
     if fitted.kept_fits:
         document["kept_fits"] = [
             {"input_schema": schema_to_json(schema), "statistics": [key._asdict() for key in sorted(keys)]}
@@ -144,8 +146,9 @@ def load(folder: Location, functions: Mapping[str, Any] | None = None, trust_cod
         if pending := plan.passes():
             missing = pending[0][0].key
             raise ValueError(f"it lacks the {missing.kind} of {', '.join(missing.columns)}")
+        code = {int(node): digest for node, digest in document.get("code_digests", {}).items()}
         results = _with_key_types(results, plan)
-        return FittedGraph(graph, schema, results, types, profile=profile, kept_fits=kept_fits)
+        return FittedGraph(graph, schema, results, types, profile=profile, kept_fits=kept_fits, code=code)
 
 
 def _with_key_types(results: Mapping[StatisticKey, Fitted], plan: Plan) -> dict[StatisticKey, Fitted]:

@@ -129,7 +129,10 @@ class _Grown(Vocabulary):
         return MergedRows(rows, {"distinct": new_values}, self.remainder.best_of(engine, rare))
 
     def as_partial(self, earlier: Frame) -> Frame:
-        """Add one to each earlier count, since a supplied vocabulary has counts of 0, which a counter cannot hold."""
+        """Add one to each earlier count, since a supplied vocabulary has counts of 0, which a counter cannot hold.
+
+        The earlier rare values, which are told by their ages, go as they are.
+        """
         if AGE in earlier:
             return earlier
         return {**earlier, "count": host_engine().from_words(host_engine().words(earlier["count"]) + 1, "int64")}

@@ -77,6 +77,18 @@ def test_a_single_value_stands_for_every_row():
     assert workflow.transform_batch(request | {"item": np.array(7)})["item"].tolist() == [3]
 
 
+def test_the_forms_of_lists_and_of_single_values():
+    workflow = fit(["l", "n"] >> ops.Categorify(), l=[[1, 2]], n=[0])
+    table = pa.table({"l": [None, [1, 2]], "n": [0, 0]})
+    for lists in table["l"], table.to_pandas()["l"], table.to_pandas(types_mapper=pd.ArrowDtype)["l"]:
+        assert lists_of(workflow.transform_batch({"l": lists, "n": np.ma.masked})) == {"l": [None, [3, 4]], "n": [1, 1]}
+    for one_list in pa.array([2]), pd.Series([2]):
+        assert plain(workflow.transform_batch({"l": one_list, "n": 0, "unused": [1, 2]})["l"]) == [[4], [4]]
+    assert lists_of(workflow.transform_batch({"l": [1, 2], "n": []})) == {"l": [], "n": []}
+    nested = pa.table({"geo": [{"city": "oslo"}]})
+    assert ge.Workflow(["geo.city"] >> ops.Categorify()).fit(nested).transform_batch(nested)["geo.city"].tolist() == [3]
+
+
 def test_outputs_have_the_schemas_types_and_are_the_callers_own():
     graph = (["l"] >> ops.ListSlice(2, pad=True)) + (["k"] >> ops.Categorify(dtype="int32")) + ["n", "b"]
     workflow = fit(graph, l=[[1]], k=[1], n=[1], b=[True])

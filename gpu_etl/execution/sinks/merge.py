@@ -100,10 +100,11 @@ def merge(
     indexes: dict[TableId, list[BlockIndex]] = {}
     for table, index in (run for own in merged for run in own.runs):
         indexes.setdefault(table, []).append(index)
+    # A range's checkpoint is named after its table's first shard, which says how the table was cut.
     ranges = {
-        (sharded[table.statistic][0], table.is_remainder, place): (table, key_range)
+        (sharded[table.statistic][0], table.is_remainder, number): (table, key_range)
         for table, own in indexes.items()
-        for place, key_range in enumerate(_cut_table(settings.layout(table), own, limit))
+        for number, key_range in enumerate(_cut_table(settings.layout(table), own, limit))
     }
     return merged + runner.map(number_range, (settings, runs), ranges, f"number {name}", len(ranges), durable=not hold)
 
