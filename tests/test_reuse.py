@@ -263,7 +263,7 @@ def test_an_update_says_once_that_it_cannot_know_the_reused_rows(caplog):
     assert workflow.partial_fit(TUESDAY.select(["a"])).vocabulary("a")["count"].tolist() == [2, 3, 2]
 
 
-@pytest.mark.filterwarnings("ignore:.*set aside")
+@pytest.mark.filterwarnings("ignore:.*went into quarantine")
 def test_a_row_that_a_kept_statistic_cannot_take_is_quarantined():
     write_job(MONDAY, "[a]")
     ge.submit("job.yaml", output="old")
