@@ -6,17 +6,22 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from peers.workload import CORE, HISTORY_LENGTH, WINDOW_SECONDS
 
 FILES = 20
 FIRST_TIME = 1_700_000_000
 FILE_SECONDS = 86_400
 EVENTS_FOR_EACH_USER = 20
 EVENTS_FOR_EACH_CHANGE = 5  # of a user, in the table
-ITEMS = 1_000_000
+MOST_ITEMS = 1_000_000
 
 BY_USER = {"key": "user", "time": "time"}
-WINDOWS = {"columns": "click", "ops": [{"rolling": BY_USER | {"windows": ["1d", "7d"], "aggs": ["count", "mean"]}}]}
-HISTORY = {"columns": "item", "ops": [{"history": BY_USER | {"length": 20}}]}
+WINDOWS = {
+    "columns": "click",
+    "ops": [{"rolling": BY_USER | {"windows": list(WINDOW_SECONDS), "aggs": ["count", "mean"]}}],
+}
+HISTORY = {"columns": "item", "ops": [{"history": BY_USER | {"length": HISTORY_LENGTH}}]}
+K_CORE = {"k_core": {"user": CORE, "item": CORE}}
 
 
 def join_as_of(folder: Path) -> dict:
@@ -36,7 +41,7 @@ def make(folder: Path, events: int) -> None:
         random = np.random.default_rng(day)
 
         count = events // FILES
-        items = (random.random(count) ** 3 * ITEMS).astype("int32")
+        items = (random.random(count) ** 3 * min(users, MOST_ITEMS)).astype("int32")
         clicks = (random.random(count) < 0.1).astype("int32")
         changes = count // EVENTS_FOR_EACH_CHANGE
         tables = {

@@ -38,6 +38,16 @@ def generate(folder: Path, rows: int, kind: str, files: int = 10) -> Path:
     return data / kind
 
 
+def generate_events(folder: Path, rows: int) -> Path:
+    """Give the folder that has the `events` and `users` of events.py."""
+    data = folder / f"{rows}-events"
+    if not (done := data / "done").exists():
+        print(f"Generating {rows:,} events", file=sys.stderr)
+        subprocess.run(script("events.py", data, rows), check=True)
+        done.touch()
+    return data
+
+
 def submit_command(workflow: dict, file: Path) -> list[str]:
     file.write_text(yaml.safe_dump(workflow))
     return [sys.executable, "-m", "gpu_etl", "submit", str(file)]

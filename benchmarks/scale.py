@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import events
-from measuring import HERE, generate, measure, our_command, script, submit_command
+from measuring import HERE, generate, generate_events, measure, our_command, script, submit_command
 from operators import JOBS
 
 
@@ -45,9 +45,7 @@ def growth(folder: Path, rows: int, workers: int, limit: int) -> None:
 
 
 def over_time(folder: Path, rows: int) -> None:
-    data, out = folder / f"{rows}-events", folder / "out-scale"
-    if not data.exists():
-        subprocess.run(script("events.py", data, rows), check=True)
+    data, out = generate_events(folder, rows), folder / "out-scale"
     workflow = {
         "inputs": {"train": str(data / "events")},
         "prepare": [events.join_as_of(data)],

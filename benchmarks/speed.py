@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -11,13 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
+import events
 from chart import chart
-from measuring import HERE, Usage, generate, measure, our_command, script, submit_command
+from measuring import HERE, Usage, generate, generate_events, measure, our_command, script, submit_command
 
 OURS = "gpu-etl"
 PATIENCE = 4  # a peer is stopped at this many times the best peer's time, and then takes no more turns
 WARM_ROWS, WARM_SECONDS = 200, 5  # a first run on so few compiles kernels and Python files, and is not timed
+WARM_EVENTS = 20_000  # fewer would leave no k-core
 SESSIONS = {"groupby": {"groupby_cols": "user", "sort_cols": "time", "aggs": {"item": "list", "time": "max"}}}
 LAGS = [
     {"columns": "time", "ops": [{"difference_lag": {"partition_cols": "user", "sort_cols": "time", "shift": shift}}]}
@@ -32,16 +36,37 @@ FEATURES = {
         {"columns": "click"},
     ],
 }
-# Each work's title, its data, the peers' name for it, and its target against the faster of Polars and DuckDB.
-AGAINST_PEERS = {
-    "parquet": ("Criteo from Parquet", "parquet", "criteo", 2.5),
-    "tsv": ("Criteo from TSV", "tsv", "criteo", 3),
-    "strings": ("Criteo with string keys", "strings", "criteo", 2),
-    "sessions": ("Sessions", "events", "sessions", 1),
-    "target": ("Target encoding", "events", "target", 1),
-    "wide": ("1,000 columns", "wide", "wide", 1),
+OVER_TIME = {
+    "windows": [events.WINDOWS],
+    "history": [events.HISTORY],
+    "as_of": [{"columns": "level"}],
+    "k_core": [{"columns": ["user", "time", "item", "click"]}],
 }
-AGAINST_OURSELVES = ("cores", "cluster", "files", "lags", "start")
+
+
+class Contest(NamedTuple):
+    """Some work that is timed against the faster of Polars and DuckDB."""
+
+    title: str
+    kind: str  # of the data
+    work: str  # the name of the peers' function
+    target: float
+    size: float = 1  # its rows, as a multiple of --rows
+
+
+AGAINST_PEERS = {
+    "parquet": Contest("Criteo from Parquet", "parquet", "criteo", 4),
+    "tsv": Contest("Criteo from TSV", "tsv", "criteo", 4),
+    "strings": Contest("Criteo with string keys", "strings", "criteo", 3),
+    "sessions": Contest("Sessions", "events", "sessions", 1.5, size=5),
+    "target": Contest("Target encoding", "events", "target", 1.5, size=5),
+    "windows": Contest("Time windows", "timeline", "windows", 2, size=2),
+    "history": Contest("Histories", "timeline", "history", 2, size=2),
+    "as_of": Contest("An as-of join", "timeline", "as_of", 2, size=2),
+    "k_core": Contest("k-core", "timeline", "k_core", 2, size=2),
+    "wide": Contest("1,000 columns", "wide", "wide", 1, size=0.02),
+}
+AGAINST_OURSELVES = ("gzip", "cores", "gil", "cluster", "files", "lags", "start")
 
 
 class Bench:
@@ -52,12 +77,19 @@ class Bench:
     def out(self, name: str) -> Path:
         return self.folder / f"out-{name.replace(' ', '-')}"
 
+    def data(self, kind: str, rows: int, files: int = 10) -> Path:
+        if kind == "timeline":
+            return generate_events(self.folder, rows) / "events"
+        return generate(self.folder, rows, kind, files)
+
     def ours(self, work: str, kind: str, rows: int, name: str = OURS, files: int = 10) -> list[str]:
-        data, out = generate(self.folder, rows, kind, files), self.out(name)
-        if work in FEATURES:
-            workflow = {"inputs": {"train": str(data)}, "features": FEATURES[work], "output": str(out)}
-            return [*submit_command(workflow, out.with_suffix(".yaml")), "--engine", self.engine]
-        return [*our_command(data, out), "--engine", self.engine]
+        data, out = self.data(kind, rows, files), self.out(name)
+        features = (FEATURES | OVER_TIME).get(work)
+        if features is None:
+            return [*our_command(data, out), "--engine", self.engine]
+        steps = {"as_of": [events.join_as_of(data.parent)], "k_core": [events.K_CORE]}.get(work)
+        workflow = {"inputs": {"train": str(data)}, "prepare": steps, "features": features, "output": str(out)}
+        return [*submit_command(workflow, out.with_suffix(".yaml")), "--engine", self.engine]
 
     def turns(self, commands: dict[str, list[str]], repeats: int = 0) -> dict[str, Usage]:
         """The median time and the highest peak."""
@@ -81,12 +113,13 @@ class Bench:
             sys.exit(f"The output of {name} differs:\n{result.stdout}{result.stderr}")
 
     def against_peers(self, key: str) -> Iterator[str]:
-        title, kind, work, target = AGAINST_PEERS[key]
-        rows = self.rows // 50 if key == "wide" else self.rows
-        measure(self.ours(work, kind, WARM_ROWS, files=2), self.out(OURS))
-        commands, data = {OURS: self.ours(work, kind, rows)}, generate(self.folder, rows, kind)
+        title, kind, work, target, size = AGAINST_PEERS[key]
+        rows = round(self.rows * size)
+        warm_rows = WARM_EVENTS if kind == "timeline" else WARM_ROWS
+        measure(self.ours(work, kind, warm_rows, files=2), self.out(OURS))
+        commands, data = {OURS: self.ours(work, kind, rows)}, self.data(kind, rows)
         for peer in ("polars", "duckdb", *(("dask", "floor") if key == "parquet" else ())):
-            few = generate(self.folder, WARM_ROWS, kind, 2)
+            few = self.data(kind, warm_rows, 2)
             measure(script(f"peers/with_{peer}.py", work, few, self.out(peer)), self.out(peer), WARM_SECONDS)
             commands[peer] = script(f"peers/with_{peer}.py", work, data, self.out(peer))
         found = self.turns(commands)
@@ -102,20 +135,40 @@ class Bench:
             ours, theirs = (sum(f.stat().st_size for f in self.out(n).glob("train/*")) / 1e6 for n in (OURS, "polars"))
             yield f"| Its files' size | {ours / theirs:.2f} of Polars' | 1.2 | {ours:.0f} MB, {theirs:.0f} MB |"
 
-    def _pair(self, title: str, wording: str, target: float, name: str, command: list[str]) -> str:
-        found = self.turns({OURS: self.ours("criteo", "parquet", self.rows), name: command})
+    def _pair(
+        self, title: str, wording: str, target: float, name: str, command: list[str], usual: list[str] | None = None
+    ) -> str:
+        """Time a command beside the usual one, which is Criteo from Parquet unless it is given."""
+        found = self.turns({OURS: usual or self.ours("criteo", "parquet", self.rows), name: command})
         if not name.endswith("files"):  # which are other rows
             self.agree(name)
         return f"| {title} | {found[name].seconds / found[OURS].seconds:.2f} {wording} | {target} | {_times(found)} |"
 
+    def gzip(self) -> Iterator[str]:
+        measure(self.ours("criteo", "gzip", WARM_ROWS, files=1), self.out(OURS))
+        plain = self.ours("criteo", "tsv", self.rows, files=1)
+        packed = self.ours("criteo", "gzip", self.rows, "gzip", files=1)
+        yield self._pair("One gzip file against its plain twin", "times as long", 1.5, "gzip", packed, plain)
+
     def cores(self) -> Iterator[str]:
-        one = [
-            "taskset",
-            "-c",
-            str(min(os.sched_getaffinity(0))),
-            *self.ours("criteo", "parquet", self.rows, "one core"),
-        ]
-        yield self._pair(f"{len(os.sched_getaffinity(0))} cores against one", "times as fast", 1.8, "one core", one)
+        cores = os.sched_getaffinity(0)
+        rows = 3 * self.rows
+        every = self.ours("criteo", "parquet", rows, files=30)
+        one = ["taskset", "-c", str(min(cores)), *self.ours("criteo", "parquet", rows, "one core", files=30)]
+        yield self._pair(f"{len(cores)} cores against one", "times as fast", 1.85, "one core", one, every)
+
+    def gil(self) -> Iterator[str]:
+        """Sample the threads that run, and then only the one that holds the GIL. Imports are left out of both."""
+        samples = []
+        for flags in [], ["--gil"]:
+            stacks = self.folder / "stacks.txt"
+            spy = [Path(sys.executable).with_name("py-spy"), "record", "--nonblocking", "-f", "raw", "-o", stacks]
+            shutil.rmtree(self.out(OURS), ignore_errors=True)
+            subprocess.run([*spy, *flags, "--", *self.ours("criteo", "parquet", self.rows)], capture_output=True)
+            lines = [line for line in stacks.read_text().splitlines() if "importlib" not in line]
+            samples.append(sum(int(line.rpartition(" ")[2]) for line in lines))
+        running, holding = samples
+        yield f"| Time with the GIL held | {holding / running:.1%} of Criteo's | 3% | {holding} samples of {running} |"
 
     def cluster(self) -> Iterator[str]:
         with _two_workers(self.engine) as address:

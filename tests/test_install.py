@@ -46,7 +46,16 @@ def test_an_installed_copy_runs_the_main_job(source, here):
 
 
 def test_the_benchmark_agrees_with_its_peers(here):
-    options = "--rows", 10_000, "--repeats", 1, "--only", "parquet,tsv,sessions,target,cluster", "--folder", here
+    options = (
+        "--rows",
+        10_000,
+        "--repeats",
+        1,
+        "--only",
+        "parquet,tsv,sessions,target,windows,history,as_of,k_core,cluster",
+        "--folder",
+        here,
+    )
     assert "The outputs agree" in call(sys.executable, ROOT / "benchmarks/speed.py", *options)
 
 

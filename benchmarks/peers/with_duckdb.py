@@ -3,7 +3,20 @@
 from pathlib import Path
 
 import duckdb
-from workload import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
+from workload import (
+    CORE,
+    FIRST_ID,
+    HISTORY_LENGTH,
+    KEPT,
+    NAMES,
+    NULL_ID,
+    SMOOTHING,
+    UNKNOWN_ID,
+    WINDOW_SECONDS,
+    ids_and_numbers,
+    run,
+    user_files,
+)
 
 db = duckdb.connect(config={"max_expression_depth": 10_000})
 
@@ -63,5 +76,40 @@ def target(files: list[Path], out: Path) -> None:
     _save(f"select TE_user_click, TE_item_click, click from {joined} order by events.rowid", out / "train/part.parquet")
 
 
+def windows(files: list[Path], out: Path) -> None:
+    db.execute(f"create table events as select user, time, click from ({_source(files)})")
+    counts, means = [], []
+    for name, seconds in WINDOW_SECONDS.items():
+        window = f"(partition by user order by time range between {seconds} preceding and 1 preceding)"
+        counts.append(f"(count(click) over {window})::integer as user_click_count_{name}")
+        means.append(f"(avg(click) over {window})::float as user_click_mean_{name}")
+    _save(f"select {', '.join(counts + means)} from events order by rowid", out / "train/part.parquet")
+
+
+def history(files: list[Path], out: Path) -> None:
+    """Each row takes a slice of its user's one list, which is faster than a list for each window."""
+    db.execute(f"create table events as select user, time, item from ({_source(files)})")
+    lists = "select user, list(item order by time, rowid) as items from events group by user"
+    counted = "select rowid as row, user, rank() over (partition by user order by time) - 1 as past from events"
+    items = f"items[greatest(1, past - {HISTORY_LENGTH - 1}) : past] as item_history"
+    _save(f"select {items} from ({counted}) join ({lists}) using (user) order by row", out / "train/part.parquet")
+
+
+def as_of(files: list[Path], out: Path) -> None:
+    db.execute(f"create table events as select user, time from ({_source(files)})")
+    db.execute(f"create table users as {_source(user_files(files))}")
+    latest = "select user, time, arg_max(level, rowid) as level from users group by all"
+    joined = f"events asof left join ({latest}) using (user, time)"
+    _save(f"select level from {joined} order by events.rowid", out / "train/part.parquet")
+
+
+def k_core(files: list[Path], out: Path) -> None:
+    db.execute(f"create table events as {_source(files)}")
+    rare = [f"{key} in (select {key} from events group by {key} having count(*) < {CORE})" for key in ("user", "item")]
+    while db.execute(f"delete from events where {' or '.join(rare)}").fetchone()[0]:
+        pass
+    _save("from events", out / "train/part.parquet")
+
+
 if __name__ == "__main__":
-    run(criteo, wide, sessions, target)
+    run(criteo, wide, sessions, target, windows, history, as_of, k_core)

@@ -3,7 +3,20 @@
 from pathlib import Path
 
 import polars as pl
-from workload import FIRST_ID, KEPT, NAMES, NULL_ID, SMOOTHING, UNKNOWN_ID, ids_and_numbers, run
+from workload import (
+    CORE,
+    FIRST_ID,
+    HISTORY_LENGTH,
+    KEPT,
+    NAMES,
+    NULL_ID,
+    SMOOTHING,
+    UNKNOWN_ID,
+    WINDOW_SECONDS,
+    ids_and_numbers,
+    run,
+    user_files,
+)
 
 
 def criteo(files: list[Path], out: Path) -> None:
@@ -69,5 +82,53 @@ def target(files: list[Path], out: Path) -> None:
     )
 
 
+def _save(rows: pl.LazyFrame, out: Path) -> None:
+    rows.sink_parquet(out / "train/part.parquet", compression="snappy")
+
+
+def _by_user_and_time(files: list[Path]) -> pl.LazyFrame:
+    """Sort the events by one key, `at`, in which each user has a range of times, so that no step has to group them."""
+    numbered = pl.scan_parquet(files).with_row_index("row")
+    return numbered.with_columns(at=pl.col("user") * 2**32 + pl.col("time")).sort("at", maintain_order=True)
+
+
+def windows(files: list[Path], out: Path) -> None:
+    counts, means = [], []
+    for name, seconds in WINDOW_SECONDS.items():
+        window = {"by": "at", "window_size": f"{seconds}i", "closed": "left"}
+        count = pl.col("click").is_not_null().cast(pl.Int32).rolling_sum_by(**window).fill_null(0)
+        counts.append(count.alias(f"user_click_count_{name}"))
+        mean = pl.when(count > 0).then(pl.col("click").rolling_sum_by(**window) / count)
+        means.append(mean.cast(pl.Float32).alias(f"user_click_mean_{name}"))
+    _save(_by_user_and_time(files).select("row", *counts, *means).sort("row").drop("row"), out)
+
+
+def history(files: list[Path], out: Path) -> None:
+    """Roll over each user's positions. Events of one time all take the history of the first of them."""
+    position = pl.int_range(pl.len(), dtype=pl.Int64)
+    first_of_time = pl.when(pl.col("at").ne_missing(pl.col("at").shift())).then(position).forward_fill()
+    columns = {"position": pl.col("user") * 2**32 + position, "first_of_time": first_of_time}
+    events = _by_user_and_time(files).select("row", "item", **columns).collect()
+    before = events.rolling("position", period=f"{HISTORY_LENGTH}i", closed="left").agg(item_history="item")
+    _save(before.select("item_history")[events.sort("row")["first_of_time"]].lazy(), out)
+
+
+def as_of(files: list[Path], out: Path) -> None:
+    """Both inputs are in order of time already."""
+    events = pl.scan_parquet(files).select("user", "time")
+    joined = events.join_asof(pl.scan_parquet(user_files(files)), on="time", by="user", check_sortedness=False)
+    _save(joined.select("level"), out)
+
+
+def k_core(files: list[Path], out: Path) -> None:
+    events = pl.read_parquet(files)
+    keys = events.select("user", "item").with_row_index("row")
+    rows = None
+    while rows != len(keys):
+        rows = len(keys)
+        keys = keys.filter((pl.len().over("user") >= CORE) & (pl.len().over("item") >= CORE))
+    _save(events[keys["row"]].lazy(), out)
+
+
 if __name__ == "__main__":
-    run(criteo, wide, sessions, target)
+    run(criteo, wide, sessions, target, windows, history, as_of, k_core)

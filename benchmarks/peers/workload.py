@@ -8,10 +8,18 @@ NAMES = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 
 NULL_ID, UNKNOWN_ID, FIRST_ID = 1, 2, 3
 KEPT = 10_000_000 - FIRST_ID
 SMOOTHING = 20
+WINDOW_SECONDS = {"1d": 86_400, "7d": 604_800}
+HISTORY_LENGTH = 20
+CORE = 10  # the fewest events of a user, and of an item
 
 
 def ids_and_numbers(names: list[str]) -> tuple[list[str], list[str]]:
     return [name for name in names if name[0] == "C"], [name for name in names if name[0] == "I"]
+
+
+def user_files(event_files: list[Path]) -> list[Path]:
+    """List the files of the table of users, which lies beside the events."""
+    return sorted((event_files[0].parent.parent / "users").iterdir())
 
 
 def run(*works: Callable[[list[Path], Path], None]) -> None:
