@@ -1,12 +1,10 @@
 """A PyTorch loader for gpu-etl's Parquet outputs. It needs the `torch` extra."""
 
-import queue
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Annotated, Any
 
 from gpu_etl.core.errors import WorkflowError
+from gpu_etl.core.prefetch import prefetched
 from gpu_etl.core.validation import Count, Positive, one_of, validate
 from gpu_etl.exports.batches import MATRICES, Batch, Batches, BatchOptions
 
@@ -84,7 +82,8 @@ class Loader:
         if own.options.world_size == 1:
             self._epoch += 1
         made = map(self._to_tensors, batches)
-        return map(self._to_device, _prefetch(made, self._prefetch) if self._prefetch else made)
+        ready = prefetched(made, self._prefetch, "gpu-etl-loader") if self._prefetch else made
+        return map(self._to_device, ready)
 
     @property
     def _is_pinned(self) -> bool:
@@ -121,33 +120,3 @@ def _map_arrays(batch: Batch, change: Any) -> Batch:
     vectors = {name: change(matrix) for name, matrix in batch.vectors.items()}
     matrices = {kind: change(getattr(batch, kind)) for kind in MATRICES}
     return Batch(**matrices, lists=lists, vectors=vectors)
-
-
-def _prefetch(batches: Iterator[Batch], most: int) -> Iterator[Batch]:
-    """Make up to `most` batches ahead in a thread, which ends when the loop over them does."""
-    ready = queue.Queue[Batch | Exception | None](most)  # None marks the end
-    over = threading.Event()
-
-    def offer(item: Batch | Exception | None) -> bool:
-        """Wait for room in the queue, and give False if the loop ends first."""
-        while not over.is_set():
-            with suppress(queue.Full):
-                ready.put(item, timeout=0.1)
-                return True
-        return False
-
-    def make() -> None:
-        try:
-            if all(map(offer, batches)):
-                offer(None)
-        except Exception as error:
-            offer(error)
-
-    threading.Thread(target=make, name="gpu-etl-loader", daemon=True).start()
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        over.set()

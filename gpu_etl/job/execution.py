@@ -26,7 +26,6 @@ from gpu_etl.job.following import Publishing
 from gpu_etl.job.inputs import job_id, open_inputs
 from gpu_etl.job.lease import WORK_FOLDER, Lease
 from gpu_etl.job.workspace import Workspace, unfinished_job, unfinished_versions
-from gpu_etl.nvtabular.folder import with_schema_files
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.leaks import refuse_unmatched_labels
 from gpu_etl.storage.commit import JOURNAL, MANIFEST, REPORT_PAGE, WORKFLOW, Contents, Destination, commit, read_marker
@@ -258,6 +257,8 @@ class Job:
             reports.stage(self.file, self.inputs, fitted, watcher, runner, everything, self.id, work.folder)
         for name in self._folders[1:]:
             if options.merlin_schema:
+                from gpu_etl.nvtabular.folder import with_schema_files  # its package is slow to import
+
                 contents[name] = with_schema_files(contents[name], work.staging(name))
             manifest, parts = contents[name]
             warnings = list(dict.fromkeys([*shared_warnings, *manifest["warnings"]]))

@@ -31,7 +31,7 @@ from gpu_etl.plan.stages import Aggregation, StatisticKey
 from gpu_etl.plan.view import View
 from gpu_etl.shuffle.blocks import frame_bytes
 from gpu_etl.sources.partition import Restart
-from gpu_etl.sources.text.partition import CHUNK_CODEC, WholeText
+from gpu_etl.sources.text.partition import WholeText
 from gpu_etl.stats.base import BatchOrigin, Fitted, KeyedStatistic
 from gpu_etl.stats.quantiles import Quantiles
 from gpu_etl.stats.table import Table
@@ -91,7 +91,7 @@ def extent_of(view: View, resources: Resources) -> Extent:
             if partition.estimated_bytes > part_size:
                 chunks = -(-estimated_bytes // part_size)
                 extent.unpacked_files += 1
-                extent.unpacked_bytes += int(estimated_bytes * shrinks_to(CHUNK_CODEC))
+                extent.unpacked_bytes += estimated_bytes
         extent.rows += estimated_bytes * rows // max(1, len(data)) if partition.rows is None else partition.rows
         extent.estimated_bytes += estimated_bytes
         extent.partitions += chunks

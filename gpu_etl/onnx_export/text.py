@@ -20,7 +20,7 @@ _NO_NUMBER = f" *({'|'.join(map(re.escape, NUMBER_NULLS))})? *"
 _DIGIT_VALUES = {digit: int(digit, 16) for digit in "0123456789abcdefABCDEF"}
 # By the number of digits from this one to the end. The 0 of a prefix may come 17th, and counts for nothing.
 _PLACE_VALUES = np.array([0, *(16**place for place in range(_HEX_DIGITS)), 0], np.int64)
-_BYTES_IN_HEX = pa.array([f"{byte:02x}" for byte in range(256)])
+_BYTES_IN_HEX = [f"{byte:02x}" for byte in range(256)]
 
 
 class Checked(NamedTuple):
@@ -66,7 +66,7 @@ def spell_integers(column: Values) -> Values:
 
 def spell_words(words: Tensor) -> Tensor:
     """Write each int64's bits as 16 hex digits."""
-    pairs = tensor(_BYTES_IN_HEX)
+    pairs = tensor(pa.array(_BYTES_IN_HEX))
     return concatenate([pairs[(words >> shift) & 0xFF] for shift in range(56, -8, -8)])
 
 

@@ -16,7 +16,7 @@ from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Frame, frame_rows
-from gpu_etl.engines.cpu.parquet import IS_NARROW, NARROW_RANGE
+from gpu_etl.engines.cpu.parquet_writing.by_arrow import IS_NARROW, NARROW_RANGE
 from gpu_etl.engines.steps import Cast
 from gpu_etl.stats.table import BATCH_ROWS, Chunk, HeldChunk, Table
 from gpu_etl.storage.location import Location

@@ -15,6 +15,7 @@ from gpu_etl.engines.cpu import (
     dictionaries,
     elementwise,
     parquet,
+    parquet_writing,
     segments,
     sorting,
     summing,
@@ -47,7 +48,7 @@ class CpuEngine:
     parse_text = staticmethod(text.parse_text)
     apply_steps = staticmethod(elementwise.apply_steps)
     build_lookup = staticmethod(tables.of_ids)
-    parquet_writer = staticmethod(parquet.Writer)
+    parquet_writer = staticmethod(parquet_writing.parquet_writer)
     count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
     digests = staticmethod(hashing.digests)

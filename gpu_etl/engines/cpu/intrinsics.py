@@ -53,6 +53,18 @@ def load_word(typing_context: Any, data: Any, offset: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def store_word(typing_context: Any, data: Any, offset: Any, word: Any) -> Any:
+    """Store eight bytes at `data[offset]`, at any alignment. The caller checks the bounds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args), ir.IntType(64).as_pointer())
+        builder.store(args[2], address, align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, types.int64, types.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def equal_bits(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
     """Give a bit for each of 64 integers from `array[offset]`, set if it is `value`. The caller checks the bounds."""
 

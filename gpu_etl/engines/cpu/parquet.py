@@ -1,28 +1,21 @@
-"""Parquet through pyarrow, one thread a task: Dask already keeps every core busy."""
+"""Reading Parquet through pyarrow, one thread a task: Dask already keeps every core busy."""
 
 import re
 from collections.abc import Iterator, Sequence
 from datetime import date
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpu_etl.core.dtypes import FLOATS
-from gpu_etl.core.schema import ColumnSchema, Schema
-from gpu_etl.engines.arrow_types import arrow_schema, elements, normalize, with_elements
+from gpu_etl.engines.arrow_types import elements, normalize, with_elements
 from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu import buffers, dictionaries
 from gpu_etl.engines.fields import fields_of
 
 CODED_ROWS = 1 << 14  # a shorter row group is not worth reading dictionary-encoded
-# The property of an integer column whose values are known to differ by less than NARROW_RANGE.
-IS_NARROW = "is_narrow"
-NARROW_RANGE = 1 << 26
-_PLAIN_IDS = 1 << 19  # packing the ids of a larger table saves under a third
-_DICTIONARY_IDS = 1 << 16  # a larger dictionary is slower to write than Snappy, and no smaller
 _FIRST_GREGORIAN_DAY = date(1582, 10, 15)
 _FIRST_STANDARD_DAY = date(1900, 1, 1)
 _DAY_MICROS = 86_400_000_000
@@ -124,51 +117,3 @@ def _unwrap_int96(times: pa.Array) -> pa.Array:
     is_midnight = (days_mended + _JULIAN_MICROS) % _DAY_MICROS == 0
     mended = np.where(is_midnight, days_mended, days_mended - 2**64 // 1000)
     return buffers.to_array(np.where(is_wrapped, mended, micros), times.type, buffers.present(times))
-
-
-def _choose_encoding(column: ColumnSchema) -> tuple[str | None, str]:
-    """Choose a column's encoding and codec. None is a dictionary.
-
-    Each is the quickest to write of those that every common reader takes, and that are about as small as Snappy's.
-    fastparquet misreads delta-packed values that lie far apart, so only those known to lie close are packed.
-    It also fails on an empty dictionary that has no codec.
-    """
-    if column.properties.get(IS_NARROW):
-        return "DELTA_BINARY_PACKED", "none"
-    if column.dtype == "int32" and column.table_size:
-        return "PLAIN" if column.table_size > _PLAIN_IDS else "DELTA_BINARY_PACKED", "none"
-    has_few_ids = column.table_size is not None and column.table_size <= _DICTIONARY_IDS
-    if column.dtype in (*FLOATS, "int32", "int64", "uint32", "uint64") and not has_few_ids:
-        return "PLAIN", "snappy"
-    return None, "snappy"
-
-
-class Writer:
-    """Writes each frame as a row group, with an encoding chosen for each column."""
-
-    def __init__(self, file: BinaryIO, schema: Schema) -> None:
-        self._schema = arrow_schema(schema)
-        paths = {column.name + (".list.element" if column.is_list else ""): column for column in schema}
-        encodings = {path: _choose_encoding(column) for path, column in paths.items()}
-        # Each write to a Python file has to wait for the GIL, and a page's header is a write of its own.
-        self._sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), 1 << 20)
-        self._writer = pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            use_dictionary=[path for path, (encoding, _) in encodings.items() if encoding is None],
-            column_encoding={path: encoding for path, (encoding, _) in encodings.items() if encoding},
-            compression={path: codec for path, (_, codec) in encodings.items()},
-            # Every row group of ids or of features has about the same range, so no reader could skip one by it.
-            write_statistics=[path for path, own in paths.items() if not own.table_size and own.dtype not in FLOATS],
-            write_batch_size=1 << 14,
-            data_page_version="1.0",  # in version 2, fastparquet misreads packed int64, and fails on lists
-        )
-
-    def write(self, frame: Frame) -> None:
-        table = pa.Table.from_arrays([frame[name] for name in self._schema.names], schema=self._schema)
-        self._writer.write_table(table)
-
-    def close(self) -> None:
-        self._writer.close()
-        if not self._sink.closed:
-            self._sink.detach()

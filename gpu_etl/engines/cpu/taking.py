@@ -16,16 +16,21 @@ def take(column: pa.Array, rows: pa.Array | Array) -> pa.Array:
     if not isinstance(rows, pa.Array):  # Arrow would import pandas to convert them
         rows = buffers.to_array(np.ascontiguousarray(rows, np.int64), pa.int64())
     if len(column) >= LEAST_ROWS and _is_plain(column) and not rows.null_count:
+        row_ids = buffers.words(rows)
         words = buffers.values(column).view(f"i{column.type.byte_width}")
         out = buffers.allocate(len(rows), words.dtype)
-        if _take(words, buffers.words(rows), out):
-            return pa.Array.from_buffers(column.type, len(out), [None, pa.py_buffer(out)])
+        if _take(words, row_ids, out):
+            valid = None
+            if column.null_count:
+                valid = buffers.allocate(len(rows), np.uint8)
+                _take(buffers.validity(column), row_ids, valid)
+            return buffers.to_array(out.view(buffers.numpy_type(column.type)), column.type, valid)
     return column.take(rows)
 
 
 def _is_plain(column: pa.Array) -> bool:
-    """Tell whether a column is numbers of 4 or 8 bytes with no nulls, which the kernel can take."""
-    return isinstance(column, pa.NumericArray) and not column.null_count and column.type.byte_width in (4, 8)
+    """Tell whether a column is numbers of 4 or 8 bytes, which the kernel can take."""
+    return isinstance(column, pa.NumericArray) and column.type.byte_width in (4, 8)
 
 
 @kernel

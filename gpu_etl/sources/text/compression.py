@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import abbreviate
@@ -21,7 +22,7 @@ _CODECS = {
     b"PK\x03\x04": "zip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
-_DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+_DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, isal_zlib.error
 
 
 def codec_of(file: InputFile) -> str | None:
@@ -48,6 +49,8 @@ def _open_stream(file: InputFile, raw: Any, codec: str) -> Any:
     """Wrap a file's raw bytes in the decompressor for this codec."""
     if codec == "zip":
         return _open_only_member(file, zipfile.ZipFile(raw))
+    if codec == "gzip":  # ISA-L inflates about three times as fast as the zlib in Arrow
+        return igzip.IGzipFile(fileobj=raw, mode="rb")
     return lzma.LZMAFile(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
 
 

@@ -22,6 +22,7 @@ from gpu_etl.storage.files import InputFile
 from gpu_etl.storage.location import STREAMING_BYTES
 
 _WALK_BYTES = 1 << 22
+_READ_BYTES = 1 << 20  # so few stay in the cache, and their memory is used again
 
 
 class Unsplittable(Restart):
@@ -72,17 +73,19 @@ class TextFile:
             stream.read(position)
             ahead = stream.read(1)
             while ahead:
-                data = b"".join([carry, ahead, stream.read(max(size - 1, len(carry)))])
-                tail = (tail + data[max(len(carry), len(data) - TAIL_BYTES) :])[-TAIL_BYTES:]
+                buffer, stop = _read_after(carry + ahead, stream, max(size - 1, len(carry)))
+                tail = (tail + buffer[max(len(carry), stop - TAIL_BYTES) : stop])[-TAIL_BYTES:]
                 ahead = stream.read(1)
                 if not ahead:
                     self._check_ending(tail)
-                    data += b"" if data.endswith(b"\n") else b"\n"
+                    buffer[stop] = ord("\n")
+                    stop += not tail.endswith(b"\n")
+                data = buffer[:stop]
                 rows, cut = scan_rows(data, self.dialect)
                 if cut:
-                    yield Block(position, memoryview(data)[:cut], rows)
+                    yield Block(position, data[:cut], rows)
                 position += cut
-                carry = data[cut:]
+                carry = bytes(data[cut:])
                 if len(carry) > MAX_ROW_BYTES:
                     raise self._endless_row(position)
         if carry:  # a quote never closed, which the parser will report
@@ -140,3 +143,15 @@ class TextFile:
             f"{self.input.name} has a row of more than {format_size(MAX_ROW_BYTES)}, near byte {position:,}. "
             "A quote may be unclosed: if quotes mean nothing in this file, set `quote` to null."
         )
+
+
+def _read_after(start: bytes, stream: Any, most: int) -> tuple[memoryview, int]:
+    """Put `start` and up to so many bytes of a stream into a buffer, with a byte to spare. Also gives their end."""
+    end = len(start) + most
+    buffer = memoryview(pa.allocate_buffer(end + 1)).cast("B")
+    filled = len(start)
+    buffer[:filled] = start
+    while filled < end and (more := stream.read(min(_READ_BYTES, end - filled))):
+        buffer[filled : filled + len(more)] = more
+        filled += len(more)
+    return buffer, filled

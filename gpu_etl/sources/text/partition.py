@@ -11,6 +11,7 @@ from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.core.dtypes import NUMBERS
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import counted
+from gpu_etl.core.prefetch import prefetched
 from gpu_etl.engines.base import Engine
 from gpu_etl.engines.cpu.text import count_lines, scan_rows
 from gpu_etl.engines.text_layout import Flaw, ParseError, TextFault, TextLayout
@@ -25,7 +26,6 @@ from gpu_etl.storage.files import InputFile
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.scratch import Scratch
 
-CHUNK_CODEC = "lz4"
 _NO_QUOTES = "Correct the row or, if quotes mean nothing in this file, set `quote` to null."
 _QUARANTINE = "`on_bad_rows: quarantine` sets such rows aside."
 _ADVICE = {
@@ -232,7 +232,11 @@ class StagedText(TextPartition):
     scratch: Scratch  # holding it keeps the chunk on disk
 
     def load(self) -> tuple[int, Any]:
-        return self.start, memoryview(pa.decompress(self.chunk.read(), self.stop - self.start, CHUNK_CODEC)).cast("B")
+        data = memoryview(pa.allocate_buffer(self.stop - self.start)).cast("B")
+        with self.chunk.open() as file:
+            if file.readinto(data) != len(data):
+                raise DataError(f"{self.chunk}, which holds a part of {self.file.input.name}, has been cut short.")
+        return self.start, data
 
 
 @dataclass
@@ -259,10 +263,10 @@ class WholeText(TextPartition):
         return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
 
     def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
-        """Write each block to scratch space, compressed."""
-        for held in self.held():
+        """Write each block to scratch space, while another thread inflates the next."""
+        for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
             with (location := scratch.new_file("text")).open("wb") as file:
-                file.write(memoryview(pa.compress(held.data, CHUNK_CODEC)))
+                file.write(held.data)
             yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
