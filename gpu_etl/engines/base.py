@@ -271,6 +271,9 @@ class Engine(Protocol):
     def take(self, column: Column, rows: Column) -> Column:
         """Gather the values at these row ids."""
 
+    def take_runs(self, column: Column, starts: Integers, edges: Integers) -> Column:
+        """Gather runs of neighbouring values. Run n is from `starts[n]` on, and lands between edges n and n + 1."""
+
     def concat(self, columns: Sequence[Column]) -> Column:
         """Join columns of one type end to end."""
 

@@ -115,18 +115,6 @@ def running_totals(engine: Engine, values: Integers) -> Integers:
     return xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(values)])
 
 
-def spread(engine: Engine, starts: Integers, edges: Integers, step: int) -> Integers:
-    """Fill the offsets between each two edges with numbers that begin at that run's start, and rise by `step`."""
-    xp = engine.arrays
-    filled = xp.flatnonzero(edges[1:] > edges[:-1])
-    firsts = starts[filled]
-    lasts = firsts + (edges[1:] - edges[:-1] - 1)[filled] * step
-    # Each number is written as its distance from the one before it.
-    distances = xp.full(int(edges[-1]), step, "int64")
-    distances[edges[filled]] = firsts - xp.concatenate([xp.zeros(1, "int64"), lasts])[:-1]
-    return xp.cumsum(distances)
-
-
 def is_true(engine: Engine, column: Column) -> Integers:
     """Mark the rows of a boolean column that are neither false nor null."""
     return engine.validity(column) & (engine.words(column) != 0)
@@ -241,12 +229,19 @@ def sliced_lists(engine: Engine, lists: Column, start: int, stop: int | None) ->
 
 def lists_of_runs(engine: Engine, elements: Column, starts: Integers, lengths: Integers, valid: Integers) -> Column:
     """Make each row a list of so many of the elements, from its start. A null row must have a length of 0."""
-    xp = engine.arrays
     edges = running_totals(engine, lengths)
-    # Each new element comes from its own offset, moved by as much as its list has moved.
-    rows = engine.list_rows(edges)
-    wanted = xp.arange(rows.size, dtype="int64") + (starts - edges[:-1])[rows]
-    return engine.listed(take_rows(engine, elements, wanted), edges, valid)
+    return engine.listed(engine.take_runs(elements, starts, edges), edges, valid)
+
+
+def ids_in_runs(engine: Engine, starts: Integers, edges: Integers) -> Integers:
+    """Give the row ids that `Engine.take_runs` takes: each is its own offset, moved as far as its run is."""
+    runs = engine.list_rows(edges)
+    return engine.arrays.arange(runs.size, dtype="int64") + (starts - edges[:-1])[runs]
+
+
+def take_runs_by_id(engine: Engine, column: Column, starts: Integers, edges: Integers) -> Column:
+    """Implement `Engine.take_runs` for any engine and any column."""
+    return take_rows(engine, column, ids_in_runs(engine, starts, edges))
 
 
 def padded_lists(engine: Engine, lists: Column, dtype: str, length: int, value: object, on_left: bool) -> Column:

@@ -11,7 +11,7 @@ from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import column_schema, normalize
 from gpu_etl.engines.base import Column, Engine, IdRule
-from gpu_etl.engines.portable import SIGN, lists_of_runs, ordered_words, running_totals
+from gpu_etl.engines.portable import SIGN, lists_of_runs, ordered_words, running_totals, take_runs_by_id
 from gpu_etl.engines.steps import Step
 from gpu_etl.onnx_export import arrays, steps, text
 from gpu_etl.onnx_export.columns import (
@@ -180,6 +180,9 @@ class OnnxEngine:
             return Values(column.dtype, column.data[rows.data], valid)
         starts = column.edges[rows.data]
         return lists_of_runs(self.as_engine, column.elements, starts, column.edges[rows.data + 1] - starts, valid)
+
+    def take_runs(self, column: Values, starts: Tensor, edges: Tensor) -> Values:
+        return take_runs_by_id(self.as_engine, column, starts, edges)
 
     def concat(self, columns: Sequence[Column]) -> Traced:
         parts = list(map(traced, columns))

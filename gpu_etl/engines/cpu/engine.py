@@ -142,6 +142,10 @@ class CpuEngine:
     def random_order(self, seed: int, file: int, first_row: int, rows: int) -> pa.Array:
         return buffers.to_array(sorting.radix_order(hashing.random_words(seed, file, first_row, rows)), pa.int64())
 
+    def take_runs(self: Engine, column: pa.Array, starts: buffers.Array, edges: buffers.Array) -> pa.Array:
+        copied = taking.copy_runs(column, starts, edges)
+        return portable.take_runs_by_id(self, column, starts, edges) if copied is None else copied
+
     def concat(self, columns: Sequence[pa.Array]) -> pa.Array:
         if len(set(map(type, columns))) > 1:  # strings, with offsets of both widths
             columns = [column.cast(pa.large_string()) for column in columns]

@@ -4,7 +4,7 @@ from numba import int64, uint8, uint64
 
 from gpu_etl.engines.cpu import plain_rows
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import load_word, lowest_bit, stack_words, zeros_in
+from gpu_etl.engines.cpu.intrinsics import equal_bits, load_word, lowest_bit, stack_words, zeros_in
 from gpu_etl.engines.jit import inlined, kernel, scalar
 from gpu_etl.engines.scalars import fields, parsing
 from gpu_etl.engines.scalars.fields import LF, SLOT, blank_line_end
@@ -25,6 +25,17 @@ def count_newlines(data: Array) -> int:
     return total
 
 
+@scalar
+def _skip_plain_bytes(data: Array, at: int, quote: int) -> int:
+    """Go on to the next newline or quote, 64 bytes at a time. Near the end of the data it stops short."""
+    while at + 64 <= len(data):
+        marks = equal_bits(data, at, LF) | equal_bits(data, at, quote)
+        if marks:
+            return at + lowest_bit(marks)
+        at += 64
+    return at
+
+
 @kernel
 def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -> tuple[int, int]:
     """Count whole rows, up to `most`. Returns the count, and where the next row starts."""
@@ -38,6 +49,7 @@ def scan_rows(data: Array, separator: int, quote: int, filler: int, most: int) -
             continue
         if rows == most:
             break
+        at = _skip_plain_bytes(data, at, quote)
         while at < n and data[uint64(at)] != LF:
             if data[uint64(at)] == quote and (at == boundary or data[at - 1] == separator):
                 at = fields.closing_quote(data, at, n, quote)[0]

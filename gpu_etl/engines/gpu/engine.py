@@ -30,7 +30,7 @@ from gpu_etl.engines.gpu.columns import DeviceColumn, FlatColumn, ListColumn
 from gpu_etl.engines.gpu.kernels import NeedsHost, fused, hashes, segments, spelling, strings, sums, text
 from gpu_etl.engines.gpu.kernels.hashes import RowHashes
 from gpu_etl.engines.notes import note
-from gpu_etl.engines.portable import first_marked
+from gpu_etl.engines.portable import first_marked, take_runs_by_id
 from gpu_etl.engines.text_layout import ParsedText, TextLayout
 
 
@@ -58,6 +58,7 @@ class GpuEngine:
     window_maxima = staticmethod(segments.window_maxima)
     draw_items = staticmethod(segments.draw_items)
     first_fault = first_marked
+    take_runs = take_runs_by_id
     joined_keys = spelling.joined_keys
     combine_sums = summing.combine_sums
     histogram = tallies.histogram

@@ -13,7 +13,15 @@ from gpu_etl.engines.base import Column, Engine, Integers, Reals
 from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.keyed.groups import Groups, changes, order_with_nulls_last
-from gpu_etl.engines.portable import SIGN, differences, first_marked, ordered_words, reals, take_rows
+from gpu_etl.engines.portable import (
+    SIGN,
+    differences,
+    first_marked,
+    from_ordered_words,
+    ordered_words,
+    reals,
+    take_rows,
+)
 
 OF_NUMBERS = ("sum", "mean", "median", "std", "var")
 AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)
@@ -140,6 +148,9 @@ class _Values:
         words = ordered_words(self.engine, self.column, self.dtype)
         # Complemented, the lowest is a highest too.
         merits = xp.where(self._valid, ~words if is_lowest else words, SIGN)
+        if self.dtype not in FLOATS:  # equal integers are the same, so it does not matter which row has the best
+            best = groups.maxima(merits)
+            return from_ordered_words(self.engine, ~best if is_lowest else best, self.dtype, self.counts > 0)
         is_best = self._valid & (merits == groups.maxima(merits)[groups.numbers])
         rows = self._first_rows(is_best) if is_lowest else self._last_rows(is_best)
         return take_rows(self.engine, self.column, rows)

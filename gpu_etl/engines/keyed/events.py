@@ -13,7 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpu_etl.engines.base import Column, Engine, Frame, Integers
 from gpu_etl.engines.keyed.groups import Groups, changes
-from gpu_etl.engines.portable import filled_like, has_nulls, is_true, ordered_words, running_totals, take_rows
+from gpu_etl.engines.portable import (
+    filled_like,
+    has_nulls,
+    ids_in_runs,
+    is_true,
+    ordered_words,
+    running_totals,
+    take_rows,
+)
 
 T = TypeVar("T")
 
@@ -68,6 +76,10 @@ class Events(ABC):
     @abstractmethod
     def take(self, name: str, numbers: Integers) -> Column:
         """Give these events' values in a column. A number that no event has gives an arbitrary value."""
+
+    def take_runs(self, name: str, starts: Integers, edges: Integers) -> Column:
+        """Give the values of runs of events, as `Engine.take_runs` lays them out."""
+        return self.take(name, ids_in_runs(self.engine, starts, edges))
 
     @abstractmethod
     def totals(self, name: str, measure: Measure, ranges: Ranges) -> Terms:
@@ -149,6 +161,9 @@ class HeldEvents(Events):
         if len(values) == 0:
             return filled_like(self.engine, values, None, len(numbers))
         return take_rows(self.engine, values, clipped(self.engine, numbers, 0, len(values) - 1))
+
+    def take_runs(self, name: str, starts: Integers, edges: Integers) -> Column:
+        return self.engine.take_runs(self.of_events(name), starts, edges)
 
     def totals(self, name: str, measure: Measure, ranges: Ranges) -> Terms:
         running = self.shared((name, measure), lambda: accumulate(self.engine, measure, self.of_events(name)))

@@ -61,7 +61,7 @@ class Groups:
     @cached_property
     def numbers(self) -> Integers:
         """The number of each sorted row's group."""
-        return self.engine.arrays.cumsum(self.is_first) - 1
+        return self.engine.list_rows(self.edges)
 
     @cached_property
     def falling_order(self) -> Integers:

@@ -7,7 +7,7 @@ from gpu_etl.engines.base import Column, Integers
 from gpu_etl.engines.keyed.aggregates import real_column
 from gpu_etl.engines.keyed.clocks import Past, Span, first_since
 from gpu_etl.engines.keyed.events import POSITION_COLUMN, EventFunction, Events, time_words
-from gpu_etl.engines.portable import differences, null_unless, running_totals, spread, zero_filled
+from gpu_etl.engines.portable import differences, null_unless, running_totals, zero_filled
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class LastValues(EventFunction):
             highs = events.before
         lengths = xp.minimum(highs - lows, self.length)
         edges = running_totals(engine, lengths)
-        elements = events.take(name, spread(engine, highs - lengths, edges, 1))
+        elements = events.take_runs(name, highs - lengths, edges)
         return engine.listed(elements, edges, xp.full(len(lengths), True, "bool"))
 
 

@@ -20,7 +20,6 @@ from gpu_etl.engines.portable import (
     first_marked,
     is_true,
     running_totals,
-    spread,
     take_rows,
 )
 from gpu_etl.execution.prepare.rows import StepRows, call
@@ -129,7 +128,7 @@ def _explode(keeps_empty: bool, engine: Engine, frame: Frame) -> Frame:
             raise RowFault(row, before, ".\nLists that are exploded together have to be equally long.")
 
     edges = running_totals(engine, xp.maximum(lengths, 1) if keeps_empty else lengths)
-    rows = spread(engine, xp.arange(len(lengths), dtype="int64"), edges, 0)
+    rows = engine.list_rows(edges)
     positions = xp.arange(len(rows), dtype="int64") - edges[rows]
     has_element = lengths[rows] > 0
     results = {"rows": engine.from_words(rows, "int64"), "position": engine.from_words(positions, "int64", has_element)}

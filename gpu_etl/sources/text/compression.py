@@ -22,7 +22,14 @@ _CODECS = {
     b"PK\x03\x04": "zip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
-_DAMAGE = OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, isal_zlib.error
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+)
 
 
 def codec_of(file: InputFile) -> str | None:
