@@ -22,7 +22,7 @@ _CODECS = {
     b"PK\x03\x04": "zip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: Any = (
     OSError,
     EOFError,
     lzma.LZMAError,
