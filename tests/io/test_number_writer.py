@@ -87,3 +87,11 @@ def test_readers_can_skip_row_groups_by_their_integers():
     ]
     assert duckdb.sql(f"select n from '{path}' where u > {2**63}").fetchall() == [(3,)]
     assert pq.read_table(path, filters=pc.field("n") < 0)["u"].to_pylist() == [1]
+
+
+def test_an_array_of_another_type_is_cast_to_its_columns():
+    with open("numbers.parquet", "wb") as file:
+        writer = numbers.NumberWriter(file, Schema(column_schema(name, pa.int64()) for name in "ab"))
+        writer.write({"a": pa.array([1, -2], pa.int8()), "b": pa.nulls(2)})
+        writer.close()
+    assert pq.read_table("numbers.parquet").to_pydict() == {"a": [1, -2], "b": [None, None]}

@@ -3,10 +3,12 @@
 import base64
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from gpu_etl.core.dtypes import UNSIGNED, width
 from gpu_etl.core.schema import ColumnSchema, Schema
 from gpu_etl.engines.arrow_types import arrow_schema
-from gpu_etl.engines.base import Frame, frame_rows
+from gpu_etl.engines.base import Frame
 from gpu_etl.engines.cpu.parquet_writing import pages
 from gpu_etl.engines.cpu.parquet_writing.thrift import Value, binary, boolean, byte, i32, i64, listing, struct
 from gpu_etl.version import __version__
@@ -27,6 +29,7 @@ class NumberWriter:
     def __init__(self, file: BinaryIO, schema: Schema) -> None:
         self._file = file
         self._schema = schema
+        self._arrow_schema = arrow_schema(schema)
         self._waiting = bytearray(_MAGIC)
         self._offset = len(_MAGIC)
         self._rows = 0
@@ -34,14 +37,16 @@ class NumberWriter:
         self._is_closed = False
 
     def write(self, frame: Frame) -> None:
-        rows = frame_rows(frame)
+        # The pages are copied from the arrays' memory, so each has to be of exactly its column's type.
+        arrays = [_as_type(frame[field.name], field.type) for field in self._arrow_schema]
+        rows = len(arrays[0])
         for start in range(0, rows, _ROW_GROUP_ROWS):
             count = min(_ROW_GROUP_ROWS, rows - start)
             first_byte = self._offset
             columns = []
             uncompressed_size = 0
-            for column in self._schema:
-                chunk = pages.encode(frame[column.name].slice(start, count), column)
+            for column, array in zip(self._schema, arrays, strict=True):
+                chunk = pages.encode(array.slice(start, count), column)
                 columns.append(_describe_chunk(column, chunk, self._offset))
                 uncompressed_size += chunk.uncompressed_size
                 self._append(chunk)
@@ -75,7 +80,7 @@ class NumberWriter:
         """Encode the FileMetaData."""
         root = struct({4: binary(b"schema"), 5: i32(len(self._schema))})
         elements = [element for column in self._schema for element in _describe_type(column)]
-        for_arrow = base64.b64encode(arrow_schema(self._schema).serialize())
+        for_arrow = base64.b64encode(self._arrow_schema.serialize())
         order_of_the_type = struct({1: struct({})})
         return struct(
             {
@@ -88,6 +93,10 @@ class NumberWriter:
                 7: listing([order_of_the_type] * len(self._schema)),
             }
         )
+
+
+def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array if array.type == kind else array.cast(kind)
 
 
 def _path(column: ColumnSchema) -> list[Value]:
