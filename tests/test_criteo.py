@@ -56,7 +56,7 @@ def check(path, header, label="label"):
         values = column(f"SELECT greatest(coalesce({c}::DOUBLE, 0), 0) FROM t")
         assert result[c].to_pylist() == list(map(reference.float32, reference.normalize(values, values)))
     assert result[label].to_pylist() == column(f"SELECT {label}::INTEGER FROM t")
-    check_serving(db.execute("FROM t").to_arrow_table(), result.drop_columns([label]))
+    check_serving(db.sql("FROM t").to_arrow_table(), result.drop_columns([label]))
     return summary
 
 

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+import gpu_etl as ge
 from gpu_etl.core.schema import Schema
 from gpu_etl.engines.arrow_types import column_schema
-from gpu_etl.engines.cpu.parquet_writing import numbers, pages
+from gpu_etl.engines.cpu.parquet_writing import LEAST_ROWS, numbers, pages
 
 pytestmark = pytest.mark.usefixtures("here")
 rng = np.random.default_rng(0)
@@ -95,3 +96,12 @@ def test_an_array_of_another_type_is_cast_to_its_columns():
         writer.write({"a": pa.array([1, -2], pa.int8()), "b": pa.nulls(2)})
         writer.close()
     assert pq.read_table("numbers.parquet").to_pydict() == {"a": [1, -2], "b": [None, None]}
+
+
+@pytest.mark.parametrize("rows", [LEAST_ROWS - 1, LEAST_ROWS])
+def test_an_output_gets_our_encoder_if_its_row_groups_are_long(rows, cli):
+    table = pa.table({"id": np.arange(rows) % 7, "x": np.arange(rows) / 2})
+    ge.Workflow((["id"] >> ge.ops.Categorify(dtype="int32")) + "x").fit_transform(ge.Dataset(table)).to_parquet("out")
+    assert pq.read_metadata("out/part-00000.parquet").created_by.startswith("gpu-etl") == (rows == LEAST_ROWS)
+    assert pq.read_table("out").to_pydict() == {"id": [n % 7 + 3 for n in range(rows)], "x": table["x"].to_pylist()}
+    assert cli("verify", "out").exit_code == 0

@@ -48,7 +48,7 @@ class CpuEngine:
     parse_text = staticmethod(text.parse_text)
     apply_steps = staticmethod(elementwise.apply_steps)
     build_lookup = staticmethod(tables.of_ids)
-    parquet_writer = staticmethod(parquet_writing.parquet_writer)
+    parquet_writer = staticmethod(parquet_writing.Writer)
     count_ranks = staticmethod(tallies.count_ranks)
     digest = staticmethod(hashing.digest)
     digests = staticmethod(hashing.digests)
