@@ -137,7 +137,6 @@ def _columns_of(table: pa.Table) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _require_mapping(row: Any) -> Row:
-    if type(row) is dict or isinstance(row, Mapping):
-        return row
-    raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")
+def _require_mapping(row: Any) -> None:
+    if type(row) is not dict and not isinstance(row, Mapping):
+        raise WorkflowError(f"A row is a dict from column names to values, not {row!r:.80}.")

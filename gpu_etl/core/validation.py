@@ -46,6 +46,11 @@ def one_of(*choices: str) -> BeforeValidator:
     return checked_by(choose, accepts=Literal[tuple(map(str, choices))])
 
 
+def as_list(value: Any) -> list[Any]:
+    """Read an option that is a list, for which a lone value may stand."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def as_words(value: Any) -> list[str]:
     """Read a list of text, for which a lone word may stand. Numbers count, since YAML reads some names as those."""
     words = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]

@@ -14,6 +14,7 @@ from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.tasks import Context
 from gpu_etl.exports.base import Document
 from gpu_etl.exports.formats import TRAINERS
+from gpu_etl.ops.ids import OFFSET
 from gpu_etl.storage.arrays import read_array
 from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
 from gpu_etl.storage.location import Location
@@ -122,7 +123,7 @@ def size_problems(needed: Mapping[str, int], given: Sequence[int]) -> Iterator[s
 def needed_sizes(manifest: Mapping[str, Any], schema: Schema) -> dict[str, int]:
     """Give the table sizes that an output needs, in the trainer's order. An offset is no part of a size."""
     sizes = {
-        column.name: column.table_size - column.properties.get("id_offset", 0)
+        column.name: column.table_size - column.properties.get(OFFSET, 0)
         for column in schema
         if column.table_size is not None
     }

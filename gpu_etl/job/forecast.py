@@ -54,7 +54,6 @@ class Extent:
 class _Keys:
     """How many keys one statistic has, and how wide they are."""
 
-    per_row: float  # values
     distinct: float  # per row
     width: float  # the bytes of a value and its count
     most: int | None
@@ -221,9 +220,6 @@ def _sampled(item: Aggregation, view: View, fitted: View) -> _Keys:
             for expression in item.inputs:
                 accumulator.add(Evaluator(engine, frame).column(expression), BatchOrigin())
             counts = item.statistic.combine_rows(engine, accumulator.flush())
-            values = accumulator.totals["values"] + accumulator.totals["nulls"]
             distinct = frame_rows(counts)
-            return _Keys(
-                float(values / max(1, rows)), distinct / max(1, rows), frame_bytes(counts) / max(1, distinct), most
-            )
-    return _Keys(len(item.inputs), len(item.inputs), 16, most)
+            return _Keys(distinct / max(1, rows), frame_bytes(counts) / max(1, distinct), most)
+    return _Keys(len(item.inputs), 16, most)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gpu_etl.engines.portable import SIGN
 from gpu_etl.onnx_export import tensors
 from gpu_etl.onnx_export.tensors import NotExportable, Tensor, as_shape, elementwise, tensor
 
 _FRACTION_BITS = 52
-_SIGN_BIT = -(2**63)
 _INFINITY_BITS = 0x7FF << _FRACTION_BITS
 _NORMAL_POWERS = np.ldexp(1.0, np.arange(-1022, 1024))  # of two: the least float with each exponent
 
@@ -147,4 +147,4 @@ def float_bits(values: Tensor) -> Tensor:
     exponents = searchsorted(_NORMAL_POWERS[1:], sizes, side="right")
     significands = sizes / tensor(_NORMAL_POWERS)[exponents] * 2.0**_FRACTION_BITS
     bits = where(isfinite(values), (exponents << _FRACTION_BITS) + significands.astype("int64"), _INFINITY_BITS)
-    return replace(bits ^ where(signbit(values), _SIGN_BIT, 0), bits_of=values)
+    return replace(bits ^ where(signbit(values), SIGN, 0), bits_of=values)

@@ -13,7 +13,7 @@ from gpu_etl.core.validation import Options, as_words, checked_by, one_of, refus
 from gpu_etl.engines.base import Compute
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.engines.host.text_order import TextOrder
-from gpu_etl.engines.steps import Step, dtype_after
+from gpu_etl.engines.steps import Finite, Round, Step, dtype_after
 from gpu_etl.ops.graph import Node, as_node
 from gpu_etl.ops.row_work import RowWork
 from gpu_etl.stats.base import Fitted, Statistic
@@ -95,6 +95,11 @@ class LastSteps(NamedTuple):
 
 
 NO_LAST_STEPS = LastSteps("", ())
+
+
+def round_to(dtype: str, on_nonfinite: Any) -> LastSteps:
+    """Give the steps that round float64 results to this type, and deal with any that are not finite."""
+    return LastSteps("float64", [Round(dtype), Finite(on_nonfinite)])
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from gpu_etl.ops.base import (
     new_column,
     require_numbers,
     require_single,
+    round_to,
 )
 from gpu_etl.ops.constants import Float32, Number
 from gpu_etl.ops.row_work import Folding
@@ -257,7 +258,7 @@ class TargetEncoding(Operator):
         fitted = results(sums)
         fitted_sums = FittedSums(fitted.table if fitted else None, self.kfold)
         key_name = self.name_sep.join(column.name for column in group)
-        rounding = LastSteps("float64", [Round(self.out_dtype), Finite(self.on_nonfinite)])
+        rounding = round_to(self.out_dtype, self.on_nonfinite)
         outputs = []
         for number, target in enumerate(targets):
             schema = new_column(group[0], f"TE_{key_name}_{target.name}", self.out_dtype, Tags.CONTINUOUS)

@@ -8,7 +8,7 @@ from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import suggest
 from gpu_etl.core.schema import LABEL_TAGS, ColumnSchema, Tags
-from gpu_etl.core.validation import Positive, checked_by, one_of
+from gpu_etl.core.validation import Positive, as_list, checked_by, one_of
 from gpu_etl.engines.formulas.evaluation import Formula
 from gpu_etl.engines.formulas.syntax import columns_in
 from gpu_etl.engines.keyed.clocks import Past
@@ -28,12 +28,13 @@ from gpu_etl.ops.base import (
     new_column,
     require_numbers,
     require_single,
+    round_to,
 )
-from gpu_etl.ops.dates import Unit, refuse_other_unit
+from gpu_etl.ops.dates import TIME_TEXT_ADVICE, Unit, refuse_other_unit
 from gpu_etl.ops.durations import Clock, Duration, parse_plain_duration
 from gpu_etl.ops.row_work import Condition, OverTime
 from gpu_etl.ops.rows import require_condition
-from gpu_etl.ops.sequences import find_sort_columns, round_to
+from gpu_etl.ops.sequences import find_sort_columns
 
 ALL_TIME = "all"
 LONGEST_HISTORY = 100_000
@@ -60,7 +61,7 @@ class TimeOperator(Operator):
     """What the operators on each key's past share."""
 
     takes_fractions = True
-    cast_advice = "Text is read as ISO 8601. Give any other spelling in the read option `time_format`"
+    cast_advice = TIME_TEXT_ADVICE
 
     key: Further
     _: KW_ONLY
@@ -105,16 +106,12 @@ def _as_feature(column: ColumnSchema) -> ColumnSchema:
     return replace(column, tags=column.tags - LABEL_TAGS - {Tags.BINARY, Tags.MULTI_CLASS, Tags.WEIGHT})
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _parse_windows(value: Any) -> Any:
-    return tuple(window if window == ALL_TIME else parse_plain_duration(window) for window in _as_list(value))
+    return tuple(window if window == ALL_TIME else parse_plain_duration(window) for window in as_list(value))
 
 
 def _parse_aggregates(value: Any) -> Any:
-    names = tuple(getattr(one, "__name__", one) for one in _as_list(value))
+    names = tuple(getattr(one, "__name__", one) for one in as_list(value))
     for name in names:
         if name not in ROLLING_AGGREGATES:
             raise WorkflowError(

@@ -8,16 +8,15 @@ from gpu_etl.core.dtypes import FLOATS, NUMBERS, TIMESTAMP
 from gpu_etl.core.errors import OptionError, WorkflowError
 from gpu_etl.core.names import expand_keys, suggest
 from gpu_etl.core.schema import ColumnSchema, Tags
-from gpu_etl.core.validation import checked_by
+from gpu_etl.core.validation import as_list, checked_by
 from gpu_etl.engines.keyed.aggregates import AGGREGATES, OF_NUMBERS, Aggregate
 from gpu_etl.engines.keyed.recent import Lag
 from gpu_etl.engines.keyed.windows import Sessions
-from gpu_etl.engines.steps import Cast, Finite, Round
+from gpu_etl.engines.steps import Cast
 from gpu_etl.ops.base import (
     NO_LAST_STEPS,
     Further,
     Inputs,
-    LastSteps,
     OnNonfinite,
     Operator,
     Output,
@@ -27,9 +26,10 @@ from gpu_etl.ops.base import (
     passed_on,
     require_numbers,
     require_single,
+    round_to,
 )
 from gpu_etl.ops.constants import Float32
-from gpu_etl.ops.dates import Unit, refuse_spelt_dates, seconds_check
+from gpu_etl.ops.dates import TIME_TEXT_ADVICE, Unit, refuse_spelt_dates, seconds_check
 from gpu_etl.ops.durations import Clock, parse_duration
 from gpu_etl.ops.row_work import Grouping, OverEvents, Windowing
 
@@ -38,7 +38,7 @@ def _parse_aggregates(value: Any) -> Any:
     """Check `aggs`: one aggregate, a list of them, or a mapping by column. A function stands for its name."""
     if isinstance(value, Mapping):
         return expand_keys({str(name): _parse_aggregates(some) for name, some in value.items()})
-    names = [getattr(one, "__name__", one) for one in (value if isinstance(value, list | tuple) else [value])]
+    names = [getattr(one, "__name__", one) for one in as_list(value)]
     for name in names:
         if name not in AGGREGATES:
             raise WorkflowError(f"'{name}' is not an aggregate. {suggest(str(name), AGGREGATES)}")
@@ -61,11 +61,6 @@ def find_sort_columns(op: Operator, inputs: Inputs, keys: Further, order: Furthe
     inputs.use_as_keys(key_columns)
     names = tuple(column.name for column in key_columns + order_columns)
     return SortColumns(names, len(key_columns))
-
-
-def round_to(dtype: str, on_nonfinite: Any) -> LastSteps:
-    """Give the steps that round float64 results to this type, and deal with any that are not finite."""
-    return LastSteps("float64", [Round(dtype), Finite(on_nonfinite)])
 
 
 def _require_amounts(op: Operator, column: ColumnSchema) -> None:
@@ -141,10 +136,6 @@ class Groupby(Operator):
         return Output(schema, column.name, rows=work, gives=aggregate, last_steps=rounding, is_always_whole=is_count)
 
 
-def _parse_shifts(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 @dataclass(frozen=True)
 class DifferenceLag(Operator):
     """Subtract from each value the one `shift` rows earlier with the same key, or give null. Rows stay in order.
@@ -157,7 +148,7 @@ class DifferenceLag(Operator):
     takes_fractions = True
 
     partition_cols: Further
-    shift: Annotated[tuple[int, ...], checked_by(_parse_shifts)] = (1,)
+    shift: Annotated[tuple[int, ...], checked_by(as_list)] = (1,)
     _: KW_ONLY
     sort_cols: Further | None = None
     out_dtype: Float32 = "float32"
@@ -193,7 +184,7 @@ class Sessionize(Operator):
     """
 
     takes_fractions = True
-    cast_advice = "Text is read as ISO 8601. Give any other spelling in the read option `time_format`"
+    cast_advice = TIME_TEXT_ADVICE
 
     key: Further
     time: Further

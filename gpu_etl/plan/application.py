@@ -322,7 +322,7 @@ class Application:
         """Have the stage give this output as a further column of the rows, and give the expression that reads it."""
         if self._stage is None:  # with no folds. A join that lacks its key is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
-        dtype = output.last_steps[0] or output.schema.dtype
+        dtype = output.last_steps.from_dtype or output.schema.dtype
         if isinstance(self._stage.work, Selecting):
             return self._chosen_column(output.gives, dtype)
         return self._add_product(Product(output.gives, expression, item), dtype)

@@ -9,13 +9,13 @@ from markupsafe import Markup
 
 from gpu_etl.core.dtypes import INTEGERS, timestamp_parts
 from gpu_etl.core.markup import concatenate, tag
+from gpu_etl.engines.times import PER_SECOND
 
 BARS = 32
 WIDTH = 224
 HEIGHT = 38
 TAIL = 0.01  # the share of the values that an outermost bar may take in from beyond the axis
 SHOWN_VALUES = 4
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def axis(histograms: Sequence[Mapping[str, Any]]) -> tuple[float, float]:
@@ -32,7 +32,7 @@ def _format_number(value: float, dtype: str) -> str:
     """Label an end of the axis: as a date for a column of times, and otherwise as a short number."""
     timestamp = timestamp_parts(dtype)
     if timestamp or dtype == "date":
-        seconds = value / _PER_SECOND[timestamp.unit] if timestamp else value * 86400
+        seconds = value / PER_SECOND[timestamp.unit] if timestamp else value * 86400
         within_calendar = min(max(seconds, -62e9), 253402300799)
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=within_calendar)
         return f"{moment:%Y-%m-%d}"

@@ -37,7 +37,7 @@ SEQUENCES = Layout(
 
 def _is_criteo(columns: list[pa.Array]) -> bool:
     """Tell whether 39 features are Criteo's: numbers, and then hex ids, a few of which may have passed for numbers."""
-    texts = [values for values in columns if pa.types.is_string(values.type) or pa.types.is_large_string(values.type)]
+    texts = [values for values in columns if sampled.is_text(values)]
     is_hex = all(re.fullmatch("[0-9a-f]{8}", word) for own in texts for word in own.drop_null().unique().to_pylist())
     has_text_among_dense = any(dense is text for dense in columns[: len(DENSE)] for text in texts)
     return is_hex and len(texts) > len(DENSE) and not has_text_among_dense

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.engines.times import PER_SECOND
+
 _ISO = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?)?$"
 _DATES = (
     *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
@@ -16,7 +18,6 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _TEXT_PATTERNS = (*map("".join, product(_DATES, _CLOCKS)), "%a %b %d %H:%M:%S %z %Y", "%d/%b/%Y:%H:%M:%S %z")
 _PATTERNS_BY_DIGITS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 _LIKELY_YEARS = range(1980, 2040)
-_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST_SECOND = 3e8  # in 1979
 _LATEST_SECOND = 4e9  # in 2096
 _FEW_VALUES = 12
@@ -73,7 +74,7 @@ def epoch_unit(numbers: pa.Array) -> str | None:
     """Give the unit in which all these numbers are likely times since 1970, if there is one."""
     low, high = pc.min_max(numbers).as_py().values()
     fitting = (
-        unit for unit, scale in _UNITS.items() if _EARLIEST_SECOND * scale < low <= high < _LATEST_SECOND * scale
+        unit for unit, scale in PER_SECOND.items() if _EARLIEST_SECOND * scale < low <= high < _LATEST_SECOND * scale
     )
     return next(fitting, None)
 
