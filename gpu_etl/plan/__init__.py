@@ -1,1 +1,1 @@
-"""The graph, checked against a schema and fused into one expression for each column."""
+"""Planning: binding a graph to columns, which gives an expression for each, and lowering that to a physical plan."""

@@ -28,7 +28,7 @@ Groups = list[list[Bound]]
 
 @dataclass(frozen=True)
 class Setting:
-    """What a plan's operators share."""
+    """What all the operators of one plan share while they are bound."""
 
     given: Given
     input: Callable[[str], Bound]
@@ -75,7 +75,7 @@ class Application:
         for statistic in {id(output.statistic): output.statistic for output in outputs if output.statistic}.values():
             self._aggregation(statistic)
         self.monitors = [self._plan_aggregation(statistic) for statistic in op.monitors(self)]
-        self._with: list[Bound] = []  # what every product of the stage takes
+        self._with: list[Bound] = []  # the columns that the stage takes, and so each of its products
         self._stage = next((self._stage_of(output.rows) for output in outputs if output.rows), None)
 
         self.groups = self._bind_outputs(outputs)
@@ -320,7 +320,7 @@ class Application:
 
     def _product(self, output: Output, expression: Expression, item: Aggregation | None) -> Expression:
         """Have the stage give this output as a further column of the rows, and give the expression that reads it."""
-        if self._stage is None:  # with no folds. A join that lacks its key is refused later
+        if self._stage is None:  # there are no folds; or a join lacks its key, which is refused later
             return Call(expression, output.gives) if callable(output.gives) else expression
         dtype = output.last_steps.from_dtype or output.schema.dtype
         if isinstance(self._stage.work, Selecting):
@@ -342,7 +342,7 @@ class Application:
 
 
 def _match(matching: Matching, members: Sequence[Expression]) -> dict[str, Expression]:
-    """Give a join's KEY and its MATCHES, from the columns of the key."""
+    """Give the expressions for a join's key, and for the number of the table's rows that match it."""
     first, *others = members
     key = Call(first, matching.make_key, tuple(others)) if matching.make_key else first
     return {KEY: key, MATCHES: Call(key, matching.count)}

@@ -35,7 +35,8 @@ class Bound:
     decoder: Decoder | None = None
     is_pending: bool = False  # some of those statistics are still to be fitted
     rows: Rows = ALL_ROWS  # set on a workflow's outputs, which all have the same
-    whole_sources: frozenset[str] = frozenset()  # of an integer: the dataset's columns whose fractions it would have
+    # If it holds integers: the dataset's columns whose fractions would come through to it, if they had any.
+    whole_sources: frozenset[str] = frozenset()
     origins: frozenset[Origin] = frozenset()
     is_padded: bool = False  # its lists hold padding among their values
 
@@ -65,7 +66,7 @@ class Given:
     is_saved: bool = False  # they are a saved workflow's own inputs, and its functions are taken as they are
 
     def find(self, name: str) -> Bound | None:
-        """Under this name, though a text file's header may spell it otherwise."""
+        """Find the column with this name, or give None. A text file's header may spell the name otherwise."""
         if name in self.columns or not self.source or self.level:
             return self.columns.get(name)
         if "." in name:  # it may be a key of a map, which a source has no column for until one is asked for
@@ -85,6 +86,7 @@ def schema_of(columns: Columns) -> Schema:
 
 
 def rows_of(columns: Columns) -> Rows:
+    """Give the rows that a workflow's columns have, which are the same for them all."""
     return next((column.rows for column in columns.values()), ALL_ROWS)
 
 

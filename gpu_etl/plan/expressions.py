@@ -59,7 +59,10 @@ def extend(expression: Expression, dtype: str, steps: Sequence[Step], blame: Bla
 
 
 def guard(expression: Expression, dtype: str, name: str) -> Expression:
-    """Let no infinity out unnoticed: it is an error if an operator produced it, and else a warning."""
+    """Add a check for infinities to a column of floats, unless it has one.
+
+    An infinity is an error if an operator's steps produced it, and otherwise it is counted for a warning.
+    """
     if dtype not in FLOATS:
         return expression
     if isinstance(expression, Chain):
@@ -72,6 +75,7 @@ def guard(expression: Expression, dtype: str, name: str) -> Expression:
 
 
 def arguments(expression: Expression) -> tuple[Expression, ...]:
+    """Give the expressions that this one is directly computed from."""
     if isinstance(expression, Read):
         return ()
     return (expression.base, *expression.others) if isinstance(expression, Call) else (expression.base,)
@@ -103,6 +107,7 @@ def substituted(expressions: Iterable[Expression], changes: Mapping[Any, Express
 
 
 def reads(expressions: Iterable[Expression]) -> dict[str, ReadType]:
+    """Give the name and type of each column of the partition that these expressions read."""
     return {part.name: part.type for part in bases(*expressions) if isinstance(part, Read)}
 
 
@@ -114,7 +119,10 @@ def read_behind(expression: Expression) -> Read | None:
 
 
 def goes_by_row(expressions: Iterable[Expression]) -> bool:
-    """A user's function may look at its whole batch, so where batches end is part of its result."""
+    """Tell whether these expressions give the same results wherever the batches end.
+
+    They do unless they call a user's function, which may look at its whole batch.
+    """
     functions = (getattr(part.function, "function", None) for part in bases(*expressions) if isinstance(part, Call))
     return not any(isinstance(function, Applied) for function in functions)
 

@@ -65,4 +65,5 @@ def explain_fault(fault: StepFault, dtype: str, steps: Sequence[Step], blames: S
 
 
 def _shown(value: Any) -> Any:
+    """Give a whole float as an integer, so that a message says 3 and not 3.0."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value

@@ -35,11 +35,12 @@ class KeptFit(NamedTuple):
 
 
 def record_node(kept_fit: int) -> int:
-    """Give what stands in place of a node's number, for the digests of the data that the nth KeptFit has absorbed."""
+    """Give the negative node number under which the nth KeptFit stores the digests of the data that it absorbed."""
     return WHOLE_GRAPH - 1 - kept_fit
 
 
 def source_columns(source: Source) -> Columns:
+    """Give each of a source's columns, bound to the expression that reads it."""
     return {c.name: Bound(c, Read(c.name, source.read_type(c.name))) for c in source.schema}
 
 
@@ -71,9 +72,8 @@ class FittedGraph:
     is_pending: bool = False  # it has a schema but no statistics yet, and is only being checked against some data
     profile: Mapping[str, Profile] = field(default_factory=dict)  # of the fitted data, by output column
     kept_fits: tuple[KeptFit, ...] = ()  # from the latest to the oldest
-    code: Mapping[int, str] = field(
-        default_factory=dict
-    )  # by node, the digest of the user's code at the time of the fit
+    # The digest of the user's code at the time of the fit, by node.
+    code: Mapping[int, str] = field(default_factory=dict)
 
     def record_of(self, key: StatisticKey) -> int:
         """Give the node of a statistic's record: the results that hold the digests of the data that it has absorbed."""
@@ -102,11 +102,13 @@ class FittedGraph:
             )
 
     def schema(self) -> Schema:
+        """Give the input columns as they were fitted, or refuse a workflow that has not been."""
         if self.input_schema is None:
             raise WorkflowError("The workflow has no schema until it is fitted. Call fit() first.")
         return self.input_schema
 
     def plan(self) -> Plan:
+        """Bind the graph to the columns that it was fitted on, with no data behind them."""
         return self._plan(Given({column.name: placeholder(column) for column in self.schema()}))
 
     def _plan(self, given: Given) -> Plan:
@@ -142,6 +144,7 @@ class FittedGraph:
         return self._widened_plan(given), absent
 
     def _read_type(self, fitted: ColumnSchema, found: Bound) -> ReadType:
+        """Choose the type to read an input column in: the fitted one, or a wider one that the workflow can take."""
         given = found.expression.type if isinstance(found.expression, Read) else ReadType(found.schema.dtype, "stored")
         may_widen = given.dtype != fitted.dtype or (given.origin == "guessed" and fitted.dtype in INTEGERS)
         return self._widening.read_type(fitted, given) if may_widen else ReadType(fitted.dtype, "fitted")
@@ -155,7 +158,11 @@ class FittedGraph:
         return plan
 
     def apply(self, given: Given) -> Columns:
-        """Give the output columns."""
+        """Bind the workflow to data, and give its output columns.
+
+        If the data lacks the inputs of a label or a weight, that output is left out. Any other missing input is
+        refused.
+        """
         plan, absent = self.plan_on(given)
         if not self.is_pending and (passes := plan.passes()):
             raise WorkflowError(f"This workflow has a {passes[0][0].operator}, so call fit() before transform().")

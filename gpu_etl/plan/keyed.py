@@ -84,7 +84,7 @@ class KeyedWork:
         return all(self._can_compute(product.expression) for product in stage.products.values())
 
     def _can_compute(self, expression: Expression) -> bool:
-        """Tell whether a range's task has all that it takes to compute what depends on its own results."""
+        """Tell whether an expression can be computed inside a range's task, where it uses these stages' results."""
         # Sessions get their final numbers only once all the ranges are done.
         unfinished = {
             name for stage in self.stages for name, own in stage.products.items() if isinstance(own.gives, Sessions)
@@ -172,7 +172,10 @@ def stages_of(step: Stage | KeyedWork) -> tuple[Stage, ...]:
 
 
 def _place_to_share(stage: Stage, steps: Sequence[Stage | KeyedWork]) -> int | None:
-    """Find earlier work that can take this stage. A window may pass steps that keep the rows and give it nothing."""
+    """Find the index of earlier keyed work whose exchange this stage can share, or give None.
+
+    A window may move ahead of the steps in between, if they neither change the rows nor give it a column.
+    """
     needed = reads(stage.expressions(stage.products))
     for place, step in reversed(list(enumerate(steps))):
         if isinstance(step, KeyedWork) and step.can_take(stage):

@@ -26,7 +26,7 @@ def lookups_in(expressions: Iterable[Expression]) -> list[Call]:
 
 
 def tables_beyond(expressions: Iterable[Expression], budget: int) -> set[Table]:
-    """Give the tables of these expressions that the budget has no room for, once the smaller ones have theirs."""
+    """Give the tables that these expressions use and that do not fit. The budget goes to the smallest ones first."""
     sizes = {function.used: function.memory_bytes for function in map(function_of, lookups_in(expressions))}
     return sizes.keys() - within_budget(sizes, budget)
 

@@ -162,6 +162,7 @@ class _Lowering:
             self._top = physical.Restore(**self._above(("restore", number), wanted, **as_before))
 
     def _make_repeatable(self, label: str, number: int) -> None:
+        """Add a node that copies the rows, unless they already come in the same order each time that they are read."""
         if not self._is_repeatable:
             fields = self._above(("copy", number), self._top.schema, takes_events=False)
             self._top = physical.Materialize(**fields, label=label)
@@ -187,7 +188,10 @@ class _Lowering:
                 )
 
     def _add_joins(self, expressions: Iterable[Expression], site: Hashable) -> dict[Expression, Expression]:
-        """Join the tables that these expressions cannot keep in memory. Gives each expression's replacement."""
+        """Add Join nodes for the tables that do not fit in memory.
+
+        The result maps each expression to its replacement, which reads the joined columns.
+        """
         rewritten = {expression: expression for expression in expressions}
         # This is done whether or not the tables fit, because a shuffle within partitions goes batch by batch.
         self._make_room(sum(function_of(call).row_bytes for call in lookups_in(rewritten)), site)

@@ -18,7 +18,7 @@ from gpu_etl.engines.steps import Fill, dtype_after
 from gpu_etl.plan.expressions import Call, Chain, Expression, Read
 from gpu_etl.stats.table import Probe
 
-COMMONEST = 1 << 17  # of a vocabulary's values go into a dict
+COMMONEST = 1 << 17  # how many of a vocabulary's commonest values go into a dict
 UNUSUAL = ValueError, OverflowError, KeyError
 OfRow = Callable[[Mapping[str, Any]], Any]
 _FLOAT32 = struct.Struct("f")

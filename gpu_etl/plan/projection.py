@@ -46,7 +46,11 @@ class Projection:
         shape: Callable[[Columns], Columns] = dict,
         watching: Columns | None = None,
     ) -> "Projection":
-        """Give a view's output columns. With `watching`, the columns before any update, it also profiles them."""
+        """Make the projection of a view's output columns.
+
+        `shape` may rearrange the columns, and `dtypes` then casts some. If `watching` is given, the columns are also
+        profiled. It holds them as they were before an update, and is empty if there was none.
+        """
         given = view.columns()
         columns = with_dtypes({name: usable(column) for name, column in shape(given).items()}, dtypes or {})
         expressions = {name: guard(column.expression, column.schema.dtype, name) for name, column in columns.items()}

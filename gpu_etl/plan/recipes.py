@@ -51,6 +51,7 @@ class Recipes:
         self._known: dict[int, tuple[Any, Recipe]] = {id(code): (code, "edited") for code in edited}
 
     def of_statistic(self, item: Aggregation) -> Recipe:
+        """Digest a statistic's options, its inputs and the rows that it is gathered from."""
         statistic = replace(item.statistic, columns=())
         supplied_table = statistic.supplied.table if statistic.supplied else None
         inputs = list(map(self._of, item.inputs))
@@ -62,6 +63,7 @@ class Recipes:
         return self._of(table)
 
     def of_output(self, column: Bound) -> Recipe:
+        """Digest an output's expression and the rows that it has."""
         return self._of([column.expression, _changing_rows(self._plan.stages)])
 
     def _of(self, value: Any) -> Recipe:

@@ -27,6 +27,8 @@ IS_EVENT = internal_name("is event")
 
 
 class StatisticKey(NamedTuple):
+    """Names one statistic of a graph: by its operator's node number, its kind and its columns."""
+
     node: int
     kind: str
     columns: tuple[str, ...]
@@ -55,7 +57,7 @@ class Aggregation:
 
 
 class Product(NamedTuple):
-    """A column that a stage adds: what it `gives`, from what expression."""
+    """A column that a stage adds. `gives` is its output's part in the work, which is applied to `expression`."""
 
     gives: Any
     expression: Expression
@@ -77,8 +79,8 @@ class Stage:
     inputs: Mapping[str, Expression]
     before: tuple["Stage", ...]
     products: dict[str, Product] = field(default_factory=dict)  # by the name that they are read under
-    content: Aggregation | None = None  # of a Folding that has to recognise its rows, and what the fit found
-    known: Totals = field(default_factory=dict)
+    content: Aggregation | None = None  # the digest by which a Folding recognises its fitted rows
+    known: Totals = field(default_factory=dict)  # what the fit found for that digest
     inherited: tuple["Stage", ...] = ()  # those before it that belong to earlier workflows
     # The operators on each key's past that depend on it. They add their names as they are bound.
     feeds: set[str] = field(default_factory=set)
@@ -93,7 +95,10 @@ class Stage:
         return not isinstance(self.work, Selecting)
 
     def select(self, engine: Engine, frame: Frame, kept: Iterable[str], most_copies: int) -> Iterator[Selected]:
-        """Apply a Selecting to a batch. Rows that multiply come in parts, of `most_copies` where it gives COPIES."""
+        """Drop or repeat the rows of one batch, as a Selecting says, and yield them with the `kept` columns.
+
+        The rows come in parts, since they may multiply. Where the work gives COPIES, a part has up to `most_copies`.
+        """
         assert isinstance(self.work, Selecting)
         found = self.work.choose(engine, Evaluator(engine, frame).frame(self.inputs, Diagnostics()))
         columns = {name: frame[name] for name in kept}
@@ -146,6 +151,7 @@ class Rows:
         return Rows(stages, self.needs | other.needs, self.sources | other.sources, self.skipped | other.skipped)
 
     def after(self, stage: Stage, needs: frozenset[StatisticKey], sources: frozenset[str]) -> "Rows":
+        """Give the rows after one more stage, which takes these statistics and these columns of the dataset."""
         if not stage.changes_rows:
             return replace(self, stages=(*self.stages, stage))
         stages = (stage,) if isinstance(stage.work, Grouping) else (*self.stages, stage)
@@ -153,6 +159,7 @@ class Rows:
 
 
 def _unrolled(stages: Sequence[Stage]) -> list[Stage]:
+    """List all the stages, with those that a leading Grouping stands for spelt out before it."""
     is_grouped = stages and isinstance(stages[0].work, Grouping)
     return [*_unrolled(stages[0].before), *stages] if is_grouped else list(stages)
 
@@ -168,6 +175,7 @@ def wanted_columns(stages: Sequence[Stage], final: Mapping[str, ReadType]) -> li
 
 
 def source_reads(stages: Sequence[Stage], expressions: Iterable[Expression]) -> dict[str, ReadType]:
+    """Give the columns that these stages and expressions read from the source."""
     return wanted_columns(stages, reads(expressions))[0]
 
 

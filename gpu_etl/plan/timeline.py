@@ -115,7 +115,10 @@ def _event_columns(stage: Stage) -> set[str]:
 
 
 def _raw_columns(expressions: Iterable[Expression], upstream: Sequence[Stage]) -> set[str]:
-    """Name the source's columns that a row must have for these expressions. For its past, it needs a key and a time."""
+    """Name the source's columns that a row must have for these expressions.
+
+    Where one reads a feature of the row's past, the row needs only that feature's key and time.
+    """
     owners = {name: stage for stage in upstream for name in stage.products}
     names = set()
     for read in (part for part in bases(*expressions) if isinstance(part, Read)):
@@ -134,6 +137,7 @@ def _missing_columns(source: Source, names: Iterable[str]) -> list[str]:
 
 
 def _refuse_work_on_own_rows(stage: Stage) -> None:
+    """Refuse a grouping or a target encoding that events from beyond the rows would have to go through."""
     if isinstance(stage.work, Grouping | Folding):
         owner = min(stage.feeds)
         raise WorkflowError(

@@ -27,6 +27,8 @@ TABLE_BYTES = 64_000_000  # larger tables are read through for the sample's keys
 
 
 class Trial(NamedTuple):
+    """The types that a user's function was tried with, and the columns that it then gave."""
+
     given: list[str]
     found: list[ColumnSchema]
 
@@ -36,7 +38,10 @@ Types = dict[int, dict[str, Trial]]
 
 
 def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: Set[StatisticKey]) -> dict[int, Column]:
-    """The first values of those columns that take no fit and no pass, by their places."""
+    """Compute the first rows of the columns that need no pending statistic and no pass over the data.
+
+    The result is by each column's index in `columns`. It is empty if there are no rows, or they cannot be read.
+    """
     known: dict[int, Expression] = {
         place: column.expression
         for place, column in enumerate(columns)
@@ -59,7 +64,7 @@ def sample(source: Source | None, columns: Sequence[Bound], rows: Rows, fitted: 
 
 
 def _trial_inputs(columns: Sequence[Bound], real: dict[int, Column]) -> Iterator[list[Column]]:
-    """Give the real rows as far as there are any, and then rows that are all made up."""
+    """Yield the inputs to try: first the real columns, with any others made up; and then only made-up ones."""
     for known in [real, {}] if real else [real]:
         rows = max(map(len, known.values()), default=MADE_UP_ROWS)
         yield [known[n] if n in known else made_up(column.schema, rows) for n, column in enumerate(columns)]
@@ -68,7 +73,7 @@ def _trial_inputs(columns: Sequence[Bound], real: dict[int, Column]) -> Iterator
 def tried(
     function: Applied, columns: Sequence[Bound], real: dict[int, Column], declared: str | None
 ) -> list[ColumnSchema]:
-    """Find the columns that the function gives."""
+    """Call a user's function on trial inputs, and give the columns that it returns. `declared` overrides their type."""
     problems = []
     for given in _trial_inputs(columns, real):
         try:

@@ -30,7 +30,7 @@ class View:
     # The events beside those of the source's own timeline, which come between these two in the input's order.
     events_before: tuple[EventSource, ...] = ()
     events_after: tuple[EventSource, ...] = ()
-    knows_its_past: bool = False  # the user has given `earlier`, if only to say that there is nothing
+    knows_its_past: bool = False  # the user has given `earlier`, even if it is empty
 
     def through(self, fitted: FittedGraph) -> "View":
         """Give the view of these rows as one more workflow transforms them."""

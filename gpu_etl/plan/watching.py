@@ -1,4 +1,4 @@
-"""Which of the columns that a pass computes anyway tell the report about each output."""
+"""Profiling outputs for the report, from the columns that a pass computes anyway."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,11 @@ from gpu_etl.stats.table import Probe
 
 @dataclass(frozen=True)
 class Watch:
-    """With `first_id`, the values are ids. Those from `first_new_id` on were unknown before an update."""
+    """The expressions from which one output is profiled: `raw` for its nulls, and `values` for its distribution.
+
+    If `first_id` is set, the values are ids, and the vocabulary's start there. Those from `first_new_id` on were
+    unknown before an update.
+    """
 
     raw: Expression
     values: Expression | None
@@ -33,6 +37,7 @@ class Watch:
         return replace(self, raw=changes[self.raw], values=self.values and changes[self.values])
 
     def profile(self, engine: Engine, raw: Column, values: Column | None = None) -> Profile:
+        """Profile one batch, from the columns that `expressions` gave."""
         found = of_nulls(engine, raw)
         if values is None:
             return found
@@ -44,7 +49,7 @@ class Watch:
 
 
 def _line(expression: Expression) -> Iterator[Expression]:
-    """From an expression down to the first column that it is made of, without the chains of steps."""
+    """Follow an expression's first arguments, and yield each call on the way and then the read at the end."""
     while not isinstance(expression, Read):
         if isinstance(expression, Call):
             yield expression
@@ -53,13 +58,16 @@ def _line(expression: Expression) -> Iterator[Expression]:
 
 
 def _raw(expression: Expression) -> Expression:
-    """Whose nulls count: the one column that it is made of; or, if there are several, its own."""
+    """Choose the expression whose nulls are counted.
+
+    It is the column that is read, or the outermost call if the expression combines several columns.
+    """
     line = list(_line(expression))
     return line[0] if any(isinstance(part, Call) and part.others for part in line) else line[-1]
 
 
 def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
-    """`earlier` is the column before an update."""
+    """Choose the expressions by which to profile an output. `earlier` is the same column before an update."""
     line = list(_line(column.expression))
     decoder = column.decoder
     schema = column.schema
@@ -80,17 +88,20 @@ def watch_of(column: Bound, earlier: Bound | None = None) -> Watch:
 
 
 def _of_ids(raw: Expression, ids: Expression, first: int, column: Bound, earlier: Bound | None) -> Watch:
+    """Make the watch of a column of ids. If its vocabulary has grown since `earlier`, the added ids count as new."""
     rows = [own.decoder.table.rows for own in (column, earlier) if own and own.decoder]
     return Watch(raw, ids, "", first, first + rows[-1] if rows[-1] < rows[0] else None)
 
 
 def watches(columns: Columns, earlier: Columns, computed: Iterable[Expression]) -> dict[str, Watch]:
+    """Give the watch of each output that can be profiled from the `computed` expressions, with no further work."""
     among = set(bases(*computed))
     found = {name: watch_of(column, earlier.get(name)) for name, column in columns.items()}
     return {name: watch for name, watch in found.items() if among.issuperset(watch.expressions)}
 
 
 def profiles(watched: Mapping[str, Watch], engine: Engine, evaluator: Evaluator, written: Frame) -> dict[str, Profile]:
+    """Profile the watched outputs in one batch. `written` has the batch's output columns."""
     found = {}
     for name, watch in watched.items():
         found[name] = watch.profile(engine, *(evaluator.column(own, True) for own in watch.expressions))
@@ -103,7 +114,7 @@ def profiles(watched: Mapping[str, Watch], engine: Engine, evaluator: Evaluator,
 
 @dataclass(frozen=True)
 class Profiling(Statistic):
-    """A column's profile, in a pass of a fit. It is the one entry of the totals."""
+    """Gathers a column's profile as a statistic, in a pass of a fit. The profile is the one entry of its totals."""
 
     kind = "profile"
 
@@ -121,6 +132,8 @@ class Profiling(Statistic):
 
 
 class _Profiles:
+    """The accumulator of a Profiling, which adds up the profiles of batches."""
+
     nbytes = 0
 
     def __init__(self, engine: Engine, watch: Watch) -> None:

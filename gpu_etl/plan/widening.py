@@ -47,6 +47,7 @@ class Widening:
 
 
 def _always_null(plan: Plan) -> set[str]:
+    """Name the input columns in which a vocabulary's fit found nothing but nulls."""
     names: set[str] = set()
     for key, item in plan.aggregations.items():
         result = plan.results.get(key)
