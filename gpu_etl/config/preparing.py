@@ -86,6 +86,7 @@ def _spell_options(kind: type[Step], given: Any) -> dict[str, Any]:
 
 
 def _read_only(given: Any, outputs: Sequence[str]) -> tuple[str, ...] | None:
+    """Read a step's option `only`, which names the outputs that it applies to."""
     if given is None:
         return None
     names: tuple[str, ...] = validate(Words, given, "only")

@@ -77,7 +77,7 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 
 def width(dtype: str) -> int:
-    """Count the bytes of one value of a type of fixed width."""
+    """Count the bytes of one integer or float. Any other type, even a boolean or a date, counts as 8."""
     return int(re.sub(r"\D", "", dtype)) // 8 if dtype in INTEGERS + FLOATS else 8
 
 

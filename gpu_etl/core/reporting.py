@@ -87,7 +87,10 @@ def collected_warnings() -> Iterator[list[str]]:
 
 
 def notify(*messages: str) -> None:
-    """Say where the work runs, if that is not where the user may think: once a command, or once a Python process."""
+    """Tell the user where the work runs, if that is not where they may think.
+
+    Each message is given once a command, or once a Python process.
+    """
     target = reporter()
     for message in messages:
         if message not in target.notified:

@@ -117,6 +117,7 @@ def _check_roles(roles: Roles, columns: Columns) -> None:
 
 
 def warn_of_unused(fields: Sequence[Field], columns: Columns) -> None:
+    """Warn of the workflow's outputs that the export leaves out."""
     if unused := [name for name in columns if all(name != field.source for field in fields)]:
         warn(f"The export leaves out {abbreviate(unused)}, for which its format has no place.")
 

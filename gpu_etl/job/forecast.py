@@ -54,11 +54,12 @@ class Extent:
 class _Keys:
     """How many keys one statistic has, and how wide they are."""
 
-    distinct: float  # per row
+    distinct: float  # keys for each row of the input
     width: float  # the bytes of a value and its count
-    most: int | None
+    most: int | None  # the limit on the rows of its table
 
     def as_result(self, input_rows: int) -> Fitted:
+        """Make a stand-in for the fitted statistic, whose table has the size that so many rows would give it."""
         rows = max(1, int(min(input_rows * self.distinct, self.most or math.inf)))
         chunk = _EstimatedChunk(rows, max(0, int(rows * (self.width - 16))))
         return Fitted({"values": input_rows or 1, "nulls": 0}, Table([chunk]))
@@ -98,11 +99,15 @@ def extent_of(view: View, resources: Resources) -> Extent:
 
 
 class Cost(NamedTuple):
+    """The tasks and the scratch space that some work is estimated to take."""
+
     tasks: int = 0
     scratch_bytes: int = 0
 
 
 class Forecast(NamedTuple):
+    """The estimated cost of a job, by node and in all."""
+
     nodes: list[tuple[physical.Node, Cost]]  # of the plan that writes the largest input, from its scan up
     total: Cost  # with the scratch space at its peak
 

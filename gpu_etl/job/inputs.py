@@ -160,6 +160,7 @@ def _hash_ends(file: InputFile) -> str:
 
 
 def _describe_source(source: Source) -> dict[str, object]:
+    """Describe a source's files and read options, for the job's id."""
     files = [(file.location.path, file.size, file.version, _hash_ends(file)) for file in source.files]
     table = {"columns": source.table_version.columns} if source.table_version else {}
     return {"files": files, "read": source.options.identity(), **table}

@@ -53,10 +53,10 @@ def latest(out: Location) -> Sighting | None:
 
 
 def probe_latest(out: Location, *, trusting: bool, waiting: Callable[[], None] = lambda: None) -> Sighting | None:
-    """Give the latest run, with the state "dead" if it only claims to be running. That may take watching its beat.
+    """Give the latest run, with the state "dead" if it only claims to be running.
 
-    `trusting` takes a very recent beat for life, although the run may have been killed since. `waiting` is called
-    before any watching.
+    Finding that out may take watching its file for a beat, and `waiting` is called before that. With `trusting`, a run
+    that has just beaten counts as alive, although it may have been killed since.
     """
     seen = latest(out)
     if seen is None or seen.state.get("state", "running") != "running":

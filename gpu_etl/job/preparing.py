@@ -25,6 +25,8 @@ from gpu_etl.sources.source import Source
 
 
 class JobStep(NamedTuple):
+    """One of the job's steps, with the item of `prepare` that it was built from."""
+
     number: int  # from 1
     entry: StepEntry
     step: Step
@@ -39,7 +41,7 @@ class AppliedStep(NamedTuple):
 
 @dataclass(frozen=True)
 class JobRows:
-    """The rows of a job."""
+    """The rows that a job writes and those that it fits on, with the steps that prepare them."""
 
     views: Mapping[str, View]  # by output
     fit_view: View
@@ -72,6 +74,8 @@ def prepare_inputs(file: WorkflowFile, opened: Mapping[str, View], earlier: Mapp
 
 
 class _Preparing:
+    """Builds a job's steps, and applies them to its inputs."""
+
     def __init__(self, file: WorkflowFile) -> None:
         self._file = file
         self._steps = [JobStep(number, entry, self._build(entry)) for number, entry in enumerate(file.steps, 1)]
@@ -126,6 +130,7 @@ class _Preparing:
         return JobRows(views, _with_sources(fit_view, extended), [own.step for own in self._steps], self._applied)
 
     def _filter(self, view: View, input_name: str) -> View:
+        """Apply an input's read option `filter`. An error in it points at its line."""
         document = self._file.document
         own = "inputs", input_name, "read"
         with document.at(*(own if document.has(*own, "filter") else ["read"])):

@@ -104,8 +104,9 @@ def round_to(dtype: str, on_nonfinite: Any) -> LastSteps:
 
 @dataclass(frozen=True)
 class Output:
-    """How one column is made from the input column `source`: by `steps`, `compute`, `gives` and `then`, in that order.
+    """Describes one column that an operator gives.
 
+    It is made from the input column `source` by `steps`, `compute`, `gives`, `then` and `last_steps`, in that order.
     The plan fuses the steps of neighbouring operators, and leaves out the columns and statistics that nothing uses.
     Outputs that have one `compute` and the same inputs share its result.
     """
@@ -118,7 +119,7 @@ class Output:
     _: KW_ONLY
     others: Sequence[str] = ()  # further arguments of `compute`
     rows: RowWork | None = None
-    gives: Any = None  # its part in `rows`
+    gives: Any = None  # what `rows` computes for it; each kind of RowWork says what that is
     then: Sequence[Compute] = ()
     then_also: str | None = None  # a further result of `rows`, of integers, which `then` takes as its second argument
     last_steps: LastSteps = NO_LAST_STEPS
@@ -134,7 +135,7 @@ class Output:
 
     @property
     def uses(self) -> list[str]:
-        """The input columns that it does more with than pass them on."""
+        """The input columns that it computes with, as opposed to one that it only passes on."""
         names = []
         if self.changes_values:
             names += [self.source, *self.others]
@@ -248,7 +249,11 @@ def passed_on(columns: Iterable[ColumnSchema], rows: RowWork | None = None) -> l
 
 
 def new_column(source: ColumnSchema, name: str, dtype: str, *tags: str) -> ColumnSchema:
-    """Describe a column of one number a row. It keeps its source's tags about the subject, and not about the form."""
+    """Describe a new column that has one value a row.
+
+    It keeps the tags of its source that say what the values are about, such as `user`. It drops those that say what
+    form they have, such as `list`.
+    """
     kept = source.tags - {"categorical", "id", "list", "text", "tokenized", "embedding"}
     return ColumnSchema(name, dtype, tags=kept).with_tags(tags)
 

@@ -89,7 +89,7 @@ def apparent_unit(first_numbers: Sequence[float]) -> str | None:
 
 
 def refuse_other_unit(owner: str, name: str, first_numbers: Sequence[float], unit: str | None) -> None:
-    """Refuse a column of numbers whose first values are plainly not in the given unit, or else in seconds."""
+    """Refuse a column of numbers whose first values are plainly not in `unit`, which by default is seconds."""
     if unit is None:
         refuse_spelt_dates(owner, name, first_numbers)
     apparent = apparent_unit(first_numbers)
@@ -101,7 +101,7 @@ def refuse_other_unit(owner: str, name: str, first_numbers: Sequence[float], uni
 
 
 def seconds_check(op: Operator, column: ColumnSchema) -> OnHost:
-    """Make the computation that passes on a column for which no unit is given, unless it is plainly not seconds."""
+    """Make the check for times that have no `unit`. It passes them on, and refuses any that are plainly not seconds."""
     return OnHost(type(op).__name__, partial(text_and_times.as_seconds, column.name))
 
 
@@ -151,7 +151,7 @@ class DateParts(Operator):
         return outputs
 
     def _reading(self, inputs: Inputs, column: ColumnSchema) -> OnHost | None:
-        """Give what has to parse or check the column before it is taken for times."""
+        """Give the computation that parses or checks a column before its parts are taken, or None if it needs none."""
         if column.dtype == "bool":
             raise WorkflowError(f"DateParts needs times, but column {column.name} is bool.")
         if self.format:

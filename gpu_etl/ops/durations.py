@@ -26,7 +26,7 @@ def parse_duration(value: Any) -> Any:
 
 
 def parse_plain_duration(value: Any) -> Any:
-    """Check a duration of a length at which `1M` could mean a month as well as a minute."""
+    """Check a duration as `parse_duration` does, but refuse `1M`, which could mean a month as well as a minute."""
     if isinstance(value, str) and value.strip().endswith("M"):
         raise WorkflowError(f"'{value}' could be minutes or months. Write minutes with m, and a month as 30d.")
     return parse_duration(value)
@@ -65,15 +65,18 @@ class Clock:
         return Fraction(PER_SECOND[timestamp.unit if timestamp else self.unit or "s"])
 
     def length(self, duration: int | float | str) -> Fraction:
-        """Give a duration in the column's units. A number is in those of a column of numbers, and else in seconds."""
+        """Convert a duration into the column's units.
+
+        A bare number is already in those units if the column holds numbers. For dates and timestamps it is seconds.
+        """
         if isinstance(duration, str):
             return (parse_seconds(duration) or 0) * self.per_second
         return Fraction(str(duration)) * (1 if self.dtype in NUMBERS else self.per_second)
 
     def span(self, *durations: int | float | str) -> Span:
-        """Add up durations, to be subtracted from times.
+        """Add up durations, giving an amount that can be subtracted from the column's times.
 
-        Between whole times, a span takes in the same events as its whole part does.
+        Unless the column holds floats, the total is rounded down, which takes in the same events.
         """
         total = sum(map(self.length, durations))
         return float(total) if self.dtype in FLOATS else min(math.floor(total), LONGEST_SPAN)

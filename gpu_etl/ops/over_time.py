@@ -41,7 +41,7 @@ LONGEST_HISTORY = 100_000
 
 
 class _Timing(NamedTuple):
-    """An operator's work, with the way in which its time column is read."""
+    """What an operator's outputs share: their work on whole rows, and how their time column counts time."""
 
     work: OverTime
     clock: Clock

@@ -34,9 +34,9 @@ class Selecting:
 
 @dataclass(frozen=True, eq=False)
 class Keyed:
-    """Bring each key's rows together, sorted by the sources after the first `keys`.
+    """Bring each key's rows together. The first `keys` sources are the key, and the rest give the order within it.
 
-    An output `gives` a function of `Groups` and its own column. Rows with a null in their key have no group.
+    What an output `gives` depends on the subclass. Rows with a null in their key have no group.
     """
 
     label: str
@@ -83,9 +83,10 @@ class OverTime(OverEvents):
 
 @dataclass(frozen=True, eq=False)
 class Folding:
-    """Tell the fitted rows from others, by `content`. An output `gives` a function of its column and the folds.
+    """Tell the fitted rows from others by their `content`, and give each its fold.
 
-    The folds are host numbers, or None for rows that were not fitted.
+    An output `gives` a function of its column and a column of folds, which is null in rows that were not fitted. Where
+    no row is encoded out of fold, the function may be called without the folds.
     """
 
     label: str

@@ -118,6 +118,7 @@ def _tabulate_steps(report: Document) -> Markup:
 
 
 def _tabulate_inputs(report: Document) -> Markup:
+    """Show how many rows each input had, and what became of them."""
     keys = {
         "rows_read": "read",
         "rows_quarantined": "quarantined",
