@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pyarrow as pa
@@ -230,6 +231,56 @@ def test_a_function_has_changed_if_a_value_that_it_uses_has(monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 1000)
     old = ge.Workflow.load("old", functions={"scaled": scaled})
     assert ge.Workflow(graph).fit_transform(MONDAY, reuse=old)["n"].to_pylist() == [-1, 0, 1]
+
+
+def with_a_constant(factor):
+    class Scale(ops.UserOperator):
+        FACTOR = factor
+
+        def transform(self, frame):
+            return {"n": frame["n"] * self.FACTOR}
+
+    return Scale()
+
+
+def with_a_static_method(factor):
+    class Scale(ops.UserOperator):
+        @staticmethod
+        def scale(column):
+            return column * factor
+
+        def transform(self, frame):
+            return {"n": self.scale(frame["n"])}
+
+    return Scale()
+
+
+def with_a_helper_in_a_module(factor):
+    package = ModuleType("mine")
+    package.__path__ = ["mine"]
+    package.helpers = ModuleType("mine.helpers")
+    package.helpers.__file__ = "mine/helpers.py"
+    package.helpers.scale = lambda column: column * factor
+    return ops.LambdaOp(lambda column: package.helpers.scale(column))
+
+
+def with_an_unassigned_variable(factor):
+    if not factor:
+        limit = 5
+    return ops.LambdaOp(lambda column: column * factor if factor else column.clip(upper=limit))
+
+
+@pytest.mark.parametrize(
+    "build", [with_a_constant, with_a_static_method, with_a_helper_in_a_module, with_an_unassigned_variable]
+)
+def test_code_has_changed_exactly_if_something_that_it_reaches_has(build):
+    def workflow(factor):
+        return ge.Workflow(["n"] >> build(factor) >> ops.Normalize())
+
+    old = workflow(1).fit(pa.table({"n": [1, 2, 3]}))
+    later = pa.table({"n": [2, 3, 4]})
+    assert workflow(1).fit_transform(later, reuse=old)["n"].to_pylist() == [0, 1, 2]
+    assert workflow(1000).fit_transform(later, reuse=old)["n"].to_pylist() == [-1, 0, 1]
 
 
 def test_harmless_edits_and_a_joins_other_key(caplog):

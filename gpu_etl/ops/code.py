@@ -5,10 +5,11 @@ import inspect
 import pickle
 import sys
 import sysconfig
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from importlib import import_module
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from gpu_etl.core.errors import WorkflowError
@@ -73,6 +74,12 @@ def _describe(value: Any, seen: set[int]) -> Any:
         return _describe(list(value.items()), seen)
     if isinstance(value, partial):
         return _describe([value.func, value.args, value.keywords], seen)
+    if isinstance(value, staticmethod | classmethod):
+        return _describe(value.__func__, seen)
+    if isinstance(value, property):
+        return _describe(value.fget, seen)
+    if isinstance(value, cached_property):
+        return _describe(value.func, seen)
     if inspect.ismodule(value):
         return value.__name__
     if inspect.iscode(value):
@@ -81,7 +88,7 @@ def _describe(value: Any, seen: set[int]) -> Any:
         return _describe_object(value, seen)
     if id(value) in seen or _is_installed(value):
         return value.__module__, value.__qualname__
-    parts = _parts_of_function(value) if inspect.isfunction(value) else _methods_of(value)
+    parts = _parts_of_function(value) if inspect.isfunction(value) else _parts_of_class(value)
     return _describe(parts, seen | {id(value)})
 
 
@@ -94,10 +101,16 @@ def _describe_object(value: Any, seen: set[int]) -> Any:
 
 def _is_installed(code: Any) -> bool:
     """Tell whether a function or class has an import path in Python itself, or in an installed package."""
-    if import_path(code) is None or code.__module__ == "__main__":
+    return import_path(code) is not None and _is_library(sys.modules[code.__module__])
+
+
+def _is_library(module: ModuleType) -> bool:
+    """Tell whether a module belongs to Python itself or to an installed package, and so is not the user's own."""
+    if module.__name__ == "__main__":
         return False
-    file = getattr(sys.modules[code.__module__], "__file__", None)
-    return file is None or file.startswith(_LIBRARY_FOLDERS) or code.__module__.startswith("gpu_etl.")
+    # A folder without `__init__.py` has only a path, and a built-in module has neither.
+    place = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), None)
+    return place is None or place.startswith(_LIBRARY_FOLDERS) or module.__name__.partition(".")[0] == "gpu_etl"
 
 
 def _parts_of_function(function: Any) -> list[Any]:
@@ -105,9 +118,30 @@ def _parts_of_function(function: Any) -> list[Any]:
     if function.__name__ != "<lambda>":
         with suppress(OSError):
             body = inspect.getsource(body)  # unlike its bytecode, this stays the same from one Python to the next
-    captured = [cell.cell_contents for cell in function.__closure__ or ()]
-    used = {name: function.__globals__[name] for name in _names_in(function.__code__) if name in function.__globals__}
-    return [body, function.__defaults__, function.__kwdefaults__, captured, used]
+    captured = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the variable was never assigned
+            captured.append(cell.cell_contents)
+    names = _names_in(function.__code__)
+    used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    in_modules = _members_of_modules([*captured, *used.values()], names)
+    return [body, function.__defaults__, function.__kwdefaults__, captured, used, in_modules]
+
+
+def _members_of_modules(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    """Find what these names stand for in any of the values that is a module of the user's, and in its own modules."""
+    members = {}
+    waiting = list(values)
+    while waiting:
+        module = waiting.pop()
+        if not inspect.ismodule(module) or _is_library(module):
+            continue
+        for name in names:
+            path = f"{module.__name__}.{name}"
+            if name in vars(module) and path not in members:
+                members[path] = vars(module)[name]
+                waiting.append(members[path])
+    return members
 
 
 def _names_in(code: CodeType) -> list[str]:
@@ -116,6 +150,7 @@ def _names_in(code: CodeType) -> list[str]:
     return sorted({*code.co_names, *nested})
 
 
-def _methods_of(kind: type) -> list[Any]:
-    methods = [member for name, member in vars(kind).items() if inspect.isfunction(member) and name[:2] != "__"]
-    return [kind.__bases__, methods, vars(kind).get("__call__")]
+def _parts_of_class(kind: type) -> list[Any]:
+    """Give a class's bases, methods and constants, without the members that Python adds to it."""
+    members = {name: member for name, member in vars(kind).items() if name == "__call__" or not name.startswith("__")}
+    return [kind.__bases__, members]
