@@ -48,6 +48,7 @@ class Source(ABC):
     warnings: Sequence[str] = ()  # about how it was opened
     table_version: TableVersion | None = None
     missing_hint = ""  # what to say, in place of a suggestion, about a column that is not there
+    map_fields: frozenset[str] = frozenset()  # the first fields of JSON objects that have too many to be columns
 
     # Columns that were guessed to be floats and are used as keys. A pass checks that no two of their spellings merge.
     float_keys: frozenset[str] = frozenset()

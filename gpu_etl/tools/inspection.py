@@ -113,6 +113,7 @@ def _describe_data(location: Location) -> dict[str, Any]:
     """Describe input data, from its headers and its first rows."""
     source = open_source(location, ReadOptions())
     readable = [column.name for column in source.schema if is_supported(column.dtype)]
+    readable = [name for name in readable if name not in source.map_fields]
     # Groups take the names as they are, though one may look like a range.
     chosen = Node("columns", groups=tuple((name,) for name in readable))
     sample = head(View(source, transforms=(FittedGraph(chosen),)), SAMPLE_ROWS) if readable else None

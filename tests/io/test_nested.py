@@ -156,3 +156,15 @@ def test_ragged_rows_keep_their_text():
     assert found["items"].to_pylist() == [["007", "7"], ['"x\\', "7"]]
     with pytest.raises(ge.DataError, match="`ragged`"):
         read_text("1 5 6\n" * 200 + "2 5 6 7\n", sep=" ")
+
+
+def test_no_field_of_an_object_that_serves_as_a_map_is_dropped_unseen(cli):
+    Path("map.jsonl").write_text(
+        "\n".join(json.dumps({"id": n, "click": n % 2, "seen": {f"k{n}": 1}}) for n in range(1001))
+    )
+    with pytest.raises(ge.DataError, match="The object seen has too many different fields"):
+        ge.Dataset("map.jsonl").to_parquet("out")
+    assert values("map.jsonl", "id", "seen.k0") == {"id": list(range(1001)), "seen.k0": [1] + [None] * 1000}
+    assert ge.Dataset("map.jsonl", names=["seen.k1000"]).to_arrow()["seen.k1000"].to_pylist() == [None] * 1000 + [1]
+    assert cli("inspect", "map.jsonl").exit_code == 0
+    assert cli("init", "map.jsonl").exit_code == 0

@@ -107,6 +107,7 @@ class TextSource(Source):
         if other := next((text for text in self.texts if not text.is_json), None):
             raise DataError(f"{other.input.name} is not JSON Lines, as other files are. Name only one kind of file.")
         shapes: dict[str, set[str]] = {}
+        oversized_objects: set[str] = set()
         for number, text in enumerate(self.texts):
             for block in self._whole(text, SAMPLE_BYTES).held():
                 is_sample = number < SAMPLE_FILES and block.start == text.data_start
@@ -122,10 +123,13 @@ class TextSource(Source):
                         if is_sample or not shapes.get(name)
                     }
                 if not self.options.names:
-                    shapes = without_excess_fields(shapes)
+                    kept = without_excess_fields(shapes)
+                    oversized_objects |= {name.partition(".")[0] for name in shapes.keys() - kept.keys()}
+                    shapes = kept
                 if len(shapes) > MAX_COLUMNS:
                     raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
         names = self.options.names or column_names(shapes)
+        self.map_fields = frozenset(name for name in names if name.partition(".")[0] in oversized_objects)
         lists = frozenset(name for name in names if "lists" in shapes.get(name, ()))
         self.texts = [replace(text, names=names, lists=lists) for text in self.texts]
         return [
@@ -230,6 +234,7 @@ class TextSource(Source):
         for name in wanted:
             if name in self._column_doubts:
                 raise self._column_doubts[name]
+        self._refuse_whole_maps(wanted)
         for text in self.texts:
             present = {*text.names, *dict(text.input.labels)}
             for name in wanted:
@@ -239,6 +244,16 @@ class TextSource(Source):
                         f"{text.input.name} has no column {name}, which {holder.input.name} has. Its columns are "
                         f"{abbreviate(text.names)}. If it has no header, give `names`."
                     )
+
+    def _refuse_whole_maps(self, wanted: Sequence[str]) -> None:
+        """Refuse to read all the known fields of an object that has further ones, which would be lost unseen."""
+        objects = {name.partition(".")[0] for name in self.map_fields}
+        read_in_part = {name.partition(".")[0] for name in self.map_fields.difference(wanted)}
+        if whole := objects - read_in_part:
+            raise DataError(
+                f"The object {min(whole)} has too many different fields to make a column of each.\n"
+                "List the columns to read in the read option `names`."
+            )
 
     def cut(self, part_size: int) -> list[Partition]:
         if self._header_doubt:

@@ -76,6 +76,7 @@ def _try_sequences(data: Location | str, read: Mapping[str, Any]) -> Sample | No
 def _read_sample(data: Location | str, read: Mapping[str, Any], layout: Layout) -> Sample:
     source = open_source(data, ReadOptions.from_mapping(layout.read | dict(read), "--read"))
     names = [c.name for c in source.schema if is_supported(c.dtype) and c.name != "*" and range_size(c.name) == 1]
+    names = [name for name in names if name not in source.map_fields]
     if not names:
         kinds = abbreviate((f"{column.name} ({type_label(column):.40})" for column in source.schema), 3)
         raise DataError(f"{data} has no column of a type that gpu-etl reads: {kinds}. Store numbers, text or times.")
@@ -88,6 +89,7 @@ def guess_columns(sample: Sample) -> dict[str, Guess]:
     """Guess the role of every column of the source."""
     source, columns, layout = sample
     found = {own.name: Guess(Role.MAP if own.dtype.startswith("map<") else Role.UNREADABLE) for own in source.schema}
+    found |= dict.fromkeys(source.map_fields, Guess(Role.MAP))
     has_floats = any(pa.types.is_floating(values.type) for values in columns.values())
     if source.missing_hint and len(columns) in (2, 3) and not has_floats:  # the edges of a graph
         return found | dict.fromkeys(columns, Guess(Role.ID))
