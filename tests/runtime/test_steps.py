@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import date, datetime
 
 import dask.dataframe as dd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -399,3 +400,16 @@ class TestTargetEncoding:
         assert_same(
             workflow.transform(parts["valid"]), workflow.transform(parts["valid"], out_of_fold=False).to_arrow()
         )
+
+
+@pytest.mark.parametrize("least", [{"a": 9}, {"a": 5, "b": 4}, {"a": 4, "b": 3, "c": 3}])
+def test_the_core_of_any_number_of_columns(least):
+    random = np.random.default_rng(3)
+    columns = {name: pa.array(random.integers(0, 60, 400), mask=random.random(400) < 0.03) for name in "abc"}
+    table = pa.table(columns)
+    rows = table.to_pylist()
+    for _ in range(100):
+        counts = {name: Counter(row[name] for row in rows if row[name] is not None) for name in least}
+        rows = [row for row in rows if all(counts[name][row[name]] >= least[name] for name in least)]
+    assert 0 < len(rows) < 370
+    assert ge.Dataset(table).k_core(least).to_arrow().to_pylist() == rows

@@ -6,7 +6,7 @@ They count values as a vocabulary does, and look them up as one is, so their tab
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import count
+from itertools import cycle
 from operator import and_
 from typing import Annotated
 
@@ -81,27 +81,34 @@ class KCore(Step):
         return []
 
     def run(self, rows: StepRows) -> StepRows:
-        """Count the values among the rows whose values all passed the last count, until no more of them fail.
+        """Count one column at a time, among the rows whose other values passed their last counts, until none changes.
 
-        A row is in the core exactly when all its values are, so the rounds need nothing but the key columns.
+        A row is in the core exactly when all its values are, so the passes need nothing but the key columns. The column
+        that is counted needs no look-up of its own: a value that has failed once has no more rows the next time.
         """
         keys = rows.copy(list(self.least))
         tables: dict[str, Table] = {}
-        for number in count(1):
-            stages = [keys.keeping(_is_known(keys, tables))] if tables else []
-            earlier = tables
-            tables = count_values(keys, self.least, keys.runner.within("round", number), stages)
-            for name, table in tables.items():
-                if not table.rows:
-                    raise DataError(self._explain_emptiness(rows.view.name, name, number))
-            if earlier and all(table.rows == earlier[name].rows for name, table in tables.items()):
+        outdated = set(self.least)
+        for number, name in enumerate(cycle(self.least)):
+            if not outdated:
                 break
+            if name not in outdated:
+                continue
+            others = {other: table for other, table in tables.items() if other != name}
+            stages = [keys.keeping(_is_known(keys, others))] if others else []
+            table = count_values(keys, {name: self.least[name]}, keys.runner.within("count", number), stages)[name]
+            if not table.rows:
+                raise DataError(self._explain_emptiness(rows.view.name, name, has_dropped=bool(others)))
+            if name not in tables or table.rows < tables[name].rows:
+                outdated = set(self.least)
+            outdated.remove(name)
+            tables[name] = table
         return rows.keep(_is_known(rows, tables))
 
-    def _explain_emptiness(self, dataset: str, name: str, rounds: int) -> str:
+    def _explain_emptiness(self, dataset: str, name: str, has_dropped: bool) -> str:
         cause = f"no {name} has {counted(self.least[name], 'row')}"
-        if rounds > 1:
-            cause = f"after {counted(rounds - 1, 'round')} of dropping, {cause} left"
+        if has_dropped:
+            cause += " among those that the other columns keep"
         return f"k_core leaves no row of {dataset}: {cause}. Lower the counts, or give it more data."
 
 
