@@ -9,7 +9,7 @@ from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.core.errors import RowFault
 from gpu_etl.engines.base import Column, Engine, Integers
 from gpu_etl.engines.keyed.events import Events, Ranges, time_words
-from gpu_etl.engines.portable import SIGN, first_marked, reals, value_at, zero_filled
+from gpu_etl.engines.portable import SIGN, first_marked, has_nulls, reals, value_at, zero_filled
 from gpu_etl.engines.times import YEAR_3000
 
 LONGEST_SPAN = 2**63 - 1
@@ -47,6 +47,8 @@ def first_since(events: Events, span: Span) -> Integers:
         engine = events.engine
         times = events.of_rows(events.time)
         found = events.search(_moved_back(engine, zero_filled(engine, times), span))
+        if not has_nulls(engine, times):
+            return found
         return engine.arrays.where(engine.validity(times), found, events.of_key.highs)
 
     return events.shared(("since", span), search)

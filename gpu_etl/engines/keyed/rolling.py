@@ -20,7 +20,7 @@ from gpu_etl.engines.keyed.sums import BITS, split_digits
 from gpu_etl.engines.portable import SIGN, first_marked, from_ordered_words, ordered_words, reals, zero_filled
 
 ROLLING_AGGREGATES = ("count", "sum", "mean", "min", "max")
-_COUNT = "count"
+_NULLS = "nulls"
 _INFINITIES = "infinities"
 _LOW = "low half"
 _HIGH = "high half"
@@ -38,23 +38,29 @@ class RollingAggregate(EventFunction):
     def __call__(self, events: Events, name: str) -> Column:
         engine = events.engine
         dtype = engine.dtype_of(events.of_rows(name))
-        counts = self._totals(events, name, _count_values)[_COUNT]
+        counts = events.shared((name, "counts", self.past), partial(self._count_values, events, name))
         if self.label == "count":
             return engine.from_words(counts, "int32")
         if self.label in ("min", "max"):
             highest = self._totals(events, name, _falling if self.label == "min" else _rising)[HIGHEST]
             return from_ordered_words(engine, ~highest if self.label == "min" else highest, dtype, counts > 0)
+        if dtype not in FLOATS:
+            halves = self._totals(events, name, _halves)
+            if self.label == "sum":
+                return self._integer_sums(engine, *_carry(halves))
+            return engine.from_reals(_rounded(halves) / engine.arrays.maximum(counts, 1), counts > 0)
         with np.errstate(all="ignore"):
-            if dtype in FLOATS:
-                sums = events.shared((name, "sums", self.past), partial(self._real_sums, events, name))
-            else:
-                high, low = _carry(self._totals(events, name, _halves))
-                if self.label == "sum":
-                    return self._integer_sums(engine, high, low)
-                sums = high.astype("float64") * 2.0**32 + low.astype("float64")
+            sums = events.shared((name, "sums", self.past), partial(self._real_sums, events, name))
             if self.label == "sum":
                 return real_column(engine, sums, counts >= 0)
             return real_column(engine, sums / counts, counts > 0)
+
+    def _count_values(self, events: Events, name: str) -> Integers:
+        """Count each row's events, less any that are null."""
+        ranges = self.past.ranges(events)
+        counts = ranges.highs - ranges.lows
+        totals = events.totals(name, _mark_nulls, ranges)
+        return counts - totals[_NULLS] if _NULLS in totals else counts
 
     def _totals(self, events: Events, name: str, measure: Measure) -> Terms:
         totals = partial(events.totals, name, measure, self.past.ranges(events))
@@ -74,8 +80,9 @@ class RollingAggregate(EventFunction):
         return engine.from_words((high << 32) + low, "int64")
 
 
-def _count_values(engine: Engine, values: Column) -> Terms:
-    return {_COUNT: engine.validity(values).astype("int64")}
+def _mark_nulls(engine: Engine, values: Column) -> Terms:
+    is_null = ~engine.validity(values)
+    return {_NULLS: is_null.astype("int64")} if int(engine.arrays.count_nonzero(is_null)) else {}
 
 
 def _rising(engine: Engine, values: Column) -> Terms:
@@ -99,6 +106,14 @@ def _halves(engine: Engine, integers: Column) -> Terms:
 def _carry(totals: Terms) -> tuple[Integers, Integers]:
     """Give the high and the low halves of sums, from the sums of the halves."""
     return (totals[_LOW] >> 32) + totals.get(_HIGH, 0), totals[_LOW] & _LOW_BITS
+
+
+def _rounded(totals: Terms) -> Reals:
+    """Give sums as floats, from the sums of their halves. Each is rounded once."""
+    if _HIGH not in totals:
+        return totals[_LOW].astype("float64")
+    high, low = _carry(totals)
+    return high.astype("float64") * 2.0**32 + low.astype("float64")
 
 
 def _digits(engine: Engine, floats: Column) -> Terms:
