@@ -1,6 +1,7 @@
 """Turn click logs and tables into training data for recommender models.
 
-The public API is `__all__` here and in `gpu_etl.ops`. Every other module is private.
+The public API is `__all__` here and in `gpu_etl.ops`, with `gpu_etl.torch` and `gpu_etl.nvtabular`. Every other
+module is private.
 """
 
 from importlib import import_module

@@ -135,7 +135,7 @@ def verdicts(found: Sequence[Document]) -> str:
         rows = "" if verdict["rows"] is None else f", {counted(verdict['rows'], 'row')}"
         lines.append(f"{verdict['path']}: {'FAILED' if verdict['problems'] else 'ok' + rows}")
         lines += [f"  {problem}" for problem in verdict["problems"]]
-    if any("table" not in problem or "outside" in problem for verdict in found for problem in verdict["problems"]):
+    if any("--table-sizes" not in problem for verdict in found for problem in verdict["problems"]):
         lines.append("To write a damaged output again, run its job with --overwrite.")
     return "\n".join(lines)
 

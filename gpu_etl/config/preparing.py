@@ -101,5 +101,8 @@ def _read_table(given: Any, resolve: Callable[[str, ReadOptions], Location | str
     entry = given if isinstance(given, dict) else {"path": given}
     if "path" not in entry or not entry.keys() <= {"path", "read"}:
         raise OptionError("table takes paths, or a mapping with `path` and `read`.", ("table",))
-    read = ReadOptions.from_mapping({"storage_options": shared.storage_options} | (entry.get("read") or {}), "read")
+    options = entry.get("read") or {}
+    if isinstance(options, dict):  # anything else is refused below
+        options = {"storage_options": shared.storage_options} | options
+    read = ReadOptions.from_mapping(options, "read")
     return TableFiles(tuple(resolve(url, read) for url in as_words(entry["path"])), read)

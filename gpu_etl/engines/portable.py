@@ -11,9 +11,8 @@ import pyarrow as pa
 from gpu_etl.core.dtypes import FLOATS, integer_range, timestamp_parts
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, Engine, Frame, Integers, Reals, take_frame
-from gpu_etl.engines.times import PER_SECOND
+from gpu_etl.engines.times import PER_SECOND, SECONDS_A_DAY
 
-SECONDS_A_DAY = 86_400
 SIGN = -(2**63)
 NULL_HASH = 2**32 - 1  # cuDF's
 

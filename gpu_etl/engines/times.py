@@ -16,9 +16,9 @@ from gpu_etl.engines.text_layout import NUMBER_NULLS
 YEAR_3000 = 32_503_680_000  # in seconds since 1970
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 EPOCH_SECONDS = "%s"  # the pattern for seconds since 1970, which C's strptime has and Python's lacks
-_DAY = 86_400
+SECONDS_A_DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
-_SECONDS = -62_135_596_800 + 2 * _DAY, 253_402_300_800 - 2 * _DAY  # that datetime holds in any zone
+_SECONDS = -62_135_596_800 + 2 * SECONDS_A_DAY, 253_402_300_800 - 2 * SECONDS_A_DAY  # that datetime holds in any zone
 _HAS_OFFSET = r"[T ].*(Z|UTC|[+-]\d\d(:?\d\d)?)$"
 
 
@@ -63,11 +63,11 @@ def _shift(times: pa.Array, offset_at: Callable[[int], timedelta | None], sign: 
     ticks = times.view(pa.int64())
     per_second = PER_SECOND[times.type.unit]
     seconds = np.clip(ticks.fill_null(0).to_numpy() // per_second, *_SECONDS)
-    days = pc.dictionary_encode(pa.array(seconds // _DAY * _DAY))
+    days = pc.dictionary_encode(pa.array(seconds // SECONDS_A_DAY * SECONDS_A_DAY))
     midnights = days.dictionary.to_numpy()
     day_of_row = days.indices.to_numpy()
     at_start = offsets_at(midnights)
-    at_end = offsets_at(midnights + _DAY)
+    at_end = offsets_at(midnights + SECONDS_A_DAY)
     offsets = at_start[day_of_row]
     is_changing = (at_start != at_end)[day_of_row]
     distinct, inverse = np.unique(seconds[is_changing], return_inverse=True)

@@ -117,7 +117,7 @@ def size_problems(needed: Mapping[str, int], given: Sequence[int]) -> Iterator[s
         return
     for (name, size), offered in zip(needed.items(), list(given) * len(needed), strict=False):
         if offered < size:
-            yield f"{name} needs a table of {size:,}, and is given {offered:,}: ids would merge or overrun."
+            yield f"{name} needs a table of {size:,}, and --table-sizes gives {offered:,}: ids would merge or overrun."
 
 
 def needed_sizes(manifest: Mapping[str, Any], schema: Schema) -> dict[str, int]:

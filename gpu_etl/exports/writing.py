@@ -27,7 +27,7 @@ from gpu_etl.sources.source import Source
 from gpu_etl.storage.commit import Contents
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import EXPORT_FORMAT, EXPORT_VERSION, header
-from gpu_etl.storage.part_writer import Part, write_file
+from gpu_etl.storage.part_writer import Part, write_file, write_text
 
 WORKFLOW_FOLDER = "workflow"
 ROOT = "."  # the name of the output folder itself, among the folders in it
@@ -199,7 +199,7 @@ def _build_files(layout: Layout, trainer: Trainer, staging: Location, runner: Ru
     work = {path: (build,) for path, build in layout.built.items()}
     built = runner.within("lay out").map(_build, (staging,), work, f"lay out for {trainer.name}", len(work))
     parts = dict(zip(work, built, strict=True))
-    parts |= {path: write_file(staging, partial(_write_text, text)) for path, text in layout.texts.items()}
+    parts |= {path: write_text(staging, text) for path, text in layout.texts.items()}
     return {
         path: _StagedFile(part.staged, {"path": path, "bytes": part.size, "sha256": part.sha256})
         for path, part in parts.items()
@@ -210,7 +210,3 @@ def _build(context: Context, staging: Location, build: Callable[[BinaryIO], None
     part = write_file(staging, build)
     context.channel.advance(0, 1)
     return part
-
-
-def _write_text(text: str, file: BinaryIO) -> None:
-    file.write(text.encode())

@@ -35,7 +35,7 @@ __all__ = [
 __getattr__ = refusing(
     __name__,
     loader="Use gpu_etl.torch.Loader; or Merlin's own loaders, which read what to_parquet writes.",
-    inference="Serve with Workflow.load(path).transform_row(row), in any Python server.",
+    inference="Serve with Workflow.load(path).transform_row(row), in any Python server; or export with to_triton.",
     framework_utils="Build the embedding tables from ops.get_embedding_sizes(workflow).",
     tools="`gpu-etl inspect` describes data.",
 )

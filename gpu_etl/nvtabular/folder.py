@@ -20,7 +20,7 @@ from gpu_etl.plan.columns import rows_of
 from gpu_etl.plan.view import View
 from gpu_etl.storage.commit import Contents
 from gpu_etl.storage.location import Location
-from gpu_etl.storage.part_writer import write_file
+from gpu_etl.storage.part_writer import write_file, write_text
 
 KEYSET_STEP = 1 << 22
 
@@ -80,7 +80,7 @@ class Layout:
             metadata[role] = [{"col_name": name, "index": order.index(name)} for name in names or () if name in order]
         listed = [str(len(files)), *((self.folder / entry["path"]).full_name for entry in files), ""]
         texts = {"_metadata.json": json.dumps(metadata), "_file_list.txt": "\n".join(listed)}
-        parts = {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
+        parts = {path: write_text(staging, text) for path, text in texts.items()}
         if self.with_keyset:
             parts["_hugectr.keyset"] = write_file(staging, partial(_write_keyset, columns))
         renamed = Contents({**manifest, "files": files}, contents.staged)
@@ -90,13 +90,7 @@ class Layout:
 def with_schema_files(contents: Contents, staging: Location) -> Contents:
     """Stage Merlin's schema files for an output, to lie beside its parts."""
     texts = schema_texts(schema.schema_from_json(contents.document["schema"]))
-    return contents.with_sidecars(
-        {path: write_file(staging, partial(_write_text, text)) for path, text in texts.items()}
-    )
-
-
-def _write_text(text: str, file: BinaryIO) -> None:
-    file.write(text.encode())
+    return contents.with_sidecars({path: write_text(staging, text) for path, text in texts.items()})
 
 
 def _write_keyset(columns: schema.Schema, file: BinaryIO) -> None:

@@ -67,7 +67,11 @@ class Workflow(workflow.Workflow):
         for node in in_order(self._given):
             op = replace(node.op, state=copy.deepcopy(node.op.state)) if _is_stat_operator(node) else node.op
             copies[node] = replace(node, parents=tuple(copies[parent] for parent in node.parents), op=op)
-        self._state = workflow.Workflow(copies[self._given]).fit(dataset, earlier=earlier, reuse=reuse)._state
+        fitted = workflow.Workflow(copies[self._given]).fit(dataset, earlier=earlier, reuse=reuse)
+        with self._learning:
+            self._state = fitted._state
+            self._warnings = fitted._warnings
+            self._phases = fitted._phases
         return self
 
     @staticmethod

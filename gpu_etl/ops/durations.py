@@ -10,8 +10,7 @@ from gpu_etl.core.dtypes import FLOATS, NUMBERS, timestamp_parts
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.validation import checked_by
 from gpu_etl.engines.keyed.clocks import LONGEST_SPAN, Span
-from gpu_etl.engines.portable import SECONDS_A_DAY
-from gpu_etl.engines.times import PER_SECOND
+from gpu_etl.engines.times import PER_SECOND, SECONDS_A_DAY
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": SECONDS_A_DAY}
 

@@ -111,7 +111,7 @@ def refuse_saved_labels(plan: Plan, named_labels: Collection[str] = ()) -> None:
                 "not read again. New rows would get no labels, or old ones.\n"
                 "If the table holds for new rows too, as an item's brand does, set `min_match_rate` in `checks` to the "
                 "share of them that must match. If each night has its own labels, this workflow cannot take them: fit "
-                "one without that JoinExternal, on input that has the labels joined to it already."
+                "one without that JoinExternal, and join the labels in a `join` step of `prepare`."
             )
 
 

@@ -116,3 +116,12 @@ def write_file(staging: Location, write: Callable[[BinaryIO], None]) -> Part:
         location.remove()
         raise
     return Part(location, sink.size, sink.sha256.hexdigest(), Digest())
+
+
+def write_text(staging: Location, text: str) -> Part:
+    """Stage a file of text."""
+
+    def write(file: BinaryIO) -> None:
+        file.write(text.encode())
+
+    return write_file(staging, write)

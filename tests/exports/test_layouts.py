@@ -383,7 +383,10 @@ def test_verify_checks_the_arrays_and_a_trainers_table_sizes(cli, here):
     export(LABEL + IDS + RAW, "torchrec")
     assert cli("verify", "out", "--table-sizes", str(sizes())).exit_code == 0
     small = cli("verify", "out", "--table-sizes", sizes()[0])
-    assert (small.exit_code, f"C26 needs a table of {sizes()[-1]}, and is given {sizes()[0]}" in small.stdout) == (
+    assert (
+        small.exit_code,
+        f"C26 needs a table of {sizes()[-1]}, and --table-sizes gives {sizes()[0]}" in small.stdout,
+    ) == (
         1,
         True,
     )

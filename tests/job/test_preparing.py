@@ -222,6 +222,7 @@ def test_a_saved_workflow_needs_earlier(job):
         ({"sample": 0.5, "only": "train"}, "Put `only` among the step's options"),
         ({"sample": {"share": 0.5}}, "sample has no option 'share'"),
         ({"join": {"on": "user"}}, "join needs the key 'table'"),
+        ({"join": {"table": {"path": "items.csv", "read": "csv"}, "on": "item"}}, "read takes a mapping"),
         ({"join": {"table": "absent", "on": "user"}}, "absent"),
     ],
 )

@@ -83,8 +83,3 @@ def as_seconds(name: str, column: pa.Array) -> pa.Array:
 def time_part(part: str, column: pa.Array) -> pa.Array:
     """Give one of PARTS, such as the month, of each time."""
     return with_elements(column, PARTS[part](elements(column)).cast(pa.int32()))
-
-
-def ticks_per_second(kind: pa.DataType) -> float:
-    """Give how many units of a time type make a second. A date's unit is a day."""
-    return 1 / 86400 if pa.types.is_date(kind) else PER_SECOND[kind.unit]

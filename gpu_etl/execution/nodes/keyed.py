@@ -153,7 +153,7 @@ def run_aggregate(node: physical.Aggregate, rows: KeyRanges, execution: Executio
 
 def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -> list[Partition]:
     """Run the waiting windows on each range, and attach their results to the partitions that the rows came from."""
-    back = _plan_way_back(rows, execution)
+    back = _plan_way_back(rows)
     results = _work_on_ranges(rows, back, execution)
     attachments: dict[Hashable, row_order.Attachment] = {}
     for number, window in enumerate(rows.waiting):
@@ -169,7 +169,7 @@ def run_restore(node: physical.Restore, rows: KeyRanges, execution: Execution) -
     return row_order.attach(rows.partitions, attachments, inboxes, read_before, execution.runner.scratch, back.segments)
 
 
-def _plan_way_back(rows: KeyRanges, execution: Execution) -> WayBack:
+def _plan_way_back(rows: KeyRanges) -> WayBack:
     """Choose the partitions that get results, and cut them into segments whose results fit a batch."""
     exchange = rows.exchange
     wanted = [n for n, own in enumerate(rows.partitions) if exchange.returns_events or not is_of_events(own)]
