@@ -3,14 +3,13 @@
 import numpy as np
 
 from gpu_etl.engines.base import ItemDraws
-from gpu_etl.engines.cpu import buffers
+from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
+from gpu_etl.engines.cpu.intrinsics import prefetch
 from gpu_etl.engines.jit import kernel
 from gpu_etl.engines.portable import SIGN
 from gpu_etl.engines.scalars.arithmetic import sum_from_left
 from gpu_etl.engines.scalars.searching import draw_distinct, first_at_least, slide_maxima
-
-_NEARBY = 4  # values that are compared before a binary search begins
 
 
 def reduce_segments(values: Array, edges: Array, how: str) -> Array:
@@ -38,23 +37,13 @@ def search_segments(rising: Array, starts: Array, stops: Array, bounds: Array) -
 
 @kernel
 def _search(rising: Array, starts: Array, stops: Array, bounds: Array, offsets: Array) -> None:
-    """Search for each bound. Sorted rows have rising bounds, whose offsets mostly lie just after the last one."""
-    found = 0
+    """Search for each bound, by halving. Rows may come in any order, so a later row's segment is loaded ahead."""
     for row in range(len(offsets)):
-        start = starts[row]
-        stop = stops[row]
-        bound = bounds[row]
-        if row and start == starts[row - 1] and stop == stops[row - 1] and bound >= bounds[row - 1]:
-            start = found
-        if start + _NEARBY <= len(rising):
-            found = start
-            for step in range(_NEARBY):  # without a branch, which would be mispredicted
-                found += (start + step < stop) & (rising[np.uint64(start + step)] < bound)
-            if found == start + _NEARBY:
-                found = first_at_least(rising, found, stop, bound)
-        else:
-            found = first_at_least(rising, start, stop, bound)
-        offsets[row] = found
+        later = min(row + number_slots.AHEAD // 2, len(offsets) - 1)
+        prefetch(rising, starts[later])
+        prefetch(rising, (starts[later] + stops[later]) >> 1)
+        prefetch(rising, stops[later])
+        offsets[row] = first_at_least(rising, starts[row], stops[row], bounds[row])
 
 
 def window_maxima(values: Array, lows: Array, highs: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.core.errors import RowFault
 from gpu_etl.engines.base import Column, Engine, Integers
-from gpu_etl.engines.keyed.events import Events, Ranges, time_words
+from gpu_etl.engines.keyed.events import Events, Ranges, SearchableEvents, time_words
 from gpu_etl.engines.portable import SIGN, first_marked, has_nulls, reals, value_at, zero_filled
 from gpu_etl.engines.times import YEAR_3000
 
@@ -37,7 +37,7 @@ class Past:
         return Ranges(events.engine.arrays.where(has_time, events.of_key.lows, highs), highs)
 
 
-def first_since(events: Events, span: Span) -> Integers:
+def first_since(events: SearchableEvents, span: Span) -> Integers:
     """Give each row's first event that is not from before its time less a span.
 
     A row whose time is null sorts after all the events of its key, and gets the number after theirs.

@@ -37,23 +37,20 @@ POSITION_COLUMN = "position"
 
 
 class Ranges(NamedTuple):
-    """For each row, the events from its low number up to its high one. Neither falls from one row to the next."""
+    """For each row, the events from its low number up to its high one. Along sorted rows, neither falls."""
 
     lows: Integers
     highs: Integers
 
 
-class Events(ABC):
-    """Some sorted rows, and all the events of their keys. Columns go by name. `time` names the first to be sorted by.
+class SearchableEvents(ABC):
+    """Some rows, and all the events of their keys, to be searched by time.
 
-    A row may be an event itself.
+    Columns go by name, and `time` names the first that the events are sorted by.
     """
 
     engine: Engine
     time: str
-    has_positions: bool
-    is_event: Integers  # whether each row is one
-    before: Integers  # for each row, the number of the first event that does not sort before it
     of_key: Ranges  # all the events of each row's key
 
     def __init__(self) -> None:
@@ -72,6 +69,14 @@ class Events(ABC):
     @abstractmethod
     def search(self, bounds: Integers) -> Integers:
         """Give each row's first event whose time is not below its bound, which is one of `ordered_words`."""
+
+
+class Events(SearchableEvents):
+    """Events whose rows are sorted as they are. A row may be an event itself."""
+
+    has_positions: bool
+    is_event: Integers  # whether each row is one
+    before: Integers  # for each row, the number of the first event that does not sort before it
 
     @abstractmethod
     def take(self, name: str, numbers: Integers) -> Column:

@@ -11,12 +11,12 @@ from gpu_etl.engines.scalars.hashing import absorb
 @scalar
 def first_at_least(rising: Any, start: int, stop: int, bound: int) -> int:
     """Give the first offset from `start` up to `stop` whose value is not below the bound, or `stop` if none is."""
-    while start < stop:
-        middle = (start + stop) >> 1
-        if rising[middle] < bound:
-            start = middle + 1
-        else:
-            stop = middle
+    length = stop - start
+    while length > 0:
+        half = length >> 1
+        is_below = int64(rising[uint64(start + half)] < bound)
+        start += (length - half) & -is_below  # without a branch, which would be mispredicted half the time
+        length = half
     return start
 
 

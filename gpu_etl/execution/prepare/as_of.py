@@ -1,5 +1,9 @@
-"""Matching a table as of a time. Its rows are the events of the data's rows, and meet them in an exchange by key."""
+"""Matching a table as of a time. Its rows are the events of the data's rows.
 
+A small table is held, and searched by each batch. Any other meets the rows in an exchange by key.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -8,13 +12,14 @@ from gpu_etl.core.errors import OptionError
 from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.engines.base import Column, Engine
-from gpu_etl.engines.keyed.clocks import LONGEST_SPAN, require_seconds
+from gpu_etl.engines.keyed.clocks import LONGEST_SPAN, Span, require_seconds
 from gpu_etl.engines.keyed.events import clipped
 from gpu_etl.engines.keyed.keys import key_unless_null
 from gpu_etl.engines.keyed.recent import AsOf
 from gpu_etl.execution import passes
 from gpu_etl.execution.checkpoints import digest_of
-from gpu_etl.execution.prepare.matching import MATCHES, TABLE_NAME, JoinTimes, Matched, Pairing
+from gpu_etl.execution.prepare import held_as_of
+from gpu_etl.execution.prepare.matching import KEY, MATCHES, TABLE_NAME, TIME, JoinTimes, Matched, Pairing
 from gpu_etl.execution.prepare.rows import Grouped, StepRows, Windowed, call
 from gpu_etl.execution.runner import Runner
 from gpu_etl.ops.dates import describe_times, refuse_other_unit
@@ -24,8 +29,9 @@ from gpu_etl.plan.columns import Bound
 from gpu_etl.plan.expressions import Call
 from gpu_etl.plan.view import EventSource, View
 from gpu_etl.sources.source import Source
+from gpu_etl.stats.table import Table
 
-_TIME = internal_name("time")
+_EVENT = ColumnSchema(internal_name("event"), "int64")  # the number of a row's match in a held table
 _FOUND = ColumnSchema(internal_name("found"), "bool")  # true in the table's rows
 
 
@@ -83,26 +89,55 @@ def match(rows: StepRows, pairing: Pairing, tolerance: int | float | str | None)
     assert times is not None
     view = View(pairing.table, TABLE_NAME)
     table = StepRows.of(view, passes.partitions_of(view, rows.runner), rows.runner.within("table"), rows.label)
-    values = {own.name: replace(own, name=internal_name(f"value {own.name}")) for own in pairing.added}
+    values = {own.name: replace(own, name=_value_name(own)) for own in pairing.added}
     table = table.add(
         [
             *_comparable(table, pairing, [key.in_table for key in pairing.keys], times.in_table),
             *(Bound(own, table.read(name)) for name, own in values.items()),
         ]
-    ).with_constants([_FOUND], True)
+    )
     rows = rows.add(_comparable(rows, pairing, [key.in_data for key in pairing.keys], times.in_data))
+
+    span = None if tolerance is None else times.clock.span(tolerance)
+    value_bytes = {_value_name(own): pairing.table.estimate_bytes(own.name) for own in pairing.added}
+    if held := held_as_of.hold(table, value_bytes, rows):
+        matched = _search_held(rows, pairing, held, span)
+    else:
+        matched = _exchange(rows, pairing, table, span, value_bytes)
+    return Matched(matched, lambda kept: kept)
+
+
+def _search_held(rows: StepRows, pairing: Pairing, table: Table, span: Span | None) -> StepRows:
+    """Add MATCHES and the table's columns, by searching the table for each batch."""
+    find = held_as_of.FindEvents(table, AsOf(span, value_bytes=0))
+    rows = rows.add([Bound(_EVENT, call(find, rows.read(KEY), rows.read(TIME)))])
+    events = rows.read(_EVENT.name)
+    added = [Bound(MATCHES, Call(events, partial(held_as_of.count_matches, table)))]
+    for column in pairing.added:
+        added.append(Bound(column, Call(events, partial(held_as_of.fetch_values, table, _value_name(column)))))
+    return rows.add(added)
+
+
+def _exchange(
+    rows: StepRows, pairing: Pairing, table: StepRows, span: Span | None, value_bytes: Mapping[str, int]
+) -> StepRows:
+    """Add MATCHES and the table's columns, by a window whose events are the table."""
+    table = table.with_constants([_FOUND], True)
     # The data's rows lack the table's values, and so are no events themselves.
     rows = rows.among(None, [EventSource(table.source, TABLE_NAME, is_earlier=False)])
 
-    span = None if tolerance is None else times.clock.span(tolerance)
     members = {key.in_data: rows.read(_key_name(place)) for place, key in enumerate(pairing.keys)}
-    grouped = Grouped(members, call(key_unless_null, *members.values()), {_TIME: rows.read(_TIME)})
+    grouped = Grouped(members, call(key_unless_null, *members.values()), {TIME: rows.read(TIME)})
     results = [Windowed(_FOUND, AsOf(span, 1), table.read(_FOUND.name))]
     for column in pairing.added:
-        function = AsOf(span, pairing.table.estimate_bytes(column.name), column.is_list)
-        results.append(Windowed(column, function, table.read(values[column.name].name)))
+        name = _value_name(column)
+        results.append(Windowed(column, AsOf(span, value_bytes[name], column.is_list), table.read(name)))
     rows = rows.over_events(OverTime, grouped, results)
-    return Matched(rows.add([Bound(MATCHES, Call(rows.read(_FOUND.name), _count_found))]), lambda kept: kept)
+    return rows.add([Bound(MATCHES, Call(rows.read(_FOUND.name), _count_found))])
+
+
+def _value_name(column: ColumnSchema) -> str:
+    return internal_name(f"value {column.name}")
 
 
 def _key_name(place: int) -> str:
@@ -117,15 +152,17 @@ def _comparable(side: StepRows, pairing: Pairing, keys: list[str], time: str) ->
         Bound(ColumnSchema(_key_name(place), key.dtype), side.column(name).cast(key.dtype).expression)
         for place, (name, key) in enumerate(zip(keys, pairing.keys, strict=True))
     ]
+    key_dtype = columns[0].schema.dtype if len(columns) == 1 else "string"
+    columns.append(Bound(ColumnSchema(KEY, key_dtype), call(key_unless_null, *(own.expression for own in columns))))
     column = side.column(time)
     if times.clock.dtype in NUMBERS:
         numbers = column.cast(times.clock.dtype).expression
         checked = Call(numbers, partial(_pass_seconds, time)) if times.are_taken_for_seconds else numbers
-        return [*columns, Bound(ColumnSchema(_TIME, times.clock.dtype), checked)]
+        return [*columns, Bound(ColumnSchema(TIME, times.clock.dtype), checked)]
     if column.schema.dtype == "string":
         column = column.cast(TIMESTAMP)
     factor = int(times.clock.per_second / Clock(column.schema.dtype).per_second)
-    return [*columns, Bound(ColumnSchema(_TIME, "int64"), Call(column.expression, partial(_count_ticks, factor)))]
+    return [*columns, Bound(ColumnSchema(TIME, "int64"), Call(column.expression, partial(_count_ticks, factor)))]
 
 
 def _pass_seconds(name: str, engine: Engine, numbers: Column) -> Column:

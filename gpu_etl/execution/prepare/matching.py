@@ -11,6 +11,9 @@ from gpu_etl.sources.source import Source
 
 MATCHES = ColumnSchema(internal_name("matches"), "int64")  # how many of the table's rows each row matches
 TABLE_NAME = "the joined table"
+# A join as of a time gives both sides these columns, in the types in which they are compared.
+KEY = internal_name("key")
+TIME = internal_name("time")
 
 
 class JoinKey(NamedTuple):

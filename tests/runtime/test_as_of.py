@@ -1,0 +1,81 @@
+"""A join as of a time gives the same rows whether its table is held or exchanged."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import gpu_etl as ge
+from gpu_etl.execution.prepare import held_as_of
+
+KEYS = {
+    "integers": {"k": [0, 1, -(2**63), 2**62, None]},
+    "floats": {"k": [0.0, -0.0, 1.5, 1e300, None]},
+    "text": {"k": ["", "a", "a longer key than a word", "é", None]},
+    "two columns": {"k": ["a", "b", None], "j": [True, False, None]},
+}
+TIMES = {
+    "integers": [-(2**63), -3, 0, 1, 2, 3, 5, 8, 2**63 - 1, None],
+    "floats": [-2.5, -0.0, 0.0, 0.5, 1.0, 2.5, 3.0, 9.0, None],
+}
+
+
+@pytest.fixture
+def tables_held(monkeypatch):
+    """Whether each join has held its table."""
+    found = []
+    hold = held_as_of.hold
+
+    def watched(*arguments):
+        table = hold(*arguments)
+        found.append(table is not None)
+        return table
+
+    monkeypatch.setattr(held_as_of, "hold", watched)
+    return found
+
+
+def draw(choices, rows, seed):
+    chooser = random.Random(seed)
+    return {name: chooser.choices(values, k=rows) for name, values in choices.items()}
+
+
+def latest(row, table, keys, tolerance):
+    """Find a row's match by its definition."""
+    if any(row[name] is None for name in (*keys, "t")):
+        return None
+    candidates = [
+        other
+        for other in table
+        if all(other[name] == row[name] for name in keys)
+        and other["t"] is not None
+        and 0 <= row["t"] - other["t"] <= (float("inf") if tolerance is None else tolerance)
+    ]
+    return max(reversed(candidates), key=lambda other: other["t"], default=None)
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.parametrize(("times", "tolerance"), [("integers", None), ("integers", 2), ("floats", 1.5)])
+@pytest.mark.parametrize("keys", KEYS)
+def test_each_row_gets_its_latest_match(keys, times, tolerance, is_held, engine, tables_held, monkeypatch):
+    if not is_held:
+        monkeypatch.setattr(held_as_of, "BUDGET_SHARE", 2**62)
+    choices = KEYS[keys] | {"t": TIMES[times]}
+    rows = pa.table(draw(choices, 80, seed=1))
+    values = {"v": [str(number) if number % 5 else None for number in range(24)], "w": [[n] for n in range(24)]}
+    table = pa.table(draw(choices, 24, seed=2) | values)
+
+    joined = ge.Dataset(rows, part_size=600).join(table, list(KEYS[keys]), time="t", tolerance=tolerance).to_arrow()
+
+    matches = [latest(row, table.to_pylist(), KEYS[keys], tolerance) for row in rows.to_pylist()]
+    assert joined.select(["v", "w"]).to_pydict() == {name: [own and own[name] for own in matches] for name in "vw"}
+    assert set(tables_held) == {is_held}
+
+
+def test_wide_values_and_a_table_without_events_are_exchanged(tables_held):
+    rows = ge.Dataset(pa.table({"k": [1, 2], "t": [5, 5]}))
+    vector = [0.5] * 256
+    assert rows.join({"k": [1], "t": [0], "v": [vector]}, "k", time="t").to_arrow()["v"].to_pylist() == [vector, None]
+    no_events = {"k": [1, None], "t": [None, 0], "v": [7, 8]}
+    assert rows.join(no_events, "k", time="t", min_match_rate=0).to_arrow()["v"].to_pylist() == [None, None]
+    assert set(tables_held) == {False}
