@@ -127,10 +127,10 @@ class Bench:
             self.agree(peer)
         ratio = min(found["polars"].seconds, found["duckdb"].seconds) / found[OURS].seconds
         self.ratios[title] = ratio, target
-        yield f"| {title} | {ratio:.2f} times as fast | {target} | {_times(found)} |"
+        yield f"| {title}, {rows:,} rows | {ratio:.2f} times as fast | {target} | {_times(found)} |"
         if work == "criteo":
             ours, theirs = (found[name].peak / 1e9 for name in (OURS, "polars"))
-            yield f"| Its peak memory | {ours / theirs:.2f} of Polars' | 0.5 | {ours:.2f} GB, {theirs:.2f} GB |"
+            yield f"| Its peak memory | {ours / theirs:.2f} of Polars' | 0.38 | {ours:.2f} GB, {theirs:.2f} GB |"
         if key == "parquet":
             ours, theirs = (sum(f.stat().st_size for f in self.out(n).glob("train/*")) / 1e6 for n in (OURS, "polars"))
             yield f"| Its files' size | {ours / theirs:.2f} of Polars' | 1.2 | {ours:.0f} MB, {theirs:.0f} MB |"
@@ -155,7 +155,9 @@ class Bench:
         rows = 3 * self.rows
         every = self.ours("criteo", "parquet", rows, files=30)
         one = ["taskset", "-c", str(min(cores)), *self.ours("criteo", "parquet", rows, "one core", files=30)]
-        yield self._pair(f"{len(cores)} cores against one", "times as fast", 1.85, "one core", one, every)
+        yield self._pair(
+            f"{len(cores)} cores against one, {rows:,} rows", "times as fast", 1.85, "one core", one, every
+        )
 
     def gil(self) -> Iterator[str]:
         """Sample the threads that run, and then only the one that holds the GIL. Imports are left out of both."""
@@ -164,7 +166,11 @@ class Bench:
             stacks = self.folder / "stacks.txt"
             spy = [Path(sys.executable).with_name("py-spy"), "record", "--nonblocking", "-f", "raw", "-o", stacks]
             shutil.rmtree(self.out(OURS), ignore_errors=True)
+            stacks.unlink(missing_ok=True)
             subprocess.run([*spy, *flags, "--", *self.ours("criteo", "parquet", self.rows)], capture_output=True)
+            # py-spy's own exit status says nothing of the job's.
+            if not (self.out(OURS) / "train" / "_manifest.json").exists():
+                sys.exit("The job failed under py-spy.")
             lines = [line for line in stacks.read_text().splitlines() if "importlib" not in line]
             samples.append(sum(int(line.rpartition(" ")[2]) for line in lines))
         running, holding = samples

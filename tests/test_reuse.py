@@ -1,6 +1,7 @@
 """Fitting a changed workflow, and keeping all that has not changed."""
 
 import json
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -264,6 +265,38 @@ def with_a_helper_in_a_module(factor):
     return ops.LambdaOp(lambda column: package.helpers.scale(column))
 
 
+def with_a_special_method(factor):
+    class Scale(ops.UserOperator):
+        def __getitem__(self, column):
+            return column * factor
+
+        def transform(self, frame):
+            return {"n": self[frame["n"]]}
+
+    return Scale()
+
+
+def with_a_cached_helper(factor):
+    get_factor = cache(lambda: factor)
+    return ops.LambdaOp(lambda column: column * get_factor())
+
+
+def with_a_tree_that_refers_to_itself(factor):
+    root = {"factor": factor}
+    root["child"] = {"parent": root}
+    return ops.LambdaOp(lambda column: column * root["child"]["parent"]["factor"])
+
+
+def with_helpers_that_share_helpers(factor):
+    def choosing(first, second):
+        return lambda: (first or second)()
+
+    helpers = [lambda: factor] * 2
+    for _ in range(40):
+        helpers.append(choosing(*helpers[-2:]))
+    return ops.LambdaOp(lambda column: column * helpers[-1]())
+
+
 def with_an_unassigned_variable(factor):
     if not factor:
         limit = 5
@@ -271,7 +304,17 @@ def with_an_unassigned_variable(factor):
 
 
 @pytest.mark.parametrize(
-    "build", [with_a_constant, with_a_static_method, with_a_helper_in_a_module, with_an_unassigned_variable]
+    "build",
+    [
+        with_a_constant,
+        with_a_static_method,
+        with_a_helper_in_a_module,
+        with_a_special_method,
+        with_a_cached_helper,
+        with_a_tree_that_refers_to_itself,
+        with_helpers_that_share_helpers,
+        with_an_unassigned_variable,
+    ],
 )
 def test_code_has_changed_exactly_if_something_that_it_reaches_has(build):
     def workflow(factor):

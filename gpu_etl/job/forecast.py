@@ -75,7 +75,7 @@ def extent_of(view: View, resources: Resources) -> Extent:
         data, rows = held.data, held.rows or count_lines(held.data)  # type: ignore[attr-defined]
     ratios: dict[str | None, float] = {None: 1}
 
-    def shrinks_to(codec: str | None) -> float:
+    def compression_ratio(codec: str | None) -> float:
         if codec not in ratios:
             sink = pa.BufferOutputStream()
             with pa.CompressedOutputStream(sink, codec) as stream:
@@ -87,7 +87,7 @@ def extent_of(view: View, resources: Resources) -> Extent:
         estimated_bytes = partition.estimated_bytes
         chunks = 1
         if isinstance(partition, WholeText):
-            estimated_bytes = int(partition.file.input.size / shrinks_to(partition.file.codec))
+            estimated_bytes = int(partition.file.input.size / compression_ratio(partition.file.codec))
             if partition.estimated_bytes > part_size:
                 chunks = -(-estimated_bytes // part_size)
                 extent.unpacked_files += 1

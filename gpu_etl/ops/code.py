@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from gpu_etl.core.errors import WorkflowError
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_CACHED_FUNCTION: Any = type(cache(len))
 
 
 def import_path(code: Any) -> str | None:
@@ -59,44 +60,65 @@ def code_digest(value: Any) -> str:
 
     A function counts with the values and the helpers that it refers to. One of an installed package goes by its path.
     """
-    return hashlib.sha256(repr(_describe(value, set())).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(_Describer().describe(value)).encode()).hexdigest()[:16]
 
 
-def _describe(value: Any, seen: set[int]) -> Any:
-    """Give plain data that follows from a value. `seen` has the code on the way here, which may refer to itself."""
-    if value is None or isinstance(value, int | float | str | bytes):
-        return value
-    if isinstance(value, list | tuple):
-        return [_describe(item, seen) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_describe(item, seen)) for item in value)
-    if isinstance(value, dict):
-        return _describe(list(value.items()), seen)
-    if isinstance(value, partial):
-        return _describe([value.func, value.args, value.keywords], seen)
-    if isinstance(value, staticmethod | classmethod):
-        return _describe(value.__func__, seen)
-    if isinstance(value, property):
-        return _describe(value.fget, seen)
-    if isinstance(value, cached_property):
-        return _describe(value.func, seen)
-    if inspect.ismodule(value):
-        return value.__name__
-    if inspect.iscode(value):
-        return _describe([value.co_code, value.co_consts, value.co_names], seen)
-    if not (inspect.isfunction(value) or inspect.isclass(value)):
-        return _describe_object(value, seen)
-    if id(value) in seen or _is_installed(value):
-        return value.__module__, value.__qualname__
-    parts = _parts_of_function(value) if inspect.isfunction(value) else _parts_of_class(value)
-    return _describe(parts, seen | {id(value)})
+class _Describer:
+    """Turns a value into plain data that follows from it. Values may refer to themselves, and share their parts."""
 
+    def __init__(self) -> None:
+        self._open: list[int] = []  # the ids of the values that are being described, the outermost first
+        self._digests: dict[Any, str] = {}  # of the functions and classes that have been described
 
-def _describe_object(value: Any, seen: set[int]) -> Any:
-    """Describe an object by its class and its pickle, which is only hashed. One that has none goes by its class."""
-    with suppress(Exception):
-        return _describe(type(value), seen), hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()
-    return _describe(type(value), seen)
+    def describe(self, value: Any) -> Any:
+        if value is None or isinstance(value, int | float | str | bytes):
+            return value
+        if id(value) in self._open:
+            return "refers back", self._open.index(id(value))
+        self._open.append(id(value))
+        try:
+            return self._describe_parts(value)
+        finally:
+            self._open.pop()
+
+    def _describe_parts(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self.describe(item)) for item in value)
+        if isinstance(value, dict):
+            return self.describe(list(value.items()))
+        if isinstance(value, partial):
+            return self.describe([value.func, value.args, value.keywords])
+        if isinstance(value, staticmethod | classmethod | _CACHED_FUNCTION):
+            return self.describe(value.__wrapped__)
+        if isinstance(value, property):
+            return self.describe(value.fget)
+        if isinstance(value, cached_property):
+            return self.describe(value.func)
+        if inspect.ismodule(value):
+            return value.__name__
+        if inspect.iscode(value):
+            return self.describe([value.co_code, value.co_consts, value.co_names])
+        if inspect.isfunction(value) or inspect.isclass(value):
+            return self._describe_code(value)
+        return self._describe_object(value)
+
+    def _describe_code(self, code: Any) -> Any:
+        """Describe a function or a class, by its path if it is installed, and else by a digest of its parts."""
+        if _is_installed(code):
+            return code.__module__, code.__qualname__
+        if code not in self._digests:
+            parts = _parts_of_function(code) if inspect.isfunction(code) else _parts_of_class(code)
+            self._digests[code] = hashlib.sha256(repr(self.describe(parts)).encode()).hexdigest()
+        return self._digests[code]
+
+    def _describe_object(self, value: Any) -> Any:
+        """Describe an object by its class and its pickle, which is only hashed. One that has none goes by its class."""
+        kind = self.describe(type(value))
+        with suppress(Exception):
+            return kind, hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()
+        return kind
 
 
 def _is_installed(code: Any) -> bool:
@@ -151,6 +173,11 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _parts_of_class(kind: type) -> list[Any]:
-    """Give a class's bases, methods and constants, without the members that Python adds to it."""
-    members = {name: member for name, member in vars(kind).items() if name == "__call__" or not name.startswith("__")}
-    return [kind.__bases__, members]
+    """Give a class's bases, methods and constants, without the special members that Python generates."""
+    members = {name: own for name, own in vars(kind).items() if not name.startswith("__") or _is_written_out(own)}
+    return [kind.__bases__, members, vars(kind).get("__call__")]
+
+
+def _is_written_out(member: Any) -> bool:
+    """Tell whether a member is a function of the user's, unlike those that `dataclass` adds."""
+    return inspect.isfunction(member) and not member.__code__.co_filename.startswith(("<string>", *_LIBRARY_FOLDERS))

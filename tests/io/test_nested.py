@@ -162,7 +162,7 @@ def test_no_field_of_an_object_that_serves_as_a_map_is_dropped_unseen(cli):
     Path("map.jsonl").write_text(
         "\n".join(json.dumps({"id": n, "click": n % 2, "seen": {f"k{n}": 1}}) for n in range(1001))
     )
-    with pytest.raises(ge.DataError, match="The object seen has too many different fields"):
+    with pytest.raises(ge.DataError, match=r"map\.jsonl has more than 1,000 different keys under `seen`"):
         ge.Dataset("map.jsonl").to_parquet("out")
     assert values("map.jsonl", "id", "seen.k0") == {"id": list(range(1001)), "seen.k0": [1] + [None] * 1000}
     assert ge.Dataset("map.jsonl", names=["seen.k1000"]).to_arrow()["seen.k1000"].to_pylist() == [None] * 1000 + [1]

@@ -59,7 +59,7 @@ def latest(row, table, keys, tolerance):
 @pytest.mark.parametrize("keys", KEYS)
 def test_each_row_gets_its_latest_match(keys, times, tolerance, is_held, engine, tables_held, monkeypatch):
     if not is_held:
-        monkeypatch.setattr(held_as_of, "BUDGET_SHARE", 2**62)
+        monkeypatch.setattr(held_as_of, "BUDGET_DIVISOR", 2**62)
     choices = KEYS[keys] | {"t": TIMES[times]}
     rows = pa.table(draw(choices, 80, seed=1))
     values = {"v": [str(number) if number % 5 else None for number in range(24)], "w": [[n] for n in range(24)]}

@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 from gpu_etl.engines.jit import scalar
 
 BLOCK = 512  # rows that a kernel takes through several short loops, which the compiler can then vectorize
+GOLDEN = 0x9E3779B97F4A7C15  # as a multiplier, it spreads a run of keys most evenly
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -12,12 +12,11 @@ A longer one has its hash as the word, and tag LONG + 16 * the offset in the are
 from numba import int64, uint64
 
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import load_word, prefetch
+from gpu_etl.engines.cpu.intrinsics import GOLDEN, load_word, prefetch
 from gpu_etl.engines.cpu.number_slots import AHEAD, home
 from gpu_etl.engines.jit import kernel, scalar
 
 LONG = 9
-_ODD = 0x9E3779B97F4A7C15
 
 
 @kernel
@@ -49,7 +48,7 @@ def string_words(offsets: Array, data: Array, out: Array) -> None:
         if stop - start > 8:
             word = uint64(stop - start)
             for at in range(start, stop, 8):
-                word = (word ^ load_word(data, min(at, stop - 8))) * uint64(_ODD)
+                word = (word ^ load_word(data, min(at, stop - 8))) * uint64(GOLDEN)
                 word ^= word >> uint64(29)
         elif start < stop and start + 8 <= len(data):
             unused = uint64(64 - 8 * (stop - start))

@@ -6,12 +6,11 @@ from numba import int64, uint64
 
 from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import BLOCK, prefetch, stack_words, wide_vectors
+from gpu_etl.engines.cpu.intrinsics import BLOCK, GOLDEN, prefetch, stack_words, wide_vectors
 from gpu_etl.engines.histogram import MAGNITUDE, MOST_BINS, Histogram
 from gpu_etl.engines.jit import inlined, kernel, scalar
 
 _SLOT_BITS = 11  # room for MOST_BINS and a block, with few collisions
-_GOLDEN = 0x9E3779B97F4A7C15  # as a multiplier, it spreads a run of keys most evenly
 
 
 @kernel
@@ -48,7 +47,7 @@ def _tally(slots: Array, keys: Array, amounts: Array) -> int:
     for i in range(len(keys)):
         key = keys[i]
         amount = int64(amounts[i]) if len(amounts) else 1
-        at = uint64(key) * uint64(_GOLDEN) >> uint64(64 - _SLOT_BITS) << one
+        at = uint64(key) * uint64(GOLDEN) >> uint64(64 - _SLOT_BITS) << one
         if slots[at] != key or slots[at + one] == 0:
             at = number_slots.find(slots, at, key)
             slots[at], new = key, new + ((slots[at + one] == 0) & (amount != 0))

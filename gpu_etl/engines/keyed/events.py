@@ -37,7 +37,10 @@ POSITION_COLUMN = "position"
 
 
 class Ranges(NamedTuple):
-    """For each row, the events from its low number up to its high one. Along sorted rows, neither falls."""
+    """For each row, the events from its low number up to its high one.
+
+    If the rows are sorted, both arrays are non-decreasing.
+    """
 
     lows: Integers
     highs: Integers
@@ -72,7 +75,7 @@ class SearchableEvents(ABC):
 
 
 class Events(SearchableEvents):
-    """Events whose rows are sorted as they are. A row may be an event itself."""
+    """Rows that are sorted in the same order as their events. A row may be an event itself."""
 
     has_positions: bool
     is_event: Integers  # whether each row is one

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from gpu_etl.core.dtypes import FLOATS
 from gpu_etl.engines.base import Column, Integers
 from gpu_etl.engines.keyed.aggregates import real_column
-from gpu_etl.engines.keyed.clocks import LONGEST_SPAN, Past, Span, first_since
+from gpu_etl.engines.keyed.clocks import Past, Span, first_since
 from gpu_etl.engines.keyed.events import POSITION_COLUMN, EventFunction, Events, SearchableEvents, time_words
 from gpu_etl.engines.portable import differences, null_unless, running_totals, zero_filled
+
+_LARGEST_TIME = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -65,24 +67,26 @@ class AsOf(EventFunction):
         return self.value_bytes
 
     def __call__(self, events: Events, name: str) -> Column:
-        last, is_found = self.find(events)
+        last, is_found = find_latest(events, self.tolerance)
         return null_unless(events.engine, events.take(name, last), is_found)
 
-    def find(self, events: SearchableEvents) -> tuple[Integers, Integers]:
-        """Give the number of each row's event, and whether it has one."""
-        last = events.shared("as of", lambda: self._first_later(events)) - 1
-        lows = events.of_key.lows if self.tolerance is None else first_since(events, self.tolerance)
-        return last, events.engine.validity(events.of_rows(events.time)) & (last >= lows)
 
-    @staticmethod
-    def _first_later(events: SearchableEvents) -> Integers:
-        """Give each row's first event from after its time."""
-        engine = events.engine
-        times = events.of_rows(events.time)
-        if engine.dtype_of(times) in FLOATS:  # the next float up has the next word
-            return events.search(time_words(engine, zero_filled(engine, times)) + 1)
-        is_last_time = time_words(engine, times) == LONGEST_SPAN  # nothing is later, and no bound can say so
-        return engine.arrays.where(is_last_time, events.of_key.highs, first_since(events, -1))
+def find_latest(events: SearchableEvents, tolerance: Span | None) -> tuple[Integers, Integers]:
+    """Give the number of the last event at or before each row's time, and whether there is one within the tolerance."""
+    last = events.shared("as of", lambda: _first_later(events)) - 1
+    lows = events.of_key.lows if tolerance is None else first_since(events, tolerance)
+    return last, events.engine.validity(events.of_rows(events.time)) & (last >= lows)
+
+
+def _first_later(events: SearchableEvents) -> Integers:
+    """Give each row's first event from after its time."""
+    engine = events.engine
+    times = events.of_rows(events.time)
+    if engine.dtype_of(times) in FLOATS:  # the next float up has the next word
+        return events.search(time_words(engine, zero_filled(engine, times)) + 1)
+    # Adding 1 to the largest time would overflow, and no event comes after it.
+    is_largest = time_words(engine, times) == _LARGEST_TIME
+    return engine.arrays.where(is_largest, events.of_key.highs, first_since(events, -1))
 
 
 @dataclass(frozen=True)

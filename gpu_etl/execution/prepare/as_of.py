@@ -109,7 +109,7 @@ def match(rows: StepRows, pairing: Pairing, tolerance: int | float | str | None)
 
 def _search_held(rows: StepRows, pairing: Pairing, table: Table, span: Span | None) -> StepRows:
     """Add MATCHES and the table's columns, by searching the table for each batch."""
-    find = held_as_of.FindEvents(table, AsOf(span, value_bytes=0))
+    find = held_as_of.FindEvents(table, span)
     rows = rows.add([Bound(_EVENT, call(find, rows.read(KEY), rows.read(TIME)))])
     events = rows.read(_EVENT.name)
     added = [Bound(MATCHES, Call(events, partial(held_as_of.count_matches, table)))]

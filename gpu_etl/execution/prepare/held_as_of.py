@@ -7,8 +7,9 @@ from gpu_etl.core.diagnostics import Diagnostics
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame, concat_frames, frame_rows, take_frame
 from gpu_etl.engines.host.rows import with_null_row
+from gpu_etl.engines.keyed.clocks import Span
 from gpu_etl.engines.keyed.indexed import EVENT_INDEX_BYTES, EventIndex, IndexedEvents
-from gpu_etl.engines.keyed.recent import AsOf
+from gpu_etl.engines.keyed.recent import find_latest
 from gpu_etl.engines.portable import complete_rows, take_rows
 from gpu_etl.execution import passes
 from gpu_etl.execution.derived import computed
@@ -18,22 +19,24 @@ from gpu_etl.plan.lowering import NARROW_ROW_BYTES
 from gpu_etl.shuffle.blocks import frame_bytes
 from gpu_etl.stats.table import Table, TableUser, held_table
 
-BUDGET_SHARE = 8  # the plan does not count such a table, so it takes only this part of the tables' budget
-QUICKLY_SORTED_BYTES = 16_000_000
+BUDGET_DIVISOR = 8  # the plan does not count a held table, so that gets only a part of the budget for tables
+COPIES = 2  # the table is held as it was read, and its values once more in sorted order
+QUICKLY_SORTED_BYTES = 16_000_000  # sorting so little takes less time than setting up an exchange
 
 
 def hold(table: StepRows, value_bytes: Mapping[str, int], rows: StepRows) -> Table | None:
-    """Read the table's KEY, TIME and these columns of values, or give None if an exchange suits the join better.
-
-    One thread sorts a held table, which pays only while that is within a thread's share of the rows' work. A cluster's
-    tasks would each have to sort it again, and only an exchange cuts batches to make room for wide values.
-    """
+    """Read the table's KEY, TIME and these columns of values, or give None if an exchange suits the join better."""
     resources = rows.runner.resources
+    # One thread sorts a held table, which pays only while that is within a thread's share of the rows' work.
     thread_share = passes.total_bytes(rows.partitions) // resources.threads
     is_small = passes.total_bytes(table.partitions) <= max(QUICKLY_SORTED_BYTES, thread_share)
-    if not (is_small and rows.runner.in_process and sum(value_bytes.values()) <= NARROW_ROW_BYTES):
+    # On a cluster, each task would have to sort it again.
+    is_local = rows.runner.in_process
+    # Only an exchange cuts the batches to make room for wide values.
+    is_narrow = sum(value_bytes.values()) <= NARROW_ROW_BYTES
+    if not (is_small and is_local and is_narrow):
         return None
-    return _keep_within(resources.table_budget // BUDGET_SHARE, _read(table, [KEY, TIME, *value_bytes]))
+    return _keep_within(resources.table_budget // BUDGET_DIVISOR, _read(table, [KEY, TIME, *value_bytes]))
 
 
 def _read(table: StepRows, names: Sequence[str]) -> Iterator[Frame]:
@@ -49,7 +52,7 @@ def _keep_within(budget: int, given: Iterator[Frame]) -> Table | None:
     host = host_engine()
     kept = []
     for frame in given:
-        budget -= 2 * frame_bytes(frame) + EVENT_INDEX_BYTES * frame_rows(frame)
+        budget -= COPIES * frame_bytes(frame) + EVENT_INDEX_BYTES * frame_rows(frame)
         if budget < 0:
             return None
         kept.append(take_frame(host, frame, complete_rows(host, [frame[KEY], frame[TIME]])))
@@ -68,12 +71,15 @@ def _index_of(table: Table, engine: Engine) -> EventIndex:
 
 @dataclass(frozen=True)
 class FindEvents(TableUser):
-    """Gives the number of each row's event, from its key and its time. A row with none gets the number of events."""
+    """Gives the number of each row's event, from its key and its time.
+
+    A row with none gets `table.rows`, which is the offset of the null that `fetch_values` adds.
+    """
 
     label = "as of"
 
     table: Table
-    function: AsOf
+    tolerance: Span | None
 
     @property
     def used(self) -> Table:
@@ -83,7 +89,7 @@ class FindEvents(TableUser):
         return _index_of(self.table, engine)
 
     def __call__(self, engine: Engine, key: Column, time: Column) -> Column:
-        numbers, is_found = self.function.find(IndexedEvents(self.prepare(engine), key, time))
+        numbers, is_found = find_latest(IndexedEvents(self.prepare(engine), key, time), self.tolerance)
         return engine.from_words(engine.arrays.where(is_found, numbers, self.table.rows), "int64")
 
 

@@ -194,6 +194,8 @@ class Join(Step):
             )
         if self.min_match_rate is None and rate == 0 and self.how != "anti":
             times = f", that its {self.time_ext or self.time} is early enough" if self.time else ""
+            if self.tolerance is not None:
+                times += f" and within the tolerance of {self.tolerance}"
             raise DataError(
                 f"{found} no row of {dataset}.\nCheck that the table is the one for this data{times}, and that both "
                 "spell their keys alike. If no match is expected, give the join min_match_rate 0."

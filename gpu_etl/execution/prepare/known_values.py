@@ -84,7 +84,7 @@ class KCore(Step):
         """Count one column at a time, among the rows whose other values passed their last counts, until none changes.
 
         A row is in the core exactly when all its values are, so the passes need nothing but the key columns. The column
-        that is counted needs no look-up of its own: a value that has failed once has no more rows the next time.
+        that is counted needs no look-up of its own: counts only fall, so a value that has failed once fails again.
         """
         keys = rows.copy(list(self.least))
         tables: dict[str, Table] = {}

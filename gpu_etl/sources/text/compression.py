@@ -22,7 +22,7 @@ _CODECS = {
     b"PK\x03\x04": "zip",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
-_DAMAGE: Any = (
+_DAMAGE: Any = (  # the stubs of isal take its error for an instance
     OSError,
     EOFError,
     lzma.LZMAError,

@@ -22,7 +22,7 @@ from gpu_etl.storage.files import InputFile
 from gpu_etl.storage.location import STREAMING_BYTES
 
 _WALK_BYTES = 1 << 22
-_READ_BYTES = 1 << 20  # so few stay in the cache, and their memory is used again
+_READ_BYTES = 1 << 20  # small reads stay in the processor's cache, and reuse their memory
 
 
 class Unsplittable(Restart):
@@ -78,8 +78,9 @@ class TextFile:
                 ahead = stream.read(1)
                 if not ahead:
                     self._check_ending(tail)
-                    buffer[stop] = ord("\n")
-                    stop += not tail.endswith(b"\n")
+                    if not tail.endswith(b"\n"):
+                        buffer[stop] = ord("\n")
+                        stop += 1
                 data = buffer[:stop]
                 rows, cut = scan_rows(data, self.dialect)
                 if cut:
@@ -145,12 +146,15 @@ class TextFile:
         )
 
 
-def _read_after(start: bytes, stream: Any, most: int) -> tuple[memoryview, int]:
-    """Put `start` and up to so many bytes of a stream into a buffer, with a byte to spare. Also gives their end."""
-    end = len(start) + most
+def _read_after(prefix: bytes, stream: Any, most: int) -> tuple[memoryview, int]:
+    """Put a prefix and up to so many bytes of a stream into a new buffer, which has one byte to spare.
+
+    Returns the buffer, and the number of bytes filled.
+    """
+    end = len(prefix) + most
     buffer = memoryview(pa.allocate_buffer(end + 1)).cast("B")
-    filled = len(start)
-    buffer[:filled] = start
+    filled = len(prefix)
+    buffer[:filled] = prefix
     while filled < end and (more := stream.read(min(_READ_BYTES, end - filled))):
         buffer[filled : filled + len(more)] = more
         filled += len(more)

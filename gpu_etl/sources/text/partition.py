@@ -263,7 +263,7 @@ class WholeText(TextPartition):
         return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
 
     def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
-        """Write each block to scratch space, while another thread inflates the next."""
+        """Write each block to scratch space, while another thread inflates the next. It holds up to three blocks."""
         for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
             with (location := scratch.new_file("text")).open("wb") as file:
                 file.write(held.data)

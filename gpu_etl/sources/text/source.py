@@ -246,13 +246,15 @@ class TextSource(Source):
                     )
 
     def _refuse_whole_maps(self, wanted: Sequence[str]) -> None:
-        """Refuse to read all the known fields of an object that has further ones, which would be lost unseen."""
-        objects = {name.partition(".")[0] for name in self.map_fields}
-        read_in_part = {name.partition(".")[0] for name in self.map_fields.difference(wanted)}
-        if whole := objects - read_in_part:
+        """Refuse to read all of an oversized object's columns, since its fields past the limit would be dropped."""
+        oversized = {name.partition(".")[0] for name in self.map_fields}
+        partly_wanted = {name.partition(".")[0] for name in self.map_fields.difference(wanted)}
+        if wholly_wanted := oversized - partly_wanted:
+            key = min(wholly_wanted)
+            limit = sum(name.partition(".")[0] == key for name in self.map_fields)
             raise DataError(
-                f"The object {min(whole)} has too many different fields to make a column of each.\n"
-                "List the columns to read in the read option `names`."
+                f"{abbreviate(file.name for file in self.files)} has more than {limit:,} different keys under `{key}`, "
+                "which is too many to make a column of each.\nList the columns to read in the read option `names`."
             )
 
     def cut(self, part_size: int) -> list[Partition]:

@@ -26,7 +26,7 @@ class Writer:
         self._choose(rows=0).close()
 
     def _choose(self, rows: int) -> ParquetWriter:
-        """Narrow columns are left to pyarrow, which has the encoding that suits them."""
+        """Choose the file's writer, on first use. Narrow columns go to pyarrow, which has the encoding for them."""
         if self._chosen is None:
             suits_ours = all(own.dtype in PHYSICAL_TYPES and not own.properties.get(IS_NARROW) for own in self._schema)
             kind = NumberWriter if suits_ours and rows >= LEAST_ROWS else ArrowWriter

@@ -3,13 +3,12 @@
 from numba import int64, uint64
 
 from gpu_etl.engines.cpu.buffers import Array
-from gpu_etl.engines.cpu.intrinsics import store_word
+from gpu_etl.engines.cpu.intrinsics import GOLDEN, store_word
 from gpu_etl.engines.jit import kernel
 
 MOST_BITS = 16  # of a packed value, so that four fit in a word
 _GROUP = 8  # values are packed in groups of so many, which fill whole bytes
 _RUN = 63 * _GROUP  # the longest run with a header of one byte, which is as long as Arrow makes them
-_GOLDEN = 0x9E3779B97F4A7C15
 
 
 def packed_room(count: int, bits: int) -> int:
@@ -28,17 +27,19 @@ def pack(codes: Array, bits: int, out: Array) -> int:
     at = 0
     for start in range(0, len(codes), _RUN):
         run = codes[start : start + _RUN]
-        out[at] = len(run) // _GROUP << 1 | 1
+        groups = len(run) // _GROUP
+        out[at] = (groups << 1) | 1  # the low bit marks a bit-packed run
         at += 1
         for first in range(0, len(run), _GROUP):
             low = uint64(0)
             high = uint64(0)
             for i in range(4):
-                low |= uint64(run[uint64(first + i)]) << uint64(i) * width
-                high |= uint64(run[uint64(first + 4 + i)]) << uint64(i) * width
-            # The first shift is in two steps, since a word cannot be shifted by all its 64 bits.
-            store_word(out, at, low | high << half_width - uint64(1) << uint64(1))
-            store_word(out, at + 8, high >> uint64(64) - half_width)
+                low |= uint64(run[uint64(first + i)]) << (uint64(i) * width)
+                high |= uint64(run[uint64(first + 4 + i)]) << (uint64(i) * width)
+            # This shift is in two steps, since a word cannot be shifted by all its 64 bits.
+            high_shifted = (high << (half_width - uint64(1))) << uint64(1)
+            store_word(out, at, low | high_shifted)
+            store_word(out, at + 8, high >> (uint64(64) - half_width))
             at += bits
     return at
 
@@ -54,9 +55,9 @@ def number_distinct(words: Array, slots: Array, slot_bits: int, distinct: Array,
     count = 0
     for row in range(len(words)):
         word = words[row]
-        at = uint64(word) * uint64(_GOLDEN) >> shift
+        at = (uint64(word) * uint64(GOLDEN)) >> shift
         while slots[at] and distinct[uint64(slots[at] - 1)] != word:
-            at = at + uint64(1) & last
+            at = (at + uint64(1)) & last
         if not slots[at]:
             if count == len(distinct):
                 return -1
@@ -81,7 +82,8 @@ def list_levels(edges: Array, valid: Array, elements_valid: Array, repetitions: 
         repetitions[at] = 0
         if length == 0:
             definitions[at] = int64(len(valid) == 0 or valid[row] != 0)
-        for i in range(length if len(elements_valid) else 0):
-            definitions[at + i] = 2 + elements_valid[start + i]
+        if len(elements_valid):
+            for i in range(length):
+                definitions[at + i] = 2 + elements_valid[start + i]
         at += max(1, length)
     return at

@@ -84,13 +84,13 @@ class NumberWriter:
         order_of_the_type = struct({1: struct({})})
         return struct(
             {
-                1: i32(_FORMAT_VERSION),
-                2: listing([root, *elements]),
-                3: i64(self._rows),
-                4: listing(self._row_groups),
-                5: listing([struct({1: binary(b"ARROW:schema"), 2: binary(for_arrow)})]),
-                6: binary(f"gpu-etl version {__version__} (build 0)".encode()),
-                7: listing([order_of_the_type] * len(self._schema)),
+                1: i32(_FORMAT_VERSION),  # version
+                2: listing([root, *elements]),  # schema
+                3: i64(self._rows),  # num_rows
+                4: listing(self._row_groups),  # row_groups
+                5: listing([struct({1: binary(b"ARROW:schema"), 2: binary(for_arrow)})]),  # key_value_metadata
+                6: binary(f"gpu-etl version {__version__} (build 0)".encode()),  # created_by
+                7: listing([order_of_the_type] * len(self._schema)),  # column_orders
             }
         )
 
@@ -126,17 +126,17 @@ def _describe_chunk(column: ColumnSchema, chunk: pages.Chunk, offset: int) -> Va
     statistics = None
     if chunk.extremes is not None and not column.table_size:
         low, high = (binary(value.tobytes()) for value in chunk.extremes)
-        statistics = struct({3: i64(chunk.nulls), 5: high, 6: low})
+        statistics = struct({3: i64(chunk.nulls), 5: high, 6: low})  # null_count, max_value, min_value
     metadata = {
-        1: i32(pages.PHYSICAL_TYPES[column.dtype]),
-        2: _DICTIONARY_ENCODINGS if chunk.dictionary_size else _PLAIN_ENCODINGS,
-        3: listing(_path(column)),
-        4: i32(chunk.codec),
-        5: i64(chunk.entries),
-        6: i64(chunk.uncompressed_size),
-        7: i64(chunk.size),
-        9: i64(offset + chunk.dictionary_size),
-        11: i64(offset) if chunk.dictionary_size else None,
+        1: i32(pages.PHYSICAL_TYPES[column.dtype]),  # type
+        2: _DICTIONARY_ENCODINGS if chunk.dictionary_size else _PLAIN_ENCODINGS,  # encodings
+        3: listing(_path(column)),  # path_in_schema
+        4: i32(chunk.codec),  # codec
+        5: i64(chunk.entries),  # num_values
+        6: i64(chunk.uncompressed_size),  # total_uncompressed_size
+        7: i64(chunk.size),  # total_compressed_size
+        9: i64(offset + chunk.dictionary_size),  # data_page_offset
+        11: i64(offset) if chunk.dictionary_size else None,  # dictionary_page_offset
         12: statistics,
     }
     return struct({2: i64(0), 3: struct(metadata)})

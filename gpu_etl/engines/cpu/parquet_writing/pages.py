@@ -69,7 +69,12 @@ def encode(array: pa.Array, schema: ColumnSchema) -> Chunk:
             body = [bytes([bits]), _pack(dictionary.codes[own], bits)]
         else:
             body = [values[own]]
-        header = {1: i32(count), 2: i32(RLE_DICTIONARY if dictionary else PLAIN), 3: i32(RLE), 4: i32(RLE)}
+        header = {
+            1: i32(count),  # num_values
+            2: i32(RLE_DICTIONARY if dictionary else PLAIN),  # encoding
+            3: i32(RLE),  # definition_level_encoding
+            4: i32(RLE),  # repetition_level_encoding
+        }
         pages.add(_DATA_PAGE, header, [*levels, *body])
         entries += count
         first_value += present
@@ -78,7 +83,10 @@ def encode(array: pa.Array, schema: ColumnSchema) -> Chunk:
 
 
 def _find_dictionary(values: Array, extremes: Array | None, is_of_ids: bool) -> _Dictionary | None:
-    """Make a dictionary, if it would be small beside the values. Integers that lie close take their whole range."""
+    """Make a dictionary, if it would be small beside the values.
+
+    For integers in a small range, the dictionary is that range, so nothing is hashed.
+    """
     room = min(_MOST_DISTINCT, len(values) // _LEAST_REPEATS)
     if not room:
         return None
@@ -129,7 +137,7 @@ class _Pages:
 
 
 class _Levels(NamedTuple):
-    """What tells a page's nulls and lists."""
+    """A page's repetition and definition levels."""
 
     pieces: list[Any]
     entries: int
