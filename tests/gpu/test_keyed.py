@@ -10,6 +10,7 @@ from gpu_etl.core.reporting import Reporter, collected_warnings, reporting_to
 from gpu_etl.engines.cpu.engine import CpuEngine
 from gpu_etl.engines.keyed import sums
 from gpu_etl.execution.nodes import ranges
+from gpu_etl.execution.prepare import held_as_of
 
 TABLE = pa.table(
     {
@@ -88,8 +89,15 @@ def fail_at_every(stride, device, name):
 
 @pytest.mark.rapids
 @pytest.mark.parametrize("name", WORK)
-def test_a_failure_at_any_one_step_changes_nothing(device, name):
+def test_a_failure_at_any_one_step_changes_nothing(device, name, monkeypatch):
+    monkeypatch.setattr(held_as_of, "BUDGET_DIVISOR", 2**62)  # so that the join's table is exchanged
     assert fail_at_every(37, device, name) >= 0.5
+
+
+@pytest.mark.rapids
+def test_nor_does_one_in_a_held_table(device):
+    """The index is built in the pass that counts the matches. That gives no warnings, so fewer failures are noticed."""
+    assert fail_at_every(13, device, "a join as of a time") > 0.25
 
 
 @pytest.mark.rapids
