@@ -4,6 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 
+def top_key(name: str) -> str:
+    """Give the outermost key of a dotted name: `geo` for `geo.at.lat`."""
+    return name.partition(".")[0]
+
+
 def value_at(row: Any, name: str) -> Any:
     """Give the value that a name such as `geo.city` leads to, or None. Through a list, it gives a list."""
     if isinstance(row, list) and row and all(isinstance(item, tuple) and len(item) == 2 for item in row):

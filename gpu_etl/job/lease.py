@@ -146,6 +146,7 @@ class Lease:
         return self._folder / f"run-{self._number}.json"
 
     def __enter__(self) -> "Lease":
+        """Take the lease by creating the next numbered file, and start the heartbeat. A running job refuses it."""
         for _ in range(ATTEMPTS):
             seen = refuse_if_running(self._out, self._note)
             if self._is_revived and not (seen and seen.state.get("run") == self.state["run"]):
@@ -164,6 +165,7 @@ class Lease:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Stop the heartbeat. Remove the lease's files after a success, and otherwise record how the run ended."""
         self._over.set()
         self._heart.join()
         if error is None:

@@ -58,6 +58,7 @@ class Workflow(workflow.Workflow):
     graph = output_node
 
     def fit(self, dataset: Any, *, earlier: Any = None, reuse: Any = None) -> Self:
+        """Fit the user's StatOperators in turn, and then the rest of the graph."""
         dataset = rereadable(dataset)
         for node in in_order(self._given):
             if _is_stat_operator(node):

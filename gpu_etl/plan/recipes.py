@@ -20,7 +20,7 @@ from gpu_etl.engines.formulas.evaluation import Formula
 from gpu_etl.engines.formulas.syntax import parse
 from gpu_etl.engines.host.functions import Applied
 from gpu_etl.ops.base import Operator
-from gpu_etl.ops.code import code_digest
+from gpu_etl.ops.code_digest import code_digest
 from gpu_etl.ops.graph import Node, in_order
 from gpu_etl.ops.join_lookups import Fetch, JoinLookup
 from gpu_etl.ops.registry import OPERATORS

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from gpu_etl.core.dtypes import INTEGERS, timestamp_parts
 from gpu_etl.core.markup import concatenate, tag
-from gpu_etl.engines.times import PER_SECOND
+from gpu_etl.engines.times import PER_SECOND, SECONDS_A_DAY
 
 BARS = 32
 WIDTH = 224
@@ -32,7 +32,7 @@ def _format_number(value: float, dtype: str) -> str:
     """Label an end of the axis: as a date for a column of times, and otherwise as a short number."""
     timestamp = timestamp_parts(dtype)
     if timestamp or dtype == "date":
-        seconds = value / PER_SECOND[timestamp.unit] if timestamp else value * 86400
+        seconds = value / PER_SECOND[timestamp.unit] if timestamp else value * SECONDS_A_DAY
         within_calendar = min(max(seconds, -62e9), 253402300799)
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=within_calendar)
         return f"{moment:%Y-%m-%d}"

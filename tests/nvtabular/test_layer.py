@@ -228,3 +228,7 @@ def test_a_job_writes_merlins_schema_on_request(here, cli):
     assert text.startswith('feature { name: "item" type: INT int_domain {')
     assert "max: 4" in text and "is_categorical: true" in text and 'tag: "categorical"' in text
     assert cli("submit", "job.yaml", "--output", "out", "--overwrite").exit_code == 0
+
+
+def test_the_report_has_the_phases_of_the_fit(workflow):
+    assert any(phase["name"].startswith("fit") for phase in workflow.report().to_dict()["phases"])

@@ -78,6 +78,7 @@ def _draw(
     starts: Array,
     widths: Array,
 ) -> None:
+    """Fill `items` with each row's distinct draws. `starts` and `widths` are working space for one row."""
     count = len(starts)
     for row in range(len(states)):
         own = items[row * count : (row + 1) * count]

@@ -120,6 +120,7 @@ class HeldEvents(Events):
     def __init__(
         self, groups: Groups, frame: Frame, time: str, event_mask: Integers | None, row_mask: Integers | None = None
     ) -> None:
+        """Number the events through all the groups, and find each row's place and its key's range among them."""
         super().__init__()
         xp = groups.engine.arrays
         self.engine = groups.engine

@@ -36,6 +36,7 @@ class RollingAggregate(EventFunction):
     past: Past
 
     def __call__(self, events: Events, name: str) -> Column:
+        """Aggregate each row's window. Where it has no value, a count or a sum is 0, and any other result is null."""
         engine = events.engine
         dtype = engine.dtype_of(events.of_rows(name))
         counts = events.shared((name, "counts", self.past), partial(self._count_values, events, name))

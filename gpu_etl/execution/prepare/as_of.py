@@ -127,7 +127,7 @@ def _exchange(
     rows = rows.among(None, [EventSource(table.source, TABLE_NAME, is_earlier=False)])
 
     members = {key.in_data: rows.read(_key_name(place)) for place, key in enumerate(pairing.keys)}
-    grouped = Grouped(members, call(key_unless_null, *members.values()), {TIME: rows.read(TIME)})
+    grouped = Grouped(members, rows.read(KEY), {TIME: rows.read(TIME)})
     results = [Windowed(_FOUND, AsOf(span, 1), table.read(_FOUND.name))]
     for column in pairing.added:
         name = _value_name(column)

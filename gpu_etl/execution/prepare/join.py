@@ -163,6 +163,7 @@ class Join(Step):
         return join(Node("columns", (), ((name,),)) >> FillMissing(value) for name, value in (self.fill or {}).items())
 
     def run(self, rows: StepRows) -> StepRows:
+        """Match the rows, check the share that has matched, keep those that `how` asks for, and add the columns."""
         if self.time:
             as_of.check_table_types(self.table, rows.runner, self._pair(rows.given.source))
             matched = as_of.match(rows, self._pair(rows.given.source), self.tolerance)
@@ -185,6 +186,7 @@ class Join(Step):
         return replace(joined.apply(self._filling()) if self.fill else joined, match_rate=rate)
 
     def _refuse_shortfall(self, rate: float | None, dataset: str) -> None:
+        """Refuse a match rate below `min_match_rate`; or, if that is not set, a join that matches no row."""
         found = f"The join on {abbreviate(self.on)} matches"
         if rate is None:
             return

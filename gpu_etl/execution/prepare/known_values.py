@@ -6,7 +6,7 @@ They count values as a vocabulary does, and look them up as one is, so their tab
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import cycle
+from itertools import count
 from operator import and_
 from typing import Annotated
 
@@ -88,20 +88,20 @@ class KCore(Step):
         """
         keys = rows.copy(list(self.least))
         tables: dict[str, Table] = {}
-        outdated = set(self.least)
-        for number, name in enumerate(cycle(self.least)):
-            if not outdated:
-                break
-            if name not in outdated:
-                continue
+        names = list(self.least)
+        outdated = names.copy()  # the columns that have to be counted, in turn
+        pass_numbers = count()
+        while outdated:
+            name = outdated.pop(0)
             others = {other: table for other, table in tables.items() if other != name}
             stages = [keys.keeping(_is_known(keys, others))] if others else []
-            table = count_values(keys, {name: self.least[name]}, keys.runner.within("count", number), stages)[name]
+            runner = keys.runner.within("count", next(pass_numbers))
+            table = count_values(keys, {name: self.least[name]}, runner, stages)[name]
             if not table.rows:
                 raise DataError(self._explain_emptiness(rows.view.name, name, has_dropped=bool(others)))
             if name not in tables or table.rows < tables[name].rows:
-                outdated = set(self.least)
-            outdated.remove(name)
+                place = names.index(name)
+                outdated = names[place + 1 :] + names[:place]
             tables[name] = table
         return rows.keep(_is_known(rows, tables))
 

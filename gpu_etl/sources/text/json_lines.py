@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from gpu_etl.core.dotted import leaves, value_at
+from gpu_etl.core.dotted import leaves, top_key, value_at
 from gpu_etl.core.dtypes import FLOATS, INTEGERS, NULL
 from gpu_etl.engines import host_engine, times
 from gpu_etl.engines.arrow_types import arrow_type, elements, normalize, row_of_element, with_elements
@@ -79,7 +79,7 @@ def without_excess_fields(shapes: Mapping[str, set[str]]) -> dict[str, set[str]]
     counts: Counter[str] = Counter()
     kept = {}
     for name, shape in shapes.items():
-        top = name.partition(".")[0]
+        top = top_key(name)
         counts[top] += 1
         if counts[top] <= MOST_FIELDS:
             kept[name] = shape

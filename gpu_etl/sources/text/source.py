@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from gpu_etl.core.dotted import top_key
 from gpu_etl.core.errors import DataError
 from gpu_etl.core.names import MAX_COLUMNS, abbreviate, folded, spellings
 from gpu_etl.core.schema import ColumnSchema, Schema
@@ -124,12 +125,12 @@ class TextSource(Source):
                     }
                 if not self.options.names:
                     kept = without_excess_fields(shapes)
-                    oversized_objects |= {name.partition(".")[0] for name in shapes.keys() - kept.keys()}
+                    oversized_objects |= {top_key(name) for name in shapes.keys() - kept.keys()}
                     shapes = kept
                 if len(shapes) > MAX_COLUMNS:
                     raise DataError(f"{self.files[0].name} has more than {MAX_COLUMNS:,} keys.")
         names = self.options.names or column_names(shapes)
-        self.map_fields = frozenset(name for name in names if name.partition(".")[0] in oversized_objects)
+        self.map_fields = frozenset(name for name in names if top_key(name) in oversized_objects)
         lists = frozenset(name for name in names if "lists" in shapes.get(name, ()))
         self.texts = [replace(text, names=names, lists=lists) for text in self.texts]
         return [
@@ -151,6 +152,7 @@ class TextSource(Source):
         ]
 
     def expecting(self, schema: Schema) -> Self:
+        """Give a source that sets rows aside by the fitted types. Without a quarantine, this one serves as it is."""
         is_declared = all(self.spelling(column.name) in self.options.dtypes for column in schema)
         if self.options.on_bad_rows != "quarantine" or is_declared:
             return self
@@ -214,6 +216,7 @@ class TextSource(Source):
         self.schema = Schema(replace(column, dtype=types.get(column.name, column.dtype)) for column in self.schema)
 
     def learn(self, restart: Restart) -> list[str]:
+        """Widen the types that were guessed too narrow, or stop cutting files whose quotes hold newlines."""
         if not isinstance(restart, Widen):
             self._splittable = False
             self.partitioned_for = None
@@ -230,6 +233,7 @@ class TextSource(Source):
         return warnings
 
     def check(self, names: Iterable[str]) -> None:
+        """Refuse columns that are ambiguous, that some file lacks, or that are all of an oversized object."""
         wanted = list(names)
         for name in wanted:
             if name in self._column_doubts:
@@ -247,17 +251,18 @@ class TextSource(Source):
 
     def _refuse_whole_maps(self, wanted: Sequence[str]) -> None:
         """Refuse to read all of an oversized object's columns, since its fields past the limit would be dropped."""
-        oversized = {name.partition(".")[0] for name in self.map_fields}
-        partly_wanted = {name.partition(".")[0] for name in self.map_fields.difference(wanted)}
+        oversized = {top_key(name) for name in self.map_fields}
+        partly_wanted = {top_key(name) for name in self.map_fields.difference(wanted)}
         if wholly_wanted := oversized - partly_wanted:
             key = min(wholly_wanted)
-            limit = sum(name.partition(".")[0] == key for name in self.map_fields)
+            limit = sum(top_key(name) == key for name in self.map_fields)
             raise DataError(
                 f"{abbreviate(file.name for file in self.files)} has more than {limit:,} different keys under `{key}`, "
                 "which is too many to make a column of each.\nList the columns to read in the read option `names`."
             )
 
     def cut(self, part_size: int) -> list[Partition]:
+        """Cut plain files into ranges of bytes. A file that has to be read from its start is one partition."""
         if self._header_doubt:
             raise self._header_doubt
         part_size = min(part_size, MAX_PART_SIZE)

@@ -37,6 +37,7 @@ class NumberWriter:
         self._is_closed = False
 
     def write(self, frame: Frame) -> None:
+        """Encode and append the rows, and keep the description of each row group for the footer."""
         # The pages are copied from the arrays' memory, so each has to be of exactly its column's type.
         arrays = [_as_type(frame[field.name], field.type) for field in self._arrow_schema]
         rows = len(arrays[0])
@@ -77,7 +78,7 @@ class NumberWriter:
         self._flush()
 
     def _describe_file(self) -> Value:
-        """Encode the FileMetaData."""
+        """Encode the file's footer, which is Parquet's FileMetaData."""
         root = struct({4: binary(b"schema"), 5: i32(len(self._schema))})
         elements = [element for column in self._schema for element in _describe_type(column)]
         for_arrow = base64.b64encode(self._arrow_schema.serialize())
