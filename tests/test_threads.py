@@ -1,15 +1,25 @@
 """Workflows and clusters in a program that has several threads."""
 
+import ast
 import copy
+import gc
+import itertools
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import cluster as clusters
+from gpu_etl.engines.formulas.syntax import columns_in
+from gpu_etl.nvtabular.schema_files import read_schema
+from gpu_etl.storage.arrays import read_array
+from gpu_etl.storage.location import Location
 
 GRAPH = ["k"] >> ops.Categorify()
 
@@ -60,3 +70,58 @@ def test_only_the_main_threads_cluster_with_no_block_serves_other_threads():
             theirs.close()
         finally:
             shared.close()
+
+
+@contextmanager
+def interrupting_each_parse(interruption):
+    """Have garbage collections come in the middle of this thread's parsing, and call `interruption` there."""
+    own_thread = threading.current_thread()
+
+    def on_collection(phase, details):
+        if threading.current_thread() is own_thread and sys._getframe(1).f_code is ast.parse.__code__:
+            interruption()
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1, 10**6, 10**6)  # of the youngest objects alone, which is quick
+    gc.callbacks.append(on_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(on_collection)
+        gc.set_threshold(*thresholds)
+
+
+def through_an_expression(number):
+    [name] = columns_in(f"(threaded_{number} + 1) * 2 > 3")
+    return int(name.removeprefix("threaded_"))
+
+
+def through_an_array_header(number):
+    np.save(f"{number}.npy", np.zeros((number, 2)))
+    with read_array(Location.of(f"{number}.npy")) as (array, _):
+        return array.shape[0]
+
+
+def through_a_schema_file(number):
+    with open(f"{number}.pbtxt", "w") as file:
+        file.write(f'feature {{ name: "{number}" }}')
+    [name] = read_schema(Location.of(f"{number}.pbtxt")).column_names
+    return int(name)
+
+
+NEW_NUMBERS = itertools.count(1)  # since a parsed expression is cached
+
+
+@pytest.mark.parametrize("read_back", [through_an_expression, through_an_array_header, through_a_schema_file])
+def test_a_parse_survives_another_threads_in_the_middle_of_it(here, read_back):
+    others = {}
+
+    def let_another_thread_parse():
+        other_number = next(NEW_NUMBERS)
+        others[other_number] = pool.submit(through_an_expression, other_number)
+        wait([others[other_number]], timeout=0.01)
+
+    number = next(NEW_NUMBERS)
+    with ThreadPoolExecutor(1) as pool, interrupting_each_parse(let_another_thread_parse):
+        assert read_back(number) == number
+    assert [other.result() for other in others.values()] == list(others)

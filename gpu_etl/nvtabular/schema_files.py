@@ -9,6 +9,7 @@ from typing import Any
 from gpu_etl.core import schema as core
 from gpu_etl.core.dtypes import FLOATS, INTEGERS, width
 from gpu_etl.core.errors import DataError
+from gpu_etl.core.python_parser import PARSER_LOCK
 from gpu_etl.core.schema import Tags
 from gpu_etl.nvtabular.schema import UNKNOWN, ColumnSchema, Schema
 from gpu_etl.storage.location import Location
@@ -111,12 +112,19 @@ def _parse_message(tokens: Iterator[str]) -> dict[str, Any]:
         value: Any = {"true": True, "false": False}.get(token, token)
         if token == "{":
             value = _parse_message(tokens)
-        elif token[0] in "\"'":  # its escapes are those of bytes
-            value = ast.literal_eval("b" + token.encode().decode("ascii", "backslashreplace")).decode(errors="replace")
+        elif token[0] in "\"'":
+            value = _unquote(token)
         if key == "extraMetadata":  # older files have it as bytes, which only repeat what the types show
             value = _from_value({"structValue": value.get(_STRUCT, {})})
         message[key] = [*message.get(key, ()), value] if key in _REPEATED else value
     return message
+
+
+def _unquote(token: str) -> str:
+    """Give the text of a quoted string, whose escapes are those of Python's bytes."""
+    literal = "b" + token.encode().decode("ascii", "backslashreplace")
+    with PARSER_LOCK:
+        return ast.literal_eval(literal).decode(errors="replace")
 
 
 def _restore_integers(value: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gpu_etl.core.errors import DataError
+from gpu_etl.core.python_parser import PARSER_LOCK
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.storage.location import STREAMING_BYTES, Location
 
@@ -86,7 +87,8 @@ def read_array(
             is_fortran = False
         else:
             reader = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, is_fortran, dtype = reader(file)
+            with PARSER_LOCK:  # the header is a Python literal
+                shape, is_fortran, dtype = reader(file)
         block_shape = (math.prod(shape),) if is_fortran or not shape else shape
         yield OpenArray(Streamed(shape, dtype, _read_blocks(file, block_shape, dtype)), is_fortran)
 

@@ -65,7 +65,8 @@ def sizes(names=SPARSE):
 
 
 def flags(cli):
-    assert cli("verify", "out").exit_code == 0
+    verdict = cli("verify", "out")
+    assert verdict.exit_code == 0, verdict.output
     return json.loads(cli("inspect", "out", "--json").stdout)[0]["flags"]
 
 

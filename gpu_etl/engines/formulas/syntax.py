@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.core.names import suggest
+from gpu_etl.core.python_parser import PARSER_LOCK
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 100
@@ -36,7 +37,8 @@ def parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise WorkflowError(f"the expression is longer than {MAX_LENGTH:,} characters.")
     try:
-        tree = ast.parse(f"({masked}\n)", mode="eval").body
+        with PARSER_LOCK:
+            tree = ast.parse(f"({masked}\n)", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise WorkflowError(
             f"{text!r:.80} is not an expression. Compare with ==, and put odd column names in `backticks`."
