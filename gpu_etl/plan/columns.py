@@ -9,7 +9,7 @@ from gpu_etl.core.errors import DataError
 from gpu_etl.core.schema import ColumnSchema, Schema, type_label
 from gpu_etl.ops.convert import cast_steps
 from gpu_etl.plan.expressions import Expression, Read, extend
-from gpu_etl.plan.faults import Blame
+from gpu_etl.plan.faults import PLAIN_CAST, Blame, Conversion
 from gpu_etl.plan.stages import Rows, StatisticKey
 from gpu_etl.sources.source import Source
 from gpu_etl.stats.decoding import Decoder
@@ -40,13 +40,13 @@ class Bound:
     origins: frozenset[Origin] = frozenset()
     is_padded: bool = False  # its lists hold padding among their values
 
-    def cast(self, dtype: str) -> "Bound":
+    def cast(self, dtype: str, conversion: Conversion = PLAIN_CAST) -> "Bound":
         """Give the column in another type, by a cast that fails on any value that it would change."""
         current = replace(self.schema, dtype=in_memory(self.schema.dtype))
         schema, steps = cast_steps(current, dtype)
         if not steps:
             return self
-        expression = extend(self.expression, current.dtype, steps, Blame(current.name))
+        expression = extend(self.expression, current.dtype, steps, Blame(current.name, conversion=conversion))
         return replace(self, schema=schema, expression=expression)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.core.errors import RowFault
 from gpu_etl.core.names import counted
@@ -12,13 +12,24 @@ from gpu_etl.engines.trace import value_after
 from gpu_etl.ops.base import Operator
 
 
+class Conversion(NamedTuple):
+    """The words for a cast that no operator makes, should it fail: what it would do, and what the user can."""
+
+    complaint: str
+    advice: str
+
+
+PLAIN_CAST = Conversion("A cast would damage", "Choose a type that holds it")
+
+
 @dataclass(frozen=True, eq=False)
 class Blame:
-    """One operator's work on one column. With no operator, it is a conversion on the way in or out."""
+    """One operator's work on one column. With no operator, it is a conversion."""
 
     column: str
     op: Operator | None = None
     fitting: bool = False
+    conversion: Conversion = PLAIN_CAST
 
     @property
     def operator(self) -> str:
@@ -52,9 +63,9 @@ def explain_fault(fault: StepFault, dtype: str, steps: Sequence[Step], blames: S
     blame = blames[fault.step]
     value = _shown(value_after(fault.value, dtype, steps[: blames.index(blame)]))
     if isinstance(step, Cast):
-        before = f"{blame.operator or 'A cast'} would damage column {blame.column}: it holds {value!r}"
-        fix = blame.op.cast_advice if blame.op else "Choose a type that holds it"
-        return RowFault(fault.row, before, f", which {step.dtype} cannot hold as it is.\n{fix}.")
+        words = Conversion(f"{blame.operator} would damage", blame.op.cast_advice) if blame.op else blame.conversion
+        before = f"{words.complaint} column {blame.column}: it holds {value!r}"
+        return RowFault(fault.row, before, f", which {step.dtype} cannot hold as it is.\n{words.advice}.")
     assert blame.op is not None
     result = value_after(fault.value, dtype, steps[: fault.step])
     reason, advice = blame.op.explain(value, result)

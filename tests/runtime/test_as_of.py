@@ -79,3 +79,23 @@ def test_wide_values_and_a_table_without_events_are_exchanged(tables_held):
     no_events = {"k": [1, None], "t": [None, 0], "v": [7, 8]}
     assert rows.join(no_events, "k", time="t", min_match_rate=0).to_arrow()["v"].to_pylist() == [None, None]
     assert set(tables_held) == {False}
+
+
+BEYOND_INT64 = pa.array([1, 2**63], pa.uint64())
+ISO_DAYS = ["2024-01-01", "2024-01-02"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "table", "time", "message"),
+    [
+        ({"k": BEYOND_INT64}, {"k": [1, 2]}, None, f"k: it holds {2**63} .*row 2.*one type"),
+        ({"k": [1, 2**53 + 1]}, {"k": [1.0, 2.0]}, None, f"k: it holds {2**53 + 1} .*row 2.*one type"),
+        ({"k": [1, 2], "t": [5, 5]}, {"k": BEYOND_INT64, "t": [1, 1]}, "t", f"k: it holds {2**63} .*one type"),
+        ({"k": [1, 2], "t": BEYOND_INT64}, {"k": [1, 2], "t": [1, 1]}, "t", f"t: it holds {2**63} .*one type"),
+        ({"k": [1, 2], "t": ISO_DAYS}, {"k": [1], "t": ["01/02/2023"]}, "t", "t: it holds '01/02/2023' .*time_format"),
+    ],
+)
+def test_a_value_that_the_sides_cannot_be_compared_in_is_blamed_on_the_join(rows, table, time, message):
+    joined = ge.Dataset(pa.table(rows)).join(ge.Dataset(pa.table(table)), on="k", time=time)
+    with pytest.raises(ge.DataError, match=f"(?s)The join cannot compare column {message}"):
+        joined.to_arrow()

@@ -19,7 +19,17 @@ from gpu_etl.engines.keyed.recent import AsOf
 from gpu_etl.execution import passes
 from gpu_etl.execution.checkpoints import digest_of
 from gpu_etl.execution.prepare import held_as_of
-from gpu_etl.execution.prepare.matching import KEY, MATCHES, TABLE_NAME, TIME, JoinTimes, Matched, Pairing
+from gpu_etl.execution.prepare.matching import (
+    KEY,
+    MATCHES,
+    TABLE_NAME,
+    TIME,
+    TO_COMMON_TYPE,
+    TO_TIMES,
+    JoinTimes,
+    Matched,
+    Pairing,
+)
 from gpu_etl.execution.prepare.rows import Grouped, StepRows, Windowed, call
 from gpu_etl.execution.runner import Runner
 from gpu_etl.ops.dates import describe_times, refuse_other_unit
@@ -149,18 +159,18 @@ def _comparable(side: StepRows, pairing: Pairing, keys: list[str], time: str) ->
     times = pairing.times
     assert times is not None
     columns = [
-        Bound(ColumnSchema(_key_name(place), key.dtype), side.column(name).cast(key.dtype).expression)
+        Bound(ColumnSchema(_key_name(place), key.dtype), side.column(name).cast(key.dtype, TO_COMMON_TYPE).expression)
         for place, (name, key) in enumerate(zip(keys, pairing.keys, strict=True))
     ]
     key_dtype = columns[0].schema.dtype if len(columns) == 1 else "string"
     columns.append(Bound(ColumnSchema(KEY, key_dtype), call(key_unless_null, *(own.expression for own in columns))))
     column = side.column(time)
     if times.clock.dtype in NUMBERS:
-        numbers = column.cast(times.clock.dtype).expression
+        numbers = column.cast(times.clock.dtype, TO_COMMON_TYPE).expression
         checked = Call(numbers, partial(_pass_seconds, time)) if times.are_taken_for_seconds else numbers
         return [*columns, Bound(ColumnSchema(TIME, times.clock.dtype), checked)]
     if column.schema.dtype == "string":
-        column = column.cast(TIMESTAMP)
+        column = column.cast(TIMESTAMP, TO_TIMES)
     factor = int(times.clock.per_second / Clock(column.schema.dtype).per_second)
     return [*columns, Bound(ColumnSchema(TIME, "int64"), Call(column.expression, partial(_count_ticks, factor)))]
 

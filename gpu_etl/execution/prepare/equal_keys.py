@@ -10,7 +10,7 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Column, Engine, Frame, take_frame
 from gpu_etl.engines.portable import complete_rows, first_marked, value_at
 from gpu_etl.execution.checkpoints import digest_of
-from gpu_etl.execution.prepare.matching import MATCHES, TABLE_NAME, Matched, Pairing
+from gpu_etl.execution.prepare.matching import MATCHES, TABLE_NAME, TO_COMMON_TYPE, Matched, Pairing
 from gpu_etl.execution.prepare.rows import StepRows, call
 from gpu_etl.execution.runner import Runner
 from gpu_etl.execution.sinks import frames
@@ -46,7 +46,7 @@ def match(rows: StepRows, pairing: Pairing, table: GivenTable, may_repeat: bool)
         KeyPair(ColumnSchema(key.in_data, key.dtype), table.schema[key.in_table], "The join") for key in pairing.keys
     ]
     join = TableJoin(table, pairs, f"the join on {abbreviate(names)}")
-    members = [rows.column(key.in_data).cast(key.dtype).expression for key in pairing.keys]
+    members = [rows.column(key.in_data).cast(key.dtype, TO_COMMON_TYPE).expression for key in pairing.keys]
     make_key, count = join.matching
     key = call(make_key, *members) if make_key else members[0]
     matches = Call(key, count)

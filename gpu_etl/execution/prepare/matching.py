@@ -7,6 +7,7 @@ from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.execution.prepare.rows import StepRows
 from gpu_etl.ops.durations import Clock
+from gpu_etl.plan.faults import Conversion
 from gpu_etl.sources.source import Source
 
 MATCHES = ColumnSchema(internal_name("matches"), "int64")  # how many of the table's rows each row matches
@@ -14,6 +15,12 @@ TABLE_NAME = "the joined table"
 # A join as of a time gives both sides these columns, in the types in which they are compared.
 KEY = internal_name("key")
 TIME = internal_name("time")
+
+_CANNOT_COMPARE = "The join cannot compare"
+TO_COMMON_TYPE = Conversion(_CANNOT_COMPARE, "Give it one type in the data and in the table, with `dtypes`")
+TO_TIMES = Conversion(
+    _CANNOT_COMPARE, "Times are read as ISO 8601. Give any other spelling in the read option `time_format`"
+)
 
 
 class JoinKey(NamedTuple):
