@@ -13,7 +13,7 @@ from gpu_etl.core.reporting import reporter
 from gpu_etl.engines.base import Engine
 from gpu_etl.execution.checkpoints import MISSING, Checkpoints, Encoded, digest_of
 from gpu_etl.execution.signals import Message
-from gpu_etl.execution.tasks import Held, TaskGraph
+from gpu_etl.execution.tasks import Held, OwnWork, TaskGraph
 from gpu_etl.sources.decoded import Decoded
 from gpu_etl.storage.location import storage_errors
 from gpu_etl.storage.scratch import Scratch
@@ -143,7 +143,8 @@ class Runner:
         if len(missing) < len(work):
             reporter().note(f"{title}: {len(work) - len(missing):,} of {len(work):,} tasks were finished earlier")
         arguments = list(work.values())
-        tasks = [(arguments[number], checkpoints and checkpoints.slot(names[number])) for number in missing]
+        slots = [checkpoints.slot(names[number]) if checkpoints else None for number in missing]
+        tasks = [OwnWork(arguments[number], slot) for number, slot in zip(missing, slots, strict=True)]
         if not tasks:
             return results
         new, _ = self._run(function, shared, tasks, title, estimated_bytes * len(missing) // len(work))
@@ -166,7 +167,7 @@ class Runner:
         With `hold`, the outputs may be in memory. They then stay on their workers, and have no checkpoints.
         """
         if hold and work and not self.in_process:
-            tasks = [(arguments, None) for arguments in work.values()]
+            tasks = [OwnWork(arguments) for arguments in work.values()]
             reports, held = self._run(function, shared, tasks, title, estimated_bytes, hold=True)
             return held, reports
         results = self.map(function, shared, work, title, estimated_bytes, durable=not hold)
@@ -176,17 +177,15 @@ class Runner:
         self,
         function: Callable[..., Any],
         shared: Sequence[Any],
-        tasks: Sequence[tuple[Sequence[Any], Any]],
+        tasks: Sequence[OwnWork],
         title: str,
         estimated_bytes: int,
         hold: bool = False,
     ) -> tuple[list[Any], Held]:
-        """Run tasks as one Dask graph, and show their progress. Each has its arguments, and its checkpoint's slot."""
+        """Run tasks as one Dask graph, and show their progress."""
         with storage_errors():
             scratch = None if self.in_process else self.scratch
-            graph = TaskGraph(self.engine, self.cluster.client, scratch, function, shared)
-        for arguments, slot in tasks:
-            graph.add(arguments, slot)
+            graph = TaskGraph(self.engine, self.cluster.client, scratch, function, shared, tasks)
         root = self.root
         target = reporter()
         root._graph = graph

@@ -7,7 +7,10 @@ import hashlib
 import io
 import pickle
 import threading
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import cloudpickle
 from fsspec import AbstractFileSystem
@@ -15,10 +18,13 @@ from fsspec import AbstractFileSystem
 from gpu_etl.core.errors import DataError
 from gpu_etl.execution.signals import Channel
 from gpu_etl.sources.read_options import ReadOptions
+from gpu_etl.stats.table import Table
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.scratch import Scratch
 
 INLINE_BYTES = 100_000  # a larger value goes by way of scratch space, and not with every task
+# What may hold credentials travels with the tasks, and is never written to scratch space.
+_SECRETS = (AbstractFileSystem, ReadOptions)
 
 _lock = threading.Lock()
 _unpacked: dict[Channel, Any] = {}
@@ -29,14 +35,13 @@ class Shared:
 
     def __init__(self, value: object, channel: Channel, scratch: Scratch | None) -> None:
         self._channel = channel
-        buffer = io.BytesIO()
-        (packer := _Packer(buffer)).dump(value)
-        self._secrets = list(packer.secrets.values())
-        self._packed: bytes | Location = buffer.getvalue()
-        self._checksum = hashlib.sha256(self._packed).digest()  # others may be able to write to scratch space
-        if scratch and len(self._packed) > INLINE_BYTES:
-            self._packed = scratch.new_file("shared")
-            self._packed.write(buffer.getvalue())
+        packed = Packed.of(value, _SECRETS)
+        self._secrets = packed.set_aside
+        self._data: bytes | Location = packed.data
+        self._checksum = hashlib.sha256(packed.data).digest()  # others may be able to write to scratch space
+        if scratch and len(packed.data) > INLINE_BYTES:
+            self._data = scratch.new_file("shared")
+            self._data.write(packed.data)
 
     def value(self) -> Any:
         """Give the value, which this process unpacks on first use."""
@@ -45,10 +50,10 @@ class Shared:
                 # The tables of another job, or of one whose client was killed, would take this one's memory.
                 for idle in [channel for channel in _unpacked if not channel.running]:
                     del _unpacked[idle]
-                packed = self._packed.read() if isinstance(self._packed, Location) else self._packed
-                if hashlib.sha256(packed).digest() != self._checksum:
-                    raise DataError(f"{self._packed!s} changed while the job ran. Start again.")
-                _unpacked[self._channel] = _Unpacker(packed, self._secrets).load()
+                data = self._data.read() if isinstance(self._data, Location) else self._data
+                if hashlib.sha256(data).digest() != self._checksum:
+                    raise DataError(f"{self._data!s} changed while the job ran. Start again.")
+                _unpacked[self._channel] = Packed(data, self._secrets).unpack()
             return _unpacked[self._channel]
 
 
@@ -56,24 +61,81 @@ def forget(channel: Channel) -> None:
     _unpacked.pop(channel, None)
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sets aside what may hold credentials. That travels with the tasks, and is never written to scratch space."""
+@dataclass(frozen=True)
+class Packed:
+    """A pickle, and the objects in it that were set aside and not pickled."""
 
-    def __init__(self, buffer: io.BytesIO) -> None:
+    data: bytes
+    set_aside: Sequence[object]
+
+    @classmethod
+    def of(cls, value: object, kinds: tuple[type, ...]) -> "Packed":
+        """Pickle a value, and set aside each object in it that is of one of these kinds."""
+        buffer = io.BytesIO()
+        packer = _Packer(buffer, kinds)
+        packer.dump(value)
+        return cls(buffer.getvalue(), packer.set_aside)
+
+    def unpack(self) -> Any:
+        return _Unpacker(self).load()
+
+
+class _CommonTable(NamedTuple):
+    """Stands in a task's arguments for a table that goes with the shared value."""
+
+    number: int
+
+
+Arguments = Sequence[Any] | Packed  # one task's own
+
+
+def take_common_tables(tasks: Sequence[Sequence[Any]]) -> tuple[list[Arguments], list[Table]]:
+    """Take out of the tasks' own arguments the tables that several have, as their partitions do after a join.
+
+    Each task would otherwise build an index of its own copy. Arguments that have lost a table come back Packed.
+    """
+    # Buffers are set aside too, so that rows in memory are not copied.
+    packed = [Packed.of(arguments, (Table, pickle.PickleBuffer)) for arguments in tasks]
+    uses = Counter(item for own in packed for item in own.set_aside if isinstance(item, Table))
+    tables = [table for table, count in uses.items() if count > 1]
+    stand_ins = {id(table): _CommonTable(number) for number, table in enumerate(tables)}
+    to_send: list[Arguments] = []
+    for arguments, own in zip(tasks, packed, strict=True):
+        if any(id(item) in stand_ins for item in own.set_aside):
+            to_send.append(replace(own, set_aside=[stand_ins.get(id(item), item) for item in own.set_aside]))
+        else:
+            to_send.append(arguments)
+    return to_send, tables
+
+
+def with_common_tables(arguments: Arguments, tables: Sequence[Table]) -> Sequence[Any]:
+    """Give a task's arguments as they were before `take_common_tables`, with this process's copies of the tables."""
+    if not isinstance(arguments, Packed):
+        return arguments
+    set_aside = [tables[item.number] if isinstance(item, _CommonTable) else item for item in arguments.set_aside]
+    return replace(arguments, set_aside=set_aside).unpack()
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, buffer: io.BytesIO, kinds: tuple[type, ...]) -> None:
         super().__init__(buffer)
-        self.secrets: dict[int, object] = {}
+        self._kinds = kinds
+        self._places: dict[int, int] = {}
+        self.set_aside: list[object] = []
 
     def persistent_id(self, value: object) -> int | None:
-        if not isinstance(value, AbstractFileSystem | ReadOptions):
+        if not isinstance(value, self._kinds):
             return None
-        self.secrets[id(value)] = value
-        return list(self.secrets).index(id(value))
+        if id(value) not in self._places:
+            self._places[id(value)] = len(self.set_aside)
+            self.set_aside.append(value)
+        return self._places[id(value)]
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, packed: bytes, secrets: list[object]) -> None:
-        super().__init__(io.BytesIO(packed))
-        self._secrets = secrets
+    def __init__(self, packed: Packed) -> None:
+        super().__init__(io.BytesIO(packed.data))
+        self._set_aside = packed.set_aside
 
-    def persistent_load(self, number: int) -> object:
-        return self._secrets[number]
+    def persistent_load(self, place: int) -> object:
+        return self._set_aside[place]

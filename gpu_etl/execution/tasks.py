@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_etl.clusters import preflight
 from gpu_etl.clusters.stalls import StallWatch
@@ -19,6 +19,7 @@ from gpu_etl.execution import sharing, signals
 from gpu_etl.execution.checkpoints import Slot
 from gpu_etl.execution.signals import Channel, Message
 from gpu_etl.sources.partition import Partition
+from gpu_etl.stats.table import Table
 from gpu_etl.storage.location import storage_errors
 from gpu_etl.storage.scratch import Scratch
 
@@ -53,49 +54,78 @@ class Held:
     futures: Sequence[Any]
 
 
+class OwnWork(NamedTuple):
+    """What tells one task of a graph from the others."""
+
+    arguments: Sequence[Any]
+    slot: Slot | None = None  # for its checkpoint
+
+
 class TaskGraph:
     """Each task calls `function(context, *shared, *its own arguments)`. A Held among the shared arrives as a list."""
 
     def __init__(
-        self, engine: Engine, client: Any, scratch: Scratch | None, function: Callable[..., Any], shared: Sequence[Any]
+        self,
+        engine: Engine,
+        client: Any,
+        scratch: Scratch | None,
+        function: Callable[..., Any],
+        shared: Sequence[Any],
+        work: Sequence[OwnWork],
     ) -> None:
-        self.channel = Channel()
-        self.tasks = dict[Any, Any]()
-        self._context = Context(engine, self.channel)
-        self._client = client
-        self._function = function
-        self._keys: list[Any] = []
-        self._interrupted = False
-        self._held = [future for value in shared if isinstance(value, Held) for future in value.futures]
-        self._shared: Any = [Held(()) if isinstance(value, Held) else value for value in shared]
-        if client is not None:
-            self._shared = sharing.Shared(self._shared, self.channel, scratch)
-
-    def add(self, arguments: Sequence[Any], slot: Slot | None) -> None:
-        """Add a task with these arguments of its own, and the slot for its checkpoint if it has one."""
         from dask.task_spec import Task
 
-        key = self._key(self._function.__name__)
-        own = [self._supplied(value) if isinstance(value, Run) else value for value in arguments]
-        held = Task(None, _bulky_halves, *self._held)
-        self.tasks[key] = Task(key, _run_task, self._context, slot, self._function, self._shared, held, *own)
-        self._keys.append(key)
+        self.channel = Channel()
+        self.tasks = dict[Any, Any]()
+        self._client = client
+        self._keys: list[Any] = []
+        self._interrupted = False
+
+        context = Context(engine, self.channel)
+        futures = [future for value in shared if isinstance(value, Held) for future in value.futures]
+        common, arguments = self._to_send(shared, [own.arguments for own in work], scratch)
+        for own, sent in zip(work, arguments, strict=True):
+            key = self._key(function.__name__)
+            held = Task(None, _bulky_halves, *futures)
+            self.tasks[key] = Task(key, _run_task, context, own.slot, function, common, held, sent)
+            self._keys.append(key)
+
+    def _to_send(
+        self, shared: Sequence[Any], arguments: Sequence[Sequence[Any]], scratch: Scratch | None
+    ) -> tuple[Any, Sequence[Any]]:
+        """Give what all the tasks share, and each one's own arguments, in the form in which they reach the task."""
+        shared = [Held(()) if isinstance(value, Held) else value for value in shared]
+        to_send: Sequence[Any] = arguments
+        tables: list[Table] = []
+        if any(_dependencies_of(value) for own in arguments for value in own):
+            to_send = [self._awaiting_dependencies(own) for own in arguments]
+        elif self._client is not None:
+            to_send, tables = sharing.take_common_tables(arguments)
+        if self._client is None:
+            return shared, to_send
+        return sharing.Shared((shared, tables), self.channel, scratch), to_send
 
     def _key(self, name: str) -> tuple[str, int]:
         """Make a task's key. The keys fall, since Dask starts independent tasks in falling order of theirs."""
         return f"{name.strip('_').replace('_', '-')}-{self.channel.topic[-32:]}", 10**9 - 1 - len(self.tasks)
 
-    def _supplied(self, run: Run) -> Any:
-        """Give a run as a task's argument. The parts of a Dask frame that it stands for become its dependencies."""
+    def _awaiting_dependencies(self, arguments: Sequence[Any]) -> Any:
+        """Give a task's arguments as something that Dask computes, from the parts of a frame that they stand for."""
+        from dask.task_spec import Task
+
+        return Task(None, _as_tuple, *map(self._supplied, arguments))
+
+    def _supplied(self, argument: Any) -> Any:
+        """Make a run depend on the parts of a Dask frame that it stands for. Any other argument stays as it is."""
         from dask.task_spec import Task, TaskRef
 
-        waiting = [partition.dependency for partition in run.partitions if partition.dependency is not None]
+        waiting = _dependencies_of(argument)
         if not waiting:
-            return run
+            return argument
         for dependency in waiting:
             if dependency.key not in self.tasks:
                 self.tasks.update(dependency.__dask_graph__())
-        bare = replace(run, partitions=[replace(partition, dependency=None) for partition in run.partitions])
+        bare = replace(argument, partitions=[replace(partition, dependency=None) for partition in argument.partitions])
         return Task(None, _with_results, bare, *(TaskRef(dependency.key) for dependency in waiting))
 
     def interrupt(self) -> None:
@@ -191,6 +221,17 @@ class TaskGraph:
             time.sleep(0.05)
 
 
+def _dependencies_of(argument: Any) -> list[Any]:
+    """List the parts of a Dask frame that a task's argument stands for."""
+    if not isinstance(argument, Run):
+        return []
+    return [partition.dependency for partition in argument.partitions if partition.dependency is not None]
+
+
+def _as_tuple(*values: Any) -> tuple[Any, ...]:
+    return values
+
+
 def _with_results(run: Run, *results: Any) -> Run:
     pairs = zip(run.partitions, results, strict=True)
     return replace(run, partitions=[replace(partition, dependency=result) for partition, result in pairs])
@@ -205,7 +246,7 @@ def _second(result: tuple[Any, Any]) -> Any:
 
 
 def _run_task(
-    context: Context, slot: Slot | None, function: Callable[..., Any], shared: Any, held: list[Any], *own: Any
+    context: Context, slot: Slot | None, function: Callable[..., Any], shared: Any, held: list[Any], own: Any
 ) -> Any:
     """Run one task, unless its checkpoint is there already, and save its result."""
     with context.channel.task(), storage_errors():
@@ -213,7 +254,8 @@ def _run_task(
             # Dask runs a finished task again if its worker is lost before the result is fetched.
             if found := slot and slot.read():
                 return found
-            shared = shared.value()
+            shared, tables = shared.value()
+            own = sharing.with_common_tables(own, tables)
         try:
             result = function(context, *(held if isinstance(value, Held) else value for value in shared), *own)
         except MemoryError as error:

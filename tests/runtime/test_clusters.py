@@ -34,6 +34,34 @@ def test_a_current_client_does_the_work(scheduler, here):
     assert dataset.to_arrow().to_pydict() == IDS  # on threads, now that the client has gone
 
 
+def test_a_worker_indexes_a_joined_table_once_in_each_pass(scheduler, here):
+    def count_index_builds():
+        from gpu_etl.ops.join_lookups import _Finder
+
+        build = _Finder._build_index
+        _Finder.builds = []
+        _Finder.stop_counting = lambda: setattr(_Finder, "_build_index", build)
+        _Finder._build_index = lambda *arguments: _Finder.builds.append(1) or build(*arguments)
+
+    def stop_counting():
+        from gpu_etl.ops.join_lookups import _Finder
+
+        _Finder.stop_counting()
+        return len(_Finder.builds)
+
+    keys = [number % 100 for number in range(24_000)]
+    rows = ge.Dataset(pa.table({"k": keys}), part_size=8000)
+    table = ge.Dataset(pa.table({"k": range(100), "double": range(0, 200, 2)}))
+    with ge.cluster(scheduler=scheduler) as cluster:
+        cluster.client.run(count_index_builds)
+        try:
+            rows.join(table, on="k").to_parquet("out")
+        finally:
+            builds = cluster.client.run(stop_counting)
+    assert written("out")["double"].to_pylist() == [2 * key for key in keys]
+    assert 1 <= max(builds.values()) <= 2  # to find the match rate, and to write
+
+
 def test_no_task_is_tied_to_the_worker_that_holds_the_workflow(scheduler, here, stages):
     with ge.cluster(scheduler=scheduler) as cluster:
         categorified().to_parquet("out")

@@ -2,16 +2,15 @@ import pytest
 
 from gpu_etl.clusters.resources import Resources, shard_count
 from gpu_etl.engines import host_engine
-from gpu_etl.execution.tasks import TaskGraph
+from gpu_etl.execution.tasks import OwnWork, TaskGraph
 
 GB = 10**9
 
 
 def test_tasks_start_in_the_order_given():
     started = []
-    stage = TaskGraph(host_engine(), None, None, lambda context, number: started.append(number), ())
-    for number in range(120):
-        stage.add([number], None)
+    work = [OwnWork([number]) for number in range(120)]
+    stage = TaskGraph(host_engine(), None, None, lambda context, number: started.append(number), (), work)
     stage.on_threads(1, print)
     assert started == list(range(120))
 

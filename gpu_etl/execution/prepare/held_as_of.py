@@ -30,7 +30,7 @@ def hold(table: StepRows, value_bytes: Mapping[str, int], rows: StepRows) -> Tab
     # One thread sorts a held table, which pays only while that is within a thread's share of the rows' work.
     thread_share = passes.total_bytes(rows.partitions) // resources.threads
     is_small = passes.total_bytes(table.partitions) <= max(QUICKLY_SORTED_BYTES, thread_share)
-    # On a cluster, each task would have to sort it again.
+    # On a cluster, each worker would have to sort it again in each pass.
     is_local = rows.runner.in_process
     # Only an exchange cuts the batches to make room for wide values.
     is_narrow = sum(value_bytes.values()) <= NARROW_ROW_BYTES
