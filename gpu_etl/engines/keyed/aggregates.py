@@ -92,9 +92,13 @@ class Aggregate:
         # A sum that has wrapped round is about 2 ** 64 away from the same sum in floats.
         wrapped = first_marked(values.engine, abs(rough - exact.astype("float64")) > 2.0**63)
         if wrapped is not None:
-            before = f"Groupby's sum of column {self.column} overflows int64"
-            raise RowFault(wrapped, before, ".\nCast the column to float64 first.")
+            raise self.overflow_fault(wrapped)
         return exact
+
+    def overflow_fault(self, group: int) -> RowFault:
+        """Make the error for a group whose sum int64 cannot hold."""
+        before = f"Groupby's sum of column {self.column} overflows int64"
+        return RowFault(group, before, ".\nCast the column to float64 first.")
 
 
 class _Values:

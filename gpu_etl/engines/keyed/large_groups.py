@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from gpu_etl.core.dtypes import FLOATS, INTEGERS
+from gpu_etl.core.dtypes import FLOATS, INTEGERS, integer_range
 from gpu_etl.engines.base import Column, Engine, Reals
 from gpu_etl.engines.keyed.aggregates import LARGE_INTEGER, Aggregate, real_column
 from gpu_etl.engines.keyed.groups import Groups, changes
@@ -20,9 +20,10 @@ Slices = Callable[[], Iterator[Column]]
 def aggregate_slices(engine: Engine, function: Aggregate, in_order: Slices, by_value: Slices) -> Column:
     """Give any aggregate but a list, as one row. `by_value` gives the values sorted by themselves, with nulls last."""
     dtype = engine.dtype_of(next(in_order()))
-    is_integer_sum = function.label == "sum" and dtype not in FLOATS
-    if function.label in ("first", "last", "min", "max") or is_integer_sum:
+    if function.label in ("first", "last", "min", "max"):
         return _of_parts(engine, function, [_of_parts(engine, function, [values]) for values in in_order()])
+    if function.label == "sum" and dtype not in FLOATS:
+        return _integer_sum(engine, function, in_order(), dtype)
 
     xp = engine.arrays
     count = sum(len(complete_rows(engine, [values])) for values in in_order())
@@ -52,6 +53,20 @@ def _of_parts(engine: Engine, function: Aggregate, parts: list[Column]) -> Colum
     """Aggregate some columns as one whole group."""
     values = engine.concat(parts)
     return function(Groups.single(engine, len(values)), values)
+
+
+def _integer_sum(engine: Engine, function: Aggregate, slices: Iterable[Column], dtype: str) -> Column:
+    """Sum integers exactly. Only the total has to fit int64: a slice's own sum depends on where the group was cut."""
+    total = 0
+    count = 0
+    for values in slices:
+        total += int(engine.exact_sums(values, dtype)[0])
+        count += engine.count_nulls(values)[0]
+    lowest, highest = integer_range("int64")
+    if not lowest <= total <= highest:
+        raise function.overflow_fault(0)
+    xp = engine.arrays
+    return engine.from_words(xp.full(1, total, "int64"), "int64", xp.full(1, count > 0, "bool"))
 
 
 def _without_nulls(engine: Engine, values: Column) -> Column:
