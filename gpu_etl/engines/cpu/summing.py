@@ -168,7 +168,7 @@ class _Cells:
             stop = span.stop
             codes, folds = np.divmod(cells, self._folds) if self._folds > 1 else (cells, 0)
             numbers[span] = codes
-            slots[span] = slot | folds << 1
+            slots[span] = slot | (folds << 1)
             amounts[span] = own
             slots[span][: np.searchsorted(codes, 1)] |= 1  # the lowest bit marks the null key, whose number is 0
         value = taking.take(self._numbering.keys(), numbers)

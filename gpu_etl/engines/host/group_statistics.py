@@ -16,28 +16,43 @@ from gpu_etl.engines.cpu import buffers
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.tuples import from_ordered
 from gpu_etl.engines.keyed.groups import changes
-from gpu_etl.engines.keyed.sums import BITS, COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, UNITS, no_sums, slot_of
+from gpu_etl.engines.keyed.sums import (
+    BITS,
+    COUNT,
+    HIGHEST,
+    LOWEST,
+    ROWS,
+    SQUARES,
+    SUM,
+    has_null_key,
+    holds_measure,
+    no_sums,
+    slot_folds,
+    slot_places,
+)
 
 
-def _with_flag(frame: Frame, flag: int) -> Frame:
-    return take_frame(host_engine(), frame, np.flatnonzero(buffers.values(frame["slot"]) & 1 == flag))
+def _only_null_key(frame: Frame) -> Frame:
+    return take_frame(host_engine(), frame, np.flatnonzero(has_null_key(buffers.values(frame["slot"]))))
 
 
 def without_null_key(frame: Frame) -> Frame:
-    return _with_flag(frame, 0)
+    return take_frame(host_engine(), frame, np.flatnonzero(~has_null_key(buffers.values(frame["slot"]))))
 
 
 class Summary(NamedTuple):
-    null_key: Frame  # its rows
+    """What is needed of a whole table of sums, even where only a shard of it is at hand."""
+
+    null_key: Frame  # the rows of the null key
     all_keys: Frame  # the rows of one key that stands for them all
 
 
 def summarize(frames: Iterable[Frame]) -> Summary:
-    """Read through a table of sums, one frame at a time."""
+    """Collect the null key's rows and the totals over all keys, reading a table of sums one frame at a time."""
     null_key = []
     all_keys = no_sums("int64")
     for frame in frames:
-        null_key.append(_with_flag(frame, 1))
+        null_key.append(_only_null_key(frame))
         all_keys = host_engine().combine_sums([all_keys, frame | {"value": pa.repeat(0, len(frame["slot"]))}])
     return Summary(concat_frames(host_engine(), null_key), all_keys)
 
@@ -53,16 +68,17 @@ class GroupStatistics:
         self.keys = host_engine().take(table["value"], np.flatnonzero(self._is_first))
 
     @cached_property
-    def _rows(self) -> Array:
-        return np.where(self._slots & 1, len(self.keys), np.cumsum(self._is_first) - 1)
+    def _key_numbers(self) -> Array:
+        """For each row of the table, the number of its key."""
+        return np.where(has_null_key(self._slots), len(self.keys), np.cumsum(self._is_first) - 1)
 
     def _exact(self, column: int, measure: int) -> tuple[Array, int]:
         """Give a measure's exact totals as whole numbers, by fold and key, and the power of two that they count in."""
-        own = np.flatnonzero(self._slots >> 17 == slot_of(column, measure) >> 17)
+        own = np.flatnonzero(holds_measure(self._slots, column, measure))
         slots = self._slots[own]
         width = len(self.keys) + 2
-        places = (slots >> 9 & 255) - UNITS
-        cells = (slots >> 1 & 255) * width + self._rows[own]
+        places = slot_places(slots)
+        cells = slot_folds(slots) * width + self._key_numbers[own]
         lowest = min(0, int(places.min(initial=0)))
         is_small = not places.any() and (measure not in (SUM, SQUARES) or np.abs(self._amounts[own]).sum() < 2**53)
         totals = np.zeros((self._folds, width), np.int64 if is_small else object)
@@ -79,7 +95,8 @@ class GroupStatistics:
 
         It is NaN for a key that has values in fewer than two folds.
         """
-        (exact, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
+        exact, power = self._exact(column, SUM)
+        counts = self._exact(column, COUNT)[0]
         sums = _ratio(exact, np.ones_like(counts), power)
         with np.errstate(all="ignore"):
             offsets = sums / counts - sums.sum(axis=0) / counts.sum(axis=0)
@@ -104,6 +121,7 @@ class GroupStatistics:
             divisors = np.maximum(counts, 1) if name == "mean" else np.ones_like(counts)
             return buffers.to_array(_ratio(sums, divisors, power), pa.float64(), counts > 0)
         squares, square_power = self._exact(column, SQUARES)
+        # The variance is (n * squares - sums ** 2) / (n * (n - 1)), with both terms counted in the lower power of two.
         low = min(square_power, 2 * power)
         n = counts.astype(object)
         sums = sums.astype(object)
@@ -113,18 +131,27 @@ class GroupStatistics:
 
     def mean(self, column: int) -> float:
         """Give the mean of a column over all rows."""
-        (sums, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
+        sums, power = self._exact(column, SUM)
+        counts = self._exact(column, COUNT)[0]
         return _overall_mean(sums, counts, power)
 
     def encodings(self, column: int, smoothing: float, mean: float | None) -> pa.Array:
         """Give every key's encoding without each fold in turn, and then with them all."""
-        (sums, power), counts = self._exact(column, SUM), self._exact(column, COUNT)[0]
+        sums, power = self._exact(column, SUM)
+        counts = self._exact(column, COUNT)[0]
         if mean is None:
             mean = _overall_mean(sums, counts, power)
-        sums, counts = (np.vstack([each.sum(axis=0) - each, each.sum(axis=0)]).ravel() for each in (sums, counts))
+        sums = _without_each_fold(sums)
+        counts = _without_each_fold(counts)
         with np.errstate(all="ignore"):
             smoothed = (_ratio(sums, np.ones_like(counts), power) + smoothing * mean) / (counts + smoothing)
         return buffers.to_array(np.where(counts > 0, smoothed, mean), pa.float64())
+
+
+def _without_each_fold(by_fold: Array) -> Array:
+    """Give every key's total without fold 0, then without fold 1 and so on, and last with all folds, end to end."""
+    totals = by_fold.sum(axis=0)
+    return np.vstack([totals - by_fold, totals]).ravel()
 
 
 def _overall_mean(sums: Array, counts: Array, power: int) -> float:

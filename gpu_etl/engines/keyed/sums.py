@@ -28,6 +28,26 @@ def slot_of(column: int, measure: int, place: int = 0) -> int:
     return column << 20 | measure << 17 | (place + UNITS) << 9
 
 
+def has_null_key(slots: Integers) -> Integers:
+    """Mark the slots that belong to the null key."""
+    return (slots & 1) != 0
+
+
+def slot_folds(slots: Integers) -> Integers:
+    """Give the fold that each slot belongs to."""
+    return (slots >> 1) & 255
+
+
+def slot_places(slots: Integers) -> Integers:
+    """Give the place of the digits that each slot adds up. Place 0 counts ones."""
+    return ((slots >> 9) & 255) - UNITS
+
+
+def holds_measure(slots: Integers, column: int, measure: int) -> Integers:
+    """Mark the slots of one measure of one column, whatever their place, fold and key."""
+    return (slots >> 17) == (slot_of(column, measure) >> 17)
+
+
 def holds_extreme(slots: Integers) -> Integers:
     """Mark the slots whose amounts are combined by taking the highest, and not by adding."""
     return ((slots >> 17) & 7) >= LOWEST
