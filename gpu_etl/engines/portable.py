@@ -14,7 +14,8 @@ from gpu_etl.engines.base import Column, Engine, Frame, Integers, Reals, take_fr
 from gpu_etl.engines.times import PER_SECOND, SECONDS_A_DAY
 
 SIGN = -(2**63)
-NULL_HASH = 2**32 - 1  # cuDF's
+LOW_HALF = 2**32 - 1  # masks the low 32 bits of a word
+NULL_HASH = 2**32 - 1  # the hash that cuDF gives a null
 
 
 def take_rows(engine: Engine, column: Column, rows: Integers) -> Column:
@@ -192,7 +193,7 @@ def hash_buckets(engine: Engine, columns: Sequence[Column], count: int) -> Colum
     """Give each row's hash mod `count`. As in cuDF, columns are folded from the left with Boost's hash_combine."""
     first, *others = (engine.arrays.where(engine.validity(c), engine.hashes(c), NULL_HASH) for c in columns)
     for hashes in others:
-        first = (first ^ (hashes + 0x9E3779B9 + (first << 6) + (first >> 2))) & NULL_HASH
+        first = (first ^ (hashes + 0x9E3779B9 + (first << 6) + (first >> 2))) & LOW_HALF
     return engine.from_words(first % count, "int32")
 
 

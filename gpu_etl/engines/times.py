@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_etl.core.errors import RowFault
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.text_layout import NUMBER_NULLS
 
@@ -27,6 +28,12 @@ class ParsedTimes(NamedTuple):
 
     values: pa.Array | None
     bad_row: int = -1
+
+
+def not_seconds_fault(row: int, column: str, number: object) -> RowFault:
+    """Make the error for a number that is taken for seconds since 1970, and is beyond YEAR_3000."""
+    after = ", which as seconds since 1970 is past the year 3000.\nSet `unit` to s, ms, us or ns."
+    return RowFault(row, f"Column {column} holds {number}", after)
 
 
 def zone_named(name: str) -> tzinfo:

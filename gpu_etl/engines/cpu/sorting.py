@@ -13,8 +13,8 @@ from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.cpu.intrinsics import bit_length, prefetch, wide_vectors
 from gpu_etl.engines.histogram import keys_of
 from gpu_etl.engines.jit import kernel, scalar
+from gpu_etl.engines.portable import SIGN
 
-_SIGN = -(2**63)
 _COUNTED = 1 << 17  # counting a wider range misses the cache too often
 # NumPy's vector sort beats `_sort` on Intel's processors, but on AMD's Zen 4 it takes several times as long.
 IS_ZEN = get_host_cpu_name().startswith("znver")
@@ -39,7 +39,7 @@ def radix_order(words: Array, order: Array | None = None, reverse: bool = False)
     Words of a small range are counted. Otherwise a digit is as wide as leaves room for a row's offset beside it, in the
     lowest `place_bits` bits, which makes any sort of such words stable.
     """
-    sign = _SIGN if words.dtype == np.uint64 else 0
+    sign = SIGN if words.dtype == np.uint64 else 0
     words = buffers.frozen(words.view(np.int64))
     rows = len(words)
     order = _UNSORTED if order is None else buffers.frozen(order)

@@ -17,8 +17,7 @@ from gpu_etl.engines.gpu.selection import take_flat
 from gpu_etl.engines.gpu.tables import MERGE_ROWS
 from gpu_etl.engines.keyed import sums
 from gpu_etl.engines.keyed.sums import COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, slot_of
-from gpu_etl.engines.portable import SIGN, ordered_words, zero_filled
-from gpu_etl.engines.scalars.arithmetic import LOW_32
+from gpu_etl.engines.portable import LOW_HALF, SIGN, ordered_words, zero_filled
 
 
 class _Cells(NamedTuple):
@@ -44,7 +43,7 @@ def _sort_into_cells(keys: FlatColumn, tags: Array) -> _Cells:
     by_cell = group_rows(FlatColumn("int64", cells))
     first_rows = by_cell.rows[by_cell.starts]
     edges = cp.concatenate([by_cell.starts, cp.full(1, len(rows), "int64")])
-    return _Cells(rows[by_cell.rows], edges, take_flat(keys, rows[first_rows]), cells[first_rows] & LOW_32)
+    return _Cells(rows[by_cell.rows], edges, take_flat(keys, rows[first_rows]), cells[first_rows] & LOW_HALF)
 
 
 def _as_rows(cells: _Cells, totals: _Totals) -> Frame:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpu_etl.engines.arrow_types import arrow_type
 from gpu_etl.engines.base import Column, IdRule
-from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, from_arrow
+from gpu_etl.engines.gpu.columns import Array, DeviceColumn, FlatColumn, edges_of, from_arrow
 from gpu_etl.engines.gpu.kernels import fused
 from gpu_etl.engines.gpu.kernels.lookup import SortedTable
 from gpu_etl.engines.gpu.ordering import group_rows
@@ -56,8 +56,7 @@ def _count_distinct(keys: FlatColumn, weights: Array | None = None) -> tuple[Fla
     rows, starts = group_rows(keys)
     totals_before = cp.concatenate([starts, cp.full(1, len(rows), "int64")])
     if weights is not None:
-        running_total = cp.concatenate([cp.zeros(1, "int64"), cp.cumsum(weights[rows])])
-        totals_before = running_total[totals_before]
+        totals_before = edges_of(weights[rows])[totals_before]
     distinct = take_flat(keys.without_validity(), rows[starts])
     return distinct, FlatColumn("int64", totals_before[1:] - totals_before[:-1])
 

@@ -74,9 +74,7 @@ def as_seconds(name: str, column: pa.Array) -> pa.Array:
     is_too_large = pc.greater(pc.abs(values.cast(pa.float64(), safe=False)), times.YEAR_3000)
     element = is_too_large.index(True).as_py()
     if element >= 0:
-        before = f"Column {name} holds {values[element]}"
-        after = ", which as seconds since 1970 is past the year 3000.\nSet `unit` to s, ms, us or ns."
-        raise RowFault(row_of_element(column, element), before, after)
+        raise times.not_seconds_fault(row_of_element(column, element), name, values[element])
     return column
 
 

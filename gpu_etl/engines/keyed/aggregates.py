@@ -14,6 +14,7 @@ from gpu_etl.engines.host import OnHost
 from gpu_etl.engines.host.text_order import TextOrder
 from gpu_etl.engines.keyed.groups import Groups, changes, order_with_nulls_last
 from gpu_etl.engines.portable import (
+    LOW_HALF,
     SIGN,
     differences,
     first_marked,
@@ -26,7 +27,6 @@ from gpu_etl.engines.portable import (
 OF_NUMBERS = ("sum", "mean", "median", "std", "var")
 AGGREGATES = ("list", "first", "last", "min", "max", "count", "nunique", *OF_NUMBERS)
 LARGE_INTEGER = 2.0**52  # from here on, float64 has no room for a fraction
-_LOW_HALF = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,10 @@ class _Values:
         if self.dtype in FLOATS:
             return self.groups.sums(self.reals())
         words = self.words()
-        high_halves = (words >> 32) & _LOW_HALF if self.dtype == "uint64" else words >> 32
+        high_halves = (words >> 32) & LOW_HALF if self.dtype == "uint64" else words >> 32
         high = self.groups.sums(high_halves)
-        low = self.groups.sums(words & _LOW_HALF)
-        return (high + (low >> 32)).astype("float64") * 2.0**32 + (low & _LOW_HALF).astype("float64")
+        low = self.groups.sums(words & LOW_HALF)
+        return (high + (low >> 32)).astype("float64") * 2.0**32 + (low & LOW_HALF).astype("float64")
 
     def variances(self) -> Reals:
         """Give the sample variances."""

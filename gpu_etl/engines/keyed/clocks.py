@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from gpu_etl.core.dtypes import FLOATS
-from gpu_etl.core.errors import RowFault
 from gpu_etl.engines.base import Column, Engine, Integers
 from gpu_etl.engines.keyed.events import Events, Ranges, SearchableEvents, time_words
 from gpu_etl.engines.portable import SIGN, first_marked, has_nulls, reals, value_at, zero_filled
-from gpu_etl.engines.times import YEAR_3000
+from gpu_etl.engines.times import YEAR_3000, not_seconds_fault
 
 LONGEST_SPAN = 2**63 - 1
 
@@ -68,5 +67,4 @@ def require_seconds(engine: Engine, numbers: Column, name: str) -> None:
     """Raise RowFault at a number that is too large to be seconds since 1970."""
     row = first_marked(engine, engine.validity(numbers) & (abs(reals(engine, numbers)) > YEAR_3000))
     if row is not None:
-        after = ", which as seconds since 1970 is past the year 3000.\nSet `unit` to s, ms, us or ns."
-        raise RowFault(row, f"Column {name} holds {value_at(engine, numbers, row)}", after)
+        raise not_seconds_fault(row, name, value_at(engine, numbers, row))

@@ -17,14 +17,13 @@ from gpu_etl.engines.keyed.aggregates import real_column
 from gpu_etl.engines.keyed.clocks import Past
 from gpu_etl.engines.keyed.events import HIGHEST, EventFunction, Events, Measure, Terms
 from gpu_etl.engines.keyed.sums import BITS, split_digits
-from gpu_etl.engines.portable import SIGN, first_marked, from_ordered_words, ordered_words, reals, zero_filled
+from gpu_etl.engines.portable import LOW_HALF, SIGN, first_marked, from_ordered_words, ordered_words, reals, zero_filled
 
 ROLLING_AGGREGATES = ("count", "sum", "mean", "min", "max")
 _NULLS = "nulls"
 _INFINITIES = "infinities"
 _LOW = "low half"
 _HIGH = "high half"
-_LOW_BITS = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -100,13 +99,13 @@ def _falling(engine: Engine, values: Column) -> Terms:
 def _halves(engine: Engine, integers: Column) -> Terms:
     """Cut integers into halves, whose sums cannot overflow."""
     words = engine.words(zero_filled(engine, integers))
-    high = (words >> 32) & _LOW_BITS if engine.dtype_of(integers) == "uint64" else words >> 32
-    return {_LOW: words & _LOW_BITS} | ({_HIGH: high} if int(engine.arrays.count_nonzero(high)) else {})
+    high = (words >> 32) & LOW_HALF if engine.dtype_of(integers) == "uint64" else words >> 32
+    return {_LOW: words & LOW_HALF} | ({_HIGH: high} if int(engine.arrays.count_nonzero(high)) else {})
 
 
 def _carry(totals: Terms) -> tuple[Integers, Integers]:
     """Give the high and the low halves of sums, from the sums of the halves."""
-    return (totals[_LOW] >> 32) + totals.get(_HIGH, 0), totals[_LOW] & _LOW_BITS
+    return (totals[_LOW] >> 32) + totals.get(_HIGH, 0), totals[_LOW] & LOW_HALF
 
 
 def _rounded(totals: Terms) -> Reals:

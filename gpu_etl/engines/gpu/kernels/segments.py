@@ -3,7 +3,7 @@
 import cupy as cp
 
 from gpu_etl.engines.base import ItemDraws
-from gpu_etl.engines.gpu.columns import Array
+from gpu_etl.engines.gpu.columns import Array, edges_of
 from gpu_etl.engines.gpu.kernels.launch import Kernel, cuda
 from gpu_etl.engines.portable import SIGN
 from gpu_etl.engines.scalars.arithmetic import sum_from_left
@@ -14,7 +14,7 @@ def reduce_segments(values: Array, edges: Array, how: str) -> Array:
     """Implement `Engine.reduce_segments`."""
     is_real = values.dtype.kind == "f"
     if how == "sum" and not is_real:
-        totals_before = cp.concatenate([cp.zeros(1, "int64"), cp.cumsum(values)])[edges]
+        totals_before = edges_of(values)[edges]
         return totals_before[1:] - totals_before[:-1]
     results = cp.empty(len(edges) - 1, values.dtype)
     (_sum_reals if is_real else _find_maxima)(values, edges, results)
