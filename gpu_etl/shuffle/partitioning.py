@@ -17,7 +17,7 @@ class Partitioner(Protocol):
         """Cut a frame into blocks. It empties the given dict as it goes, so that the rows are never held twice."""
 
 
-def _rearranged(engine: Engine, frame: Frame, order: Column) -> Frame:
+def _reorder(engine: Engine, frame: Frame, order: Column) -> Frame:
     return {name: engine.take(frame.pop(name), order) for name in list(frame)}
 
 
@@ -32,7 +32,7 @@ class ByHash:
             return as_one_block(frame)
         order, edges = engine.hash_order(frame[HASHED], self.blocks)
         bounds = list(pairwise(edges))
-        return _rearranged(engine, frame, order), [bounds[block_of(n, self.blocks)] for n in range(self.blocks)]
+        return _reorder(engine, frame, order), [bounds[block_of(n, self.blocks)] for n in range(self.blocks)]
 
 
 def block_of(remainder: int, blocks: int) -> int:
@@ -51,7 +51,7 @@ class ByRange:
     block_bytes: int
 
     def partition(self, engine: Engine, frame: Frame) -> Blocks:
-        return self.cut(_rearranged(engine, frame, sort_order_of(engine, frame, self.keys)))
+        return self.cut(_reorder(engine, frame, sort_order_of(engine, frame, self.keys)))
 
     def cut(self, frame: Frame) -> Blocks:
         """Cut a frame that is sorted already."""
@@ -76,4 +76,4 @@ class ByRowId:
             return as_one_block(frame)
         numbers = (engine.words(frame[ROW_ID]) - self.first).view("uint64") >> self.shift
         order, edges = engine.bucket_order(numbers.view("int64"), self.blocks)
-        return _rearranged(engine, frame, order), list(pairwise(edges))
+        return _reorder(engine, frame, order), list(pairwise(edges))

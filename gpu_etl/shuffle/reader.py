@@ -28,7 +28,7 @@ from gpu_etl.shuffle.writer import BlockIndex
 def read_shard(engine: Engine, outputs: Sequence[MapOutput], shard: int, shards: int) -> list[Frame]:
     """Read the rows whose hash modulo `shards` is `shard`, from outputs that were partitioned by hash."""
     frames = []
-    exact = []
+    exact = []  # ranges of blocks that hold this shard's rows and no others
     for output in outputs:
         blocks = count_blocks(output)
         first = block_of(shard, shards) * blocks // shards
@@ -58,16 +58,17 @@ class KeyRange(NamedTuple):
     lowest: Frame  # the first key that it has
     blocks: Sequence[tuple[int, int]]  # of each run, those that may reach into the range
     skipped_rows: int  # in the blocks before those
-    nbytes: int  # about what the blocks hold
+    nbytes: int  # an estimate of what those blocks hold
 
     def read(self, runs: Sequence[MapOutput]) -> Iterator[RunPart]:
         """Read the range from each run in turn, so that equal keys stay in the order of the runs."""
         for run, (first, stop) in zip(runs, self.blocks, strict=True):
             if first < stop:
                 [frames] = read_blocks([BlockRange(run, first, stop)])
-                yield self._trimmed(frames)
+                yield self._trim(frames)
 
-    def _trimmed(self, frames: list[Frame]) -> RunPart:
+    def _trim(self, frames: list[Frame]) -> RunPart:
+        """Cut off the rows outside the range. Only the first and the last of a run's blocks can have any."""
         if frame_rows(self.high):
             frames[-1] = slice_frame(frames[-1], 0, _count_below(frames[-1], self.high, self.keys))
         start = _count_below(frames[0], self.low, self.keys) if frame_rows(self.low) else 0
@@ -117,7 +118,9 @@ def cut_ranges(runs: Sequence[BlockIndex], keys: Sequence[SortKey], bounds: Fram
     started = np.array(
         [[0, *np.searchsorted(ranks[low:high], ranks[:count]), high - low] for low, high in pairwise(edges)]
     )
-    firsts, stops = np.maximum(0, started[:, :-1] - 1), started[:, 1:]
+    # The last block to start before a range may reach into it, so the range reads that one too.
+    firsts = np.maximum(0, started[:, :-1] - 1)
+    stops = started[:, 1:]
     skipped = np.zeros(count + 1, np.int64)
     sizes = np.zeros(count + 1, np.int64)
     for run, own_firsts, own_stops in zip(runs, firsts, stops, strict=True):
@@ -126,13 +129,13 @@ def cut_ranges(runs: Sequence[BlockIndex], keys: Sequence[SortKey], bounds: Fram
         sizes += (rows_before[own_stops] - rows_before[own_firsts]) * run.nbytes // max(1, rows_before[-1])
     return [
         KeyRange(
-            keys,
-            slice_frame(bounds, max(0, n - 1), n),
-            slice_frame(bounds, n, n + 1),
-            slice_frame(bounds, n - 1, n) if n else lowest,
-            list(zip(firsts[:, n].tolist(), stops[:, n].tolist(), strict=True)),
-            int(skipped[n]),
-            int(sizes[n]),
+            keys=keys,
+            low=slice_frame(bounds, max(0, n - 1), n),
+            high=slice_frame(bounds, n, n + 1),
+            lowest=slice_frame(bounds, n - 1, n) if n else lowest,
+            blocks=list(zip(firsts[:, n].tolist(), stops[:, n].tolist(), strict=True)),
+            skipped_rows=int(skipped[n]),
+            nbytes=int(sizes[n]),
         )
         for n in range(count + 1)
     ]

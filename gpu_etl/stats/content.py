@@ -117,11 +117,11 @@ class DigestAccumulator:
         runs = statistic.cut_runs(origin.runs, len(hashes))
         digests = self.engine.digests_of_hashes(hashes, [*(run.start for run in runs), len(hashes)])
         for run, found in zip(runs, digests, strict=True):
-            figures = {"rows": found.rows, "fingerprint": found.unordered}
+            parts = {"rows": found.rows, "fingerprint": found.unordered}
             if statistic.needs_rows:
-                figures["order"] = (Digest(run.row) + found).ordered
-            for figure, number in figures.items():
-                name = f"{figure} {run.label}"
+                parts["order"] = (Digest(run.row) + found).ordered
+            for part, number in parts.items():
+                name = f"{part} {run.label}"
                 self.totals[name] = self.totals.get(name, 0) + number
 
     def flush(self) -> list[Frame]:
@@ -131,8 +131,8 @@ class DigestAccumulator:
 def files_of(totals: Totals) -> dict[int, Digest]:
     """Give the digest of each file that has rows, by its number and in order, from the totals of a Content."""
     numbers = sorted(int(name.split()[1]) for name in totals if name.startswith("rows "))
-    figures = "rows", "fingerprint", "order"
-    return {n: Digest(*(int(totals.get(f"{figure} {n}", 0)) for figure in figures)) for n in numbers}
+    parts = "rows", "fingerprint", "order"
+    return {n: Digest(*(int(totals.get(f"{part} {n}", 0)) for part in parts)) for n in numbers}
 
 
 class FoundRows(NamedTuple):

@@ -57,7 +57,7 @@ class Decoder:
 
         def build() -> tuple[Column, list[Column]]:
             *values, table_ids, _ = self.vocabulary().values()
-            row_of_id = rows.places_of(host_engine().words(table_ids) - lowest, (column.table_size or 0) - lowest)
+            row_of_id = rows.offsets_by_id(host_engine().words(table_ids) - lowest, (column.table_size or 0) - lowest)
             return row_of_id, list(map(rows.with_null_row, values))
 
         row_of_id, values = self.table.derived(("decoded", self.changes, column.table_size), build)

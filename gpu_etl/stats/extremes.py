@@ -29,9 +29,11 @@ class Extremes(Statistic):
         ends = [side[name] for side in (a, b) for name in ("min", "max") if name in side]
         return super().merge(a, b) | ({"min": min(ends), "max": max(ends)} if ends else {})
 
-    def of(self, engine: Engine, column: Column) -> tuple[Sequence[int | Fraction], tuple[int, int]]:
-        """Measure one batch. Gives its lowest and highest value, if it has any, and its counts of values and nulls."""
-        return portable.extremes(engine, column, self.dtype), engine.count_nulls(column)
+    def measure(self, engine: Engine, column: Column) -> Totals:
+        """Give the totals of one batch."""
+        ends = portable.extremes(engine, column, self.dtype)
+        values, nulls = engine.count_nulls(column)
+        return _as_totals(values, nulls, ends)
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,17 @@ class Lengths(Extremes):
     def steps(self, column: str) -> list[Step]:
         return []
 
-    def of(self, engine: Engine, column: Column) -> tuple[Sequence[int | Fraction], tuple[int, int]]:
+    def measure(self, engine: Engine, column: Column) -> Totals:
         lists = int(engine.arrays.count_nonzero(engine.validity(column)))
-        return portable.length_extremes(engine, column), (lists, len(column) - lists)
+        return _as_totals(lists, len(column) - lists, portable.length_extremes(engine, column))
+
+
+def _as_totals(values: int, nulls: int, ends: Sequence[int | Fraction]) -> Totals:
+    """Name a batch's counts, and its lowest and highest value. `ends` is empty if it has no value."""
+    totals: Totals = {"values": values, "nulls": nulls}
+    if ends:
+        totals["min"], totals["max"] = ends
+    return totals
 
 
 class _Range:
@@ -59,8 +69,7 @@ class _Range:
         self.totals: Totals = {"values": 0, "nulls": 0}
 
     def add(self, column: Column, origin: BatchOrigin) -> None:
-        ends, counts = self._statistic.of(self._engine, column)
-        partial = dict(zip(("values", "nulls", "min", "max"), (*counts, *ends), strict=False))
+        partial = self._statistic.measure(self._engine, column)
         self.totals = self._statistic.merge(self.totals, partial)
 
     def flush(self) -> list[Frame]:

@@ -8,7 +8,7 @@ from gpu_etl.stats.base import BatchOrigin, Statistic, Totals
 from gpu_etl.stats.table import Matching
 
 MISSED_KEYS = "missed keys"
-_HASH_BITS = 48
+_MISSED_KEY_BITS = 48  # the size of the bit set
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Matches(Statistic):
     def _count(self, engine: Engine, matches: Column, *keys: Column) -> Totals:
         """Give the totals of one batch of keys."""
         counts = engine.words(matches)
-        hashes = engine.words(hash_buckets(engine, keys, _HASH_BITS))[counts == 0]
+        hashes = engine.words(hash_buckets(engine, keys, _MISSED_KEY_BITS))[counts == 0]
         missed_hashes = engine.to_arrow(engine.from_words(hashes, "int8")).unique().to_pylist()
         missed = sum(1 << bit for bit in missed_hashes)
         matched = len(counts) - len(hashes)

@@ -11,7 +11,7 @@ from gpu_etl.engines.cpu import buffers, number_slots
 from gpu_etl.engines.cpu.buffers import Array
 from gpu_etl.engines.jit import kernel
 
-_CODED = pa.dictionary(pa.int32(), pa.string())
+_KERNEL_TYPE = pa.dictionary(pa.int32(), pa.string())  # the one dictionary type that the kernels take
 
 
 def is_dictionary(array: pa.Array) -> bool:
@@ -26,7 +26,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 def as_dictionary(stored: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Check a column that was read as a dictionary. It is made plain unless it has the one form that kernels take."""
-    if stored.type != _CODED or stored.null_count == len(stored):
+    if stored.type != _KERNEL_TYPE or stored.null_count == len(stored):
         return normalize(stored)
     array = stored
     if isinstance(stored, pa.ChunkedArray):
@@ -44,9 +44,9 @@ def counts(array: pa.DictionaryArray) -> Array:
     return buffers.frozen(found[1:])
 
 
-def spread(array: pa.DictionaryArray, figures: Array, null: int, out: Array) -> None:
-    """Fill `out` with each row's figure. `figures` has one for each value of the dictionary, and nulls get `null`."""
-    _gather(*_codes(array), np.concatenate([np.array([null], out.dtype), figures]), out)
+def spread(array: pa.DictionaryArray, by_code: Array, null: int, out: Array) -> None:
+    """Give each row, in `out`, the number that `by_code` has for its value of the dictionary. Nulls get `null`."""
+    _gather(*_codes(array), np.concatenate([np.array([null], out.dtype), by_code]), out)
 
 
 def _codes(array: pa.DictionaryArray) -> tuple[Array, Array]:
@@ -63,7 +63,7 @@ def _tally(codes: Array, valid: Array, counts: Array) -> None:
 
 
 @kernel
-def _gather(codes: Array, valid: Array, figures: Array, out: Array) -> None:
-    """Give a row with code c `figures[c + 1]`, and a null `figures[0]`. `valid` is empty if there are no nulls."""
+def _gather(codes: Array, valid: Array, by_code: Array, out: Array) -> None:
+    """Give a row with code c `by_code[c + 1]`, and a null `by_code[0]`. `valid` is empty if there are no nulls."""
     for i in range(len(codes)):
-        out[i] = figures[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))]
+        out[i] = by_code[np.uint64((codes[i] + 1) * (valid[i] if len(valid) else 1))]

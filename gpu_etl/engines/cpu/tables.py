@@ -56,16 +56,16 @@ class Numbering:
         self._table.find(keys, 0, _MISSING, numbers)
         missing = np.flatnonzero(numbers == _MISSING)
         if len(missing):
-            strangers = taking.take(keys, missing)
+            unknown_values = taking.take(keys, missing)
             new = counter(self._kind)
-            new.add(strangers)
+            new.add(unknown_values)
             distinct = new.result()[0]
             self._keys.append(distinct)
             first = self.count
             self.count += len(distinct)
             self._table.place(distinct, buffers.frozen(np.arange(first, self.count) + 1), None)
             found = np.empty(len(missing), np.int32)
-            self._table.find(strangers, 0, _MISSING, found)
+            self._table.find(unknown_values, 0, _MISSING, found)
             numbers[missing] = found
         return numbers
 
@@ -100,7 +100,8 @@ class HashTable(ABC):
     def __init__(self) -> None:
         # Values that arrive in another table's slot order would pile up if both tables hashed alike.
         self._salt = secrets.randbits(63) | 1
-        self._size = self._limit = 0  # how many values it has, and how many it may have
+        self._size = 0  # how many values it has
+        self._limit = 0  # how many it may have before it grows
 
     def add(self, values: pa.Array, counts: pa.Array | None = None) -> None:
         if dictionaries.is_dictionary(values):
@@ -120,8 +121,8 @@ class HashTable(ABC):
         self.find(array, rule.null, rule.unknown if rule.buckets == 1 else _MISSING, ids)
         if rule.buckets > 1:
             missing = np.flatnonzero(ids == _MISSING)
-            strangers = array.take(buffers.to_array(missing, pa.int64()))
-            ids[missing] = rule.unknown + hashes.murmur(strangers) % rule.buckets
+            unknown_values = array.take(buffers.to_array(missing, pa.int64()))
+            ids[missing] = rule.unknown + hashes.murmur(unknown_values) % rule.buckets
         return with_elements(values, buffers.to_array(ids, arrow_type(rule.dtype)))
 
     @property
@@ -152,7 +153,8 @@ class _Numbers(HashTable):
         self._kind = kind
         self._slots = np.zeros(2, np.int32)
         self._is_direct = False
-        self._bias = 0 if kind.bit_width <= 32 and kind != pa.uint32() else 2**31  # 32-bit hashes are never negative
+        # Wider types often hold 32-bit hashes, from 0 to 2 ** 32. Less this bias, those fit in int32 slots.
+        self._bias = 0 if kind.bit_width <= 32 and kind != pa.uint32() else 2**31
         self._low, self._high = 2**63 - 1, -(2**63)  # of the keys
         self._most = 0  # no payload is larger
 
@@ -173,7 +175,8 @@ class _Numbers(HashTable):
         words = hashes.key_words(array, narrow=True)
         valid = buffers.validity(array)
         row = 0
-        widest = 2**30 if self._kind == array.type == pa.int32() else 2**32  # past it, the bounds decide nothing
+        # Once the keys span this much, the table can be neither direct nor of another slot type, so bounds are moot.
+        widest = 2**30 if self._kind == array.type == pa.int32() else 2**32
         if self._is_direct or self._high - self._low < widest:
             self._low, self._high = number_slots.bounds(words, valid, self._bias, self._low, self._high)
         needed = len(weights)

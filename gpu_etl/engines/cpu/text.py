@@ -48,13 +48,13 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     stride = (lines // 64 + 1 | 1) * 64 + 8
     words = buffers.allocate(slots * stride, np.int64).reshape(slots, stride)
     states = buffers.allocate(slots * stride, np.uint8).reshape(slots, stride)
-    spans = np.full(slots, -1, np.int64)  # of each slot's first parse error
+    error_spans = np.full(slots, -1, np.int64)  # of each slot's first parse error
     rules = field_rules.encode(columns, layout.dialect.fields)
     width = len(rules.by_field)
-    together = min(lines + 1, BLOCK, 64 * max(1, _EDGES // 64 // width))  # rows that the fast path takes at a time
-    edges = np.empty(together * width + plain_rows.SPARE_EDGES, np.int32)
+    fast_rows = min(lines + 1, BLOCK, 64 * max(1, _EDGES // 64 // width))  # that the fast path takes at a time
+    edges = np.empty(fast_rows * width + plain_rows.SPARE_EDGES, np.int32)
     rows, short_rows, first_short, flaw, offset = tokenizer.parse_rows(
-        data, *marks, layout.dialect.filler, *rules, words, states, spans, edges
+        data, *marks, layout.dialect.filler, *rules, words, states, error_spans, edges
     )
     if flaw:
         raise TextFault(Flaw(flaw), offset)
@@ -62,7 +62,7 @@ def parse_text(block: Any, layout: TextLayout) -> ParsedText:
     frame = {}
     parse_errors = []
     for slot, column in enumerate(columns):
-        span = int(spans[slot])
+        span = int(error_spans[slot])
         if span < 0:
             array, row = _build_column(data, words[slot, :rows], states[slot, :rows], column.dtype, marks[1])
             if array is not None:
@@ -104,7 +104,7 @@ def _build_column(data: Array, words: Array, states: Array, dtype: str, quote: i
         if len(hard):
             numbers[hard] = buffers.values(_gather_strings(data, words[hard], None, quote).cast(kind))
         return buffers.to_array(numbers, kind, states), -1
-    if field_rules.kind_of(dtype) > fields.TIME:
+    if field_rules.kind_of(dtype) > fields.TIME:  # its words are values, where those of text and times are spans
         return buffers.to_array(words, kind, states), -1
     strings = _gather_strings(data, words, states, quote)
     if dtype == "string":

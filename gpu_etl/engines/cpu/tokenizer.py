@@ -91,7 +91,7 @@ def _read(
 ) -> tuple[int, int]:
     """Convert a field as `fields.read_field` does, and keep its span if it is its slot's first parse error."""
     state, word = fields.read_field(data, span, rules, field, null_edges, null_bytes)
-    if state == fields.MISFIT and parse_errors[rules[field, SLOT]] < 0:
+    if state == fields.PARSE_ERROR and parse_errors[rules[field, SLOT]] < 0:
         parse_errors[rules[field, SLOT]] = word
     return state, word
 
@@ -210,7 +210,7 @@ def parse_strings(
     for i in range(len(words)):
         span = offsets[i] << 32 | (offsets[i + 1] - offsets[i]) << 1 if states[i] else 0
         states[i], words[i] = fields.read_field(data, span, rules, int64(0), null_edges, null_bytes)
-        if states[i] == fields.MISFIT:
+        if states[i] == fields.PARSE_ERROR:
             return i
     return -1
 

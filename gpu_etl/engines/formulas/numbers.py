@@ -64,7 +64,7 @@ def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any,
     if (left_dtype == "uint64") == (right_dtype == "uint64"):
         return ordered_words(engine, left, left_dtype), ordered_words(engine, right, right_dtype)
     if right_dtype == "uint64":
-        signed, unsigned = comparable_arrays(engine, right, left)[::-1]
+        unsigned, signed = comparable_arrays(engine, right, left)
         return signed, unsigned
     # A uint64 whose bits read as negative is above any other integer.
     words = engine.words(left)

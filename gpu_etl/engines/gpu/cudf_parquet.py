@@ -25,6 +25,7 @@ from gpu_etl.engines.notes import note
 
 _PLAIN = (*dtypes.NUMBERS, "string")
 _NOT_PLAIN = pa.float16(), pa.binary(), pa.large_binary(), pa.binary_view()
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
 
 
 def read_parquet(
@@ -112,9 +113,6 @@ class _Fetched(io.BytesIO):
 
     def getbuffer(self) -> memoryview:
         return memoryview(self._pages)
-
-
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
 
 
 def parquet_writer(file: BinaryIO, schema: Schema) -> ParquetWriter:

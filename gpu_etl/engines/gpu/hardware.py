@@ -74,10 +74,11 @@ def read_hardware() -> Hardware:
 
 def _cards(visible: str | None) -> Iterator[Card]:
     """Yield the cards that CUDA_VISIBLE_DEVICES names, or all. Like CUDA, stop at an entry that names none."""
-    cards = [
-        _card(pynvml.nvmlDeviceGetHandleByIndex(n)) for n in range(pynvml.nvmlDeviceGetCount()) if not _is_mig(visible)
-    ]
-    for device in [card.uuid for card in cards] if visible is None else map(str.strip, visible.split(",")):
+    cards = []
+    if not _is_mig(visible):
+        cards = [_card(pynvml.nvmlDeviceGetHandleByIndex(n)) for n in range(pynvml.nvmlDeviceGetCount())]
+    devices = [card.uuid for card in cards] if visible is None else [name.strip() for name in visible.split(",")]
+    for device in devices:
         if _is_mig(device):
             handle = pynvml.nvmlDeviceGetHandleByUUID(device)
             yield _card(handle, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))

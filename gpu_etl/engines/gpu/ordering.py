@@ -11,7 +11,7 @@ from gpu_etl.engines.gpu.kernels import hashes, strings
 from gpu_etl.engines.portable import ordered_words
 
 
-class Groups(NamedTuple):
+class GroupedRows(NamedTuple):
     """Rows that are arranged so that those with equal keys are neighbours."""
 
     rows: Array
@@ -30,7 +30,7 @@ def sort_order(engine: Engine, keys: Sequence[FlatColumn], descending: Sequence[
     return rows
 
 
-def group_rows(keys: FlatColumn) -> Groups:
+def group_rows(keys: FlatColumn) -> GroupedRows:
     """Group the rows that are not null by the bits of their keys. The groups come in no meaningful order.
 
     Strings are sorted by a 64-bit hash, which reads each of them once, and neighbours are then compared in full. Only
@@ -46,7 +46,7 @@ def group_rows(keys: FlatColumn) -> Groups:
     if keys.is_text and int(cp.count_nonzero(strings.differs_from_previous(keys, rows))) != len(starts):
         rows = strings.sort_rows(keys, rows)
         starts = cp.flatnonzero(strings.differs_from_previous(keys, rows))
-    return Groups(rows, starts)
+    return GroupedRows(rows, starts)
 
 
 def _run_starts(words: Array) -> Array:

@@ -109,8 +109,8 @@ class SortingSummer:
         yield _Totals(slot_of(number, COUNT), counts, counts > 0)
         for measure in {LOWEST, HIGHEST}.intersection(self._measures):  # complemented, the lowest is a highest too
             words = ordered_words(engine, column, column.dtype)
-            merits = cp.where(valid, ~words if measure == LOWEST else words, SIGN)
-            yield _Totals(slot_of(number, measure), reduce_segments(merits, edges, "max"), counts > 0)
+            candidates = cp.where(valid, ~words if measure == LOWEST else words, SIGN)
+            yield _Totals(slot_of(number, measure), reduce_segments(candidates, edges, "max"), counts > 0)
         if SUM not in self._measures:
             return
         digits, places, signs = sums.split_digits(engine, zero_filled(engine, column))

@@ -11,7 +11,7 @@ from gpu_etl.engines.steps import Scale
 SAMPLE_ROWS = 1 << 12
 
 
-def _counted(engine: Engine, words: Integers, valid: Integers) -> list[buffers.Array]:
+def _count_words(engine: Engine, words: Integers, valid: Integers) -> list[buffers.Array]:
     """Count distinct words on the device, and give them and their counts on the host."""
     counter = engine.counter("int64")
     counter.add(engine.from_words(words, "int64", valid))
@@ -29,7 +29,7 @@ def histogram(engine: Engine, column: Column, dtype: str) -> Histogram:
         dtype = "uint64" if dtype == "uint64" else "int64"
         column = engine.apply_steps(engine.from_words(engine.words(column), dtype, valid), dtype, [Scale(0, 1)])[0]
     bits = engine.words(column)
-    return Histogram.of(shift, *_counted(engine, keys_of(bits * ((bits & MAGNITUDE) != 0)) >> shift, valid))
+    return Histogram.of(shift, *_count_words(engine, keys_of(bits * ((bits & MAGNITUDE) != 0)) >> shift, valid))
 
 
 def count_ranks(engine: Engine, ids: Column, unknown: int, first: int, ranks: int) -> list[int]:
@@ -37,7 +37,7 @@ def count_ranks(engine: Engine, ids: Column, unknown: int, first: int, ranks: in
     words = engine.words(ids)
     where = engine.arrays.where
     places = where(words < first, 0, where(words < first + ranks, words - (first - 1), ranks + 1))
-    found, counts = _counted(engine, places, engine.validity(ids) & (words >= unknown))
+    found, counts = _count_words(engine, places, engine.validity(ids) & (words >= unknown))
     tally = np.zeros(ranks + 2, np.int64)
     tally[found] = counts
     return tally.tolist()

@@ -55,7 +55,7 @@ def _try_engine(verdict: Verdict) -> tuple[Verdict, Any]:
         _compute_something(engine)
         memory = min(engine.available_bytes(), verdict.cards[0].total)
     except Exception as error:  # a broken install can raise anything
-        return _explained(replace(verdict, traceback=traceback.format_exc()), _summary(error)), None
+        return _explain_failure(replace(verdict, traceback=traceback.format_exc()), _summary(error)), None
     return _try_cudf(replace(verdict, memory=memory), engine), engine
 
 
@@ -89,7 +89,7 @@ def _compute_something(engine: Any) -> None:
         raise ArithmeticError(f"it gave {found} for [1, 2, 4]")
 
 
-def _explained(verdict: Verdict, error: str) -> Verdict:
+def _explain_failure(verdict: Verdict, error: str) -> Verdict:
     """Give a failed verdict, with the likeliest cause and fix for this error text."""
     text = error.lower().replace("_", " ")
     reinstall = install_command(verdict, verdict.cards)
@@ -111,9 +111,9 @@ def verdict_apart(surveyed: Verdict) -> Verdict:
             command = [sys.executable, "-m", __name__, str(answer)]
             status = subprocess.run(command, env=environment, capture_output=True, timeout=TRIAL_SECONDS).returncode
         except subprocess.TimeoutExpired:
-            return _explained(surveyed, f"a trial gave no answer in {TRIAL_SECONDS} s")
+            return _explain_failure(surveyed, f"a trial gave no answer in {TRIAL_SECONDS} s")
         if not answer.exists():
-            return _explained(surveyed, f"a trial crashed with status {status}")
+            return _explain_failure(surveyed, f"a trial crashed with status {status}")
         tried = pickle.loads(answer.read_bytes())
     surveyed = replace(surveyed, traceback=tried.traceback)
     if tried.problem:

@@ -52,7 +52,7 @@ def rows_among(frame: Frame, name: str, wanted: pa.Array) -> Frame:
     return {own: column.filter(is_wanted) for own, column in frame.items()}
 
 
-def places_of(ids: Array, size: int) -> Array:
+def offsets_by_id(ids: Array, size: int) -> Array:
     """Invert `ids`: give, for each id below `size`, its offset in them, or `len(ids)` if it is not there."""
     offsets = np.full(size, len(ids))
     offsets[ids] = np.arange(len(ids))

@@ -151,11 +151,11 @@ class _Values:
         groups = self.groups
         words = ordered_words(self.engine, self.column, self.dtype)
         # Complemented, the lowest is a highest too.
-        merits = xp.where(self._valid, ~words if is_lowest else words, SIGN)
+        candidates = xp.where(self._valid, ~words if is_lowest else words, SIGN)
         if self.dtype not in FLOATS:  # equal integers are the same, so it does not matter which row has the best
-            best = groups.maxima(merits)
+            best = groups.maxima(candidates)
             return from_ordered_words(self.engine, ~best if is_lowest else best, self.dtype, self.counts > 0)
-        is_best = self._valid & (merits == groups.maxima(merits)[groups.numbers])
+        is_best = self._valid & (candidates == groups.maxima(candidates)[groups.numbers])
         rows = self._first_rows(is_best) if is_lowest else self._last_rows(is_best)
         return take_rows(self.engine, self.column, rows)
 

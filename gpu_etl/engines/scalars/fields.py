@@ -18,8 +18,8 @@ TOO_MANY_FIELDS, UNCLOSED_QUOTE, TEXT_AFTER_QUOTE, *_ = (int(flaw) for flaw in F
 SKIP, TEXT, TIME, FLOAT32, FLOAT64, SIGNED, UNSIGNED, HEX, BOOL = range(9)
 # The columns of `rules`, which has a row for each field of the file. SHORTCUT is the kind to try a fast path for.
 KIND, SHORTCUT, SLOT, GUESSED, LOW, HIGH, FIRST_NULL, PAST_NULL = range(8)
-# What became of a field. MISFIT is a parse error, and HARD_FLOAT needs a slower parser. Their word is the span.
-NULL, PRESENT, HARD_FLOAT, MISFIT = range(4)
+# What became of a field. A HARD_FLOAT needs a slower parser. Its word is its span, and so is a PARSE_ERROR's.
+NULL, PRESENT, HARD_FLOAT, PARSE_ERROR = range(4)
 
 
 @scalar
@@ -105,7 +105,7 @@ def _is_listed(data: Any, start: int, stop: int, edges: Any, spellings: Any, fir
 
 @scalar
 def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, null_bytes: Any) -> tuple[int, int]:
-    """Convert a field by its rule. Gives NULL, PRESENT, HARD_FLOAT or MISFIT, and its word."""
+    """Convert a field by its rule. Gives NULL, PRESENT, HARD_FLOAT or PARSE_ERROR, and its word."""
     kind = rules[field, KIND]
     guessed = rules[field, GUESSED] != 0
     start, stop = span_edges(span)
@@ -120,7 +120,7 @@ def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, nu
         return PRESENT, span
     if kind <= FLOAT64:
         if not parsing.is_float(data, start, stop, guessed):
-            return MISFIT, span
+            return PARSE_ERROR, span
         outcome, word = decimals.float_bits(data, start, stop, kind == FLOAT32)
         if outcome == decimals.NOT_A_NUMBER:
             return NULL, 0
@@ -133,7 +133,7 @@ def read_field(data: Any, span: int, rules: Any, field: int, null_edges: Any, nu
         fits, word = parsing.parse_bool(data, start, stop, guessed)
     else:
         fits, word = parsing.parse_integer(data, start, stop, kind == SIGNED, guessed)
-    return (PRESENT, word) if fits and rules[field, LOW] <= word <= rules[field, HIGH] else (MISFIT, span)
+    return (PRESENT, word) if fits and rules[field, LOW] <= word <= rules[field, HIGH] else (PARSE_ERROR, span)
 
 
 @scalar
