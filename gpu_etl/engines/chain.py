@@ -90,7 +90,7 @@ class _SameSteps:
 
 @lru_cache(maxsize=1 << 13)
 def _encode_cached(dtype: str, same: _SameSteps) -> Chain:
-    """Encode steps, with a cache."""
+    """Do the work of `encode`. Threads share the cached chains, so no caller may change one."""
     ints = []
     floats = []
     origins = []

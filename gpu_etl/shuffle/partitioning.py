@@ -14,10 +14,11 @@ ROW_ID = "row id"  # the column that ByRowId goes by
 
 class Partitioner(Protocol):
     def partition(self, engine: Engine, frame: Frame) -> Blocks:
-        """Cut a frame into blocks. It empties the given dict as it goes, so that the rows are never held twice."""
+        """Cut a frame into blocks. It may empty the given dict as it goes, so that no row is held twice."""
 
 
 def _reorder(engine: Engine, frame: Frame, order: Column) -> Frame:
+    """Give the rows in this order. Each column is removed from `frame` as it is copied, so that it can be freed."""
     return {name: engine.take(frame.pop(name), order) for name in list(frame)}
 
 
@@ -36,9 +37,13 @@ class ByHash:
 
 
 def block_of(remainder: int, blocks: int) -> int:
-    """Give the place of a hash's block, and the reverse.
+    """Give the number of the block that holds the hashes with this remainder, modulo `blocks`.
 
-    It is the remainder with its bits reversed, which makes the blocks of any coarser shard neighbours.
+    It is the remainder with its bits reversed, which makes the blocks of any coarser shard neighbours. So the same
+    function also gives a block's remainder.
+
+    >>> [block_of(remainder, 8) for remainder in range(8)]
+    [0, 4, 2, 6, 1, 5, 3, 7]
     """
     return int(f"{remainder + blocks:b}"[:0:-1] or "0", 2)
 

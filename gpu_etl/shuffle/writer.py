@@ -57,6 +57,8 @@ class BlockIndex(NamedTuple):
 
 
 class Written(NamedTuple):
+    """A map output, with the index by which the client plans its readers."""
+
     output: MapOutput
     summary: BlockIndex
 
@@ -90,7 +92,10 @@ class ShuffleWriter:
         self._written: dict[Hashable, list[Written]] = {stream: [] for stream in self._partitioners}
 
     def add(self, stream: Hashable, frame: Frame) -> None:
-        """Buffer a frame of either engine's columns. The buffer is flushed once it holds more than the budget."""
+        """Buffer a frame of either engine's columns. The buffer is flushed once it holds more than the budget.
+
+        The caller must not use the dict again, since a flush may empty it.
+        """
         if frame_rows(frame):
             self._buffered[stream].append(frame)
             self._buffered_bytes += frame_bytes(frame)

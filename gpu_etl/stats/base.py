@@ -10,7 +10,7 @@ from gpu_etl.engines.base import Column, Compute, Engine, Frame, SortKey, sort_o
 from gpu_etl.engines.steps import Step
 from gpu_etl.stats.table import Matching, Table
 
-# Exact numbers by name. Every statistic has "values" and "nulls".
+# Exact numbers by name, such as "values" and "nulls". docs/formats.md lists those of each kind of statistic.
 Totals = dict[str, int | Fraction]
 
 

@@ -110,7 +110,7 @@ def _other_counts(fitted: KeyCounts, given: KeyCounts) -> tuple[_Sign, _Sign]:
     """
     before = fitted.rows
     now = given.rows
-    changed = 0
+    changed = 0  # keys with as many rows but another sum of targets, which count as both more and fewer
     least = _least_rows(fitted)
     if _is_binary(fitted) and _is_binary(given):
         before = _by_class(fitted)

@@ -107,6 +107,11 @@ class _Grown(Vocabulary):
     sort_keys = SortKey("id"), *Vocabulary.sort_keys
 
     def merge_rows(self, engine: Engine, frames: Sequence[Frame]) -> MergedRows:
+        """Merge one shard's new counts with its earlier rows: those of the table have `id`, and the rare ones `age`.
+
+        Every known value is kept, and the new ones that meet the threshold follow. `distinct` counts the values of
+        the new data that have no id yet.
+        """
         known = [frame for frame in frames if "id" in frame]
         merged = dict(self.combine_rows(engine, frames))
         ids = concat_frames(engine, known)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
-_POOLED = 1 << 15
+_POOLED = 1 << 15  # arrays of at least so many elements come from Arrow's pool
 _BYTE, _INT32, _INT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.int64)
 _BOOLEAN = pa.bool_().id
 _NUMPY_TYPES: dict[int, np.dtype[Any]] = {}

@@ -45,7 +45,10 @@ def read_parquet(
     columns: Sequence[str],
     batch_rows: int,
 ) -> Iterator[Frame]:
-    """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows."""
+    """Implement `Engine.read_parquet`. Strings stay dictionary-encoded only if one batch takes all the rows.
+
+    Raises LegacyCalendar for old times that Spark has written in its own calendar.
+    """
     is_one_batch = sum(metadata.row_group(group).num_rows for group in row_groups) <= batch_rows
     dictionary_columns = _choose_dictionary_columns(metadata, row_groups, columns) if is_one_batch else set()
     options = {"read_dictionary": dictionary_columns} if is_one_batch else {"buffer_size": 1 << 16}

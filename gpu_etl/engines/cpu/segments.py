@@ -23,7 +23,7 @@ def reduce_segments(values: Array, edges: Array, how: str) -> Array:
 
 @kernel
 def _sum_reals(values: Array, edges: Array, sums: Array) -> None:
-    """Add each segment from the left, which NumPy's sums do not."""
+    """Add each segment strictly from the left. NumPy's own sums add in pairs, which rounds differently."""
     for segment in range(len(sums)):
         sums[segment] = sum_from_left(values, edges[segment], edges[segment + 1])
 

@@ -15,11 +15,11 @@ from gpu_etl.engines.histogram import keys_of
 from gpu_etl.engines.jit import kernel, scalar
 from gpu_etl.engines.portable import SIGN
 
-_COUNTED = 1 << 17  # counting a wider range misses the cache too often
+_COUNTED = 1 << 17  # the widest range for a counting sort, beyond which it misses the cache too often
 # NumPy's vector sort beats `_sort` on Intel's processors, but on AMD's Zen 4 it takes several times as long.
 IS_ZEN = get_host_cpu_name().startswith("znver")
 _RADIX_BITS = 11
-_FEW = 32  # words, which are sorted by insertion
+_FEW = 32  # a run of up to so many words is sorted by insertion
 _UNSORTED = buffers.frozen(np.empty(0, np.int64))
 
 

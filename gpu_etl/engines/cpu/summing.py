@@ -18,10 +18,10 @@ from gpu_etl.engines.keyed import sums
 from gpu_etl.engines.keyed.sums import COUNT, HIGHEST, LOWEST, ROWS, SQUARES, SUM, slot_of
 from gpu_etl.engines.portable import ordered_words, rows_where
 
-COMBINE_ROWS = 1 << 23
+COMBINE_ROWS = 1 << 23  # fewer waiting rows than this are not worth combining
 MOST_CELLS = 1 << 23  # of keys times folds, before they are turned into rows
-STEP_ROWS = 1 << 18  # whose digits stay in the cache
-ROW_BYTES = 24
+STEP_ROWS = 1 << 18  # rows that are added at a time, so that their digits stay in the cache
+ROW_BYTES = 24  # of a row of sums: its value, slot and amount
 
 
 def combine_sums(engine: Engine, frames: Sequence[Frame]) -> Frame:
@@ -113,7 +113,7 @@ class _Cells:
         self._totals_of(0, ROWS).add(cells, None, self.cells)
         for number, column in enumerate(columns):
             own = cells
-            if column.null_count:  # they are what is tallied for a count, since most columns have none
+            if column.null_count:  # COUNT tallies the nulls, which are few, and `_slots` takes them from the rows
                 valid = buffers.present(column)
                 self._totals_of(number, COUNT).add(cells[~valid], None, self.cells)
                 own = cells[valid]
@@ -215,7 +215,8 @@ class _Totals:
         """Add an amount to each of these cells, or 1 if there are no amounts. `size` is the number of all cells."""
         self._waiting_rows += len(cells)
         self.filled = min(size, self.filled + len(cells))
-        if self._waiting_rows < size - len(self._totals):  # they may be a view of a whole partition
+        if self._waiting_rows < size - len(self._totals):
+            # The amounts are copied, since they may be a view that would keep a whole partition in memory.
             self._waiting.append((cells, None if amounts is None else amounts.copy()))
         else:
             self._waiting.append((cells, amounts))

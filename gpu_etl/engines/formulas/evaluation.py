@@ -104,7 +104,7 @@ class _Truth(NamedTuple):
 class _Evaluation:
     """One expression, computed on one batch.
 
-    Each method takes `live`, which marks the rows whose result depends on the value at hand. Only those can fault, so
+    Each method takes `live`, which marks the rows that no `if`, `and` or `or` has ruled out. Only those can fault, so
     that `b != 0 and a / b > 1` does not.
     """
 

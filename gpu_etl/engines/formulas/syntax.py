@@ -31,7 +31,10 @@ class _DottedNames(ast.NodeTransformer):
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> ast.expr:
-    """Parse an expression, and refuse what is too long, too deep or outside the language."""
+    """Parse an expression, and refuse what is too long, too deep or outside the language.
+
+    The tree is cached and shared by threads, so no caller may change it.
+    """
     # A name in backticks is masked as an identifier for Python's parser, and restored in the tree.
     masked = _QUOTED.sub(lambda match: match[1] or _MASK + match[2].encode().hex(), text.strip())
     if len(text) > MAX_LENGTH:

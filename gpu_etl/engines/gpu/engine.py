@@ -35,7 +35,7 @@ from gpu_etl.engines.text_layout import ParsedText, TextLayout
 
 
 class GpuEngine:
-    """Computes with our kernels and CuPy; `Engine` documents each method. pyarrow does Parquet until `use_cudf`."""
+    """Computes with our kernels and CuPy; `Engine` documents each method. The host does Parquet until `use_cudf`."""
 
     name = GpuHandle.name
     out_of_memory: tuple[type[Exception], ...] = GpuHandle.out_of_memory

@@ -1,4 +1,4 @@
-"""Parquet for the GPU engine, decoded and encoded on the host by pyarrow."""
+"""Parquet for the GPU engine, decoded and encoded on the host by the CPU engine."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO

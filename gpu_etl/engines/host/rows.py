@@ -78,6 +78,8 @@ def decoded(name: str, row_of_id: Array, lowest: int, values: pa.Array, column: 
 
 
 class RankedValues(NamedTuple):
+    """What `values_at_ranks` finds in one frame."""
+
     by_rank: dict[int, int | float]
     values_so_far: int  # up to the end of the frame
 
@@ -91,7 +93,7 @@ def values_at_ranks(frame: Frame, before: int, ranks: Sequence[int]) -> RankedVa
 
 
 def squeezed_into(dtype: str, column: pa.Array) -> pa.Array:
-    """Give a column as a narrower type, for a digest. A value that the type lacks becomes some of its hash."""
+    """Give a column as a narrower type, for a digest. A value that the type cannot hold is replaced by its hash."""
     values = elements(column)
     kind = arrow_type(dtype)
     if values.null_count == len(values):

@@ -86,6 +86,7 @@ def _mark_nulls(engine: Engine, values: Column) -> Terms:
 
 
 def _rising(engine: Engine, values: Column) -> Terms:
+    """Give the term whose maximum is the highest value. A null gets the lowest word, so that it never counts."""
     words = ordered_words(engine, values, engine.dtype_of(values))
     return {HIGHEST: engine.arrays.where(engine.validity(values), words, SIGN)}
 
