@@ -175,7 +175,7 @@ class _Numbers(HashTable):
         words = hashes.key_words(array, narrow=True)
         valid = buffers.validity(array)
         row = 0
-        # Once the keys span this much, the table can be neither direct nor of another slot type, so bounds are moot.
+        # Once the keys span this much, wider bounds would not change the kind of table, so they are not tracked.
         widest = 2**30 if self._kind == array.type == pa.int32() else 2**32
         if self._is_direct or self._high - self._low < widest:
             self._low, self._high = number_slots.bounds(words, valid, self._bias, self._low, self._high)
