@@ -1,6 +1,6 @@
 """What every pass over a source shares: its partitions, and its restarts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, groupby
 from typing import Any, TypeVar
@@ -138,7 +138,8 @@ def _find_bad_rows(source: TextSource, name: str, runner: Runner) -> SetAside:
     """Take the pass that finds the rows to quarantine."""
     texts = [partition for partition in source.partitions if isinstance(partition, TextPartition)]
     how_cut = [(text.file.recoding, text.file.checked, text.start) for text in texts]
-    runner = runner.root.within("quarantine", name, digest_of(how_cut))
+    # The name alone does not tell two sources apart: all joined tables have the same one.
+    runner = runner.root.within("quarantine", name, digest_of((source.identity, how_cut)))
     return set_aside(texts, short_runs(texts, runner), runner, name, source.options.max_bad_share)
 
 
@@ -155,7 +156,7 @@ def _check_float_keys(view: View, runner: Runner) -> None:
     names = sorted(name for name in source.float_keys - source.checked_keys if source.read_type(name) == GUESSED_FLOAT)
     if not names:
         return
-    runner = runner.root.within("float keys", view.name, source.part_size, digest_of(names))
+    runner = runner.root.within("float keys", view.name, source.part_size, digest_of((source.identity, names)))
     work = {run.key: (run,) for run in short_runs(source.partitions, runner)}
     found = runner.map(_spellings, (names,), work, f"check keys of {view.name}", total_bytes(source.partitions))
     refuse_merging({name: reduce(Spellings.merged, (own[name] for own in found), Spellings()) for name in names})
@@ -186,12 +187,18 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
             f"{files[0].file.input.name} has to be cut into chunks in scratch space that all workers see. "
             "Name a shared folder or bucket with ge.cluster(work_dir=...)."
         )
-    # A file's chunks serve every input that reads it the same way.
-    keys = [(f.file.input.location.path, f.file.dialect, f.file.recoding, f.start, f.part_size) for f in files]
+    keys = [_staging_key(file) for file in files]
     work = {key: (file,) for key, file in zip(keys, files, strict=True)}
     chunks = runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_bytes(files))
     staged = dict(zip(work, chunks, strict=True))
     return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
+
+
+def _staging_key(whole: WholeText) -> Hashable:
+    """Give all that decides a file's chunks, so that they serve every input that reads it the same way."""
+    file = whole.file
+    are_rows_counted = file.checked is None  # under a quarantine, chunks carry no counts
+    return file.input.location.path, file.dialect, file.recoding, whole.start, whole.part_size, are_rows_counted
 
 
 def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:

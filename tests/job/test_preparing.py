@@ -1,5 +1,6 @@
 """`prepare:` and `earlier` in a job: where the split falls, the report, the job's identity, and resuming."""
 
+import gzip
 import json
 
 import pyarrow as pa
@@ -94,6 +95,37 @@ def test_a_dry_run_makes_no_pass(job, stages):
     assert [step["step"] for step in plan["prepare"]] == [next(iter(step)) for step in STEPS]
     assert plan["nodes"][1]["node"] == "Union with the events of the whole timeline"
     assert stages == []
+
+
+def test_each_joined_table_has_its_own_quarantine(here):
+    pq.write_table(pa.table({"k": [1, 2, 3]}), "events.parquet")
+    (here / "a.csv").write_text("k,x\n1,10\n2,20\n3,30\n")
+    (here / "b.csv").write_text("k,y\n1,5\n2,6\n")
+    tables = [{"path": path, "read": {"on_bad_rows": "quarantine"}} for path in ("a.csv", "b.csv")]
+    joins = [{"join": {"table": table, "on": "k"}} for table in tables]
+    submit({"inputs": {"events": "events.parquet"}, "prepare": joins, "features": [{"columns": ["x", "y"]}]})
+    assert written("out/events").to_pydict() == {"x": [10, 20, 30], "y": [5, 6, None]}
+
+
+def test_each_joined_table_has_its_float_keys_checked(here):
+    pq.write_table(pa.table({"k": [1.1, 2.5]}), "events.parquet")
+    (here / "a.csv").write_text("k,x\n1.1,1\n2.5,2\n")
+    (here / "b.csv").write_text("k,y\n1.10,1\n2.5,2\n1.1,3\n")  # as floats, two of its keys would be one
+    joins = [{"join": {"table": path, "on": "k", "many": True}} for path in ("a.csv", "b.csv")]
+    with (
+        pytest.warns(ge.GpuEtlWarning, match="holds keys such as '1.10'"),
+        pytest.raises(ge.GpuEtlError, match="k is float64 in the data, but k is string in the table"),
+    ):
+        submit({"inputs": {"events": "events.parquet"}, "prepare": joins, "features": [{"columns": ["x", "y"]}]})
+
+
+def test_a_compressed_file_is_read_with_and_without_a_quarantine(here):
+    (here / "rows.csv.gz").write_bytes(gzip.compress(b"n\n" + b"".join(b"%d\n" % n for n in range(2000))))
+    inputs = {"checked": {"path": "rows.csv.gz", "read": {"on_bad_rows": "quarantine"}}, "plain": "rows.csv.gz"}
+    job = {"inputs": inputs, "fit_on": "checked", "read": {"part_size": 2000}, "features": [{"columns": "n"}]}
+    submit(job | {"output": {"path": "out", "files": 2}})
+    for name in inputs:
+        assert written(f"out/{name}")["n"].to_pylist() == list(range(2000))
 
 
 def test_a_joined_table_is_part_of_the_jobs_identity(job, here):
