@@ -28,7 +28,7 @@ def folders_for(labels: Labels) -> str:
 
 
 def _escape(text: str) -> str:
-    """Percent-encode all but letters, digits and spaces, which Spark leaves as they are too."""
+    """Percent-encode all but letters of any script, digits, spaces and `_.-~`, which Spark leaves as they are too."""
     return re.sub(r"[^\w ]", lambda mark: quote(mark[0], safe=""), text)
 
 

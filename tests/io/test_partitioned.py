@@ -97,7 +97,7 @@ def test_mistakes_are_refused(options, message, monkeypatch):
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__", "x" * 300])
+@pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__", "x" * 300, "é" * 150])
 def test_a_value_that_no_folder_can_hold_is_refused(value):
     with pytest.raises(ge.DataError, match="a folder's name cannot hold"):
         ge.Dataset(pa.table({"n": [1], "key": [value]})).to_parquet("out", partition_by="key")

@@ -98,7 +98,7 @@ def _folder_for(name: str, value: int | str | date | None) -> str:
     """Spell one folder, or refuse a value that would not be read back from it."""
     text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     folder = folders_for([(name, text)])
-    if text in ("", HIVE_NULL) or len(folder.rstrip("/")) > _LONGEST_NAME:
+    if text in ("", HIVE_NULL) or len(folder.rstrip("/").encode()) > _LONGEST_NAME:
         raise DataError(
             f"Column {name} has the value '{text:.40}', which a folder's name cannot hold: it is empty, too long or "
             "the word for null. Replace that value, or partition by another column."
