@@ -17,7 +17,11 @@ import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import cluster as clusters
 from gpu_etl.engines.formulas.syntax import columns_in
+from gpu_etl.execution import sharing
+from gpu_etl.execution.signals import Channel
 from gpu_etl.nvtabular.schema_files import read_schema
+from gpu_etl.sources.frame_source import FrameSource
+from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.storage.arrays import read_array
 from gpu_etl.storage.location import Location
 
@@ -70,6 +74,35 @@ def test_only_the_main_threads_cluster_with_no_block_serves_other_threads():
             theirs.close()
         finally:
             shared.close()
+
+
+def test_a_thread_never_takes_a_column_that_another_is_sampling_for_empty():
+    seen_meanwhile = []
+    own_thread = threading.current_thread()
+
+    class Overtaken(FrameSource):
+        def sample(self):
+            if threading.current_thread() is own_thread:
+                seen_meanwhile.append(pool.submit(self.first_numbers, "n").result())
+            return super().sample()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert Overtaken(pa.table({"n": [4, 5]}), ReadOptions()).first_numbers("n") == [4, 5]
+    assert seen_meanwhile == [[4, 5]]
+
+
+def test_a_worker_may_forget_one_graph_while_a_task_unpacks_another():
+    class Ending(Channel):
+        @property
+        def running(self):
+            pool.submit(sharing.forget, self).result()  # as a worker's event loop does, at any time
+            return 0
+
+    next_graph = Channel()
+    with ThreadPoolExecutor(1) as pool:
+        assert sharing.Shared("old", Ending(), None).value() == "old"
+        assert sharing.Shared("new", next_graph, None).value() == "new"
+    sharing.forget(next_graph)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import pickle
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -46,18 +47,25 @@ class Shared:
     def value(self) -> Any:
         """Give the value, which this process unpacks on first use."""
         with _lock:
-            if self._channel not in _unpacked:
-                # The tables of another job, or of one whose client was killed, would take this one's memory.
-                for idle in [channel for channel in _unpacked if not channel.running]:
-                    del _unpacked[idle]
-                data = self._data.read() if isinstance(self._data, Location) else self._data
-                if hashlib.sha256(data).digest() != self._checksum:
-                    raise DataError(f"{self._data!s} changed while the job ran. Start again.")
-                _unpacked[self._channel] = Packed(data, self._secrets).unpack()
-            return _unpacked[self._channel]
+            with suppress(KeyError):
+                return _unpacked[self._channel]
+            # The tables of another job, or of one whose client was killed, would take this one's memory.
+            for channel in _unpacked.copy():
+                if not channel.running:
+                    forget(channel)
+            data = self._data.read() if isinstance(self._data, Location) else self._data
+            if hashlib.sha256(data).digest() != self._checksum:
+                raise DataError(f"{self._data!s} changed while the job ran. Start again.")
+            value = Packed(data, self._secrets).unpack()
+            _unpacked[self._channel] = value
+            return value
 
 
 def forget(channel: Channel) -> None:
+    """Let go of a graph's value in this process.
+
+    A worker's event loop calls it, and must not wait for the lock. So an entry may go at any time.
+    """
     _unpacked.pop(channel, None)
 
 

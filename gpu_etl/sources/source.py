@@ -149,15 +149,18 @@ class Source(ABC):
 
     def first_values(self, name: str) -> Column:
         """Give the first values of a column, on the host. There are none if they cannot be read as it stands."""
-        wanted = name, self.read_type(name)
+        kind = self.read_type(name)
         known = self._first_values
-        if wanted not in known:
-            known[wanted] = pa.array([], arrow_type(wanted[1].dtype, self.schema[name].is_list))
-            with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
-                if partition := self.sample():
-                    batch = next(partition.batches(host_engine(), dict([wanted]), Diagnostics()))
-                    known[wanted] = pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])
-        return known[wanted]
+        if (name, kind) not in known:
+            known[name, kind] = self._read_first_values(name, kind)
+        return known[name, kind]
+
+    def _read_first_values(self, name: str, kind: ReadType) -> Column:
+        with suppress(DataError, Restart, StopIteration):  # the job itself will say what is wrong
+            if partition := self.sample():
+                batch = next(partition.batches(host_engine(), {name: kind}, Diagnostics()))
+                return pa.concat_arrays([batch.frame[name][:SAMPLE_ROWS]])  # a copy, which lets go of the batch
+        return pa.array([], arrow_type(kind.dtype, self.schema[name].is_list))
 
     def estimate_bytes(self, name: str) -> int:
         """Estimate the size of one row of a column, from its first values."""
