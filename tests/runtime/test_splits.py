@@ -87,6 +87,12 @@ def test_a_part_of_a_part_has_its_own_fractions(key):
     assert train.split({"train": 0.85, "valid": 0.15}, key=key)["valid"].num_rows == pytest.approx(1350, abs=120)
 
 
+def test_a_part_of_a_part_has_its_own_fractions_after_a_step():
+    train = ge.Dataset(pa.table({"n": range(10_000)})).split({"train": 0.9, "test": 0.1}, key="n")["train"]
+    valid = train.filter("n >= 0").split({"train": 0.85, "valid": 0.15}, key="n")["valid"]
+    assert valid.num_rows == pytest.approx(10_000 * 0.9 * 0.15, abs=120)
+
+
 def test_a_boundary_among_large_integers():
     found = ge.Dataset(pa.table({"n": [1, 2, 2**60 + 1]})).split(
         column="n", boundaries={"a": 1.5, "b": np.int64(2**60 + 1)}

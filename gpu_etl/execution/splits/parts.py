@@ -32,6 +32,7 @@ from gpu_etl.plan.columns import usable
 from gpu_etl.plan.fitted import source_columns
 from gpu_etl.plan.view import View
 from gpu_etl.sources.partition import Batch, Partition, ReadType, record_rows
+from gpu_etl.sources.source import Source
 
 BLOCK_ROWS = 1 << 20
 
@@ -46,7 +47,6 @@ class Split:
         self.options = (options := replace(options, **spelt))
         self._transforms = whole.transforms
         columns = source_columns(whole.source)
-        self.depth: int = whole.source.split.depth + 1 if isinstance(whole.source, SplitPart) else 0
         for option in ("key", "column"):
             name = getattr(options, option)
             if name and name not in columns:
@@ -96,7 +96,8 @@ class Split:
             return ByColumn()
         if options.boundaries and options.column:
             return ByBoundary.of(options.column, self._columns()[options.column].dtype, text_order, options.boundaries)
-        seed = (options.seed + (self.depth << 40)) % 2**64  # or a part of a part would go by the same hashes again
+        # With the same seed, a part of a part would go by the same hashes again.
+        seed = (options.seed + (_count_earlier_splits(self.whole.source) << 40)) % 2**64
         return ByHash(list(self._columns()), list((options.fractions or {}).values()), seed)
 
     def partitions(self, parts: Collection[int], runner: Runner) -> list[Partition]:
@@ -141,6 +142,16 @@ class Split:
         if not self.options.last:
             partitions = traceable(self.whole.source, given)
         return _Tallies(rule, shared[1], partitions, tallies)
+
+
+def _count_earlier_splits(source: Source) -> int:
+    """Count the splits that have led to a source, whatever steps lie between them."""
+    splits = 0
+    while isinstance(source, DerivedSource):
+        if isinstance(source, SplitPart):
+            splits += 1
+        source = source.whole
+    return splits
 
 
 class _Tallies(NamedTuple):
