@@ -68,12 +68,8 @@ class ArrowSource(StoredSource):
                 self._units.append(reader.units)
                 fields.append(stored_fields(file, reader.schema))
                 schemas.append((file, fields[-1].schema, reader.units > 0))
-        columns, self._problems = unified(schemas, options)
-        super().__init__(Schema(columns), options, list(dict.fromkeys(fields)))
-
-    def check(self, names: Iterable[str]) -> None:
-        for name in self._problems.keys() & names:
-            raise DataError(self._problems[name])
+        columns, problems = unified(schemas, options)
+        super().__init__(Schema(columns), options, list(dict.fromkeys(fields)), problems)
 
     def cut(self, part_size: int) -> list[Partition]:
         partitions: list[Partition] = []

@@ -37,16 +37,11 @@ class FrameSource(StoredSource):
         self._given = frame
         self._frame = input_frame(frame)
         self._label = label
-        super().__init__(_fill_null_types(self._frame.schema), options, _fields_of(self._frame))
+        super().__init__(_fill_null_types(self._frame.schema), options, _fields_of(self._frame), self._frame.problems)
 
     @property
     def identity(self) -> Hashable:
         return id(self._given)
-
-    def check(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self._frame.problems:
-                raise DataError(self._frame.problems[name])
 
     def number_rows(self, name: str) -> None:
         """Add a column that can be read, and that the schema does not show."""
@@ -79,7 +74,7 @@ class FrameSource(StoredSource):
 
 
 class DaskSource(StoredSource):
-    """A Dask frame as a source. It keeps its own partitions, which the workers compute."""
+    """A Dask frame as a source. It keeps its own partitions, which are checked as the workers compute them."""
 
     format = "dask"
 
@@ -98,9 +93,6 @@ class DaskSource(StoredSource):
                     del columns[name]
                 columns |= found
         super().__init__(_fill_null_types(columns.values()), options, _fields_of(sample))
-
-    def check(self, names: Iterable[str]) -> None:
-        """Refuse nothing yet: each partition is checked as it is computed."""
 
     def cut(self, part_size: int) -> list[Partition]:
         return [

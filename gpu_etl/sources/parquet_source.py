@@ -58,15 +58,10 @@ class ParquetSource(StoredSource):
         found = at_once(partial(_read_contents, options), files, files[0].location)
         self._groups = [contents.row_groups for contents in found]
         schemas = [(file, own.fields.schema, own.has_rows) for file, own in zip(files, found, strict=True)]
-        columns, self._problems = unified(schemas, options)
+        columns, problems = unified(schemas, options)
         fields = list(dict.fromkeys(contents.fields for contents in found))
-        super().__init__(Schema(columns), options, fields)
+        super().__init__(Schema(columns), options, fields, problems)
         self.describe(written)
-
-    def check(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name in self._problems:
-                raise DataError(self._problems[name])
 
     def cut(self, part_size: int) -> list[Partition]:
         pairs = zip(self.files, self._groups, strict=True)

@@ -1,6 +1,6 @@
 """One schema for files that each store their own."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,12 +30,25 @@ class StoredSource(Source):
     """A source whose data stores its own types. Its columns are the flat `StoredFields` of its files or frames.
 
     A decimal that float64 may not hold exactly counts as guessed. So it widens, as a column of text does.
+    `problems` has the error for each column that is already known to be unreadable.
     """
 
-    def __init__(self, found: Schema, options: ReadOptions, fields: Sequence[StoredFields]) -> None:
+    def __init__(
+        self,
+        found: Schema,
+        options: ReadOptions,
+        fields: Sequence[StoredFields],
+        problems: Mapping[str, str] | None = None,
+    ) -> None:
         self._fields = fields
+        self._problems = problems or {}
         named = [*options.dtypes, *options.time_format]
         super().__init__(Schema([*found, *self._map_columns(found, named)]), options)
+
+    def check(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._problems:
+                raise DataError(self._problems[name])
 
     def widen_by_sample(self) -> None:
         """Settle the types of whole decimals by their first values, so that both sides of a join start out alike."""

@@ -1,6 +1,6 @@
 """One version of a table as a source. Its files are Parquet, with the table's names, partition values and deletes."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import compress
@@ -107,9 +107,6 @@ class TableSource(StoredSource):
         found = {name: self._columns.stored_name(file, name) for name in known if name not in listed.constants}
         stored_names = {name: stored for name, stored in found.items() if stored}
         return _LiveRows(wanted_row_groups(file, options, stored_names), listed.constants, listed.deleted_rows())
-
-    def check(self, names: Iterable[str]) -> None:
-        """Refuse nothing: the table's schema holds for all its files."""
 
     def cut(self, part_size: int) -> list[Partition]:
         partitions: list[Partition] = []
