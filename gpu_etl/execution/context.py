@@ -23,6 +23,8 @@ UNSHARED_BYTES = 64_000_000  # with no scratch space, so much may pass through t
 
 @dataclass(frozen=True)
 class Execution:
+    """One run of a plan: the view that it reads, the runner for its tasks, and what those have found."""
+
     view: View
     runner: Runner
     # One for each time that the rows are read. They are kept apart, since each reading finds the same faults again.

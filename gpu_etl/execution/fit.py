@@ -53,9 +53,9 @@ def fit(
     profiled: bool = True,
     kept: Kept = NOTHING_KEPT,
 ) -> FittedGraph:
-    """Fit a graph's statistics, but for those that are kept. Unless `profiled`, the data is not profiled.
+    """Fit a graph's statistics, but for those that are kept.
 
-    A job profiles it as it writes.
+    With `profiled`, the same passes also profile the data. A job leaves that out, since it profiles as it writes.
     """
     graph_for_workers = broadcast_joined_tables(graph, runner)
     kept_for_workers = replace(kept, results=broadcast_results(kept.results, runner))

@@ -16,7 +16,7 @@ from gpu_etl.sources.text.partition import TextPartition, WholeText
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.scratch import Scratch
 
-INLINE_BYTES = 1 << 14
+INLINE_BYTES = 1 << 14  # a partition with more bytes of bad rows leaves them in scratch space
 FIELDS = "file", "line", "column", "value", "reason", "text"
 
 
@@ -89,8 +89,8 @@ def _check_rows(context: Context, scratch: Scratch | None, run: Run) -> list[_Ch
             data = block.load()[1]
             clean, bad = block.without_bad_rows(data)
             rows += [json.dumps([lines + row.line, *row[1:]]) for row in bad]
-            good = good + scan_rows(clean, partition.file.dialect)[0]
-            lines = lines + count_lines(data)
+            good += scan_rows(clean, partition.file.dialect)[0]
+            lines += count_lines(data)
         text = "\n".join(rows).encode()
         kept: bytes | Location = text
         if scratch and len(text) > INLINE_BYTES:

@@ -42,7 +42,7 @@ class Runner:
         self.resources = self.cluster._resources()
         self.checkpoints = checkpoints
         self.phases: list[dict[str, Any]] = []  # of the whole operation, for its report
-        self.decoded: Decoded | None = None  # the root's
+        self.decoded: Decoded | None = None  # the cache of decoded columns, which is read from the root alone
         self._root: Runner | None = None
         self._given_scratch = scratch
         self._path: tuple[Hashable, ...] = ()

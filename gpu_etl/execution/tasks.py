@@ -37,7 +37,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Run:
-    """Neighbouring partitions, from the source's `first`."""
+    """Neighbouring partitions that one task reads. `first` is the number of the first among all the source's."""
 
     first: int
     partitions: Sequence[Partition]
@@ -86,7 +86,7 @@ class TaskGraph:
         common, arguments = self._to_send(shared, [own.arguments for own in work], scratch)
         for own, sent in zip(work, arguments, strict=True):
             key = self._key(function.__name__)
-            held = Task(None, _bulky_halves, *futures)
+            held = Task(None, _map_outputs_of, *futures)
             self.tasks[key] = Task(key, _run_task, context, own.slot, function, common, held, sent)
             self._keys.append(key)
 
@@ -149,13 +149,16 @@ class TaskGraph:
             del signals.listeners[self.channel]
 
     def on_cluster(self, listen: Callable[[Message], None], hold: bool) -> tuple[list[Any], Held]:
-        """Run the tasks on the workers. With `hold`, results are pairs, of which only the second halves come back."""
+        """Run the tasks on the workers.
+
+        With `hold`, each gives map outputs and a report. Only the reports come back, and the outputs are Held.
+        """
         from distributed import KilledWorker
 
         client = self._client
         over = threading.Event()
         futures = list[Any]()
-        wanted = [self._second_half(key) for key in self._keys] if hold else self._keys
+        wanted = [self._add_report(key) for key in self._keys] if hold else self._keys
         try:
             client.subscribe_topic(self.channel.topic, lambda event: None if over.is_set() else listen(event[1]))
             futures = client.get(self.tasks, [*wanted, *(self._keys if hold else ())], sync=False)
@@ -183,11 +186,12 @@ class TaskGraph:
                     client.unsubscribe_topic(self.channel.topic)
                     preflight.ask(client, sharing.forget, self.channel, seconds=2 * WATCH_SECONDS)
 
-    def _second_half(self, key: Any) -> Any:
+    def _add_report(self, key: Any) -> Any:
+        """Add a task that takes the report out of another's result, and give its key."""
         from dask.task_spec import Task, TaskRef
 
         report = self._key("report")
-        self.tasks[report] = Task(report, _second, TaskRef(key))
+        self.tasks[report] = Task(report, _report_of, TaskRef(key))
         return report
 
     def _wait(self, futures: Sequence[Any]) -> None:
@@ -237,11 +241,11 @@ def _with_results(run: Run, *results: Any) -> Run:
     return replace(run, partitions=[replace(partition, dependency=result) for partition, result in pairs])
 
 
-def _bulky_halves(*results: tuple[Any, Any]) -> list[Any]:
-    return [bulky for bulky, _ in results]
+def _map_outputs_of(*results: tuple[Any, Any]) -> list[Any]:
+    return [outputs for outputs, _ in results]
 
 
-def _second(result: tuple[Any, Any]) -> Any:
+def _report_of(result: tuple[Any, Any]) -> Any:
     return result[1]
 
 

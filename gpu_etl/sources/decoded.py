@@ -30,7 +30,7 @@ class Decodable(Protocol):
 
     @property
     def cache_key(self) -> Hashable:
-        """The cache key: equal for partitions that give the same single batch, and None if there may be several."""
+        """A key that is equal for partitions that give the same single batch, and None if there may be several."""
 
     def columns_to_cache(self, frame: Frame) -> Iterable[str]:
         """Name the columns that would take longer to decode again than to write and read back."""

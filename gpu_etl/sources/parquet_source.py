@@ -29,7 +29,7 @@ from gpu_etl.storage.manifest import schema_beside
 from gpu_etl.storage.stored_times import stored_dtype
 
 OVERSIZE = 2  # a row group of more than this many partitions is read in batches
-FEW_ROWS = 1 << 15
+FEW_ROWS = 1 << 15  # a partition with fewer has all its columns cached
 
 
 class Footer(NamedTuple):
@@ -119,7 +119,7 @@ class ParquetPartition(FilePartition):
             return
         self.file.check_unchanged()
         metadata, fields, _ = read_footer(self.file)
-        dtypes = {name: readable_field(self.file, fields, name).taken_dtype for name in columns}
+        stored_dtypes = {name: readable_field(self.file, fields, name).taken_dtype for name in columns}
         step = self.batch_rows or rows
         if not columns:
             yield from (Batch({}, min(step, rows - first)) for first in range(0, rows, step))
@@ -129,7 +129,7 @@ class ParquetPartition(FilePartition):
         with _open_stream(self.file) as file:
             for frame in engine.read_parquet(file, path, metadata, self.row_groups, list(columns), step):
                 typed = {
-                    name: self.convert(engine, frame[name], name, dtypes[name], wanted, start)
+                    name: self.convert(engine, frame[name], name, stored_dtypes[name], wanted, start)
                     for name, wanted in columns.items()
                 }
                 yield Batch(typed, frame_rows(frame))

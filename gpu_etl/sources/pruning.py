@@ -30,7 +30,7 @@ _TESTS: dict[type, str] = {
 class Bounds(NamedTuple):
     """The lowest and the highest value of one column, in each of some files or row groups. Null is unknown.
 
-    If they are `are_values`, every row has that one value, and null is null.
+    With `are_values`, all the rows of each have that one value, and a null means that they are null.
     """
 
     lowest: pa.Array

@@ -36,7 +36,7 @@ class _Chosen(NamedTuple):
 
 @dataclass
 class _Filtered(Wrapper):
-    """Its rows are numbered among those that are kept of their file."""
+    """The rows of a partition that a stage chooses. They are numbered among those that are kept of their file."""
 
     stage: Stage
     batch_rows: int

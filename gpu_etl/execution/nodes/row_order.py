@@ -110,7 +110,7 @@ def deliver(
     """Give each stream's inbox for each partition, from what tasks have written with `to_partitions`."""
     partitioner = to_partitions(partitions)
     outputs = _outputs_by_stream(streams, tasks)
-    in_a_block = 1 << partitioner.shift - ROW_BITS
+    in_a_block = 1 << (partitioner.shift - ROW_BITS)
     if in_a_block == 1:
         return {stream: [Inbox(outputs[stream], number) for number in range(partitions)] for stream in streams}
     runner = execution.runner
@@ -138,7 +138,7 @@ def split_block(
     block: int,
 ) -> Streams:
     """Cut one block of every map output, which holds the results of several partitions, into a block for each."""
-    partitioner = ByRowId(partitions, ROW_BITS, first=block * partitions << ROW_BITS)
+    partitioner = ByRowId(partitions, ROW_BITS, first=(block * partitions) << ROW_BITS)
     writer = ShuffleWriter(policy, dict.fromkeys(outputs, partitioner), budget)
     for stream, own in outputs.items():
         for start in range(0, len(own), OUTPUTS_AT_ONCE):
@@ -185,6 +185,8 @@ def attach(
 
 @dataclass
 class _WithResults(Wrapper):
+    """Adds the columns of results that have come back for a partition. It has an inbox for each of its segments."""
+
     results: Sequence[tuple[Attachment, Sequence[Inbox]]]
     segment_rows: int
     any_column: Mapping[str, ReadType]  # to read if no other is wanted, so that the batches stay the same

@@ -71,6 +71,8 @@ def probe_shard(context: Context, probing: Probing, table: int, shard: int) -> P
 
 
 class _ShardTask:
+    """Looks up one shard's keys: in the whole shard if a task can hold it, and else in one piece of it at a time."""
+
     def __init__(self, context: Context, probing: Probing, work: TableWork, shard: int) -> None:
         self._context = context
         self._probing = probing

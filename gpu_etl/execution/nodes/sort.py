@@ -87,7 +87,7 @@ def run_sort(node: physical.Sort, partitions: Sequence[Partition], execution: Ex
 
     execution = execution.within(blocks)
     policy = execution.spill_to_disk("Reordering all rows")
-    partitioner = ByRowId(blocks, shift=65 - blocks.bit_length())
+    partitioner = ByRowId(blocks, shift=65 - blocks.bit_length())  # an id's top log2(blocks) bits are its block
     shared = node.columns, _Numbering(node.seed, node.grouping, starts), partitioner, policy, resources.sorting_budget
     tasks = execution.map_runs(shuffle_rows, shared, passes.long_runs(partitions, execution.runner), "shuffle")
     execution.add_diagnostics(*(task.diagnostics for task in tasks))
@@ -155,6 +155,8 @@ def _coalesce(counts: Sequence[int], most: int) -> Iterator[range]:
 
 @dataclass
 class _SortedPartition(Partition):
+    """Some neighbouring blocks of every map output, whose rows are read together and sorted by their new ids."""
+
     listing: Location  # of the map outputs, which would otherwise go with every task
     blocks: range
     batch_rows: int

@@ -32,8 +32,8 @@ def store_rows(writer: ShuffleWriter, frames: Iterable[Frame]) -> StoredRows:
     nbytes = 0
     for frame in frames:
         batches.append(writer.keep([("rows", as_one_block(frame))], frame_bytes(frame))["rows"])
-        rows = rows + frame_rows(frame)
-        nbytes = nbytes + frame_bytes(frame)
+        rows += frame_rows(frame)
+        nbytes += frame_bytes(frame)
     return StoredRows(batches, rows, nbytes)
 
 

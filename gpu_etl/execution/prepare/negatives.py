@@ -194,6 +194,10 @@ class _Draw(EventFunction):
         return host.from_words(running_totals(host, weights), "int64")
 
     def __call__(self, events: Events, name: str) -> Column:
+        """Draw from the line of items, with those that the row's user has had cut out of it.
+
+        Raises RowFault at a user who lacks fewer than `count` items.
+        """
         engine = events.engine
         xp = engine.arrays
         had, (firsts, stops) = events.distinct_times()

@@ -1,4 +1,4 @@
-"""The steps that work on one batch at a time: filter, explode and sample."""
+"""The steps that work on one batch at a time: filter, explode, sample, and adding a constant column."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
@@ -145,7 +145,10 @@ def _explode(keeps_empty: bool, engine: Engine, frame: Frame) -> Frame:
 
 @dataclass(frozen=True)
 class Constant(Step):
-    """Add a column that is 1 in every row. It stands for a seeded step, in the rows that this does not apply to."""
+    """Add a column that is 1 in every row.
+
+    The rows that a sample or negatives do not apply to get their weight or their label from it.
+    """
 
     name = "constant"
 

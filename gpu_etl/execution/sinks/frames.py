@@ -102,7 +102,7 @@ def count_rows(view: View, runner: Runner) -> int:
 
 
 def head(view: View, rows: int) -> pa.Table:
-    """Read in this process, and no further than it takes; but what needs the whole dataset comes first."""
+    """Give a view's first rows. It reads no further than it takes, after any work that needs the whole dataset."""
     needs_all = any(stage.needs_all_rows for stage in Projection.of(view).stages)
 
     def attempt(runner: Runner | None) -> pa.Table:
@@ -133,7 +133,7 @@ def to_dask_frame(view: View, runner: Runner, like: Any = None) -> Any:
     import pandas as pd
 
     def settle(runner: Runner) -> Prepared:
-        """A lazy frame cannot start again, so text is checked to the end now."""
+        """Do all the work that needs a pass. A lazy frame cannot start again, so text is checked to its end now."""
         projection = Projection.of(view)
         if view.source.format == "text":
             passes.measure(view, runner, passes.guessed(projection.source_reads))
@@ -214,7 +214,8 @@ def _transformed(
         if batch.stop == most:
             raise Enough
 
-    Reading(engine, partition, projection.reads, diagnostics, wanted=range(most), batch_rows=projection.batch_rows).run(
-        work
+    reading = Reading(
+        engine, partition, projection.reads, diagnostics, wanted=range(most), batch_rows=projection.batch_rows
     )
+    reading.run(work)
     return parts

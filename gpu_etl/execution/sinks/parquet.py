@@ -135,7 +135,8 @@ def write(
             rows = written.source_rows
             if rows is None:  # text that was filtered as it was read
                 rows = sum(partition.rows or 0 for partition in passes.measure(view, runner, {}))
-            watcher.rows[view.name], watcher.profiles[view.name] = rows, written.profiles
+            watcher.rows[view.name] = rows
+            watcher.profiles[view.name] = written.profiles
             watcher.joins[view.name] = matches
             watcher.set_aside[view.name] = passes.set_aside_of(view, runner)
         return projection.schema, written.parts
@@ -182,7 +183,10 @@ class _ParquetSink:
         title = f"write {view.name}"
         estimated_bytes = passes.total_bytes(partitions)
         if files := self._count_files(projection.schema, partitions):
-            shares = {(own.first_file, len(own.file_rows)): own[1:] for own in _share_files(partitions, files)}
+            shares = {
+                (share.first_file, len(share.file_rows)): (share.run, share.skipped_rows, share.file_rows)
+                for share in _share_files(partitions, files)
+            }
             results = runner.map(_write_files, job, shares, title, estimated_bytes)
         elif self.demands.file_for_file:
             by_file = [Run(0, list(own)) for _, own in groupby(partitions, lambda partition: partition.file_index)]

@@ -22,12 +22,11 @@ from gpu_etl.stats.base import Accumulator, BatchOrigin, KeyedStatistic, Statist
 from gpu_etl.stats.table import BATCH_ROWS, Chunk
 
 LEAST_BLOCK_ROWS = 16
-EARLIER_BLOCKS = 64
+LEAST_BATCH_ROWS = 1 << 16
+EARLIER_BLOCKS = 64  # the most that a batch of an earlier table is cut into
 
 # The map outputs of one flush, by the number of their statistic.
 Flush = Mapping[Hashable, MapOutput]
-
-LEAST_BATCH_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class ScanSettings:
 
 @dataclass
 class Scanned:
-    """Statistics are known by their numbers in the pass."""
+    """What one scan task reports beside its map outputs. Statistics are known by their numbers in the pass."""
 
     totals: dict[int, Totals] = field(default_factory=dict)
     sent: dict[int, int] = field(default_factory=dict)  # bytes of keyed rows
@@ -159,7 +158,7 @@ class _Scan:
         self.report.sent |= {number: size + self.report.sent.get(number, 0) for number, size in sizes.items()}
         self._drained = {}
         self._estimated_bytes = 0
-        frames = []
+        frames = []  # the last accumulator's rows would otherwise outlive the release
         release_freed()
 
     def _partition(self, number: int, size: int, engine: Engine) -> Blocks:

@@ -63,6 +63,7 @@ class StatisticsSink:
         return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
 
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
+        """Scan the partitions for all the statistics at once, and then merge the keyed ones into their tables."""
         runner = execution.runner
         name = execution.view.name
         resources = runner.resources
@@ -105,7 +106,9 @@ class StatisticsSink:
         """Merge the totals of all tasks, and list each table's chunks in order."""
         totals = [Totals() for _ in self.aggregations]
         chunks = dict[TableId, list[Chunk]]()
-        for number, more in [*(t for s in scans for t in s.totals.items()), *(t for m in merges for t in m.totals)]:
+        from_scans = [pair for scanned in scans for pair in scanned.totals.items()]
+        from_merges = [pair for merged in merges for pair in merged.totals]
+        for number, more in from_scans + from_merges:
             totals[number] = self.aggregations[number].statistic.merge(totals[number], more)
         for table, chunk in (pair for merged in merges for pair in merged.chunks):
             chunks.setdefault(table, []).append(chunk)

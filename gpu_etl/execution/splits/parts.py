@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,31 +41,41 @@ class Split:
     """What the parts of a split share: one pass counts the rows that each part gets from each partition."""
 
     def __init__(self, whole: View, options: SplitOptions) -> None:
-        whole.source.expect_names([name for name in (options.key, options.column) if name])
-        spelt: dict[str, Any] = {o: whole.source.spelling(n) for o in ("key", "column") if (n := getattr(options, o))}
+        source = whole.source
+        source.expect_names([name for name in (options.key, options.column) if name])
         self.whole = replace(whole, transforms=())
-        self.options = (options := replace(options, **spelt))
+        self.options = replace(
+            options,
+            key=options.key and source.spelling(options.key),
+            column=options.column and source.spelling(options.column),
+        )
         self._transforms = whole.transforms
-        columns = source_columns(whole.source)
+        self._tallied: tuple[object, _Tallies] | None = None  # with the whole's partitions that were counted
+        self.made: list[tuple[View, SplitPart]] = []  # any of these may be what a workflow was fitted on
+        self._check()
+
+    def _check(self) -> None:
+        """Refuse options that do not suit the whole's columns or the steps before the split. It makes no pass."""
+        source = self.whole.source
+        options = self.options
+        columns = source_columns(source)
         for option in ("key", "column"):
             name = getattr(options, option)
             if name and name not in columns:
-                hint = whole.source.missing_hint or suggest(name, columns)
+                hint = source.missing_hint or suggest(name, columns)
                 raise OptionError(f"The split's {option} is '{name}', which the input lacks. {hint}", (option,))
             if name and usable(columns[name]).schema.is_list:
                 raise OptionError(f"The split's {option}, {name}, is a list. It needs one value a row.", (option,))
-        whole.source.check(self._columns())
-        self._rule()
-        if options.last and isinstance(whole.source, DerivedSource) and Negatives.name in whole.source.choices:
+        source.check(self._columns())
+        self._rule()  # it refuses boundaries that cannot be compared with the column
+        if options.last and isinstance(source, DerivedSource) and Negatives.name in source.choices:
             raise OptionError(
                 "Each key's last rows would be its negatives alone. Add the negatives after the split; in a workflow "
                 "file, give that step `only`.",
                 ("last",),
             )
         if options.drop_unseen:
-            DropUnseen(options.drop_unseen, whole.source).changes(whole.source)
-        self._tallied: tuple[object, _Tallies] | None = None
-        self.made: list[tuple[View, SplitPart]] = []  # any of these may be what a workflow was fitted on
+            DropUnseen(options.drop_unseen, source).changes(source)
 
     def part(self, *names: str) -> View:
         """Give the rows of one part. It may give those of several together, if the split drops no row."""
@@ -84,8 +94,9 @@ class Split:
 
     def _text_order(self) -> TextOrder | None:
         name = self.options.column
-        is_text = name and self._columns()[name].dtype == "string"
-        return self.whole.source.text_order(name, self._columns()[name]) if name and is_text else None
+        if not name or self._columns()[name].dtype != "string":
+            return None
+        return self.whole.source.text_order(name, self._columns()[name])
 
     def _rule(self) -> Rule:
         """Make the rule that the options call for. A split by last rows reads a column that a pass adds."""
@@ -132,7 +143,8 @@ class Split:
         if self.options.last:
             partitions = with_last_parts(self.options, self.whole, traceable(self.whole.source, given), runner)
             types = {PART.name: ReadType(PART.dtype, "stored")}
-        shared = rule, {column: types[column] for column in rule.columns}, len(self.options.parts)
+        rule_types = {column: types[column] for column in rule.columns}
+        shared = rule, rule_types, len(self.options.parts)
         work = {run.key: (run,) for run in passes.short_runs(partitions, runner)}
         found = runner.map(_count_parts, shared, work, f"split {name}", passes.total_bytes(partitions))
         for run in found:
@@ -141,7 +153,7 @@ class Split:
         record_rows(given, list(map(sum, tallies)))
         if not self.options.last:
             partitions = traceable(self.whole.source, given)
-        return _Tallies(rule, shared[1], partitions, tallies)
+        return _Tallies(rule, rule_types, partitions, tallies)
 
 
 def _count_earlier_splits(source: Source) -> int:
@@ -183,12 +195,14 @@ def _parts_of(engine: Engine, rule: Rule, partition: Partition, start: int, rows
         raise fault.at(partition.locate(start + fault.row)) from None
 
 
-class _Tallied(NamedTuple):
+class _RunTallies(NamedTuple):
+    """What one task has counted."""
+
     tallies: list[list[int]]  # for each partition, the rows that each part gets
     diagnostics: Diagnostics
 
 
-def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> _Tallied:
+def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], parts: int, run: Run) -> _RunTallies:
     """Count the rows that each part gets from each of some partitions."""
 
     def count(partition: Partition, engine: Engine) -> list[int]:
@@ -198,7 +212,7 @@ def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], pa
                 tally[part] += int(engine.arrays.count_nonzero(assigned == part))
         return tally
 
-    found = _Tallied([], Diagnostics())
+    found = _RunTallies([], Diagnostics())
     for partition in run.partitions:
         found.tallies.append(on_device_or_host(context.engine, found.diagnostics, partial(count, partition)))
         context.channel.advance(sum(found.tallies[-1]), partition.estimated_bytes)
@@ -207,7 +221,7 @@ def _count_parts(context: Context, rule: Rule, types: Mapping[str, ReadType], pa
 
 @dataclass
 class SplitPartition(Wrapper):
-    """Its rows are numbered among those that their part keeps of their file."""
+    """The rows of a partition that go to some parts. They are numbered among those that are kept of their file."""
 
     rule: Rule
     types: Mapping[str, ReadType]  # of the rule's columns
@@ -237,6 +251,8 @@ class SplitPartition(Wrapper):
 
 
 class SplitPart(DerivedSource):
+    """The rows that a split gives to the parts with these numbers."""
+
     def __init__(self, split: Split, parts: Sequence[int]) -> None:
         super().__init__(split.whole.source, (repr(split.options), tuple(parts)))
         self.choices = (*self.choices, *(split.options.parts[number] for number in parts))

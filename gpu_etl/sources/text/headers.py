@@ -58,6 +58,7 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
     # Spaces at the end of a line separate nothing, as the parsers have it too.
     plain = re.sub(r"(?m) +(?=\r?$)", "", head.text) if separator == " " else head.text
     lines = split_rows(plain, separator, text.dialect.quote, HEAD_ROWS)
+    # A line of nothing but separators is no row, except in a file of two columns, where it holds two nulls.
     numbers = [n for n, row in enumerate(lines) if len(row) == 2 or any(field.strip() for field in row)]
     rows = [lines[number] for number in numbers]
     if not rows:

@@ -132,8 +132,9 @@ def _is_total(last: Sequence[str], others: Rows, is_whole: bool) -> bool:
     numbers = {n: list(map(_number, above[n])) for n in filled if above[n] and all(map(NUMBER.fullmatch, above[n]))}
     sums = [(_number(filled[column]), sum(values)) for column, values in numbers.items() if column not in words]
     if not is_labelled:
-        is_first_blank = all(row[0].strip() for row in others)
-        return is_first_blank and len(others) > 4 and bool(sums) and all(0 < seen == total for total, seen in sums)
+        others_have_first_field = all(row[0].strip() for row in others)
+        are_exact_sums = bool(sums) and all(0 < seen == total for total, seen in sums)
+        return others_have_first_field and len(others) > 4 and are_exact_sums
     if filled[words[0]] in above[words[0]]:
         return False
     if words[0] in numbers or _AVERAGE.fullmatch(filled[words[0]]):

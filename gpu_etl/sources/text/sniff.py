@@ -1,7 +1,6 @@
 """Working out how to read a text file, from its first rows.
 
-This file finds its format. `separators.py` finds how its fields are split, and `headers.py` its
-titles and header.
+This file finds its format. `separators.py` finds how its fields are split, and `headers.py` its titles and header.
 
 A guess is made only where the rows bear it out. Anything else is `ambiguous`, and names the option that settles it.
 """
