@@ -1,5 +1,7 @@
 import datetime as dt
+import operator
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -53,6 +55,10 @@ def computed(text, **options):
         ("max(abs(a), b * 4)", [8, 7, None]),
         ("round(f) + sqrt(b * b)", [2, 2, None]),
         ("None if a < 0 else a", [7, None, None]),
+        ("id if id < 10 else -1", [-1, 5, -1]),
+        ("coalesce(a, 6 / b)", [7, -7, 2]),
+        ("coalesce(b, id)", [2, 0, 3]),
+        ("0 < b < 6 / b", [True, False, False]),
     ],
 )
 def test_the_language(engine, text, expected):
@@ -103,3 +109,15 @@ def test_damage_names_its_row(engine, text, message):
 def test_nonfinite_results_can_be_made_null(engine):
     with pytest.warns(ge.GpuEtlWarning, match="Expression made 1 non-finite value null in column a"):
         assert computed("a // b", on_nonfinite="null") == [3, None, None]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_integers_and_floats_compare_as_in_python(engine, dtype):
+    limits = np.iinfo(dtype)
+    edges = [0, 2**53, 2**60, 2**63, 2**64, -(2**53), -(2**63)]
+    integers = [edge + step for edge in edges for step in (-1, 0, 1) if limits.min <= edge + step <= limits.max]
+    pairs = [(integer, float(edge)) for integer in integers for edge in (*edges, -1.5, 0.5)]
+    table = pa.table({"a": pa.array([a for a, _ in pairs], dtype), "b": [b for _, b in pairs]})
+    for text, compare in {"a == b": operator.eq, "a < b": operator.lt, "b < a": operator.gt}.items():
+        found = ge.Workflow(["a"] >> ops.Expression(text)).transform(table)[0]
+        assert found.to_pylist() == [compare(a, b) for a, b in pairs]

@@ -138,6 +138,13 @@ def test_expressions(expression):
         assert_same_row_by_row(without_fit(["a"] >> ops.Expression(expression, name="c"), table), table)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_integers_that_round_to_a_float_are_not_equal_to_it(dtype):
+    table = pa.table({"a": pa.array([2**60 - 1, 2**60, 2**60 + 1], dtype), "b": [2.0**60] * 3})
+    for expression in ("a == b", "a < b"):
+        assert_same(without_fit(["a"] >> ops.Expression(expression, name="c"), table), table)
+
+
 @pytest.mark.parametrize(
     "expression",
     [

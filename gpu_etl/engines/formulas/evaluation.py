@@ -104,8 +104,8 @@ class _Truth(NamedTuple):
 class _Evaluation:
     """One expression, computed on one batch.
 
-    Each method takes `live`, which marks the rows that no `if`, `and` or `or` has ruled out. Only those can fault, so
-    that `b != 0 and a / b > 1` does not.
+    Each method takes `live`, which marks the rows that no `if`, `and`, `or` or `coalesce` has ruled out. Only those
+    can fault, so that `b != 0 and a / b > 1` does not.
     """
 
     def __init__(self, engine: Engine, formula: Formula, frame: Mapping[str, Column]) -> None:
@@ -172,12 +172,17 @@ class _Evaluation:
             case ast.BinOp(left, op, right) if type(op) in ARITHMETIC:
                 return self._arithmetic(node, type(op), self._value(left, live), self._value(right, live), live)
             case ast.Compare(left, ops, rights):
-                triples = zip([left, *rights], ops, rights, strict=False)
-                return reduce(operator.and_, (self._test(node, *triple, live) for triple in triples)).column(engine)
+                result = self._test(node, left, ops[0], rights[0], live)
+                for middle, comparison, right in zip(rights, ops[1:], rights[1:], strict=False):
+                    result &= self._test(node, middle, comparison, right, live & ~result.is_false)
+                return result.column(engine)
             case ast.IfExp(test, chosen, other):
                 holds = self._truth(test, live).is_true
-                values = [self._value(chosen, live & holds), self._value(other, live & ~holds)]
-                return engine.choose(holds, *self._unify(node, values, live))
+                lives = [live & holds, live & ~holds]
+                values = [self._value(chosen, lives[0]), self._value(other, lives[1])]
+                return engine.choose(holds, *self._unify(node, values, lives))
+            case ast.Call(ast.Name("coalesce"), arguments, []) if arguments:
+                return self._coalesce(node, arguments, live)
             case ast.Call(ast.Name(name), arguments, []) if arguments:
                 return self._call(node, name, arguments, live)
         raise self._refusal(node, "is not part of the expression language")
@@ -204,6 +209,18 @@ class _Evaluation:
                 result |= self._truth(operand, live & ~result.is_true)
         return result
 
+    def _coalesce(self, node: ast.expr, arguments: Sequence[ast.expr], live: Integers) -> Column:
+        """Give each row's first value that is not null. An argument is live only where all before it are null."""
+        engine = self._engine
+        values = []
+        lives = []
+        for argument in arguments:
+            values.append(self._value(argument, live))
+            lives.append(live)
+            if self._kind_of(values[-1]) != NULL:
+                live = live & ~engine.validity(values[-1])
+        return reduce(lambda a, b: engine.choose(engine.validity(a), a, b), self._unify(node, values, lives))
+
     def _int64_words(self, node: ast.expr, column: Column, live: Integers) -> Integers:
         """Give integers as int64, with a fault for a uint64 that is too large."""
         words = self._engine.words(column)
@@ -211,8 +228,8 @@ class _Evaluation:
             self._raise_fault(live & self._engine.validity(column) & (words < 0), node, "int64 cannot hold it")
         return words
 
-    def _unify(self, node: ast.expr, values: Sequence[Column], live: Integers) -> list[Column]:
-        """Bring values of one kind to one type. Numbers of several types become float64 or int64."""
+    def _unify(self, node: ast.expr, values: Sequence[Column], lives: Sequence[Integers]) -> list[Column]:
+        """Bring values of one kind, each with its live rows, to one type. Mixed numbers become float64 or int64."""
         engine = self._engine
         known = [value for value in values if self._kind_of(value) != NULL] or values
         kinds = {self._kind_of(value) for value in known}
@@ -228,7 +245,10 @@ class _Evaluation:
             raise self._refusal(node, f"mixes lists of {' and '.join(sorted(set(dtypes)))}")
         if any(dtype in FLOATS for dtype in dtypes):
             return [engine.from_reals(reals(engine, value), engine.validity(value)) for value in values]
-        return [engine.from_words(self._int64_words(node, v, live), "int64", engine.validity(v)) for v in values]
+        return [
+            engine.from_words(self._int64_words(node, value, live), "int64", engine.validity(value))
+            for value, live in zip(values, lives, strict=True)
+        ]
 
     def _unify_times(self, node: ast.expr, times: Sequence[Column]) -> list[Column]:
         """Bring times of several types to the one with the finest unit."""
@@ -257,7 +277,7 @@ class _Evaluation:
         kinds = self._kind_of(left), self._kind_of(right)
         valid = engine.validity(left) & engine.validity(right)
         if op is ast.Sub and kinds == (_TIME, _TIME):
-            return engine.from_reals(differences(engine, *self._unify(node, [left, right], live)), valid)
+            return engine.from_reals(differences(engine, *self._unify(node, [left, right], [live, live])), valid)
         if op is ast.Add and kinds == (_TEXT, _TEXT):
             return on_host.concatenate_text(engine, left, right)
         if kinds != (_NUMBER, _NUMBER):
@@ -295,7 +315,7 @@ class _Evaluation:
             advice = "Write `is None`" if NULL in kinds else "If a type is wrong, declare it in `dtypes`"
             raise self._refusal(node, f"compares {kinds[0]} with {kinds[1]}. {advice}")
         if kinds[0] == _TIME:
-            first, second = self._unify(node, [first, second], live)
+            first, second = self._unify(node, [first, second], [live, live])
         if kinds[0] == _TEXT and not isinstance(op, ast.Eq | ast.NotEq):
             first, second = self._sort_keys([left, right], [first, second], live)
         valid = self._engine.validity(first) & self._engine.validity(second)
@@ -339,10 +359,8 @@ class _Evaluation:
         """Compute a call of one of the language's functions."""
         engine = self._engine
         values = [self._value(argument, live) for argument in arguments]
-        if name == "coalesce":
-            return reduce(lambda a, b: engine.choose(engine.validity(a), a, b), self._unify(node, values, live))
         if name in ("min", "max") and len(values) > 1:
-            return self._extreme(node, name, arguments, self._unify(node, values, live), live)
+            return self._extreme(node, name, arguments, self._unify(node, values, [live] * len(values)), live)
         if name in on_host.TEXT_TESTS and len(values) == 2:
             word = getattr(arguments[1], "value", None)
             if isinstance(word, str):

@@ -16,6 +16,8 @@ ARITHMETIC: dict[type, Any] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+_LONG_INTEGERS = ("int64", "uint64")
+_SPARE_BITS = 2**11 - 1  # without these, any 64-bit integer fits the 53 bits of a float64
 
 
 def real_arithmetic(engine: Engine, op: type, left: Reals, right: Reals) -> Reals:
@@ -59,6 +61,11 @@ def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any,
     """Give two arrays that compare row by row as two columns do, which hold numbers or times of one type."""
     left_dtype = engine.dtype_of(left)
     right_dtype = engine.dtype_of(right)
+    if left_dtype in _LONG_INTEGERS and right_dtype in FLOATS:
+        return _comparable_with_floats(engine, left, reals(engine, right))
+    if left_dtype in FLOATS and right_dtype in _LONG_INTEGERS:
+        integers, floats = _comparable_with_floats(engine, right, reals(engine, left))
+        return floats, integers
     if left_dtype in FLOATS or right_dtype in FLOATS:
         return reals(engine, left), reals(engine, right)
     if (left_dtype == "uint64") == (right_dtype == "uint64"):
@@ -70,3 +77,15 @@ def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any,
     words = engine.words(left)
     is_huge = words < 0
     return engine.arrays.where(is_huge, 1, words), engine.arrays.where(is_huge, 0, engine.words(right))
+
+
+def _comparable_with_floats(engine: Engine, integers: Column, floats: Reals) -> tuple[Reals, Reals]:
+    """Give two arrays that compare as 64-bit integers do with floats. Where rounding makes a tie, its error decides."""
+    xp = engine.arrays
+    words = engine.words(integers)
+    low_part = words & _SPARE_BITS
+    high_part = (words - low_part).view(engine.dtype_of(integers))
+    rounded = reals(engine, integers)
+    lost = (high_part.astype("float64") - rounded) + low_part.astype("float64")
+    is_tie = rounded == floats
+    return xp.where(is_tie, lost, rounded), xp.where(is_tie, 0.0, floats)
