@@ -132,6 +132,12 @@ AMBIGUOUS = {
     "a total with no name": ("a,b\n" + "x,2\n" * 5 + ",10\n", "a total", {"skip_footer": 1}, [("x", 2)] * 5),
     "a total of names": ("a,b\nx,1\ny,2\nTOTAL,3\n", "`skip_footer`", {"skip_footer": 1}, [("x", 1), ("y", 2)]),
     "a wide title": ("Sales,March\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
+    "a wide title below a comment, and a blank line": (
+        "# exported\nSales,March\n\nuser,item\n1,10\n1,11\n2,10\n",
+        "`skip_rows` to 3",
+        {"skip_rows": 3},
+        PAIRS,
+    ),
     "a title with a year": ("Sales,2026\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
     "a title above words": (
         "Exported,today\nuser,city\nann,oslo\n",

@@ -1,9 +1,11 @@
 import bz2
+import errno
 import gc
 import gzip
 
 import pyarrow as pa
 import pytest
+from isal import igzip
 
 import gpu_etl as ge
 from gpu_etl import ops
@@ -202,3 +204,13 @@ def test_a_file_that_changes_under_a_dataset_is_noticed(here):
     (here / "data.csv").write_text(CLEAN + "4,x,1\n")
     with pytest.raises(ge.DataError, match="has changed"):
         dataset.to_arrow()
+
+
+def test_a_failing_disk_is_not_taken_for_a_damaged_archive(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    monkeypatch.setattr(igzip.IGzipFile, "read", fail)
+    with pytest.raises(ge.DataError, match="Storage failed: Input/output error"):
+        ge.Dataset(tmp_path / "rows.csv.gz").to_arrow()

@@ -49,6 +49,8 @@ def inflated(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> 
             with _open_stream(file, raw, codec) as stream:
                 yield stream
         except _DAMAGE as error:
+            if getattr(error, "errno", None):  # the disk or the network has failed, and not the decompressor
+                raise
             raise DataError(f"{file.name} is damaged or cut short ({error}). Copy or download it again.") from None
 
 

@@ -67,7 +67,11 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
         raise DataError(f"Cannot make out the first row of {name}. If quotes mean nothing there, set `quote` to null.")
 
     found = Sniffed(text)
-    titles = 0 if options.skip_rows is not None or options.header is False else _count_titles(name, rows, options)
+    skipped_lines = count_lines(head.data[: head.start])
+    lines_above = [skipped_lines + number for number in numbers]  # each row, in the file
+    titles = 0
+    if options.skip_rows is None and options.header is not False:
+        titles = _count_titles(name, rows, lines_above, options)
     if titles:
         found.warnings.append(
             f"{counted(numbers[titles], 'line')} above the header of {name} "
@@ -75,7 +79,7 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
         )
     first = [field.strip() for field in rows[titles]]
     rest = rows[titles + 1 :]
-    line = count_lines(head.data[: head.start]) + numbers[titles] + 1
+    line = lines_above[titles] + 1
     has_header = is_header(first, rest, options) if options.header == INFER else options.header
     if has_header is None:
         found.header_doubt = ambiguous(
@@ -96,7 +100,7 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
         if re.search("[\udc80-\udcff]", "".join(first)):  # the escapes of bytes that could not be decoded
             raise DataError(f"{name}, line {line}: the header is not {text.recoding.encoding}. Set `encoding`.")
         has_trailing_separator = ends_empty and len(first) > 1 and not first[-1]
-        names = _header_names(found, first[:-1] if has_trailing_separator else first, options)
+        names = _header_names(found, first[:-1] if has_trailing_separator else first, line, options)
     found.is_named = names is not None
     names = names or tuple(f"column_{n + 1}" for n in range(width))
     if len(names) > MAX_COLUMNS:
@@ -138,7 +142,7 @@ def _present_values(rows: Rows, column: int, options: ReadOptions) -> list[str]:
     return [value for row in rows if column < len(row) and (value := row[column].strip()) not in nulls]
 
 
-def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
+def _count_titles(file: str, rows: Rows, lines_above: Sequence[int], options: ReadOptions) -> int:
     """Count the rows above the header. Raises if the header may be either of two rows."""
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
     filled = [sum(bool(field.strip()) for field in row) for row in rows[:MOST_TITLES]]
@@ -169,9 +173,9 @@ def _count_titles(file: str, rows: Rows, options: ReadOptions) -> int:
         if signs > 1:
             raise ambiguous(
                 f"{file} has two lines that may be its header: {abbreviate(header, 4)}; and {abbreviate(row, 4)}.",
-                f"`skip_rows` to {number} if the second is the header",
-                f"`skip_rows` to {number + 1} and `names` to the columns if the first is",
-                "`skip_rows` to 0 if the second is data",
+                f"`skip_rows` to {lines_above[number]} if the second is the header",
+                f"`skip_rows` to {lines_above[number] + 1} and `names` to the columns if the first is",
+                f"`skip_rows` to {lines_above[titles]} if the second is data",
             )
     return 0
 
@@ -263,14 +267,14 @@ def _vote(value: str, below: Sequence[str]) -> int:
     return -1 if is_like_an_id else 0
 
 
-def _header_names(found: Sniffed, header: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
+def _header_names(found: Sniffed, header: Sequence[str], line: int, options: ReadOptions) -> tuple[str, ...]:
     """Give the columns' names, from the header and the `names` option. Raises if the two disagree."""
     file = found.file.input.name
     if options.names is None:
         names = tuple(name or f"column_{n + 1}" for n, name in enumerate(header))
         if name := repeated(names):
             raise DataError(
-                f"The first line of {file} has '{name}' twice. If it is a header, rename one or give `names`; "
+                f"Line {line} of {file} has '{name}' twice. If it is a header, rename one or give `names`; "
                 "if it is data, give `names` or set `header` to false."
             )
         return names
@@ -286,8 +290,8 @@ def _header_names(found: Sniffed, header: Sequence[str], options: ReadOptions) -
         raise found.header_doubt
     if options.header == INFER:
         found.warnings.append(
-            f"Line 1 of {file} ({abbreviate(header, 4)}) was taken for a header, and its columns renamed by position. "
-            "Set `header` to true to confirm that, or to false if the line is data."
+            f"Line {line} of {file} ({abbreviate(header, 4)}) was taken for a header, and its columns renamed by "
+            "position. Set `header` to true to confirm that, or to false if the line is data."
         )
     return options.names
 

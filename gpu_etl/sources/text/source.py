@@ -15,7 +15,7 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.text_layout import TextFault
 from gpu_etl.sources.partition import Partition, ReadType, Restart, Widen
 from gpu_etl.sources.read_options import ReadOptions
-from gpu_etl.sources.source import Source
+from gpu_etl.sources.source import SAMPLE_BYTES, Source
 from gpu_etl.sources.text.blocks import GUESSES, parse_block
 from gpu_etl.sources.text.file import TextFile
 from gpu_etl.sources.text.headers import Sniffed
@@ -24,7 +24,6 @@ from gpu_etl.sources.text.partition import HeldText, TextPartition, WholeText
 from gpu_etl.sources.text.sniff import sniff
 from gpu_etl.storage.files import InputFile
 
-SAMPLE_BYTES = 1 << 20
 SAMPLE_FILES = 4
 MOST_WARNINGS = 3
 MAX_PART_SIZE = 1_000_000_000  # with the longest row on top, still within the parser's 31-bit offsets
@@ -169,7 +168,7 @@ class TextSource(Source):
         return source
 
     def _sample(self, text: TextFile, guess: bool) -> None:
-        """Guess types from the first block, and read on only as far as the first row that has all its fields."""
+        """Read as far as the first block in which a row has all its fields, and guess types from that block."""
         held = None
         rows = 0
         for held in self._whole(text, SAMPLE_BYTES if guess else SAMPLE_BYTES // 64).held():
