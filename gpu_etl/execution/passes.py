@@ -78,7 +78,8 @@ def part_size_of(source: Source, resources: Resources) -> int:
 
 def job_part_size(view: View, runner: Runner) -> int:
     """Give the size of a view's partitions. A job that resumes keeps that of its first start, on any cluster."""
-    return runner.root.checkpointed(("part size", view.name), lambda: part_size_of(view.source, runner.root.resources))
+    name = "part size", view.name, view.source.options.part_size  # all joined tables have one name
+    return runner.root.checkpointed(name, lambda: part_size_of(view.source, runner.root.resources))
 
 
 def batching_size(view: View, expressions: Iterable[Expression]) -> int:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.execution.runner import Runner
+from gpu_etl.sources.text.source import TextSource
 from tests.events import assert_same, generated, sql
 from tests.shortcuts import committed, written
 
@@ -105,6 +106,23 @@ def test_each_joined_table_has_its_own_quarantine(here):
     joins = [{"join": {"table": table, "on": "k"}} for table in tables]
     submit({"inputs": {"events": "events.parquet"}, "prepare": joins, "features": [{"columns": ["x", "y"]}]})
     assert written("out/events").to_pydict() == {"x": [10, 20, 30], "y": [5, 6, None]}
+
+
+def test_each_joined_table_has_its_own_part_size(here, monkeypatch):
+    pq.write_table(pa.table({"k": [1]}), "events.parquet")
+    (here / "a.csv").write_text("k,x\n1,10\n")
+    (here / "b.csv").write_text("k,y\n1,5\n")
+    sizes = {"a.csv": 5000, "b.csv": 7000}
+    cut_by, cut = {}, TextSource.cut
+
+    def note_the_size(source, part_size):
+        cut_by[source.files[0].location.name] = part_size
+        return cut(source, part_size)
+
+    monkeypatch.setattr(TextSource, "cut", note_the_size)
+    joins = [{"join": {"table": {"path": path, "read": {"part_size": sizes[path]}}, "on": "k"}} for path in sizes]
+    submit({"inputs": {"events": "events.parquet"}, "prepare": joins, "features": [{"columns": ["x", "y"]}]})
+    assert cut_by == sizes
 
 
 def test_each_joined_table_has_its_float_keys_checked(here):

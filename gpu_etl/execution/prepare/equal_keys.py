@@ -34,9 +34,9 @@ def read_table(pairing: Pairing, runner: Runner) -> GivenTable:
 
     own = runner.root.within("table", digest_of((pairing.table.identity, pairing.table_columns)))
     table = frames.stream(View(pairing.table, TABLE_NAME), own, pairing.table_columns, keep)
-    shipped = table if runner.in_process else broadcast_table(runner, table)
-    assert isinstance(shipped, GivenTable)
-    return shipped
+    for_workers = table if runner.in_process else broadcast_table(runner, table)
+    assert isinstance(for_workers, GivenTable)
+    return for_workers
 
 
 def match(rows: StepRows, pairing: Pairing, table: GivenTable, may_repeat: bool) -> Matched:

@@ -164,6 +164,7 @@ class Join(Step):
 
     def run(self, rows: StepRows) -> StepRows:
         """Match the rows, check the share that has matched, keep those that `how` asks for, and add the columns."""
+        # Reading the table may widen its types, so the columns are paired again afterwards.
         if self.time:
             as_of.check_table_types(self.table, rows.runner, self._pair(rows.given.source))
             matched = as_of.match(rows, self._pair(rows.given.source), self.tolerance)
