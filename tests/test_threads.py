@@ -16,7 +16,9 @@ import pytest
 import gpu_etl as ge
 from gpu_etl import ops
 from gpu_etl.clusters import cluster as clusters
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.formulas.syntax import columns_in
+from gpu_etl.engines.keyed import groups
 from gpu_etl.execution import sharing
 from gpu_etl.execution.signals import Channel
 from gpu_etl.nvtabular.schema_files import read_schema
@@ -158,3 +160,17 @@ def test_a_parse_survives_another_threads_in_the_middle_of_it(here, read_back):
     with ThreadPoolExecutor(1) as pool, interrupting_each_parse(let_another_thread_parse):
         assert read_back(number) == number
     assert [other.result() for other in others.values()] == list(others)
+
+
+def test_threads_sort_their_own_groups_at_the_same_time(monkeypatch):
+    all_groups = [groups.Groups(host_engine(), pa.array([1, 1]), [pa.array([1, 2])]) for _ in range(2)]
+    together, sort = threading.Barrier(2), groups.order_with_nulls_last
+
+    def sort_once_both_have_begun(*arguments, **options):
+        together.wait(20)
+        return sort(*arguments, **options)
+
+    monkeypatch.setattr(groups, "order_with_nulls_last", sort_once_both_have_begun)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda own: own.falling_order.tolist(), all_groups)) == [[1, 0], [1, 0]]
+    assert all_groups[0].falling_order.tolist() == [1, 0]  # it is kept, so this waits for no one

@@ -10,7 +10,6 @@ Neither slicing a column nor copying it to the host allocates on the device, so 
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import cupy as cp
@@ -19,6 +18,7 @@ import pyarrow as pa
 from dask.sizeof import sizeof
 
 from gpu_etl.core import dtypes
+from gpu_etl.core.caching import unlocked_property
 from gpu_etl.engines import arrow_types
 from gpu_etl.engines.cpu import buffers
 
@@ -89,7 +89,7 @@ class DeviceColumn(ABC):
     def to_arrow(self) -> pa.Array:
         """Copy the column to the host. Of a slice, only its own rows are copied."""
 
-    @cached_property
+    @unlocked_property
     def null_count(self) -> int:
         return len(self) - int(cp.count_nonzero(self.valid)) if len(self.valid) else 0
 

@@ -4,12 +4,12 @@ That takes integers of any size, so the host does it, once in each process. `key
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_etl.core.caching import unlocked_property
 from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Frame, concat_frames, take_frame
 from gpu_etl.engines.cpu import buffers
@@ -67,7 +67,7 @@ class GroupStatistics:
         self._is_first = changes(host_engine(), table["value"])  # the table is in order of key
         self.keys = host_engine().take(table["value"], np.flatnonzero(self._is_first))
 
-    @cached_property
+    @unlocked_property
     def _key_numbers(self) -> Array:
         """For each row of the table, the number of its key."""
         return np.where(has_null_key(self._slots), len(self.keys), np.cumsum(self._is_first) - 1)

@@ -8,9 +8,10 @@ the events of a hot key can stay in scratch space.
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
+from gpu_etl.core.caching import unlocked_property
 from gpu_etl.engines.base import Column, Engine, Frame, Integers
 from gpu_etl.engines.keyed.groups import Groups, changes
 from gpu_etl.engines.portable import (
@@ -143,7 +144,7 @@ class HeldEvents(Events):
         self._group_numbers = groups.numbers[self._rows]
         self.of_key = Ranges(self._edges[:-1][self._group_numbers], self._edges[1:][self._group_numbers])
 
-    @cached_property
+    @unlocked_property
     def row_order(self) -> Integers:
         """Each row's offset in the frame."""
         return self._groups.order[self._rows]
@@ -158,7 +159,7 @@ class HeldEvents(Events):
         order = self._groups.order
         return self.shared(("events", name), lambda: take_rows(self.engine, self._frame[name], order[self._events]))
 
-    @cached_property
+    @unlocked_property
     def _times(self) -> Integers:
         return time_words(self.engine, self.of_events(self.time))
 

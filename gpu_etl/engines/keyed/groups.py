@@ -1,9 +1,9 @@
 """Rows that are sorted into groups."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
+from gpu_etl.core.caching import unlocked_property
 from gpu_etl.engines.base import Column, Engine, Integers
 from gpu_etl.engines.portable import has_nulls, take_rows, zero_filled
 
@@ -58,12 +58,12 @@ class Groups:
             self._last_sorted = column, take_rows(self.engine, column, self.order)
         return self._last_sorted[1]
 
-    @cached_property
+    @unlocked_property
     def numbers(self) -> Integers:
         """The number of each sorted row's group."""
         return self.engine.list_rows(self.edges)
 
-    @cached_property
+    @unlocked_property
     def falling_order(self) -> Integers:
         """The rows' ids as in `order`, but with each group sorted from its highest values down."""
         return order_with_nulls_last(self.engine, self._columns, descending=True)

@@ -6,10 +6,11 @@ only the totals are needed, and those are kept.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
+from gpu_etl.core.caching import unlocked_property
 from gpu_etl.engines import host_engine, moved
 from gpu_etl.engines.base import Column, Engine, Frame, Integers, frame_rows
 from gpu_etl.engines.keyed.events import (
@@ -72,7 +73,7 @@ class EventStore:
         """Give the slices that have any of the events from `low` up to `high`."""
         return range(bisect_right(self.edges, low) - 1, bisect_left(self.edges, high)) if low < high else range(0)
 
-    @cached_property
+    @unlocked_property
     def distinct_times(self) -> np.ndarray:
         slices = range(len(self.edges) - 1)
         distinct = [np.unique(time_words(host_engine(), self.read(number)[self.time])) for number in slices]
