@@ -138,7 +138,8 @@ def run_pass(
     """
     has_stages = bool(aggregations and aggregations[0].stages)
     sink = StatisticsSink(aggregations, store, {} if has_stages else also_read or {}, earlier or {})
-    partitions = passes.partitions_of(view, runner)
+    read_next = {} if has_stages else {**sink.also_read, **sink.projection.reads}
+    partitions = passes.partitions_of(view, runner, read_next)
     outcome = execute(sink.projection, sink, view, runner)
     if not has_stages:
         record_rows(partitions, outcome.rows)

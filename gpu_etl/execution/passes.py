@@ -1,6 +1,7 @@
 """What every pass over a source shares: its partitions, and its restarts."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, groupby
 from typing import Any, TypeVar
@@ -87,8 +88,11 @@ def batching_size(view: View, expressions: Iterable[Expression]) -> int:
     return view.source.part_size if goes_by_row(expressions) else 0
 
 
-def partitions_of(view: View, runner: Runner) -> list[Partition]:
-    """Cut the source, and stage the large files that cannot be cut. The source keeps the result for later passes."""
+def partitions_of(view: View, runner: Runner, read_next: Mapping[str, ReadType] | None = None) -> list[Partition]:
+    """Cut the source, and stage the large files that cannot be cut. The source keeps the result for later passes.
+
+    `read_next` has the columns that the caller is about to read, which staging may decode on the way.
+    """
     source = view.source
     part_size = job_part_size(view, runner)
     settings = part_size, runner.cluster.client and runner.cluster.client.id
@@ -96,7 +100,7 @@ def partitions_of(view: View, runner: Runner) -> list[Partition]:
         planned_types = _types_of(source)
         partitions = _cut(source, part_size, runner)
         whole = [p for p in partitions if isinstance(p, WholeText) and p.estimated_bytes > part_size]
-        staged = dict(zip(map(id, whole), _stage(whole, view.name, runner), strict=True))
+        staged = dict(zip(map(id, whole), _stage(whole, view.name, runner, read_next or {}), strict=True))
         source.partitions = [chunk for partition in partitions for chunk in staged.get(id(partition), [partition])]
         for partition in source.partitions:
             if isinstance(partition, FilePartition):
@@ -178,7 +182,9 @@ def set_aside_of(view: View, runner: Runner | None = None) -> SetAside | None:
     return source.set_aside if isinstance(source, TextSource) else None
 
 
-def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[StagedText]]:
+def _stage(
+    files: Sequence[WholeText], name: str, runner: Runner, read_next: Mapping[str, ReadType]
+) -> list[list[StagedText]]:
     """Unpack files that can only be read from their start, each into chunks that many tasks can share."""
     if not files:
         return []
@@ -189,8 +195,10 @@ def _stage(files: Sequence[WholeText], name: str, runner: Runner) -> list[list[S
             "Name a shared folder or bucket with ge.cluster(work_dir=...)."
         )
     keys = [_staging_key(file) for file in files]
-    work = {key: (file,) for key, file in zip(keys, files, strict=True)}
-    chunks = runner.map(_stage_file, (scratch,), work, f"unpack {name}", total_bytes(files))
+    work = {key: (replace(file, decoded=runner.root.decoded),) for key, file in zip(keys, files, strict=True)}
+    has_idle_threads = 2 * len(work) <= runner.resources.threads  # whose cores and memory the decoding can use
+    to_decode = read_next if has_idle_threads else {}
+    chunks = runner.map(_stage_file, (scratch, to_decode), work, f"unpack {name}", total_bytes(files))
     staged = dict(zip(work, chunks, strict=True))
     return [[file.staged(chunk, scratch) for chunk in staged[key]] for key, file in zip(keys, files, strict=True)]
 
@@ -202,11 +210,13 @@ def _staging_key(whole: WholeText) -> Hashable:
     return file.input.location.path, file.dialect, file.recoding, whole.start, whole.part_size, are_rows_counted
 
 
-def _stage_file(context: Context, scratch: Scratch, file: WholeText) -> list[TextChunk]:
+def _stage_file(
+    context: Context, scratch: Scratch, to_decode: Mapping[str, ReadType], file: WholeText
+) -> list[TextChunk]:
     """Unpack one file into chunks in scratch space."""
     chunks = []
     left = file.estimated_bytes
-    for chunk in file.stage(scratch):
+    for chunk in file.stage(scratch, to_decode):
         chunks.append(chunk)
         done = min(chunk.stop - chunk.start, left)
         context.channel.advance(chunk.rows, done)

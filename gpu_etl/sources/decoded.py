@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_etl.core.diagnostics import Diagnostics
+from gpu_etl.core.errors import DataError
+from gpu_etl.engines import host_engine
 from gpu_etl.engines.base import Engine, Frame
 from gpu_etl.engines.cpu import buffers, number_slots
-from gpu_etl.sources.partition import Batch, ReadType
+from gpu_etl.sources.partition import Batch, ReadType, Restart
 from gpu_etl.storage.files import InputFile
 from gpu_etl.storage.location import Location
 from gpu_etl.storage.scratch import Scratch
@@ -60,6 +62,7 @@ class Decoded:
         self._lock = threading.Lock()
         self._room = min(budget, shutil.disk_usage(scratch.made().path).free // DISK_SHARE)
         self._is_closed = False
+        self._has_met_fault = False
 
     def close(self) -> None:
         """Keep no more, and remove each file once it is read, which is mostly before it has reached the disk."""
@@ -97,6 +100,15 @@ class Decoded:
                     cache_key, {name: frame[name] for name in partition.columns_to_cache(frame)}, columns, found
                 )
             yield Batch(frame | cached, rows)
+
+    def decode_ahead(self, partition: Decodable, columns: Mapping[str, ReadType]) -> None:
+        """Decode columns that a pass is about to read, if there is room to keep them. That pass reports any fault."""
+        if self._room <= 0 or self._has_met_fault:
+            return
+        try:
+            list(self.batches(partition, host_engine(), columns, Diagnostics()))
+        except (DataError, Restart):
+            self._has_met_fault = True  # finding the line of each further one would read the file again
 
     def _store(self, key: Hashable, frame: Frame, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> None:
         """Write a partition's columns to the cache, if there is room."""

@@ -1,6 +1,8 @@
 """A job parses its input once while it has room to keep the columns, and its output never depends on that."""
 
 import errno
+import gzip
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -68,6 +70,34 @@ def after_the_fit(monkeypatch, action):
 
 def test_text_is_parsed_once(parsed):
     assert check(parsed) == {1}
+
+
+def compress_the_input():
+    Path("data.csv").write_bytes(gzip.compress(Path("data.csv").read_bytes(), 0))  # so that it stays large
+
+
+def test_compressed_text_is_parsed_once_while_it_is_unpacked(parsed, monkeypatch):
+    threads, own_batches = {}, TextPartition.own_batches
+
+    def noting_the_thread(partition, *arguments):
+        if partition.stop - partition.start < 3000:  # and so not a sample
+            threads.setdefault(partition.start, []).append(threading.current_thread().name)
+        return own_batches(partition, *arguments)
+
+    monkeypatch.setattr(TextPartition, "own_batches", noting_the_thread)
+    compress_the_input()
+    ge.submit("job.yaml", workers=2)
+    assert written("out/train").to_pydict() == IDS | {f"{name}_raw": values for name, values in COLUMNS.items()}
+    assert len(threads) > 2
+    assert all(names == ["gpu-etl-decode_0"] for names in threads.values())
+
+
+def test_a_fault_that_is_met_while_unpacking_is_reported_by_the_fit(parsed):
+    with open("data.csv", "a") as file:
+        file.write("word,1,1,1,1,1,1,x,120\n")
+    compress_the_input()
+    with pytest.raises(ge.DataError, match=r"Column a holds 'word' \(data.csv, line 122\)"):
+        ge.submit("job.yaml", workers=2)
 
 
 def test_what_is_past_the_budget_is_parsed_again(parsed, monkeypatch):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -262,12 +263,22 @@ class WholeText(TextPartition):
         """Give a block's row counts as Partition's arguments, or none if some of its rows may yet be set aside."""
         return {"rows": rows, "first_row": first_row} if self.file.checked is None else {}
 
-    def stage(self, scratch: Scratch) -> Iterator[TextChunk]:
-        """Write each block to scratch space, while another thread inflates the next. It holds up to three blocks."""
-        for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
-            with (location := scratch.new_file("text")).open("wb") as file:
-                file.write(held.data)
-            yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
+    def stage(self, scratch: Scratch, to_decode: Mapping[str, ReadType]) -> Iterator[TextChunk]:
+        """Write each block to scratch space, while another thread inflates the next. It holds up to three blocks.
+
+        With columns `to_decode`, a third thread parses and caches those of the block before.
+        """
+        own_columns = {name: kind for name, kind in to_decode.items() if self.has(name)}
+        decoding = None
+        with ThreadPoolExecutor(1, "gpu-etl-decode") as decoder:
+            for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
+                with (location := scratch.new_file("text")).open("wb") as file:
+                    file.write(held.data)
+                if decoding:
+                    decoding.result()
+                if self.decoded and own_columns:
+                    decoding = decoder.submit(self.decoded.decode_ahead, held, own_columns)
+                yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
         """Make the partition that reads a chunk back from scratch space."""
