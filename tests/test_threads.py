@@ -147,6 +147,7 @@ def through_a_schema_file(number):
 NEW_NUMBERS = itertools.count(1)  # since a parsed expression is cached
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="collections no longer come in the middle of a parse")
 @pytest.mark.parametrize("read_back", [through_an_expression, through_an_array_header, through_a_schema_file])
 def test_a_parse_survives_another_threads_in_the_middle_of_it(here, read_back):
     others = {}
@@ -159,6 +160,7 @@ def test_a_parse_survives_another_threads_in_the_middle_of_it(here, read_back):
     number = next(NEW_NUMBERS)
     with ThreadPoolExecutor(1) as pool, interrupting_each_parse(let_another_thread_parse):
         assert read_back(number) == number
+    assert others
     assert [other.result() for other in others.values()] == list(others)
 
 

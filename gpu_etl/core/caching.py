@@ -1,4 +1,4 @@
-"""A cached property for objects that each belong to one thread."""
+"""A cached property that takes no lock. Two threads that ask one object at once may both compute its value."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar

@@ -18,6 +18,7 @@ from fsspec import AbstractFileSystem
 
 from gpu_etl.core.errors import DataError
 from gpu_etl.execution.signals import Channel
+from gpu_etl.sources.frame_source import FramePartition
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.stats.table import Table
 from gpu_etl.storage.location import Location
@@ -26,6 +27,7 @@ from gpu_etl.storage.scratch import Scratch
 INLINE_BYTES = 100_000  # a larger value goes by way of scratch space, and not with every task
 # What may hold credentials travels with the tasks, and is never written to scratch space.
 _SECRETS = (AbstractFileSystem, ReadOptions)
+_ROWS_IN_MEMORY = (FramePartition, pickle.PickleBuffer)  # they hold no table, and pickling them would copy them
 
 _lock = threading.Lock()
 _unpacked: dict[Channel, Any] = {}
@@ -102,8 +104,7 @@ def take_common_tables(tasks: Sequence[Sequence[Any]]) -> tuple[list[Arguments],
 
     Each task would otherwise build an index of its own copy. Arguments that have lost a table come back Packed.
     """
-    # Buffers are set aside too, so that rows in memory are not copied.
-    packed = [Packed.of(arguments, (Table, pickle.PickleBuffer)) for arguments in tasks]
+    packed = [Packed.of(arguments, (Table, *_ROWS_IN_MEMORY)) for arguments in tasks]
     uses = Counter(item for own in packed for item in own.set_aside if isinstance(item, Table))
     tables = [table for table, count in uses.items() if count > 1]
     stand_ins = {id(table): _CommonTable(number) for number, table in enumerate(tables)}

@@ -78,32 +78,30 @@ class TaskGraph:
         self.channel = Channel()
         self.tasks = dict[Any, Any]()
         self._client = client
+        self._function = function
         self._keys: list[Any] = []
         self._interrupted = False
 
-        context = Context(engine, self.channel)
         futures = [future for value in shared if isinstance(value, Held) for future in value.futures]
-        common, arguments = self._to_send(shared, [own.arguments for own in work], scratch)
+        common: Any = [Held(()) if isinstance(value, Held) else value for value in shared]
+        arguments, tables = self._arguments_to_send([own.arguments for own in work])
+        if client is not None:
+            common = sharing.Shared((common, tables), self.channel, scratch)
+        context = Context(engine, self.channel)
         for own, sent in zip(work, arguments, strict=True):
-            key = self._key(function.__name__)
+            key = self._key(self._function.__name__)
             held = Task(None, _map_outputs_of, *futures)
             self.tasks[key] = Task(key, _run_task, context, own.slot, function, common, held, sent)
             self._keys.append(key)
 
-    def _to_send(
-        self, shared: Sequence[Any], arguments: Sequence[Sequence[Any]], scratch: Scratch | None
-    ) -> tuple[Any, Sequence[Any]]:
-        """Give what all the tasks share, and each one's own arguments, in the form in which they reach the task."""
-        shared = [Held(()) if isinstance(value, Held) else value for value in shared]
-        to_send: Sequence[Any] = arguments
-        tables: list[Table] = []
+    def _arguments_to_send(self, arguments: Sequence[Sequence[Any]]) -> tuple[Sequence[Any], list[Table]]:
+        """Give each task's own arguments in the form in which they travel, and the tables taken out of them."""
+        # Steps work on a copy of a Dask frame, so the frame's own partitions hold no tables.
         if any(_dependencies_of(value) for own in arguments for value in own):
-            to_send = [self._awaiting_dependencies(own) for own in arguments]
-        elif self._client is not None:
-            to_send, tables = sharing.take_common_tables(arguments)
+            return [self._awaiting_dependencies(own) for own in arguments], []
         if self._client is None:
-            return shared, to_send
-        return sharing.Shared((shared, tables), self.channel, scratch), to_send
+            return arguments, []
+        return sharing.take_common_tables(arguments)
 
     def _key(self, name: str) -> tuple[str, int]:
         """Make a task's key. The keys fall, since Dask starts independent tasks in falling order of theirs."""
@@ -116,7 +114,7 @@ class TaskGraph:
         return Task(None, _as_tuple, *map(self._supplied, arguments))
 
     def _supplied(self, argument: Any) -> Any:
-        """Make a run depend on the parts of a Dask frame that it stands for. Any other argument stays as it is."""
+        """Add to the graph the parts of a Dask frame that a run stands for, and have it wait for them."""
         from dask.task_spec import Task, TaskRef
 
         waiting = _dependencies_of(argument)

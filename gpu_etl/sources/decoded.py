@@ -102,7 +102,10 @@ class Decoded:
             yield Batch(frame | cached, rows)
 
     def decode_ahead(self, partition: Decodable, columns: Mapping[str, ReadType]) -> None:
-        """Decode columns that a pass is about to read, if there is room to keep them. That pass reports any fault."""
+        """Decode columns that a pass is about to read, if there is room to keep them.
+
+        The first fault ends this for the whole job, and is left for that pass to report.
+        """
         if self._room <= 0 or self._has_met_fault:
             return
         try:

@@ -76,7 +76,8 @@ def compress_the_input():
     Path("data.csv").write_bytes(gzip.compress(Path("data.csv").read_bytes(), 0))  # so that it stays large
 
 
-def test_compressed_text_is_parsed_once_while_it_is_unpacked(parsed, monkeypatch):
+@pytest.mark.parametrize(("on_bad_rows", "thread"), [("error", "gpu-etl-decode_"), ("quarantine", "gpu-etl_")])
+def test_compressed_text_is_parsed_once_and_if_it_can_be_while_it_is_unpacked(parsed, monkeypatch, on_bad_rows, thread):
     threads, own_batches = {}, TextPartition.own_batches
 
     def noting_the_thread(partition, *arguments):
@@ -86,10 +87,11 @@ def test_compressed_text_is_parsed_once_while_it_is_unpacked(parsed, monkeypatch
 
     monkeypatch.setattr(TextPartition, "own_batches", noting_the_thread)
     compress_the_input()
+    Path("job.yaml").write_text(JOB.replace("read: {", f"read: {{on_bad_rows: {on_bad_rows}, "))
     ge.submit("job.yaml", workers=2)
     assert written("out/train").to_pydict() == IDS | {f"{name}_raw": values for name, values in COLUMNS.items()}
     assert len(threads) > 2
-    assert all(names == ["gpu-etl-decode_0"] for names in threads.values())
+    assert all(len(names) == 1 and names[0].startswith(thread) for names in threads.values())
 
 
 def test_a_fault_that_is_met_while_unpacking_is_reported_by_the_fit(parsed):

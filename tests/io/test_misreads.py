@@ -138,6 +138,12 @@ AMBIGUOUS = {
         {"skip_rows": 3},
         PAIRS,
     ),
+    "a wide title of two lines": (
+        '"Sales\nin all",March\nuser,item\n1,10\n1,11\n2,10\n',
+        "`skip_rows` to 2",
+        {"skip_rows": 2},
+        PAIRS,
+    ),
     "a title with a year": ("Sales,2026\nuser,item\n1,10\n1,11\n2,10\n", "`skip_rows` to 1", {"skip_rows": 1}, PAIRS),
     "a title above words": (
         "Exported,today\nuser,city\nann,oslo\n",

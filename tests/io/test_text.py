@@ -2,6 +2,7 @@ import bz2
 import errno
 import gc
 import gzip
+import zipfile
 
 import pyarrow as pa
 import pytest
@@ -214,3 +215,12 @@ def test_a_failing_disk_is_not_taken_for_a_damaged_archive(tmp_path, monkeypatch
     monkeypatch.setattr(igzip.IGzipFile, "read", fail)
     with pytest.raises(ge.DataError, match="Storage failed: Input/output error"):
         ge.Dataset(tmp_path / "rows.csv.gz").to_arrow()
+
+
+def test_a_zip_that_has_lost_its_middle_is_damaged(tmp_path):
+    file = tmp_path / "rows.zip"
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("rows.csv", "n\n" + "1\n" * 2000)
+    file.write_bytes(file.read_bytes()[:1000] + file.read_bytes()[2000:])
+    with pytest.raises(ge.DataError, match=r"rows\.zip is damaged or cut short"):
+        ge.Dataset(file).to_arrow()

@@ -121,3 +121,6 @@ def test_integers_and_floats_compare_as_in_python(engine, dtype):
     for text, compare in {"a == b": operator.eq, "a < b": operator.lt, "b < a": operator.gt}.items():
         found = ge.Workflow(["a"] >> ops.Expression(text)).transform(table)[0]
         assert found.to_pylist() == [compare(a, b) for a, b in pairs]
+    for constant in (2.0**53 - 1, 2.0**53, -(2.0**53)):
+        found = ge.Workflow(["a"] >> ops.Expression(f"a == {constant}")).transform(table)[0]
+        assert found.to_pylist() == [a == constant for a, _ in pairs]

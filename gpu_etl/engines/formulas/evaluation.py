@@ -74,6 +74,14 @@ def type_of(text: str, columns: Sequence[ColumnSchema]) -> ColumnSchema:
     return result
 
 
+def _is_small_number(node: ast.expr) -> bool:
+    """Tell whether a node is a constant within the range in which float64 holds every integer."""
+    match node:
+        case ast.Constant(int() | float() as value) | ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+            return value < 2**53
+    return False
+
+
 class _Truth(NamedTuple):
     """Booleans in three-valued logic. A row that is neither true nor false is null."""
 
@@ -319,6 +327,9 @@ class _Evaluation:
         if kinds[0] == _TEXT and not isinstance(op, ast.Eq | ast.NotEq):
             first, second = self._sort_keys([left, right], [first, second], live)
         valid = self._engine.validity(first) & self._engine.validity(second)
+        has_floats = any(self._engine.dtype_of(side) in FLOATS for side in (first, second))
+        if has_floats and (_is_small_number(left) or _is_small_number(right)):  # so rounding can make no false tie
+            return _Truth.where(_COMPARISONS[type(op)](reals(self._engine, first), reals(self._engine, second)), valid)
         return _Truth.where(self._compare(type(op), first, second), valid)
 
     def _compare(self, op: type, first: Column, second: Column) -> Integers:

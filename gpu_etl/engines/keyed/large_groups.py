@@ -61,7 +61,8 @@ def _integer_sum(engine: Engine, function: Aggregate, slices: Iterable[Column], 
     count = 0
     for values in slices:
         total += int(engine.exact_sums(values, dtype)[0])
-        count += engine.count_nulls(values)[0]
+        present, _ = engine.count_nulls(values)
+        count += present
     lowest, highest = integer_range("int64")
     if not lowest <= total <= highest:
         raise function.overflow_fault(0)

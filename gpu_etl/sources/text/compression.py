@@ -1,5 +1,6 @@
 """Reading text through its compression, which is told from a file's first bytes."""
 
+import errno
 import lzma
 import zipfile
 import zlib
@@ -49,7 +50,8 @@ def inflated(file: InputFile, codec: str | None, ahead: int = SEEKING_BYTES) -> 
             with _open_stream(file, raw, codec) as stream:
                 yield stream
         except _DAMAGE as error:
-            if getattr(error, "errno", None):  # the disk or the network has failed, and not the decompressor
+            # A failure of the disk or the network has a number. So has a seek by a damaged zip's wrong offset.
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):
                 raise
             raise DataError(f"{file.name} is damaged or cut short ({error}). Copy or download it again.") from None
 

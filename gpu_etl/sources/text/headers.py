@@ -67,8 +67,9 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
         raise DataError(f"Cannot make out the first row of {name}. If quotes mean nothing there, set `quote` to null.")
 
     found = Sniffed(text)
-    skipped_lines = count_lines(head.data[: head.start])
-    lines_above = [skipped_lines + number for number in numbers]  # each row, in the file
+    heights = (1 + "".join(row).count("\n") for row in lines)  # a quoted field may hold newlines
+    first_lines = list(itertools.accumulate(heights, initial=count_lines(head.data[: head.start])))
+    lines_above = [first_lines[number] for number in numbers]  # each row, in the file
     titles = 0
     if options.skip_rows is None and options.header is not False:
         titles = _count_titles(name, rows, lines_above, options)

@@ -266,9 +266,11 @@ class WholeText(TextPartition):
     def stage(self, scratch: Scratch, to_decode: Mapping[str, ReadType]) -> Iterator[TextChunk]:
         """Write each block to scratch space, while another thread inflates the next. It holds up to three blocks.
 
-        With columns `to_decode`, a third thread parses and caches those of the block before.
+        With columns `to_decode`, a third thread parses and caches those of a fourth block, the one before.
         """
         own_columns = {name: kind for name, kind in to_decode.items() if self.has(name)}
+        # A quarantine's own pass comes next, and what is cached before it would not be found after it.
+        decoded = self.decoded if own_columns and self.file.checked is None else None
         decoding = None
         with ThreadPoolExecutor(1, "gpu-etl-decode") as decoder:
             for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
@@ -276,9 +278,11 @@ class WholeText(TextPartition):
                     file.write(held.data)
                 if decoding:
                     decoding.result()
-                if self.decoded and own_columns:
-                    decoding = decoder.submit(self.decoded.decode_ahead, held, own_columns)
+                if decoded:
+                    decoding = decoder.submit(decoded.decode_ahead, held, own_columns)
                 yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
+        if decoding:
+            decoding.result()
 
     def staged(self, chunk: TextChunk, scratch: Scratch) -> StagedText:
         """Make the partition that reads a chunk back from scratch space."""
