@@ -57,6 +57,8 @@ def computed(text, **options):
         ("None if a < 0 else a", [7, None, None]),
         ("id if id < 10 else -1", [-1, 5, -1]),
         ("coalesce(a, 6 / b)", [7, -7, 2]),
+        ("id if a < 0 else 0.5", [0.5, 5, 0.5]),
+        ("coalesce(id * 1.0, 0.5)", [2.0**64, 5, 0.5]),
         ("coalesce(b, id)", [2, 0, 3]),
         ("0 < b < 6 / b", [True, False, False]),
     ],
@@ -99,6 +101,9 @@ def test_what_it_lacks_is_refused_before_any_row(text, message):
         ("log(a)", "row 2.*not finite"),
         ("a * 9223372036854775807", "row 1.*int64 cannot hold"),
         ("id + 1", "row 1.*int64 cannot hold"),
+        ("coalesce(id, f)", "row 1.*float64 cannot hold"),
+        ("id if a > 0 else 0.5", "row 1.*float64 cannot hold"),
+        ("max(id, 0.5)", "row 1.*float64 cannot hold"),
     ],
 )
 def test_damage_names_its_row(engine, text, message):

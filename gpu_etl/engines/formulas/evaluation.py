@@ -17,7 +17,14 @@ from gpu_etl.engines import host_engine
 from gpu_etl.engines.arrow_types import arrow_type, column_schema
 from gpu_etl.engines.base import Column, Counted, Engine, Integers, Reals
 from gpu_etl.engines.formulas import on_host
-from gpu_etl.engines.formulas.numbers import ARITHMETIC, comparable_arrays, integer_arithmetic, real_arithmetic
+from gpu_etl.engines.formulas.numbers import (
+    ARITHMETIC,
+    LONG_INTEGERS,
+    comparable_arrays,
+    integer_arithmetic,
+    real_arithmetic,
+    rounding_errors,
+)
 from gpu_etl.engines.formulas.syntax import parse
 from gpu_etl.engines.portable import (
     differences,
@@ -236,6 +243,18 @@ class _Evaluation:
             self._raise_fault(live & self._engine.validity(column) & (words < 0), node, "int64 cannot hold it")
         return words
 
+    def _as_float64(self, node: ast.expr, column: Column, live: Integers) -> Column:
+        """Give numbers as float64, with a fault for an integer that this would change."""
+        engine = self._engine
+        valid = engine.validity(column)
+        if engine.dtype_of(column) in LONG_INTEGERS:
+            is_changed = rounding_errors(engine, column) != 0
+            problem = (
+                "float64 cannot hold the integer.\nGive all its values one type; or, to round it, multiply it by 1.0"
+            )
+            self._raise_fault(is_changed & valid & live, node, problem)
+        return engine.from_reals(reals(engine, column), valid)
+
     def _unify(self, node: ast.expr, values: Sequence[Column], lives: Sequence[Integers]) -> list[Column]:
         """Bring values of one kind, each with its live rows, to one type. Mixed numbers become float64 or int64."""
         engine = self._engine
@@ -252,7 +271,7 @@ class _Evaluation:
         if kinds != {_NUMBER}:
             raise self._refusal(node, f"mixes lists of {' and '.join(sorted(set(dtypes)))}")
         if any(dtype in FLOATS for dtype in dtypes):
-            return [engine.from_reals(reals(engine, value), engine.validity(value)) for value in values]
+            return [self._as_float64(node, value, live) for value, live in zip(values, lives, strict=True)]
         return [
             engine.from_words(self._int64_words(node, value, live), "int64", engine.validity(value))
             for value, live in zip(values, lives, strict=True)

@@ -16,7 +16,7 @@ ARITHMETIC: dict[type, Any] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_LONG_INTEGERS = ("int64", "uint64")
+LONG_INTEGERS = ("int64", "uint64")
 _SPARE_BITS = 2**11 - 1  # without these, any 64-bit integer fits the 53 bits of a float64
 
 
@@ -61,9 +61,9 @@ def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any,
     """Give two arrays that compare row by row as two columns do, which hold numbers or times of one type."""
     left_dtype = engine.dtype_of(left)
     right_dtype = engine.dtype_of(right)
-    if left_dtype in _LONG_INTEGERS and right_dtype in FLOATS:
+    if left_dtype in LONG_INTEGERS and right_dtype in FLOATS:
         return _comparable_with_floats(engine, left, reals(engine, right))
-    if left_dtype in FLOATS and right_dtype in _LONG_INTEGERS:
+    if left_dtype in FLOATS and right_dtype in LONG_INTEGERS:
         integers, floats = _comparable_with_floats(engine, right, reals(engine, left))
         return floats, integers
     if left_dtype in FLOATS or right_dtype in FLOATS:
@@ -82,10 +82,14 @@ def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any,
 def _comparable_with_floats(engine: Engine, integers: Column, floats: Reals) -> tuple[Reals, Reals]:
     """Give two arrays that compare as 64-bit integers do with floats. Where rounding makes a tie, its error decides."""
     xp = engine.arrays
+    rounded = reals(engine, integers)
+    is_tie = rounded == floats
+    return xp.where(is_tie, rounding_errors(engine, integers), rounded), xp.where(is_tie, 0.0, floats)
+
+
+def rounding_errors(engine: Engine, integers: Column) -> Reals:
+    """Give exactly how far each 64-bit integer lies above the float64 that it rounds to."""
     words = engine.words(integers)
     low_part = words & _SPARE_BITS
     high_part = (words - low_part).view(engine.dtype_of(integers))
-    rounded = reals(engine, integers)
-    lost = (high_part.astype("float64") - rounded) + low_part.astype("float64")
-    is_tie = rounded == floats
-    return xp.where(is_tie, lost, rounded), xp.where(is_tie, 0.0, floats)
+    return (high_part.astype("float64") - reals(engine, integers)) + low_part.astype("float64")
