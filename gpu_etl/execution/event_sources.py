@@ -1,26 +1,29 @@
 """Choosing a view's events from other sources, so that none counts twice and all have one type."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpu_etl.core.errors import WorkflowError
 from gpu_etl.execution.derived import DerivedSource
+from gpu_etl.execution.prepare.rows import StepRows
 from gpu_etl.execution.prepare.simple import FilterRows
 from gpu_etl.execution.prepare.sources import prepared
 from gpu_etl.plan.view import EventSource, View
 from gpu_etl.sources.partition import Widen
 from gpu_etl.sources.source import Source, TableVersion
 from gpu_etl.sources.text.blocks import GUESSES
+from gpu_etl.sources.text.source import TextSource
 
 
 class _Selection(NamedTuple):
-    """Some rows: where they were read, and each choice that has been made among them since."""
+    """Some rows: where and by what `filter` they were read, and each choice that has been made among them since."""
 
     places: Mapping[int, Hashable]  # each file, or the one frame, by its index
     choices: tuple[Hashable, ...]
     read_filter: str | None
     table: TableVersion | None
+    skipped_lines: Mapping[Hashable, tuple[int, int]]  # above and below the rows of each text file
 
     @classmethod
     def of(cls, source: Source) -> "_Selection":
@@ -29,56 +32,90 @@ class _Selection(NamedTuple):
             if source.row_choice is not None:
                 choices.insert(0, source.row_choice)
             source = source.whole
+        if source.options.filter:
+            choices = choices[1:]  # the first is that filter
         paths = {file.index: file.location.real().path for file in source.files}
-        return cls(paths or {0: source.identity}, tuple(choices), source.options.filter, source.table_version)
+        texts = source.texts if isinstance(source, TextSource) else []
+        skipped_lines: dict[Hashable, tuple[int, int]] = {
+            paths[text.input.index]: (text.header_lines, text.recoding.footer_lines) for text in texts
+        }
+        places: Mapping[int, Hashable] = paths or {0: source.identity}
+        return cls(places, tuple(choices), source.options.filter, source.table_version, skipped_lines)
 
     def is_within(self, other: "_Selection") -> bool:
         """Tell whether the other has all its rows, in the places that they share."""
-        return self.choices[: len(other.choices)] == other.choices
+        return other.read_filter in (None, self.read_filter) and self.choices[: len(other.choices)] == other.choices
 
 
 def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> list[EventSource]:
-    """Leave out the files whose rows an earlier one of the sources has, or one of those `seen`.
+    """Leave out the rows that an earlier one of the sources has, or one of those `seen`.
 
-    Two different choices among the rows of one file are taken to share none, as two filters on the day would.
+    Two different steps that choose among the rows of one file are taken to share none, as two filters on the day would.
     """
     known = list(map(_Selection.of, seen))
     kept = []
     for events in sources:
-        for other in known:
-            events = _without_filtered(events, other)
         selection = _Selection.of(events.source)
+        for other in known:
+            events = _without_filtered(events, selection, other)
         repeated: set[Hashable] = set()
         for other in known:
             shared = set(selection.places.values()).intersection(other.places.values())
             if selection.is_within(other):
                 repeated |= shared
-            elif shared - repeated and other.is_within(selection):
+            elif shared - repeated and other.read_filter == selection.read_filter and other.is_within(selection):
                 raise WorkflowError(
                     "`earlier` has all the rows that the data was chosen from, so the data's own would count twice.\n"
                     "Give `earlier` the same steps as the data, or only the rows from before it."
                 )
         skipped = frozenset(index for index, place in selection.places.items() if place in repeated)
-        if len(skipped) < len(selection.places):
+        if problem := _unclear_overlap(selection, known):
+            kept.append(replace(events, problem=problem))
+        elif len(skipped) < len(selection.places):
             kept.append(replace(events, skipped_files=skipped))
         known.append(selection)
     return kept
 
 
-def _without_filtered(events: EventSource, other: _Selection) -> EventSource:
+def _unclear_overlap(selection: _Selection, known: Sequence[_Selection]) -> str | None:
+    """Word the error for a file of which another selection skips other lines, so that their common rows are unknown."""
+    for other in known:
+        for path, lines in selection.skipped_lines.items():
+            if other.skipped_lines.get(path, lines) != lines:
+                return (
+                    f"{path} is read twice, with different lines skipped, so its events could be missed or count "
+                    "twice.\nRead it in one way, and choose each input's rows with `filter`."
+                )
+    return None
+
+
+def _without_filtered(events: EventSource, own: _Selection, other: _Selection) -> EventSource:
     """Leave out the rows that another's `filter` has read from the same files. Raises at two versions of a table."""
-    if other.table is None and other.read_filter is None:
-        return events
-    own = _Selection.of(events.source)
     if own.table and other.table and own.table.table == other.table.table and own.table.version != other.table.version:
         raise WorkflowError(
             f"The events come from two versions of {own.table.table}, so some may count twice. Read one `version`, and "
             "tell its rows apart with `filter`."
         )
-    if other.read_filter in (None, own.read_filter) or set(own.places.values()).isdisjoint(other.places.values()):
+    read_by_other = set(other.places.values())
+    shared_files = tuple(index for index, place in own.places.items() if place in read_by_other)
+    if other.read_filter in (None, own.read_filter) or not shared_files:
         return events
-    others = FilterRows(f"not coalesce(({other.read_filter}), False)")
-    return replace(events, source=prepared(View(events.source, events.name), others).source)
+    unread = f"not coalesce(({other.read_filter}), False)"
+    step = FilterRows(unread) if len(shared_files) == len(own.places) else _FilterSomeFiles(unread, shared_files)
+    return replace(events, source=prepared(View(events.source, events.name), step).source)
+
+
+@dataclass(frozen=True)
+class _FilterSomeFiles(FilterRows):
+    """Filter the rows of the files with these indexes, and keep all the rows of the others."""
+
+    files: tuple[int, ...]
+
+    def run(self, rows: StepRows) -> StepRows:
+        pairs = zip(rows.partitions, super().run(rows).partitions, strict=True)
+        return rows.with_partitions(
+            [filtered if whole.file_index in self.files else whole for whole, filtered in pairs]
+        )
 
 
 class Around(NamedTuple):

@@ -121,10 +121,15 @@ class _Preparing:
             fit_view = self._join(views, timelines, past)
 
         # Events get the columns that the later steps add, as the rows' own timeline does.
+        input_names = {view.source: name for name, view in (*timelines.items(), *zip(earlier, past, strict=True))}
+        all_events = {
+            events.source: events.name
+            for view in (*views.values(), fit_view)
+            for events in (*view.events_before, *view.events_after)
+        }
         extended = {
-            view.source: self._add_columns(view, name, later_steps)
-            for name, view in (*timelines.items(), *zip(earlier, past, strict=True))
-            if len(timelines) + len(past) > 1
+            source: self._add_columns(View(source, name), _input_behind(source, input_names), later_steps)
+            for source, name in all_events.items()
         }
         views = {name: _with_sources(view, extended) for name, view in views.items()}
         return JobRows(views, _with_sources(fit_view, extended), [own.step for own in self._steps], self._applied)
@@ -159,7 +164,7 @@ class _Preparing:
         seen = [timelines[name].source for name in own]
         inputs = [EventSource(other.source, name, is_earlier=False) for name, other in timelines.items()]
         before = without_repeats(inputs[:place], seen)
-        after = without_repeats(inputs[place:], [*seen, *(events.source for events in before)])
+        after = without_repeats(inputs[place:], [*seen, *(events.source for events in inputs[:place])])
         every_input = [events.source for events in inputs]
         earlier = place_around(without_repeats((EventSource(other.source, other.name) for other in past), every_input))
         is_given = any(given.earlier is not None for given in self._file.inputs.values())
@@ -192,6 +197,14 @@ class _Preparing:
                 with self._file.document.at(*entry.path):
                     events = prepared(events, added)
         return events.source
+
+
+def _input_behind(events: Source, input_names: Mapping[Source, str]) -> str:
+    """Name the input that some events come from. Rows that another input has too may have been filtered out of them."""
+    while events not in input_names:
+        assert isinstance(events, DerivedSource)
+        events = events.whole
+    return input_names[events]
 
 
 def _with_sources(view: View, replacements: Mapping[Source, Source]) -> View:

@@ -166,6 +166,8 @@ def _refuse_rows_without_past(stage: Stage, timeline: Timeline, view: View) -> N
 
 def _check_source(events: EventSource, stages: Sequence[Stage], rows: Source) -> None:
     """Refuse events whose columns do not suit the rows'. `stages` are those that look at them."""
+    if events.problem:
+        raise WorkflowError(events.problem)
     source = events.source
     needed = set().union(*map(_event_columns, stages))
     present = {name: source.spelling(name) for name in needed if not _missing_columns(source, [name])}

@@ -16,6 +16,7 @@ class EventSource:
     name: str
     is_earlier: bool = True  # False for another input of the job
     skipped_files: frozenset[int] = frozenset()  # by index, those whose rows another source has too
+    problem: str | None = None  # the error, should an operator look at these events
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import gzip
 import json
+import shutil
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gpu_etl as ge
@@ -280,3 +281,78 @@ def test_a_mistake_in_a_step_has_its_line(job, step, message, stages):
     with pytest.raises(ge.WorkflowError, match=f"job.yaml, line [789]: .*{message}"):
         submit(job | {"prepare": [step]})
     assert stages == []
+
+
+COUNT_SO_FAR = [{"columns": "v", "ops": [{"rolling": {"key": "u", "time": "ts", "windows": "all", "aggs": "count"}}]}]
+
+
+def write_times(file, *times):
+    file.write_text("u,ts,v\n" + "".join(f"1,{time},10\n" for time in times))
+
+
+def counts_in(folder):
+    return written(folder)[0].to_pylist()
+
+
+@pytest.mark.parametrize("steps", [[], [{"filter": "v > 0"}], [{"sample": {"fraction": 1.0}}]])
+@pytest.mark.parametrize(
+    ("filters", "train", "valid"),
+    [
+        (("ts < 3", "ts >= 3"), [0, 1], [2, 3]),
+        (("ts < 4", "ts >= 2"), [0, 1, 2], [1, 2, 3]),
+        ((None, "ts >= 3"), [0, 1, 2, 3], [2, 3]),
+    ],
+)
+def test_inputs_that_filter_one_file_see_each_event_once(here, filters, train, valid, steps):
+    write_times(here / "e.csv", 1, 2, 3, 4)
+    reads = dict(zip(("train", "valid"), filters, strict=True))
+    inputs = {name: {"path": "e.csv", "read": {"filter": reads[name]}} for name in reads}
+    submit({"inputs": inputs, "prepare": steps, "features": COUNT_SO_FAR})
+    assert (counts_in("out/train"), counts_in("out/valid")) == (train, valid)
+
+
+DAYS = {f"day_{day}.csv": range(4 * day, 4 * day + 4) for day in range(3)}
+FILTERS = {
+    None: lambda ts: True,
+    "ts % 2 == 0": lambda ts: ts % 2 == 0,
+    "ts % 4 < 3": lambda ts: ts % 4 < 3,
+    "ts % 4 == 3": lambda ts: ts % 4 == 3,
+}
+SELECTIONS = st.tuples(st.lists(st.sampled_from(list(DAYS)), min_size=1, unique=True), st.sampled_from(list(FILTERS)))
+
+
+@settings(max_examples=25)
+@example([(["day_0.csv"], None), (["day_0.csv"], "ts % 2 == 0"), (["day_0.csv", "day_1.csv"], None)], False)
+@given(st.lists(SELECTIONS, min_size=2, max_size=4), st.booleans())
+def test_the_events_of_overlapping_inputs_are_their_union(here, selections, has_a_step):
+    for name, times in DAYS.items():
+        write_times(here / name, *times)
+    inputs = {}
+    rows = {}
+    for number, (files, expression) in enumerate(selections):
+        inputs[f"in{number}"] = {"path": sorted(files), "read": {"filter": expression}}
+        rows[f"in{number}"] = [ts for name in sorted(files) for ts in DAYS[name] if FILTERS[expression](ts)]
+    steps = [{"filter": "v > 0"}] if has_a_step else []
+    shutil.rmtree("out", ignore_errors=True)
+    submit({"inputs": inputs, "fit_on": "in0", "prepare": steps, "features": COUNT_SO_FAR})
+    events = set().union(*rows.values())
+    for name, times in rows.items():
+        assert counts_in(f"out/{name}") == [sum(event < ts for event in events) for ts in times]
+
+
+def test_a_filter_takes_no_events_from_files_that_it_does_not_read(here):
+    write_times(here / "day_0.csv", 1, 2, 3)
+    write_times(here / "day_1.csv", 4, 5, 6)
+    night = ge.Dataset("day_1.csv", filter="ts % 2 == 0")
+    workflow = ge.Workflow(["v"] >> ops.Rolling("u", "ts", "all", "count"))
+    assert workflow.transform(night, earlier=ge.Dataset("day_*.csv")).to_arrow()[0].to_pylist() == [3, 5]
+
+
+def test_inputs_that_skip_other_lines_of_one_file_are_refused_as_events(here):
+    write_times(here / "e.csv", 1, 2, 3, 4)
+    last_two = {"skip_rows": 3, "names": ["u", "ts", "v"], "header": False}
+    inputs = {"train": {"path": "e.csv", "read": {"skip_footer": 2}}, "valid": {"path": "e.csv", "read": last_two}}
+    with pytest.raises(ge.WorkflowError, match=r"e\.csv is read twice, with different lines skipped"):
+        submit({"inputs": inputs, "features": COUNT_SO_FAR})
+    submit({"inputs": inputs, "features": [{"columns": "ts"}]})
+    assert (counts_in("out/train"), counts_in("out/valid")) == ([1, 2], [3, 4])

@@ -139,7 +139,8 @@ class StepRows:
         """Count the rows, which takes a pass unless that is known. `what` tells the pass from the step's others."""
         return sum(own.rows or 0 for own in passes.measure(self.view, self.runner.within("count", what), {}))
 
-    def _then(self, partitions: Sequence[Partition], added: Sequence[ColumnSchema] = ()) -> "StepRows":
+    def with_partitions(self, partitions: Sequence[Partition], added: Sequence[ColumnSchema] = ()) -> "StepRows":
+        """Give the rows of other partitions, which have the same columns and the `added` ones."""
         source = GivenPartitions(self.source, partitions, self.runner, added)
         return replace(self, view=View(source, self.view.name), runner=self.runner.within("then"))
 
@@ -155,12 +156,14 @@ class StepRows:
         projection = Projection({column.schema.name: column.expression for column in columns}, stages)
         lowered, partitions = prepare(projection, self.view, self.runner.within("plan"))
         added = [WithColumns.around(partition, lowered) for partition in partitions]
-        return self._then(added, [column.schema for column in columns])
+        return self.with_partitions(added, [column.schema for column in columns])
 
     def with_constants(self, columns: Sequence[ColumnSchema], value: object) -> "StepRows":
         """Add columns that have one value in every row."""
         constants = {column.name: pa.scalar(value).cast(arrow_type(column.dtype)) for column in columns}
-        return self._then([WithConstants.around(partition, constants) for partition in self.partitions], columns)
+        return self.with_partitions(
+            [WithConstants.around(partition, constants) for partition in self.partitions], columns
+        )
 
     def apply(self, graph: Node) -> "StepRows":
         """Run a graph that needs no fit, and add the columns that it does more with than pass on."""
@@ -204,14 +207,14 @@ class StepRows:
         ]
         assert isinstance(self.source, DerivedSource)
         salt = int(digest_of((*self.source.choices, self.label))[:16], 16)
-        rows = self._then(numbered, [ColumnSchema(ROW_KEY.name, "int64")])
+        rows = self.with_partitions(numbered, [ColumnSchema(ROW_KEY.name, "int64")])
         return rows, Call(ROW_KEY, _RandomWords(seed ^ salt))
 
     def copy(self, names: Sequence[str]) -> "StepRows":
         """Copy these columns alone, for work that reads them again and again."""
         execution = Execution(self.view, self.runner.within("copy"))
         columns = {read.name: read.type for read in map(self.read, names)}
-        copies = self._then(copy_partitions(self.partitions, columns, self.label, execution))
+        copies = self.with_partitions(copy_partitions(self.partitions, columns, self.label, execution))
         return replace(copies, runner=self.runner.within("copies"))
 
 
