@@ -50,8 +50,9 @@ from gpu_etl.sources.partition import ReadType
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.whole import parse_given
 from gpu_etl.storage.commit import MANIFEST, QUARANTINE, Contents, Destination, commit
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import refuse_reading_back
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.storage.part_writer import write_file
 
 SMALL_BYTES = 1 << 22  # a frame of up to this size is transformed in the calling thread

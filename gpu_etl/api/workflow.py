@@ -39,7 +39,8 @@ from gpu_etl.report.page import Report
 from gpu_etl.saved import folder as saved
 from gpu_etl.sources.frames import frame_kind, rereadable
 from gpu_etl.storage.commit import WORKFLOW, Destination, commit
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 FITTED = "fit"
 

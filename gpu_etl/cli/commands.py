@@ -208,7 +208,7 @@ def selftest(
     """Check every engine on this machine against stored results."""
     with running(debug or context.obj, as_json):
         from gpu_etl.cli import render_machine
-        from gpu_etl.storage.location import storage_errors
+        from gpu_etl.storage.failures import storage_errors
         from gpu_etl.tools.selftest import run
 
         for found in run.selftest(full, rows, only or (), timeout):

@@ -152,6 +152,7 @@ def _describe_output(found: Document) -> list[str]:
 
 
 def _describe_export(found: Document) -> list[str]:
+    """Give the lines that describe an export: its splits, the trainer's flags and its columns."""
     splits = [
         (name, counted(split["rows"], "row"), f"fingerprint {split['fingerprint']}")
         for name, split in found["splits"].items()

@@ -11,8 +11,9 @@ from typing import Any
 
 from gpu_etl.core.errors import ClusterError, DataError
 from gpu_etl.core.reporting import reporter
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import InputFile
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.version import __version__
 
 ANSWER_SECONDS = 15

@@ -27,6 +27,7 @@ class _Selection(NamedTuple):
 
     @classmethod
     def of(cls, source: Source) -> "_Selection":
+        """Follow a source back to the one that reads the files or the frame, and note the choices on the way."""
         choices: list[Hashable] = []
         while isinstance(source, DerivedSource):
             if source.row_choice is not None:
@@ -34,13 +35,20 @@ class _Selection(NamedTuple):
             source = source.whole
         if source.options.filter:
             choices = choices[1:]  # the first is that filter
-        paths = {file.index: file.location.real().path for file in source.files}
+        paths: dict[int, Hashable] = {file.index: file.location.real().path for file in source.files}
         texts = source.texts if isinstance(source, TextSource) else []
-        skipped_lines: dict[Hashable, tuple[int, int]] = {
-            paths[text.input.index]: (text.header_lines, text.recoding.footer_lines) for text in texts
-        }
-        places: Mapping[int, Hashable] = paths or {0: source.identity}
-        return cls(places, tuple(choices), source.options.filter, source.table_version, skipped_lines)
+        return cls(
+            places=paths or {0: source.identity},
+            choices=tuple(choices),
+            read_filter=source.options.filter,
+            table=source.table_version,
+            skipped_lines={paths[text.input.index]: (text.header_lines, text.recoding.footer_lines) for text in texts},
+        )
+
+    def shared_files(self, other: "_Selection") -> frozenset[int]:
+        """Give the indexes of its files that the other reads too."""
+        read_by_other = set(other.places.values())
+        return frozenset(index for index, place in self.places.items() if place in read_by_other)
 
     def is_within(self, other: "_Selection") -> bool:
         """Tell whether the other has all its rows, in the places that they share."""
@@ -57,24 +65,38 @@ def without_repeats(sources: Iterable[EventSource], seen: Iterable[Source]) -> l
     for events in sources:
         selection = _Selection.of(events.source)
         for other in known:
+            _refuse_two_versions(selection.table, other.table)
             events = _without_filtered(events, selection, other)
-        repeated: set[Hashable] = set()
-        for other in known:
-            shared = set(selection.places.values()).intersection(other.places.values())
-            if selection.is_within(other):
-                repeated |= shared
-            elif shared - repeated and other.read_filter == selection.read_filter and other.is_within(selection):
-                raise WorkflowError(
-                    "`earlier` has all the rows that the data was chosen from, so the data's own would count twice.\n"
-                    "Give `earlier` the same steps as the data, or only the rows from before it."
-                )
-        skipped = frozenset(index for index, place in selection.places.items() if place in repeated)
+        skipped = _repeated_files(selection, known)
         if problem := _unclear_overlap(selection, known):
             kept.append(replace(events, problem=problem))
         elif len(skipped) < len(selection.places):
             kept.append(replace(events, skipped_files=skipped))
         known.append(selection)
     return kept
+
+
+def _refuse_two_versions(one: TableVersion | None, other: TableVersion | None) -> None:
+    if one and other and one.table == other.table and one.version != other.version:
+        raise WorkflowError(
+            f"The events come from two versions of {one.table}, so some may count twice. Read one `version`, and "
+            "tell its rows apart with `filter`."
+        )
+
+
+def _repeated_files(selection: _Selection, known: Sequence[_Selection]) -> frozenset[int]:
+    """Find the files of which a known selection has all the selected rows. Raises if one has only some of them."""
+    repeated: frozenset[int] = frozenset()
+    for other in known:
+        shared = selection.shared_files(other)
+        if selection.is_within(other):
+            repeated |= shared
+        elif shared - repeated and other.read_filter == selection.read_filter and other.is_within(selection):
+            raise WorkflowError(
+                "`earlier` has all the rows that the data was chosen from, so the data's own would count twice.\n"
+                "Give `earlier` the same steps as the data, or only the rows from before it."
+            )
+    return repeated
 
 
 def _unclear_overlap(selection: _Selection, known: Sequence[_Selection]) -> str | None:
@@ -90,14 +112,8 @@ def _unclear_overlap(selection: _Selection, known: Sequence[_Selection]) -> str 
 
 
 def _without_filtered(events: EventSource, own: _Selection, other: _Selection) -> EventSource:
-    """Leave out the rows that another's `filter` has read from the same files. Raises at two versions of a table."""
-    if own.table and other.table and own.table.table == other.table.table and own.table.version != other.table.version:
-        raise WorkflowError(
-            f"The events come from two versions of {own.table.table}, so some may count twice. Read one `version`, and "
-            "tell its rows apart with `filter`."
-        )
-    read_by_other = set(other.places.values())
-    shared_files = tuple(index for index, place in own.places.items() if place in read_by_other)
+    """Leave out the rows that another's `filter` has read from the same files."""
+    shared_files = tuple(sorted(own.shared_files(other)))
     if other.read_filter in (None, own.read_filter) or not shared_files:
         return events
     unread = f"not coalesce(({other.read_filter}), False)"

@@ -138,9 +138,10 @@ def run_pass(
     """
     has_stages = bool(aggregations and aggregations[0].stages)
     sink = StatisticsSink(aggregations, store, {} if has_stages else also_read or {}, earlier or {})
-    read_next = {} if has_stages else {**sink.also_read, **sink.projection.reads}
+    projection = sink.projection
+    read_next = {} if has_stages else sink.columns_to_read(projection)
     partitions = passes.partitions_of(view, runner, read_next)
-    outcome = execute(sink.projection, sink, view, runner)
+    outcome = execute(projection, sink, view, runner)
     if not has_stages:
         record_rows(partitions, outcome.rows)
     if earlier is None:

@@ -27,7 +27,7 @@ from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, Spellings, refuse_merging, spellings_in
 from gpu_etl.sources.text.partition import StagedText, TextChunk, TextPartition, WholeText
 from gpu_etl.sources.text.source import TextSource
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.scratch import Scratch
 
 T = TypeVar("T")

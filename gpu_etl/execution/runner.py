@@ -15,7 +15,7 @@ from gpu_etl.execution.checkpoints import MISSING, Checkpoints, Encoded, digest_
 from gpu_etl.execution.signals import Message
 from gpu_etl.execution.tasks import Held, OwnWork, TaskGraph
 from gpu_etl.sources.decoded import Decoded
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.scratch import Scratch
 
 T = TypeVar("T")

@@ -4,19 +4,18 @@ It is not a node of the graph, because Dask would then send the tasks to the one
 """
 
 import hashlib
-import io
 import pickle
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import cloudpickle
 from fsspec import AbstractFileSystem
 
 from gpu_etl.core.errors import DataError
+from gpu_etl.execution.packing import Packed
 from gpu_etl.execution.signals import Channel
 from gpu_etl.sources.frame_source import FramePartition
 from gpu_etl.sources.read_options import ReadOptions
@@ -71,25 +70,6 @@ def forget(channel: Channel) -> None:
     _unpacked.pop(channel, None)
 
 
-@dataclass(frozen=True)
-class Packed:
-    """A pickle, and the objects in it that were set aside and not pickled."""
-
-    data: bytes
-    set_aside: Sequence[object]
-
-    @classmethod
-    def of(cls, value: object, kinds: tuple[type, ...]) -> "Packed":
-        """Pickle a value, and set aside each object in it that is of one of these kinds."""
-        buffer = io.BytesIO()
-        packer = _Packer(buffer, kinds)
-        packer.dump(value)
-        return cls(buffer.getvalue(), packer.set_aside)
-
-    def unpack(self) -> Any:
-        return _Unpacker(self).load()
-
-
 class _CommonTable(NamedTuple):
     """Stands in a task's arguments for a table that goes with the shared value."""
 
@@ -123,28 +103,3 @@ def with_common_tables(arguments: Arguments, tables: Sequence[Table]) -> Sequenc
         return arguments
     set_aside = [tables[item.number] if isinstance(item, _CommonTable) else item for item in arguments.set_aside]
     return replace(arguments, set_aside=set_aside).unpack()
-
-
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, buffer: io.BytesIO, kinds: tuple[type, ...]) -> None:
-        super().__init__(buffer)
-        self._kinds = kinds
-        self._places: dict[int, int] = {}
-        self.set_aside: list[object] = []
-
-    def persistent_id(self, value: object) -> int | None:
-        if not isinstance(value, self._kinds):
-            return None
-        if id(value) not in self._places:
-            self._places[id(value)] = len(self.set_aside)
-            self.set_aside.append(value)
-        return self._places[id(value)]
-
-
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, packed: Packed) -> None:
-        super().__init__(io.BytesIO(packed.data))
-        self._set_aside = packed.set_aside
-
-    def persistent_load(self, place: int) -> object:
-        return self._set_aside[place]

@@ -20,7 +20,7 @@ from gpu_etl.execution.checkpoints import Slot
 from gpu_etl.execution.signals import Channel, Message
 from gpu_etl.sources.partition import Partition
 from gpu_etl.stats.table import Table
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.scratch import Scratch
 
 STOP_SECONDS = 60
@@ -73,6 +73,7 @@ class TaskGraph:
         shared: Sequence[Any],
         work: Sequence[OwnWork],
     ) -> None:
+        """Make a task for each item of the work. For a cluster, what they share is packed once."""
         from dask.task_spec import Task
 
         self.channel = Channel()
@@ -244,7 +245,8 @@ def _map_outputs_of(*results: tuple[Any, Any]) -> list[Any]:
 
 
 def _report_of(result: tuple[Any, Any]) -> Any:
-    return result[1]
+    _, report = result
+    return report
 
 
 def _run_task(

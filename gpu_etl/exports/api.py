@@ -20,8 +20,9 @@ from gpu_etl.plan.projection import with_dtypes
 from gpu_etl.plan.view import View
 from gpu_etl.saved.folder import warn_of_unsaved_code
 from gpu_etl.storage.commit import MANIFEST, commit, read_marker
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import refuse_reading_back
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 
 
 def export(

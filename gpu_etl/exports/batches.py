@@ -28,8 +28,9 @@ from gpu_etl.sources.opening import open_source
 from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
 from gpu_etl.storage.commit import MANIFEST, read_marker
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import InputFile
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 
 MATRICES = {"dense": "float32", "sparse": "int64", "labels": "float32", "weights": "float32"}
 

@@ -193,6 +193,7 @@ class _Check:
         return column
 
     def _refuse_nulls(self, engine: Engine, column: Column) -> None:
+        """Raise RowFault at the first null, with advice that suits the column's role."""
         if not engine.count_nulls(column)[1]:
             return
         if self.field.role == LABEL:
@@ -207,6 +208,7 @@ class _Check:
         )
 
     def _refuse_outside(self, engine: Engine, column: Column, bounds: tuple[float, float]) -> None:
+        """Raise RowFault at the first value that is not finite, or lies outside the bounds."""
         low, high = bounds
         values = engine.to_arrow(column).cast("float64", safe=False)
         within = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))

@@ -26,7 +26,7 @@ from gpu_etl.job import lease
 from gpu_etl.job.execution import Job
 from gpu_etl.ops.join import with_joined_tables
 from gpu_etl.sources.given_table import GivenTable
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 
 PATIENCE_SECONDS = 10  # after which the client says why it is still waiting
 _WINDOWS_DETACHED = 0x208  # DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP

@@ -13,7 +13,8 @@ from gpu_etl.exports.output import folder_of
 from gpu_etl.exports.writing import WORKFLOW_FOLDER
 from gpu_etl.job import lease
 from gpu_etl.storage.commit import MANIFEST, WORKFLOW, read_marker
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 CANCEL_SECONDS = 120
 MOST_WARNINGS = 5

@@ -19,7 +19,8 @@ import psutil
 
 from gpu_etl.core.errors import Cancelled, DataError, GpuEtlError, OutputError
 from gpu_etl.core.redaction import redacted
-from gpu_etl.storage.location import DRAFT, Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import DRAFT, Location
 
 WORK_FOLDER = "_work"
 BEAT_SECONDS = 2.0
@@ -118,6 +119,7 @@ class Lease:
     """
 
     def __init__(self, out: Location, run: str, note: Callable[[str], None], is_revived: bool = False) -> None:
+        """Describe this run and its process. The lease is not taken until its `with` block is entered."""
         self._out = out
         self._folder = out / WORK_FOLDER
         self._note = note

@@ -122,15 +122,7 @@ class _Preparing:
 
         # Events get the columns that the later steps add, as the rows' own timeline does.
         input_names = {view.source: name for name, view in (*timelines.items(), *zip(earlier, past, strict=True))}
-        all_events = {
-            events.source: events.name
-            for view in (*views.values(), fit_view)
-            for events in (*view.events_before, *view.events_after)
-        }
-        extended = {
-            source: self._add_columns(View(source, name), _input_behind(source, input_names), later_steps)
-            for source, name in all_events.items()
-        }
+        extended = self._extend_events([*views.values(), fit_view], input_names, later_steps)
         views = {name: _with_sources(view, extended) for name, view in views.items()}
         return JobRows(views, _with_sources(fit_view, extended), [own.step for own in self._steps], self._applied)
 
@@ -188,6 +180,18 @@ class _Preparing:
             joined = JoinedSource(members, JoinedSource({name: own.timeline for name, own in members.items()}))
             joined.order_problem = "it is fitted on samples of several inputs. Name one of them in `fit_on`."
         return self._with_events(View(joined, title), names, timelines, past)
+
+    def _extend_events(
+        self, views: Sequence[View], input_names: Mapping[Source, str], steps: Sequence[JobStep]
+    ) -> dict[Source, Source]:
+        """Map each source of these views' events to one that has the columns which the steps add."""
+        extended = {}
+        for view in views:
+            for events in (*view.events_before, *view.events_after):
+                if events.source not in extended:
+                    input_name = _input_behind(events.source, input_names)
+                    extended[events.source] = self._add_columns(View(events.source, events.name), input_name, steps)
+        return extended
 
     def _add_columns(self, events: View, input_name: str, steps: Sequence[JobStep]) -> Source:
         """Give the events of an input, or those from before it, with the columns that these steps add to its rows."""

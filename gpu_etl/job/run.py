@@ -14,7 +14,7 @@ from gpu_etl.core.reporting import collected_warnings, warn
 from gpu_etl.job import detach as detaching
 from gpu_etl.job.dry_run import describe_plan
 from gpu_etl.job.execution import Job
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 
 
 def submit(

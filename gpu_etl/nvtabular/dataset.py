@@ -30,7 +30,8 @@ from gpu_etl.ops.row_work import Grouping
 from gpu_etl.plan.fitted import FittedGraph
 from gpu_etl.plan.projection import Projection
 from gpu_etl.sources.frame_source import FrameSource
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import schema_beside as own_schema_beside
 
 _READER_TUNING = ("row_groups_per_part", "batch_size", "gather_statistics", "split_row_groups", "legacy")

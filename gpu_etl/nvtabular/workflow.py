@@ -20,7 +20,8 @@ from gpu_etl.plan.columns import Given
 from gpu_etl.plan.fitted import FittedGraph, placeholder
 from gpu_etl.plan.trials import Types
 from gpu_etl.sources.frames import frame_kind, rereadable
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 
 @dataclass(frozen=True)

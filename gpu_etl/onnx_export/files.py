@@ -8,7 +8,8 @@ from gpu_etl.core.errors import OutputError, WorkflowError
 from gpu_etl.onnx_export import triton
 from gpu_etl.onnx_export.tracing import Trace, trace
 from gpu_etl.plan.fitted import FittedGraph
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,7 @@ class JoinGroupby(Operator):
                 raise OptionError(f"{name} needs cont_cols.", ("stats",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        """Describe a column for each key and statistic. A key's statistics all come from one table of sums."""
         summed = inputs.further(self.cont_cols or ())
         measures = frozenset(measure for name in self.stats for measure in _MEASURES[name])
         as_fitted = [replace(column, dtype=inputs.fitted_dtype(column.name)) for column in summed]
@@ -229,6 +230,7 @@ class TargetEncoding(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        """Describe an encoding for each key and target, and the column of folds unless that is dropped."""
         targets = inputs.further(self.target)
         if not targets:
             raise WorkflowError("TargetEncoding needs a target.")

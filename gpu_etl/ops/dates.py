@@ -20,7 +20,7 @@ from gpu_etl.ops.convert import parsing_by
 from gpu_etl.sources.read_options import TimeFormat
 
 Unit = Annotated[str, one_of(*times.PER_SECOND)]
-# The `cast_advice` of the operators that read text as times, and have no `format` of their own.
+# For text that is not a time, where the operator or the step has no `format` of its own.
 TIME_TEXT_ADVICE = "Text is read as ISO 8601. Give any other spelling in the read option `time_format`"
 
 _YEAR = r"(19|20)\d\d"

@@ -94,6 +94,7 @@ class Groupby(Operator):
     on_nonfinite: OnNonfinite = "error"
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        """Describe the input columns that are keys, and then each aggregate of each column."""
         work = Grouping("Groupby", *find_sort_columns(self, inputs, self.groupby_cols, self.sort_cols))
         keys = work.sources[: work.keys]
         columns = flatten(inputs)
@@ -159,6 +160,7 @@ class DifferenceLag(Operator):
             raise OptionError("shift takes one or more whole numbers, below 2^31 in size.", ("shift",))
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        """Describe a difference for each shift of each input column that is not a key."""
         work = OverEvents("DifferenceLag", *find_sort_columns(self, inputs, self.partition_cols, self.sort_cols))
         keys = work.sources[: work.keys]
         rounding = round_to(self.out_dtype, self.on_nonfinite)
@@ -194,6 +196,7 @@ class Sessionize(Operator):
     unit: Unit | None = None
 
     def outputs(self, inputs: Inputs, results: Results) -> list[Output]:
+        """Pass the input columns on, and add the number of each row's session."""
         work = Windowing("Sessionize", *find_sort_columns(self, inputs, self.key, self.time))
         times = inputs.further(self.time)
         if len(times) != 1:

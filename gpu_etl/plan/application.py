@@ -55,6 +55,7 @@ class Application:
     def __init__(
         self, op: Operator, number: int, parents: Sequence[tuple[Groups, Rows]], first_rows: Rows, setting: Setting
     ) -> None:
+        """Ask the operator for its outputs, plan their statistics and their stage, and bind them."""
         self._op = op
         self._parents = parents
         self._first_rows = first_rows

@@ -13,9 +13,9 @@ from gpu_etl.ops.base import Operator
 
 
 class Conversion(NamedTuple):
-    """The words for a cast that no operator makes, should it fail: what it would do, and what the user can."""
+    """The wording of the error for a cast that fails."""
 
-    complaint: str
+    complaint: str  # it starts the message, and the column follows it
     advice: str
 
 

@@ -53,6 +53,7 @@ class _Lowering:
     """Builds a plan from the bottom up. `_top` is the node that has been added last."""
 
     def __init__(self, projection: Projection, view: View, limits: Limits) -> None:
+        """Put the stages in order, and start the plan with its scan, and a Union if there are events from outside."""
         self._projection = replace(projection, stages=(), batch_bytes=limits.batch_bytes)
         self._limits = limits
         events = plan_events(projection.stages, view)

@@ -12,7 +12,8 @@ from gpu_etl.core.names import counted
 from gpu_etl.ops.graph import Node, diagram
 from gpu_etl.report import charts
 from gpu_etl.report.checks import failures
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 START = '<!doctype html><meta charset="utf-8"><meta name="generator" content="gpu-etl">'
 _POLICY = "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
@@ -134,6 +135,7 @@ def _tabulate_inputs(report: Document) -> Markup:
 
 
 def _tabulate_joins(report: Document) -> Markup:
+    """Show, for each join and input, how many rows matched and how many the join added."""
     rows = (
         (
             ", ".join(join["on"]),

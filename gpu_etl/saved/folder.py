@@ -22,7 +22,8 @@ from gpu_etl.stats.base import Fitted, Totals
 from gpu_etl.stats.profile import Profile
 from gpu_etl.stats.table import Chunk, Table
 from gpu_etl.storage.commit import WORKFLOW, Contents
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import damage_in, header, read_document
 from gpu_etl.storage.table_file import TableFile, with_dtypes, write_chunk
 

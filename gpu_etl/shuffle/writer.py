@@ -81,6 +81,7 @@ class ShuffleWriter:
         engine: Engine | None = None,
         diagnostics: Diagnostics | None = None,
     ) -> None:
+        """Start with empty buffers. `partitioners` has one for each stream, and `budget` limits all the buffers."""
         self._scratch = policy.scratch
         self._allowance = policy.allowance
         self._partitioners = partitioners or {}

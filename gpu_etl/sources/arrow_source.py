@@ -58,6 +58,7 @@ class ArrowSource(StoredSource):
     """ORC or Arrow files, read as one table."""
 
     def __init__(self, files: Sequence[InputFile], kind: str, options: ReadOptions) -> None:
+        """Read the schema of every file, and unify them."""
         self.files = files
         self.format = kind
         self._units: list[int] = []  # how many each file has
@@ -103,6 +104,7 @@ class _UnitRun(FilePartition):
             return name in reader.schema.names
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        """Decode the columns on the host, and give them on the engine in their wanted types."""
         self.file.check_unchanged()
         if engine.name != "cpu":
             note(f"The host reads {self.kind} files.")

@@ -56,6 +56,7 @@ class FrameSource(StoredSource):
         return self._frame.nbytes
 
     def cut(self, part_size: int) -> list[Partition]:
+        """Slice the frame into partitions of about this size, or into `count` of them if that is set."""
         rows = len(self._frame)
         size = max(1, self.nbytes)
         step = max(1, -(-rows // self.count) if self.count else rows * part_size // size)  # rows in a partition
@@ -79,6 +80,7 @@ class DaskSource(StoredSource):
     format = "dask"
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
+        """Take the columns from the frame's metadata, and compute parts only until every column's type is known."""
         self._parts = frame.to_delayed()
         sample = input_frame(frame._meta)
         columns = {column.name: column for column in sample.schema}
@@ -114,6 +116,7 @@ class FramePartition(Partition):
     label: str = "the frame"
 
     def batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        """Give all the rows as one batch, and refuse a column that cannot be read."""
         given = input_frame(self.dependency) if self.frame is None else self.frame
         schema = given.schema
         frame = {}

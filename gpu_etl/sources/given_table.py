@@ -15,7 +15,7 @@ from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.repeats import without_duplicates
 from gpu_etl.sources.whole import parse_given, read_frames, schema_of_frame
 from gpu_etl.stats.table import Chunk, HeldChunk, Table
-from gpu_etl.storage.location import storage_errors
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.scratch import Scratch
 from gpu_etl.storage.table_file import TableFile, write_chunk
 

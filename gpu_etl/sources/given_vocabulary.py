@@ -18,8 +18,9 @@ from gpu_etl.engines.keyed.keys import key_of
 from gpu_etl.engines.steps import Cast, StepFault
 from gpu_etl.sources.frames import frame_kind
 from gpu_etl.sources.whole import is_path, read_whole
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import list_files
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 
 _OLDER = (
     "so it may be from an NVTabular before 23.06, which numbered differently. Copy {meta} beside it; or read its "

@@ -20,8 +20,9 @@ from gpu_etl.sources.tables.iceberg import iceberg_snapshot
 from gpu_etl.sources.tables.snapshot import Snapshot
 from gpu_etl.sources.tables.source import TableSource
 from gpu_etl.sources.text.source import TextSource
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import InputFile, format_of, list_files
-from gpu_etl.storage.location import Location, at_once, storage_errors
+from gpu_etl.storage.location import Location, at_once
 from gpu_etl.storage.manifest import partition_dtypes
 from gpu_etl.storage.table_formats import table_format_of
 

@@ -114,6 +114,7 @@ class ParquetPartition(FilePartition):
         return name in read_footer(self.file).fields.schema
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        """Have the engine decode the row groups, and convert each column to its wanted type."""
         rows = len(self.stored_rows)
         if not rows:
             return

@@ -61,6 +61,7 @@ class Source(ABC):
     copied_columns: frozenset[str] = frozenset()  # those whose values a step has repeated, for the copies of a row
 
     def __init__(self, found: Schema, options: ReadOptions) -> None:
+        """Add the folders' columns, refuse options that name no column, and apply the declared types."""
         self.options = options
         self.stored_names = frozenset(found.column_names)  # as opposed to those that only folders have
         found = Schema(

@@ -21,7 +21,8 @@ from gpu_etl.sources.read_options import ReadOptions
 from gpu_etl.sources.source import Source
 from gpu_etl.sources.text.float_keys import GUESSED_FLOAT, refuse_merging, spellings_in
 from gpu_etl.stats.table import Table
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 T = TypeVar("T")
 

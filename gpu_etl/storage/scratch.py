@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from gpu_etl.core.errors import DataError
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 
 SCRATCH_FOLDER = re.compile(r"gpu-etl-[0-9a-f]{32}")
 

@@ -18,8 +18,9 @@ from gpu_etl.sources.text.source import TextSource
 from gpu_etl.stats.moments import mean_and_std
 from gpu_etl.storage.array_survey import survey_arrays
 from gpu_etl.storage.commit import MANIFEST, WORKFLOW, read_marker
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.files import list_files
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import damage_in, read_export, read_manifest
 
 SAMPLE_ROWS = 10_000

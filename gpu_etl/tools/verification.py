@@ -17,8 +17,9 @@ from gpu_etl.exports.output import folder_of
 from gpu_etl.saved import folder as saved
 from gpu_etl.storage.checks import Examination, file_problem, parquet_batches
 from gpu_etl.storage.commit import MANIFEST, WORKFLOW, is_leftover, read_marker
+from gpu_etl.storage.failures import storage_errors
 from gpu_etl.storage.hive import labels_in
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.storage.manifest import EXPORT_FORMAT, damage_in, read_export, read_manifest
 
 

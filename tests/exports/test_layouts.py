@@ -384,13 +384,8 @@ def test_verify_checks_the_arrays_and_a_trainers_table_sizes(cli, here):
     export(LABEL + IDS + RAW, "torchrec")
     assert cli("verify", "out", "--table-sizes", str(sizes())).exit_code == 0
     small = cli("verify", "out", "--table-sizes", sizes()[0])
-    assert (
-        small.exit_code,
-        f"C26 needs a table of {sizes()[-1]}, and --table-sizes gives {sizes()[0]}" in small.stdout,
-    ) == (
-        1,
-        True,
-    )
+    assert small.exit_code == 1
+    assert f"C26 needs a table of {sizes()[-1]}, and --table-sizes gives {sizes()[0]}" in small.stdout
     assert "has 2 sizes, and the data has 26 tables" in cli("verify", "out", "--table-sizes", "9,9").stdout
     manifest = json.loads((here / "out/_manifest.json").read_text())
     manifest["contents"][0]["blocks"].reverse()

@@ -240,6 +240,7 @@ class _Strings(HashTable):
         self._add(values, payloads)
 
     def _add(self, array: pa.Array, weights: Array) -> None:
+        """Count strings with the kernel, which stops whenever the slots or the arena of their bytes have to grow."""
         words, offsets, data = _string_keys(array)
         valid = buffers.validity(array)
         row = 0

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from gpu_etl.engines.formulas.numbers import (
     rounding_errors,
 )
 from gpu_etl.engines.formulas.syntax import parse
+from gpu_etl.engines.formulas.truth import Truth
 from gpu_etl.engines.portable import (
     differences,
     filled_like,
@@ -68,7 +69,7 @@ class Formula:
 
     def true_rows(self, engine: Engine, *columns: Column) -> Column:
         """Give the ids of the rows in which the expression is true, and not false or null."""
-        return marked_rows(engine, _Truth.of(engine, self(engine, *columns).column).is_true)
+        return marked_rows(engine, Truth.of(engine, self(engine, *columns).column).is_true)
 
 
 def type_of(text: str, columns: Sequence[ColumnSchema]) -> ColumnSchema:
@@ -87,33 +88,6 @@ def _is_small_number(node: ast.expr) -> bool:
         case ast.Constant(int() | float() as value) | ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
             return value < 2**53
     return False
-
-
-class _Truth(NamedTuple):
-    """Booleans in three-valued logic. A row that is neither true nor false is null."""
-
-    is_true: Integers
-    is_false: Integers
-
-    @classmethod
-    def where(cls, holds: Integers, valid: Integers) -> "_Truth":
-        return cls(holds & valid, ~holds & valid)
-
-    @classmethod
-    def of(cls, engine: Engine, column: Column) -> "_Truth":
-        return cls.where(engine.words(column) != 0, engine.validity(column))
-
-    def column(self, engine: Engine) -> Column:
-        return engine.from_words(self.is_true, "bool", self.is_true | self.is_false)
-
-    def __invert__(self) -> "_Truth":
-        return _Truth(self.is_false, self.is_true)
-
-    def __and__(self, other: "_Truth") -> "_Truth":
-        return _Truth(self.is_true & other.is_true, self.is_false | other.is_false)
-
-    def __or__(self, other: "_Truth") -> "_Truth":
-        return _Truth(self.is_true | other.is_true, self.is_false & other.is_false)
 
 
 class _Evaluation:
@@ -187,15 +161,13 @@ class _Evaluation:
             case ast.BinOp(left, op, right) if type(op) in ARITHMETIC:
                 return self._arithmetic(node, type(op), self._value(left, live), self._value(right, live), live)
             case ast.Compare(left, ops, rights):
-                result = self._test(node, left, ops[0], rights[0], live)
-                for middle, comparison, right in zip(rights, ops[1:], rights[1:], strict=False):
-                    result &= self._test(node, middle, comparison, right, live & ~result.is_false)
-                return result.column(engine)
+                return self._chain(node, [left, *rights], ops, live).column(engine)
             case ast.IfExp(test, chosen, other):
                 holds = self._truth(test, live).is_true
-                lives = [live & holds, live & ~holds]
-                values = [self._value(chosen, lives[0]), self._value(other, lives[1])]
-                return engine.choose(holds, *self._unify(node, values, lives))
+                live_if_true = live & holds
+                live_if_not = live & ~holds
+                values = [self._value(chosen, live_if_true), self._value(other, live_if_not)]
+                return engine.choose(holds, *self._unify(node, values, [live_if_true, live_if_not]))
             case ast.Call(ast.Name("coalesce"), arguments, []) if arguments:
                 return self._coalesce(node, arguments, live)
             case ast.Call(ast.Name(name), arguments, []) if arguments:
@@ -207,14 +179,14 @@ class _Evaluation:
         is_large = isinstance(value, int) and value >= 2**63
         return self._engine.repeat(pa.scalar(value, pa.uint64() if is_large else None), self._rows)
 
-    def _truth(self, node: ast.expr, live: Integers) -> _Truth:
+    def _truth(self, node: ast.expr, live: Integers) -> Truth:
         """Compute a node that must give booleans."""
         value = self._value(node, live)
         if self._kind_of(value) != _NUMBER or self._engine.dtype_of(value) != "bool":
             raise self._refusal(node, "is not true or false. Compare it, and join comparisons with `and` and `or`")
-        return _Truth.of(self._engine, value)
+        return Truth.of(self._engine, value)
 
-    def _logic(self, is_and: bool, operands: Sequence[ast.expr], live: Integers) -> _Truth:
+    def _logic(self, is_and: bool, operands: Sequence[ast.expr], live: Integers) -> Truth:
         """Compute `and` or `or`. Each operand is live only in the rows that are still undecided."""
         result = self._truth(operands[0], live)
         for operand in operands[1:]:
@@ -224,16 +196,25 @@ class _Evaluation:
                 result |= self._truth(operand, live & ~result.is_true)
         return result
 
+    def _chain(self, node: ast.expr, operands: Sequence[ast.expr], ops: Sequence[ast.cmpop], live: Integers) -> Truth:
+        """Compute one or more comparisons, such as `a < b <= c`. Each is live only where none before it is false."""
+        first, *later = zip(operands[:-1], ops, operands[1:], strict=True)
+        result = self._test(node, *first, live)
+        for comparison in later:
+            result &= self._test(node, *comparison, live & ~result.is_false)
+        return result
+
     def _coalesce(self, node: ast.expr, arguments: Sequence[ast.expr], live: Integers) -> Column:
         """Give each row's first value that is not null. An argument is live only where all before it are null."""
         engine = self._engine
         values = []
         lives = []
         for argument in arguments:
-            values.append(self._value(argument, live))
+            value = self._value(argument, live)
+            values.append(value)
             lives.append(live)
-            if self._kind_of(values[-1]) != NULL:
-                live = live & ~engine.validity(values[-1])
+            if self._kind_of(value) != NULL:
+                live = live & ~engine.validity(value)
         return reduce(lambda a, b: engine.choose(engine.validity(a), a, b), self._unify(node, values, lives))
 
     def _int64_words(self, node: ast.expr, column: Column, live: Integers) -> Integers:
@@ -278,8 +259,10 @@ class _Evaluation:
         ]
 
     def _unify_times(self, node: ast.expr, times: Sequence[Column]) -> list[Column]:
-        """Bring times of several types to the one with the finest unit."""
+        """Bring times to one type: of several, the one with the finest unit."""
         kinds = [arrow_type(self._engine.dtype_of(column)) for column in times]
+        if len(set(kinds)) == 1:
+            return list(times)
         common = on_host.common_time_type(kinds)
         if common is None:
             raise self._refusal(node, "mixes times that have a time zone with times that have none")
@@ -304,7 +287,7 @@ class _Evaluation:
         kinds = self._kind_of(left), self._kind_of(right)
         valid = engine.validity(left) & engine.validity(right)
         if op is ast.Sub and kinds == (_TIME, _TIME):
-            return engine.from_reals(differences(engine, *self._unify(node, [left, right], [live, live])), valid)
+            return engine.from_reals(differences(engine, *self._unify_times(node, [left, right])), valid)
         if op is ast.Add and kinds == (_TEXT, _TEXT):
             return on_host.concatenate_text(engine, left, right)
         if kinds != (_NUMBER, _NUMBER):
@@ -323,11 +306,11 @@ class _Evaluation:
         self._raise_fault(result.has_overflowed & valid & live, node, problem)
         return engine.from_words(result.words, "int64", self._check_finite(node, valid, result.is_by_zero, live))
 
-    def _test(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Integers) -> _Truth:
+    def _test(self, node: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr, live: Integers) -> Truth:
         """Compute one comparison, which may also be `in` or `is None`."""
         match op, right:
             case ast.Is() | ast.IsNot(), ast.Constant(None):
-                is_valid = _Truth.where(self._engine.validity(self._value(left, live)), self._all_rows)
+                is_valid = Truth.where(self._engine.validity(self._value(left, live)), self._all_rows)
                 return ~is_valid if isinstance(op, ast.Is) else is_valid
             case ast.In() | ast.NotIn(), ast.List(items) | ast.Tuple(items) | ast.Set(items) if items:
                 found = reduce(operator.or_, (self._test(node, left, ast.Eq(), item, live) for item in items))
@@ -342,20 +325,18 @@ class _Evaluation:
             advice = "Write `is None`" if NULL in kinds else "If a type is wrong, declare it in `dtypes`"
             raise self._refusal(node, f"compares {kinds[0]} with {kinds[1]}. {advice}")
         if kinds[0] == _TIME:
-            first, second = self._unify(node, [first, second], [live, live])
+            first, second = self._unify_times(node, [first, second])
         if kinds[0] == _TEXT and not isinstance(op, ast.Eq | ast.NotEq):
             first, second = self._sort_keys([left, right], [first, second], live)
         valid = self._engine.validity(first) & self._engine.validity(second)
-        has_floats = any(self._engine.dtype_of(side) in FLOATS for side in (first, second))
-        if has_floats and (_is_small_number(left) or _is_small_number(right)):  # so rounding can make no false tie
-            return _Truth.where(_COMPARISONS[type(op)](reals(self._engine, first), reals(self._engine, second)), valid)
-        return _Truth.where(self._compare(type(op), first, second), valid)
+        is_one_small = _is_small_number(left) or _is_small_number(right)
+        return Truth.where(self._compare(type(op), first, second, is_one_small), valid)
 
-    def _compare(self, op: type, first: Column, second: Column) -> Integers:
+    def _compare(self, op: type, first: Column, second: Column, is_one_small: bool = False) -> Integers:
         """Compare two columns of one kind, with text by its bytes. Beside a null the result is arbitrary."""
         engine = self._engine
         if self._kind_of(first) != _TEXT:
-            return _COMPARISONS[op](*comparable_arrays(engine, first, second))
+            return _COMPARISONS[op](*comparable_arrays(engine, first, second, is_one_small))
         if op in (ast.Eq, ast.NotEq):
             holds = engine.are_equal(first, second)
         elif op in (ast.Lt, ast.GtE):

@@ -57,16 +57,19 @@ def integer_arithmetic(engine: Engine, op: type, left: Integers, right: Integers
     return IntegerResult(exact, (abs(rough - exact.astype("float64")) > 2.0**63) & ~is_by_zero, is_by_zero)
 
 
-def comparable_arrays(engine: Engine, left: Column, right: Column) -> tuple[Any, Any]:
-    """Give two arrays that compare row by row as two columns do, which hold numbers or times of one type."""
+def comparable_arrays(engine: Engine, left: Column, right: Column, is_one_small: bool = False) -> tuple[Any, Any]:
+    """Give two arrays that compare row by row as two columns do, which hold numbers or times of one type.
+
+    `is_one_small` says that one column lies within 2 ** 53 of zero. Rounding the other then cannot make a false tie.
+    """
     left_dtype = engine.dtype_of(left)
     right_dtype = engine.dtype_of(right)
-    if left_dtype in LONG_INTEGERS and right_dtype in FLOATS:
-        return _comparable_with_floats(engine, left, reals(engine, right))
-    if left_dtype in FLOATS and right_dtype in LONG_INTEGERS:
-        integers, floats = _comparable_with_floats(engine, right, reals(engine, left))
-        return floats, integers
     if left_dtype in FLOATS or right_dtype in FLOATS:
+        if left_dtype in LONG_INTEGERS and not is_one_small:
+            return _comparable_with_floats(engine, left, reals(engine, right))
+        if right_dtype in LONG_INTEGERS and not is_one_small:
+            integers, floats = _comparable_with_floats(engine, right, reals(engine, left))
+            return floats, integers
         return reals(engine, left), reals(engine, right)
     if (left_dtype == "uint64") == (right_dtype == "uint64"):
         return ordered_words(engine, left, left_dtype), ordered_words(engine, right, right_dtype)

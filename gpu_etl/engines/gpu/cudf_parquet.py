@@ -95,6 +95,7 @@ class _Fetched(io.BytesIO):
     """
 
     def __init__(self, file: Any, metadata: Any, row_groups: Sequence[int], names: Sequence[str]) -> None:
+        """Copy the footer and the wanted columns' chunks to their own offsets, in memory as long as the file."""
         size = file.seek(0, io.SEEK_END)
         self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
         prefixes = tuple(f"{name}." for name in names)
@@ -171,6 +172,7 @@ class _DeviceWriter:
         self._writer: plc.io.parquet.ChunkedParquetWriter | None = None
 
     def write(self, frame: Frame) -> None:
+        """Append rows. A failure to allocate can be tried again only if it has written no bytes."""
         if not frame_rows(frame):
             return
         table = plc.Table([cudf_frames.to_libcudf(frame[column.name]) for column in self._schema])

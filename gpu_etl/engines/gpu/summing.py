@@ -80,6 +80,7 @@ class SortingSummer:
         return 4 * sum(column.nbytes for part in self._parts for column in part.values())
 
     def add(self, key: FlatColumn, columns: Sequence[FlatColumn], folds: Array | None) -> None:
+        """Sum a batch by key and fold, and combine the waiting parts once they outgrow the combined one."""
         engine = self._engine
         is_null_key = (~engine.validity(key)).astype("int64")
         tags = is_null_key if folds is None else (folds << 1) | is_null_key

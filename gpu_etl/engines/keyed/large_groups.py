@@ -60,7 +60,8 @@ def _integer_sum(engine: Engine, function: Aggregate, slices: Iterable[Column], 
     total = 0
     count = 0
     for values in slices:
-        total += int(engine.exact_sums(values, dtype)[0])
+        slice_sum, _ = engine.exact_sums(values, dtype)
+        total += int(slice_sum)
         present, _ = engine.count_nulls(values)
         count += present
     lowest, highest = integer_range("int64")

@@ -97,6 +97,7 @@ class Lag(EventFunction):
     label = "lag"
 
     def __call__(self, events: Events, name: str) -> Column:
+        """Take the difference to an earlier event of the key, or to a later one if the shift is negative."""
         engine = events.engine
         values = events.of_rows(name)
         if self.shift == 0:

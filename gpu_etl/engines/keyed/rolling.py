@@ -17,7 +17,16 @@ from gpu_etl.engines.keyed.aggregates import real_column
 from gpu_etl.engines.keyed.clocks import Past
 from gpu_etl.engines.keyed.events import HIGHEST, EventFunction, Events, Measure, Terms
 from gpu_etl.engines.keyed.sums import BITS, split_digits
-from gpu_etl.engines.portable import LOW_HALF, SIGN, first_marked, from_ordered_words, ordered_words, reals, zero_filled
+from gpu_etl.engines.portable import (
+    LOW_HALF,
+    SIGN,
+    first_marked,
+    from_ordered_words,
+    has_nulls,
+    ordered_words,
+    reals,
+    zero_filled,
+)
 
 ROLLING_AGGREGATES = ("count", "sum", "mean", "min", "max")
 _NULLS = "nulls"
@@ -81,8 +90,10 @@ class RollingAggregate(EventFunction):
 
 
 def _mark_nulls(engine: Engine, values: Column) -> Terms:
-    is_null = ~engine.validity(values)
-    return {_NULLS: is_null.astype("int64")} if int(engine.arrays.count_nonzero(is_null)) else {}
+    """Give the term that counts nulls, or no term if there are none."""
+    if not has_nulls(engine, values):
+        return {}
+    return {_NULLS: (~engine.validity(values)).astype("int64")}
 
 
 def _rising(engine: Engine, values: Column) -> Terms:

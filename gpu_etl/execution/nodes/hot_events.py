@@ -110,6 +110,7 @@ class StoredEvents(Events):
         return self._rows[name]
 
     def search(self, bounds: Integers) -> Integers:
+        """Count the events below each bound, reading only the slices whose times reach between the bounds."""
         xp = self.engine.arrays
         store = self._store
         lowest, highest = self._extremes(bounds)
@@ -125,6 +126,7 @@ class StoredEvents(Events):
         return numbers
 
     def take(self, name: str, numbers: Integers) -> Column:
+        """Take the events from each slice that has any of them, and put them back in the order asked for."""
         engine = self.engine
         xp = engine.arrays
         edges = self._store.edges

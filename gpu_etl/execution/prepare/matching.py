@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpu_etl.core.names import internal_name
 from gpu_etl.core.schema import ColumnSchema
 from gpu_etl.execution.prepare.rows import StepRows
+from gpu_etl.ops.dates import TIME_TEXT_ADVICE
 from gpu_etl.ops.durations import Clock
 from gpu_etl.plan.faults import Conversion
 from gpu_etl.sources.source import Source
@@ -18,9 +19,7 @@ TIME = internal_name("time")
 
 _CANNOT_COMPARE = "The join cannot compare"
 TO_COMMON_TYPE = Conversion(_CANNOT_COMPARE, "Give it one type in the data and in the table, with `dtypes`")
-TO_TIMES = Conversion(
-    _CANNOT_COMPARE, "Times are read as ISO 8601. Give any other spelling in the read option `time_format`"
-)
+TO_TIMES = Conversion(_CANNOT_COMPARE, TIME_TEXT_ADVICE)
 
 
 class JoinKey(NamedTuple):

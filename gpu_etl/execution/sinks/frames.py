@@ -106,6 +106,7 @@ def head(view: View, rows: int) -> pa.Table:
     needs_all = any(stage.needs_all_rows for stage in Projection.of(view).stages)
 
     def attempt(runner: Runner | None) -> pa.Table:
+        """Read partitions until there are enough rows. A runner is given only if some work needs all the rows."""
         projection = Projection.of(view)
         tables = []
         missing = rows

@@ -127,6 +127,7 @@ def write(
     sink = _ParquetSink(staging, options, seed, demands, has_equal_files)
 
     def attempt(view: View, runner: Runner) -> tuple[Schema, list[Part]]:
+        """Check the joins, write the parts, and tell the watcher what the pass has found."""
         projection = Projection.of(view, options.dtypes, demands.shape, watcher.earlier if watcher else None)
         check_partition_columns(options.partition_by, projection.schema)
         matches = match_rates.check_matches(view, runner, for_report=watcher is not None)
@@ -251,6 +252,7 @@ class _Files:
         examined = wanted.start  # the rows before it have had their diagnostics counted
 
         def work(batch: BatchSlice) -> None:
+            """Compute and write the rows of a batch that are not written yet, counting each row's diagnostics once."""
             nonlocal examined
             while (reached := self._rows - shift) < batch.stop:
                 part = batch.cut(reached, min(examined, batch.stop) if reached < examined else batch.stop)

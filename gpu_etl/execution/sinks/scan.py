@@ -110,6 +110,7 @@ class _Scan:
         row_bytes = max(1, partition.estimated_bytes // partition.rows) if self._growth_bytes and partition.rows else 0
 
         def count(batch: BatchSlice) -> None:
+            """Add a batch to each accumulator that has not had it, after a flush if they are over the budget."""
             if (
                 self._estimated_bytes
                 and sum(accumulator.nbytes for accumulator in self.accumulators) > self._settings.budget

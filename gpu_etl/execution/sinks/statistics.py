@@ -62,6 +62,10 @@ class StatisticsSink:
         stages = self.aggregations[0].stages if self.aggregations else ()
         return Projection({str(place): expression for place, expression in enumerate(inputs)}, stages)
 
+    def columns_to_read(self, projection: Projection) -> dict[str, ReadType]:
+        """Give the columns that a scan reads: the projection's, and those that are only checked."""
+        return {**self.also_read, **projection.reads}
+
     def consume(self, projection: Projection, partitions: Sequence[Partition], execution: Execution) -> Gathered:
         """Scan the partitions for all the statistics at once, and then merge the keyed ones into their tables."""
         runner = execution.runner
@@ -80,7 +84,7 @@ class StatisticsSink:
         settings = ScanSettings(
             [(item.statistic, len(item.inputs)) for item in self.aggregations],
             projection,
-            {**self.also_read, **projection.reads},
+            self.columns_to_read(projection),
             estimated_bytes,
             resources.counting_budget,
             resources.shard_bytes(),

@@ -41,6 +41,7 @@ class Split:
     """What the parts of a split share: one pass counts the rows that each part gets from each partition."""
 
     def __init__(self, whole: View, options: SplitOptions) -> None:
+        """Spell the options' columns as the source does, and refuse a split that does not suit it."""
         source = whole.source
         source.expect_names([name for name in (options.key, options.column) if name])
         self.whole = replace(whole, transforms=())

@@ -83,6 +83,7 @@ class TableSource(StoredSource):
     format = "parquet"
 
     def __init__(self, snapshot: Snapshot, options: ReadOptions) -> None:
+        """Choose the snapshot's files that may pass the filter, and find the live rows of each."""
         is_latest = options.version is None
         columns = repr([snapshot.schema.types, snapshot.aliases])
         self.table_version = TableVersion(snapshot.format, snapshot.name, snapshot.version, is_latest, columns)
@@ -145,6 +146,7 @@ class TablePartition(ParquetPartition):
         return key and (key, self.table)
 
     def own_batches(self, engine: Engine, columns: Mapping[str, ReadType], diagnostics: Diagnostics) -> Iterator[Batch]:
+        """Read the stored columns under the table's names, drop the deleted rows, and fill in what the file lacks."""
         found = {name: self.table.stored_name(self.file, name) for name in columns if name not in self.constants}
         stored_names = {name: stored for name, stored in found.items() if stored}
         read = {stored: columns[name] for name, stored in stored_names.items()}

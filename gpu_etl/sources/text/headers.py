@@ -67,9 +67,7 @@ def find_columns(text: TextFile, head: Head, options: ReadOptions) -> Sniffed | 
         raise DataError(f"Cannot make out the first row of {name}. If quotes mean nothing there, set `quote` to null.")
 
     found = Sniffed(text)
-    heights = (1 + "".join(row).count("\n") for row in lines)  # a quoted field may hold newlines
-    first_lines = list(itertools.accumulate(heights, initial=count_lines(head.data[: head.start])))
-    lines_above = [first_lines[number] for number in numbers]  # each row, in the file
+    lines_above = _count_lines_above(head, lines, numbers)
     titles = 0
     if options.skip_rows is None and options.header is not False:
         titles = _count_titles(name, rows, lines_above, options)
@@ -141,6 +139,13 @@ def _present_values(rows: Rows, column: int, options: ReadOptions) -> list[str]:
     given = options.null_values or ()
     nulls = {"", *NUMBER_NULLS, *(itertools.chain(*given.values()) if isinstance(given, dict) else given)}
     return [value for row in rows if column < len(row) and (value := row[column].strip()) not in nulls]
+
+
+def _count_lines_above(head: Head, rows: Rows, chosen: Sequence[int]) -> list[int]:
+    """Count the file's lines above each chosen one of the head's rows. A quoted field may take several lines."""
+    heights = (1 + "".join(row).count("\n") for row in rows)
+    above = list(itertools.accumulate(heights, initial=count_lines(head.data[: head.start])))
+    return [above[number] for number in chosen]
 
 
 def _count_titles(file: str, rows: Rows, lines_above: Sequence[int], options: ReadOptions) -> int:

@@ -270,16 +270,16 @@ class WholeText(TextPartition):
         """
         own_columns = {name: kind for name, kind in to_decode.items() if self.has(name)}
         # A quarantine's own pass comes next, and what is cached before it would not be found after it.
-        decoded = self.decoded if own_columns and self.file.checked is None else None
-        decoding = None
-        with ThreadPoolExecutor(1, "gpu-etl-decode") as decoder:
+        cache = self.decoded if own_columns and self.file.checked is None else None
+        decoding = None  # of the block before
+        with ThreadPoolExecutor(1, "gpu-etl-decode") as third_thread:
             for held in prefetched(self.held(), 1, "gpu-etl-inflate"):
                 with (location := scratch.new_file("text")).open("wb") as file:
                     file.write(held.data)
                 if decoding:
                     decoding.result()
-                if decoded:
-                    decoding = decoder.submit(decoded.decode_ahead, held, own_columns)
+                if cache:
+                    decoding = third_thread.submit(cache.decode_ahead, held, own_columns)
                 yield TextChunk(location, held.start, held.stop, held.rows or 0, held.first_row or 0)
         if decoding:
             decoding.result()

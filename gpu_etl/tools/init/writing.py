@@ -13,7 +13,8 @@ from gpu_etl.config.json_schema import SCHEMA_FILE
 from gpu_etl.core.errors import OutputError
 from gpu_etl.core.names import abbreviate, counted, expand
 from gpu_etl.core.reporting import warn
-from gpu_etl.storage.location import Location, storage_errors
+from gpu_etl.storage.failures import storage_errors
+from gpu_etl.storage.location import Location
 from gpu_etl.tools.init.guessing import Log, Sample, find_log, guess_columns, take_sample
 from gpu_etl.tools.init.roles import Guess, Role
 
